@@ -1,0 +1,5 @@
+"""Built-in sources."""
+
+from genloader.generators import FromGenerator
+
+__all__ = ["FromGenerator"]
