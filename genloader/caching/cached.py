@@ -1,0 +1,124 @@
+"""The source that `cache` returns."""
+
+import contextlib
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from genloader.caching.draws import FrozenRng
+from genloader.caching.entry import Reader, Unusable, Writer, writing_to
+from genloader.caching.keys import item_key, source_key
+from genloader.caching.records import Records
+from genloader.errors import GenloaderWarning, brief
+from genloader.layout import Layout
+from genloader.source import Derived, Source, samples_of
+
+# Swapping the global generators costs more than a cheap sample does, so samples are computed in short bursts.
+_BURST_S = 0.005
+_BURST_BYTES = 256 * 1024
+_READ_BUFFER_BYTES = 64 * 1024
+
+
+def cache(source: Source, directory: str | os.PathLike[str], version: Any = None) -> Source:
+    """A source that computes each item's samples once, and keeps them on disk across epochs and runs.
+
+    ```python
+    features = gl.cache(AudioFolder("digits").pipe(MFCC()), "cache")
+    train = features.pipe(gl.Map(add_noise))  # stages after the cache draw afresh each epoch
+    ```
+
+    An item is computed again when it or a file that it names changes, and every item is when the source's
+    attributes, the text of your classes and piped functions, or `version` do. Jobs may share a directory.
+
+    Args:
+        source: Its attributes are read now, so finish setting it up first.
+        directory: It is made if need be, and may hold the entries of any number of sources.
+        version: Any plain data. Change it when something that is not tracked changes, such as a helper function
+            or a global. A file that it names is tracked by size and time.
+    """
+    return Cached(source, directory, version)
+
+
+class Cached(Derived):
+    """Entries lie at `directory/v1/<source's name>-<source's key>/<2 digits>/<rest of the item's digest>`."""
+
+    def __init__(self, base: Source, directory: str | os.PathLike[str], version: Any) -> None:
+        super().__init__(base)
+        if not isinstance(directory, str | os.PathLike) or not os.fspath(directory):
+            raise TypeError(f"cache needs a directory, as a string or a path; got {brief(directory)}.")
+        self.directory = os.path.abspath(os.path.expanduser(directory))
+        self.cache_key = source_key(base, version)
+        name = re.sub(r"\W+", "_", self.traits.name, flags=re.ASCII)[:60]
+        self._folder = os.path.join(self.directory, "v1", f"{name}-{self.cache_key[:12].hex()}")
+        self._records = Records(Layout(self.signature, self.traits.name))
+        self._has_warned = False
+        with writing_to(self.directory):
+            os.makedirs(self.directory, exist_ok=True)
+
+    def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
+        digest, files = item_key(item)
+        # The files' sizes and times are not in the name, so that a changed file's entry is replaced, not orphaned.
+        path = f"{self._folder}{os.sep}{digest[:1].hex()}{os.sep}{digest[1:16].hex()}"
+        key = self.cache_key + digest + files
+        given = 0
+        try:
+            with open(path, "rb", _READ_BUFFER_BYTES) as file:
+                reader = Reader(file, key)
+                self._warn_of_draws(reader.drawer)
+                for record in reader:
+                    yield self._records.decode(record)
+                    given += 1
+            return
+        except (OSError, Unusable):
+            pass
+        with contextlib.closing(Writer(self.directory, path, key)) as writer:
+            for number, record in enumerate(self._compute(item, FrozenRng(digest, rng), writer)):
+                if number >= given:  # damage may come to light after the samples before it were given
+                    yield self._records.decode(record)
+
+    def _compute(self, item: Any, rng: FrozenRng, writer: Writer) -> Iterator[bytes]:
+        records = self._encoded(item, rng)
+        while not rng.is_finished:
+            burst: list[bytes] = []
+            try:
+                with rng.own_globals():
+                    rng.is_finished = self._fill(burst, records)
+            except Exception:
+                yield from burst  # skipping keeps the samples that came before the failure
+                raise
+            writer.add(burst)
+            if rng.is_finished:
+                drawer = rng.drawer(self.traits)
+                writer.publish(drawer)
+                self._warn_of_draws(drawer)
+            yield from burst
+
+    def _encoded(self, item: Any, rng: FrozenRng) -> Iterator[bytes]:
+        for sample in samples_of(self.base, item, rng):
+            yield self._records.encode(sample)
+
+    def _fill(self, burst: list[bytes], records: Iterator[bytes]) -> bool:
+        """Adds the next few records, and tells whether the item has ended."""
+        deadline, size = perf_counter() + _BURST_S, 0
+        for record in records:
+            burst.append(record)
+            size += len(record)
+            # An item's only sample is stored before it is given, as nobody need ask for a second.
+            if not self.traits.at_most_one and (size > _BURST_BYTES or perf_counter() > deadline):
+                return False
+        return True
+
+    def _warn_of_draws(self, drawer: str) -> None:
+        if drawer and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"{drawer} draws random numbers, but is cached: every epoch and seed gets the same draws. "
+                "Move the random stages after the cache, as in cache(source, directory).pipe(augmentation).",
+                GenloaderWarning,
+                stacklevel=1,
+            )

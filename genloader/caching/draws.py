@@ -1,0 +1,72 @@
+"""Keeps the random numbers of what is cached apart from those of what follows it.
+
+What is cached draws by the item alone, so an entry does not depend on the epoch or job that happened to compute it.
+What follows finds its generators untouched, so it draws the same whether the entry was computed or read.
+"""
+
+import contextlib
+import random
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+
+from genloader.seeding import ItemRng, Purpose, restore_globals, save_globals
+from genloader.source import Traits
+
+
+class FrozenRng(ItemRng):
+    """The `rng` under a cache, for one item. It also stands in for `np.random` and `random`, and notes who draws."""
+
+    def __init__(self, item_digest: bytes, outer: np.random.Generator) -> None:
+        super().__init__(int.from_bytes(item_digest[:8], "little"), Purpose.SAMPLE)
+        self.move_to(0, 0)
+        if isinstance(outer, ItemRng):
+            self.stage_seconds = outer.stage_seconds
+        self._global_seed = int.from_bytes(item_digest[8:12], "little")
+        self._global_state: tuple | None = None
+        self._untouched_draws: tuple | None = None
+        self._globals_were_used = False
+        self._given: dict[int, ItemRng] = {}
+        self.is_finished = False
+
+    def for_stage(self, stage: int) -> ItemRng:
+        self._given[stage] = super().for_stage(stage)
+        return self._given[stage]
+
+    @contextlib.contextmanager
+    def own_globals(self) -> Iterator[None]:
+        """Swaps this item's state into `np.random` and `random` for a while."""
+        if threading.current_thread() is not threading.main_thread():  # others may be drawing from them just now
+            yield
+            return
+        outer = save_globals()
+        try:
+            if self._global_state:
+                restore_globals(self._global_state)
+            else:
+                self._seed_globals()
+                self._untouched_draws = _next_global_draws()
+                self._seed_globals()
+            yield
+            if self.is_finished:
+                self._globals_were_used = _next_global_draws() != self._untouched_draws
+            else:
+                self._global_state = save_globals()
+        finally:
+            restore_globals(outer)
+
+    def drawer(self, traits: Traits) -> str:
+        """Names the first part of the pipe that drew a number for the finished item, or is empty."""
+        for stage, rng in [(0, self), *sorted(self._given.items())]:
+            if rng.bit_generator.state["state"]["counter"][0]:
+                return (traits.name, *traits.stages)[stage] if stage <= len(traits.stages) else traits.name
+        return f"{traits.name}{' or its pipe' if traits.stages else ''}" if self._globals_were_used else ""
+
+    def _seed_globals(self) -> None:
+        np.random.seed(self._global_seed)
+        random.seed(self._global_seed)
+
+
+def _next_global_draws() -> tuple[float, float]:
+    return np.random.random(), random.random()  # far cheaper than comparing states

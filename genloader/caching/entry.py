@@ -1,0 +1,114 @@
+"""The file that holds one item's records, in version 1 of the cache's format.
+
+A file is a series of frames: a 64-bit size and a CRC-32 of that size and the content, both little-endian, then the
+content. The first frame is the header, and each of the others is a record. The header has the format's name, the
+entry's key, the total size of the other frames, and in UTF-8 what drew random numbers for them, if anything did.
+
+An entry appears by a rename once it is whole, and is never changed in place. So nothing needs a lock.
+"""
+
+import contextlib
+import os
+import shutil
+import struct
+import tempfile
+import uuid
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+_FORMAT = b"genloader cache 1\n"
+_FRAME = struct.Struct("<QI")
+_SIZE = struct.Struct("<Q")
+_SPOOL_BYTES = 256 * 1024  # in memory, for each item that is being computed
+
+
+class Unusable(Exception):
+    """The entry is out of date or damaged."""
+
+
+class Reader:
+    """Gives an entry's records, each checked before it is given."""
+
+    def __init__(self, file: BinaryIO, key: bytes) -> None:
+        self._file, self._left = file, os.fstat(file.fileno()).st_size
+        header = self._frame()
+        expected = _FORMAT + key + _SIZE.pack(self._left)
+        if not header.startswith(expected):
+            raise Unusable
+        self.drawer = header[len(expected) :].decode()
+
+    def __iter__(self) -> Iterator[bytes]:
+        while self._left:
+            yield self._frame()
+
+    def _frame(self) -> bytes:
+        size, checksum = _FRAME.unpack(self._read(_FRAME.size))
+        content = self._read(size)
+        if _checksum(content) != checksum:
+            raise Unusable
+        return content
+
+    def _read(self, size: int) -> bytes:
+        self._left -= size
+        if self._left < 0 or len(content := self._file.read(size)) != size:
+            raise Unusable
+        return content
+
+
+class Writer:
+    """Gathers an entry's records in a nameless file, so that a killed or abandoned item leaves nothing behind."""
+
+    def __init__(self, directory: str, path: str, key: bytes) -> None:
+        self._directory, self._path, self._key = directory, path, key
+        with writing_to(directory):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+        self._spool = tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=directory)  # noqa: SIM115
+
+    def add(self, records: Iterable[bytes]) -> None:
+        with writing_to(self._directory):
+            for record in records:
+                self._spool.write(_framed(record))
+
+    def publish(self, drawer: str) -> None:
+        partial = f"{self._path}.{uuid.uuid4().hex}.partial"
+        try:
+            with writing_to(self._directory):
+                with open(partial, "xb") as file:
+                    file.write(_framed(_FORMAT + self._key + _SIZE.pack(self._spool.tell()) + drawer.encode()))
+                    self._spool.seek(0)
+                    shutil.copyfileobj(self._spool, file)
+                # Windows refuses to replace an entry that another job has finished and is reading.
+                with contextlib.suppress(*[PermissionError] if os.name == "nt" else []):
+                    os.replace(partial, self._path)
+        finally:
+            with contextlib.suppress(OSError):
+                os.remove(partial)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):  # on a full disk, closing fails to write what is being thrown away
+            self._spool.close()
+
+
+@contextlib.contextmanager
+def writing_to(directory: str) -> Iterator[None]:
+    """Says whose write failed, and keeps `on_error="skip"` from taking it for a bad item."""
+    try:
+        yield
+    except OSError as cause:
+        error = OSError(
+            cause.errno,
+            f"The cache cannot write to {directory}: {cause.strerror or cause}. "
+            "Make room or allow writing there, or give cache() another directory. Finished items are kept.",
+        )
+        error.fatal = True  # type: ignore[attr-defined]
+        raise error from cause
+
+
+def _framed(content: bytes) -> bytes:
+    return _FRAME.pack(len(content), _checksum(content)) + content
+
+
+def _checksum(content: bytes) -> int:
+    # Without the size, the zeros that a power cut leaves would pass for empty frames.
+    return zlib.crc32(content, zlib.crc32(_SIZE.pack(len(content))))

@@ -1,0 +1,105 @@
+"""Describes values as bytes that are the same in every process, and differ whenever the values do.
+
+A pickle would not do: it varies with the versions of Python and NumPy, the order of sets and the sharing of strings.
+Changing a description here is safe, but makes users compute their caches again.
+"""
+
+import copyreg
+import enum
+import hashlib
+import os
+import struct
+from pathlib import PurePath
+from types import MappingProxyType, ModuleType
+from typing import Any
+
+import numpy as np
+
+
+class Fingerprint:
+    """Describes values by their content, and classes and functions by their names.
+
+    Attributes:
+        names: The strings and paths that it met, which may name files.
+        opaque: The types of the values that it met and could not look into.
+    """
+
+    def __init__(self) -> None:
+        self.names: list[str | bytes] = []
+        self.opaque: list[str] = []
+        self._seen: dict[int, tuple[Any, bytes]] = {}  # holds each value, so that its id is not reused
+
+    def of(self, value: Any) -> bytes:
+        kind = type(value)
+        if kind is int:
+            return b"i%x;" % value
+        if kind is str:
+            return self._name(b"s", value)
+        if isinstance(value, PurePath):
+            return self._name(b"p", value.as_posix())
+        if kind is bytes:
+            return self._name(b"b", value)
+        if kind is float:
+            return b"f" + struct.pack("<d", value)
+        if kind is bool or value is None:
+            return b"N" if value is None else b"T" if value else b"F"
+        if kind is tuple:
+            return self._digest("tuple", *value)
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value, b"@"  # stands for the value wherever it contains itself
+            self._seen[id(value)] = value, self._digest(*self.parts(value))
+        return self._seen[id(value)][1]
+
+    def parts(self, value: Any) -> tuple:
+        """A label that tells the kind of value, followed by the values within it."""
+        kind = type(value)
+        if kind is list:
+            return "list", *value
+        if kind is dict or kind is MappingProxyType:
+            return "dict", *value.items()
+        if kind is set or kind is frozenset:
+            return (f"set {b''.join(sorted(map(self.of, value))).hex()}",)
+        if isinstance(value, np.generic) or kind in (np.ndarray, np.memmap):
+            return _array_parts(np.asarray(value))
+        if isinstance(value, type | ModuleType):
+            return (f"named {getattr(value, '__qualname__', value.__name__)}",)
+        if isinstance(value, enum.Enum):
+            return f"enum {kind.__qualname__} {value.name}", value.value
+        if isinstance(value, os.DirEntry):
+            return "directory entry", value.path
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            return f"named tuple {kind.__qualname__} {' '.join(value._fields)}", *value
+        return self._pickled_parts(value)
+
+    def _digest(self, label: str, *values: Any) -> bytes:
+        return b"#" + hashlib.sha256(b"".join([label.encode(), b"\0", *map(self.of, values)])).digest()
+
+    def _name(self, tag: bytes, name: str | bytes) -> bytes:
+        self.names.append(name)
+        data = name if isinstance(name, bytes) else name.encode("utf-8", "surrogatepass")
+        return b"%b%d:%b" % (tag, len(data), data)
+
+    def _pickled_parts(self, value: Any) -> tuple:
+        """Any other object is what it would send to a worker, so `__getstate__` can leave attributes out."""
+        kind = type(value)
+        try:
+            reducer = copyreg.dispatch_table.get(kind)
+            reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
+        except Exception:  # each library refuses in its own way
+            self.opaque.append(kind.__qualname__)
+            return (f"opaque {kind.__qualname__}",)
+        if isinstance(reduced, str):  # only some versions of NumPy give a ufunc a module
+            return (f"named {'' if kind is np.ufunc else getattr(value, '__module__', '')} {reduced}",)
+        maker, arguments, state, elements, pairs = (reduced + (None,) * 3)[:5]
+        made_by = getattr(maker, "__qualname__", "")
+        if (made_by, len(arguments), type(state), elements, pairs) == ("__newobj__", 1, dict, None, None):
+            names = sorted(state, key=str)
+            return f"object {' '.join(map(str, names))}", kind, *(state[name] for name in names)
+        return f"made by {made_by}", kind, arguments, state, tuple(elements or ()), tuple(pairs or ())
+
+
+def _array_parts(array: np.ndarray) -> tuple:
+    if array.dtype.hasobject or array.dtype.kind in "SUT":
+        return f"array {array.shape}", array.tolist()
+    content = hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return (f"array {array.shape} {array.dtype} {content.hexdigest()}",)

@@ -1,0 +1,72 @@
+"""One sample as bytes, in version 1 of the cache's format.
+
+The fields follow one another in declared order. Each has the sizes of its free axes, then its elements in C order.
+Sizes are 64-bit, and all numbers are little-endian. A string is a flag (1 for `str`, 0 for `bytes`), a size and
+that many bytes; `str` is UTF-8. Shapes and dtypes are not stored, as the signature is part of the key.
+"""
+
+import math
+import struct
+from typing import Any
+
+import numpy as np
+
+from genloader.layout import Layout
+
+_SIZE = struct.Struct("<Q")
+_STRING = struct.Struct("<?Q")
+
+
+class Records:
+    """Encodes and decodes the samples of one layout."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._fields = [
+            (
+                field.shape,
+                [axis for axis, size in enumerate(field.shape) if size is None],
+                None if field.dtype == "string" else np.dtype(field.dtype).newbyteorder("<").str,
+            )
+            for field in layout.fields
+        ]
+
+    def encode(self, sample: Any) -> bytes:
+        """Raises `SignatureError` if the sample does not match."""
+        pieces = []
+        for value, (_, free_axes, dtype) in zip(self._layout.flatten(sample), self._fields):
+            pieces += [_SIZE.pack(value.shape[axis]) for axis in free_axes]
+            if dtype:
+                pieces.append(np.asarray(value, dtype).tobytes())
+                continue
+            for string in np.asarray(value, object).flat:
+                data = string.encode("utf-8", "surrogatepass") if isinstance(string, str) else string
+                pieces += _STRING.pack(isinstance(string, str), len(data)), data
+        return b"".join(pieces)
+
+    def decode(self, record: bytes) -> Any:
+        """A sample whose arrays are its own, aligned and writable."""
+        values, offset = [], 0
+        for shape, free_axes, dtype in self._fields:
+            if free_axes:
+                shape = list(shape)
+                for axis in free_axes:
+                    (shape[axis],) = _SIZE.unpack_from(record, offset)
+                    offset += _SIZE.size
+            if dtype:
+                array: np.ndarray = np.ndarray(shape, dtype, record, offset)
+                offset += array.nbytes
+            else:
+                array, offset = _decode_strings(shape, record, offset)
+            values.append(array.copy() if shape else array[()])
+        return self._layout.pack(values)
+
+
+def _decode_strings(shape: tuple[int, ...], record: bytes, offset: int) -> tuple[np.ndarray, int]:
+    strings = np.empty(math.prod(shape), object)
+    for index in range(strings.size):
+        is_str, size = _STRING.unpack_from(record, offset)
+        offset += _STRING.size + size
+        data = record[offset - size : offset]
+        strings[index] = data.decode("utf-8", "surrogatepass") if is_str else data
+    return strings.reshape(shape), offset

@@ -1,0 +1,91 @@
+"""What is cached draws once and says so; what follows draws as if nothing were cached."""
+
+import random
+import time
+import warnings
+
+import numpy as np
+import pytest
+
+import genloader as gl
+from genloader.caching import cache
+from genloader.seeding import ItemRng, Purpose, seed_globals
+
+DRAWS = {
+    "rng": lambda rng: rng.random(),
+    "np.random": lambda rng: np.random.normal(),
+    "random": lambda rng: random.gauss(0, 1),
+    "none": lambda rng: 0.5,
+}
+
+
+class Draws(gl.Source):
+    signature = gl.Field((), "float64")
+
+    def __init__(self, how):
+        self.how = how
+
+    def items(self):
+        return range(2)
+
+    def generate(self, item, rng):
+        for _ in range(3):
+            time.sleep(0.003)  # so that the samples are not all computed in one go
+            yield DRAWS[self.how](rng)
+
+
+def with_draws(x, rng):
+    return [x, *(DRAWS[how](rng) for how in ("rng", "np.random", "random"))]
+
+
+def jitter(x, rng):
+    return x + rng.random()
+
+
+AFTER = gl.Map(with_draws, gl.Field((4,), "float64"))
+
+
+def epoch(source, number=0):
+    """Seeds each item as a worker does."""
+    rng, samples = ItemRng(0, Purpose.SAMPLE), []
+    for item in source.items():
+        rng.move_to(number, item)
+        seed_globals(0, Purpose.SAMPLE, number, item)
+        samples += source.generate(item, rng)
+    return np.array(samples)
+
+
+@pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")
+@pytest.mark.parametrize("how", DRAWS)
+def test_later_stages_draw_afresh_and_the_same_cold_or_warm(tmp_path, how):
+    source = cache(Draws(how), tmp_path / "a").pipe(AFTER)
+    cold, warm, second = epoch(source), epoch(source), epoch(source, 1)
+    np.testing.assert_array_equal(cold, warm)
+    np.testing.assert_array_equal(cold[:, 1:], epoch(Draws("none").pipe(AFTER))[:, 1:])
+    np.testing.assert_array_equal(cold[:, 0], second[:, 0])
+    assert (cold[:, 1:] != second[:, 1:]).all()
+    assert len(set(cold[:, 0])) == (1 if how == "none" else 6)
+    first_computed_in_the_second_epoch = epoch(cache(Draws(how), tmp_path / "b").pipe(AFTER), 1)
+    np.testing.assert_array_equal(first_computed_in_the_second_epoch, second)
+
+
+@pytest.mark.parametrize(
+    ("source", "culprit"),
+    [
+        (Draws("rng"), "Draws"),
+        (Draws("np.random"), "Draws"),
+        (Draws("random").pipe(gl.Map(abs)), "Draws or its pipe"),
+        (Draws("none").pipe(gl.Map(abs), gl.Map(jitter)), "Map(jitter)"),
+    ],
+)
+def test_caching_random_draws_warns_once_cold_or_warm(tmp_path, source, culprit):
+    for _ in "cold", "warm":
+        with pytest.warns(gl.GenloaderWarning) as caught:
+            epoch(cache(source, tmp_path))
+        assert [str(warning.message).split(" draws random numbers")[0] for warning in caught] == [culprit]
+
+
+def test_taking_rng_without_drawing_does_not_warn(tmp_path):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        epoch(cache(Draws("none").pipe(gl.Map(lambda x, rng: x)), tmp_path).pipe(AFTER))
+    assert caught == []

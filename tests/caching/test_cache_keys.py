@@ -1,0 +1,255 @@
+"""A key changes with all that it is said to cover, and with nothing else."""
+
+import collections
+import dataclasses
+import datetime
+import enum
+import functools
+import math
+import os
+import re
+import runpy
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import genloader as gl
+from genloader.caching import cache
+from genloader.caching.keys import item_key, source_key
+from genloader.generators import FromGenerator
+
+NUMBER = gl.Field((), "float64")
+Pair = collections.namedtuple("Pair", "path label")
+
+
+class Colour(enum.Enum):
+    RED = 1
+    BLUE = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Recording:
+    path: Path
+    label: int = 0
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Slotted:
+    path: Path
+
+
+class Holder(gl.Source):
+    signature = NUMBER
+
+    def __init__(self, held=None):
+        self.held = held
+
+    def items(self):
+        return range(2)
+
+    def sample(self, item, rng):
+        return item
+
+
+def key(source, version=None):
+    return source_key(source, version)
+
+
+def assorted_values():
+    loop = [1]
+    loop.append(loop)
+    return [
+        *(None, True, False, 0, 1, -1, 2**70, 1.0, -0.0, 0.0, 1j, "1", b"1", Path("1"), "", b"", bytearray(b"1")),
+        *((), [], {}, set(), (1, 2), [1, 2], ((1,), 2), ("a", "b"), ("ab",), {1, 2}, {1: 2}, {2: 1}, loop),
+        *(range(3), range(4), slice(3), Colour.RED, Colour.BLUE, re.compile("a"), re.compile("b"), int, float),
+        *(np.zeros(4), np.zeros((2, 2)), np.zeros(4, int), np.arange(8)[::2], np.zeros(0), np.float32(1), np.int8(1)),
+        *(np.array(["a", "b"]), np.array([1, "a"], object), np.ma.array([1], mask=True), np.ma.array([1], mask=False)),
+        *(np.datetime64("2020-01-01"), datetime.date(2020, 1, 1), datetime.date(2020, 1, 2)),
+        *(Pair("a", 1), Pair("a", 2), Recording(Path("a")), Recording(Path("a"), 1), Slotted("a"), Slotted("b")),
+        *(collections.OrderedDict(a=1), collections.OrderedDict(a=2), collections.deque([1]), collections.deque([2])),
+        *(np.log, np.exp, math.log, np.sum, np.mean, np.random.default_rng(1), np.random.default_rng(2)),
+        *(functools.partial(round, ndigits=1), functools.partial(round, ndigits=2), lambda: 1, lambda: 2),
+    ]
+
+
+@pytest.mark.parametrize("key_of", [item_key, lambda value: key(Holder(value)), lambda value: key(Holder(), value)])
+def test_equal_values_share_a_key_and_others_do_not(key_of):
+    keys = [key_of(value) for value in assorted_values()]
+    assert keys == [key_of(value) for value in assorted_values()]
+    assert len(set(keys)) == len(keys)
+
+
+def test_a_table_is_keyed_by_its_content():
+    pandas = pytest.importorskip("pandas")
+    same, again, other = (key(Holder(pandas.DataFrame({"x": [1, n], "name": ["a", "b"]}))) for n in (2, 2, 3))
+    assert same == again != other
+
+
+@pytest.mark.parametrize(
+    "naming",
+    [Path, str, os.fsencode, np.str_, Recording, Slotted, lambda p: Pair(p, 1), lambda p: [{"at": p}], os.path.dirname],
+)
+def test_an_item_follows_the_size_and_time_of_the_files_it_names(tmp_path, naming):
+    path = tmp_path / "data"
+    item = tmp_path if naming is os.path.dirname else naming(path)
+    keys = []
+    for text, time in ("a", 1), ("a", 1), ("b", 2), ("bb", 2):
+        path.write_text(text)
+        os.utime(path, ns=(time, time))
+        keys.append(item_key(item))
+    assert keys[0] == keys[1]
+    assert len(set(keys)) == 3
+
+
+def test_only_a_changed_file_is_recomputed_and_its_entry_is_replaced(tmp_path, capsys):
+    def read(path):
+        print(path.name)
+        yield float(path.read_text())
+
+    def run():
+        source = cache(FromGenerator(read, NUMBER, items=sorted(tmp_path.glob("*.txt"))), tmp_path / "store")
+        values = [value for item in source.items() for value in source.generate(item, np.random.default_rng(0))]
+        return values, capsys.readouterr().out.split()
+
+    (tmp_path / "a.txt").write_text("1")
+    (tmp_path / "b.txt").write_text("2")
+    assert run() == ([1, 2], ["a.txt", "b.txt"])
+    (tmp_path / "b.txt").write_text("20")
+    (tmp_path / "c.txt").write_text("3")
+    assert run() == ([1, 20, 3], ["b.txt", "c.txt"])
+    assert sum(path.is_file() for path in (tmp_path / "store").rglob("*")) == 3
+
+
+def test_a_file_in_version_is_followed(tmp_path):
+    path = tmp_path / "weights"
+    path.write_text("a")
+    before = key(Holder(), path)
+    path.write_text("bb")
+    assert key(Holder(), path) != before
+
+
+def test_a_read_only_memmap_is_keyed_by_its_file_and_place(tmp_path):
+    def keys():
+        rows = np.load(tmp_path / "rows.npy", mmap_mode="r")
+        return {key(Holder(view)) for view in (rows, rows[:2], rows[2:], rows[::2])}
+
+    np.save(tmp_path / "rows.npy", np.zeros(4))
+    before = keys()
+    assert len(before) == 4
+    assert keys() == before
+    os.utime(tmp_path / "rows.npy", (1, 1))
+    assert not keys() & before
+
+
+SCRIPT = """
+import dataclasses, functools
+import genloader as gl
+
+def helper(x):
+    return x + 100
+
+class Base(gl.Source):
+    def items(self):
+        return range(101)
+
+@dataclasses.dataclass
+class Mine(Base):
+    signature = gl.Field((), "float64")
+    RATE = 102
+    gain: int
+
+    @functools.cached_property
+    def offset(self):
+        return 103
+
+    @staticmethod
+    def scale():
+        return 104
+
+    def sample(self, item, rng):
+        return helper(item) + 105
+
+class Step(gl.Transform):
+    def __init__(self, size):
+        super().__init__()
+        self.size = size
+
+    def apply(self, sample, rng):
+        return sample + 106
+
+def logged(fn):
+    @functools.wraps(fn)
+    def wrapper(*args):
+        return fn(*args)
+    return wrapper
+
+@logged
+def shift(x, by=107):
+    return x + by + 108
+
+def times(factor):
+    return lambda x: x * factor
+
+@gl.register("cache_keys_function", gl.Field((), "float64"))
+def counting(n):
+    yield n + 109
+
+chosen = [lambda x: x + 110, lambda x: x - 200, lambda: lambda x: x + 111]
+steps = Step(112), gl.Map(shift), gl.Map(times(113)), gl.Filter(chosen[0]), gl.Map(chosen[2]())
+sources = Mine(114).pipe(*steps), counting(115)
+"""
+
+
+def script_keys(path, text):
+    path.write_text(text)
+    return [key(source) for source in runpy.run_path(str(path))["sources"]]
+
+
+@pytest.mark.parametrize("number", range(101, 116))
+def test_any_change_in_the_users_class_functions_or_arguments_changes_the_key(tmp_path, number):
+    edited = SCRIPT.replace(str(number), "7")
+    assert script_keys(tmp_path / "a.py", SCRIPT) != script_keys(tmp_path / "b.py", edited)
+
+
+def test_the_files_name_other_lines_and_helpers_do_not(tmp_path):
+    edited = "# a new first line\n" + SCRIPT.replace("100", "7").replace("200", "12345")
+    assert script_keys(tmp_path / "a.py", SCRIPT) == script_keys(tmp_path / "b.py", edited)
+
+
+def test_old_code_does_not_take_the_key_of_a_file_edited_since_it_ran(tmp_path):
+    path = tmp_path / "a.py"
+    path.write_text(SCRIPT)
+    old = runpy.run_path(str(path))["sources"][0]
+    new_key = script_keys(path, SCRIPT.replace("105", "7"))[0]
+    assert key(old) != new_key
+
+
+def test_a_function_without_a_file_is_keyed_by_its_bytecode():
+    same, again, other = (key(Holder().pipe(gl.Map(eval(f"lambda x: x + {n}")))) for n in (1, 1, 2))
+    assert same == again != other
+
+
+def test_a_numba_function_is_keyed_by_its_text():
+    numba = pytest.importorskip("numba")
+    same, again = (key(Holder(numba.njit(lambda x: x + 1))) for _ in range(2))
+    assert same == again != key(Holder(numba.njit(lambda x: x + 2)))
+
+
+def test_a_cache_of_a_cache_follows_the_inner_version(tmp_path):
+    same, again, other = (key(cache(Holder(), tmp_path, version)) for version in (1, 1, 2))
+    assert same == again != other
+
+
+def test_what_cannot_be_looked_into_warns_until_a_version_is_given(tmp_path, recwarn):
+    cache(Holder(threading.Lock()), tmp_path, version=1)
+    assert not recwarn
+    with pytest.warns(gl.GenloaderWarning, match="cannot look into the lock that Holder") as caught:
+        cache(Holder(threading.Lock()), tmp_path)
+    assert caught[0].filename == __file__
+
+
+def test_an_item_that_cannot_be_looked_into_is_refused():
+    with pytest.raises(TypeError, match="cannot tell the item"):
+        item_key((1, threading.Lock()))
