@@ -1,5 +1,10 @@
 """Built-in sources."""
 
 from genloader.generators import FromGenerator
+from genloader.sources.audio import AudioFolder
+from genloader.sources.images import ImageFolder
+from genloader.sources.manifest import Manifest
+from genloader.sources.sequences import Sequences
+from genloader.sources.signals import SignalFolder
 
-__all__ = ["FromGenerator"]
+__all__ = ["AudioFolder", "FromGenerator", "ImageFolder", "Manifest", "Sequences", "SignalFolder"]

@@ -1,0 +1,148 @@
+"""Sound files, as mono float32."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from genloader.errors import brief
+from genloader.extras import require
+from genloader.signature import Field
+from genloader.sources.files import bad_file, refuse_empty
+from genloader.sources.folder import Folder
+
+MAX_SAMPLES = 2**30  # of all channels together: three hours of stereo at 48 kHz
+
+# Listed although libsndfile cannot decode them: an error is better than data left out unseen.
+_UNDECODABLE_SUFFIXES = (".m4a", ".aac", ".wma")
+AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", *_UNDECODABLE_SUFFIXES)
+
+_UNKNOWN_FRAMES = 2**63 - 1
+_SIZE_MISMATCH = re.compile(r"^ *(?:data|SSND|Riff size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
+# What programs that write to a pipe put in the header, not knowing the size yet.
+_PLACEHOLDER_SIZES = range(0x7F000000, 0x80000001), range(0xFFFF0000, 0x100000000)
+_OGG_HEADER_BYTES, _OGG_PAGE_BYTES = 27, 65307
+
+
+class AudioFolder(Folder):
+    """Sound files from a folder, as mono float32, labelled by subfolder.
+
+    A sample is `(audio, label)`, or the audio alone if there are no subfolders. Audio has shape `(time,)` and is the
+    mean of the channels. Later transforms learn the rate from the signature.
+
+    Args:
+        root: The folder.
+        sample_rate: The rate in Hz to resample to. Without it, every header is read at once, and the rates must agree.
+        class_names: The classes in the order of their labels; by default the sorted subfolders. `[]` gives no labels.
+    """
+
+    _suffixes = AUDIO_SUFFIXES
+
+    def __init__(
+        self, root: str | Path, sample_rate: int | None = None, *, class_names: Sequence[str] | None = None
+    ) -> None:
+        super().__init__(root, class_names)
+        self.sample_rate = chosen_rate(sample_rate, (item.path for item in self._walk()))
+        self._declare(audio_field(self.sample_rate))
+
+    def _read(self, path: Path) -> np.ndarray:
+        return read_audio(path, self.sample_rate)
+
+
+def audio_field(sample_rate: int) -> Field:
+    return Field((None,), "float32", meta={"sample_rate": sample_rate})
+
+
+def chosen_rate(sample_rate: int | None, paths: Iterable[Path]) -> int:
+    """The given rate, or else the one that the files share. A file that cannot be opened fails later, as its item."""
+    require("soundfile", "audio")
+    if sample_rate is not None:
+        if isinstance(sample_rate, bool) or not isinstance(sample_rate, Integral) or sample_rate < 1:
+            raise ValueError(f"sample_rate is a whole number of Hz, such as 16000; got {brief(sample_rate)}.")
+        return int(sample_rate)
+    examples: dict[int, Path] = {}
+    first_error = None
+    for path in paths:
+        try:
+            with _open(path) as sound:
+                examples.setdefault(sound.samplerate, path)
+        except (OSError, ValueError) as error:
+            first_error = first_error or error
+        if len(examples) > 1:
+            both = " and ".join(f"{brief(path)} is at {rate} Hz" for rate, path in examples.items())
+            raise ValueError(f"The sample rates differ: {both}. Pass sample_rate= to resample them all.")
+    if not examples:
+        raise first_error or ValueError("There is no sound file to take the rate from. Pass sample_rate=.")
+    return next(iter(examples))
+
+
+def read_audio(path: Path, sample_rate: int) -> np.ndarray:
+    with _open(path) as sound:
+        if sound.frames == _UNKNOWN_FRAMES:
+            raise bad_file(path, "the file is truncated, or was written as a stream and lacks its length. Re-encode it")
+        if sound.frames * max(sound.channels, sample_rate / sound.samplerate) > MAX_SAMPLES:
+            hours = sound.frames / sound.samplerate / 3600
+            raise bad_file(path, f"its {hours:,.1f} hours are over the limit of {MAX_SAMPLES:,} samples. Cut it up")
+        try:
+            # In one piece, as soundfile seeks between reads, which upsets the MP3 decoder.
+            channels = sound.read(sound.frames, dtype="float32", always_2d=True)
+        except RuntimeError as error:
+            raise bad_file(path, f"the file is truncated or damaged ({str(error).rstrip('.')})") from None
+        if _is_truncated(path, sound, len(channels)):
+            raise bad_file(path, f"the file is truncated, after {len(channels) / sound.samplerate:.2f} s")
+        mono = channels[:, 0] if sound.channels == 1 else channels.mean(axis=1)
+        if sound.samplerate == sample_rate:
+            return mono
+        return require("soxr", "audio").resample(mono, sound.samplerate, sample_rate)
+
+
+def _open(path: Path) -> Any:
+    soundfile = require("soundfile", "audio")
+    refuse_empty(path)
+    try:
+        sound = soundfile.SoundFile(os.fsencode(path) if os.name == "posix" else path)
+    except soundfile.LibsndfileError as error:
+        if path.suffix.lower() in _UNDECODABLE_SUFFIXES:
+            raise bad_file(path, f"{path.suffix} files cannot be decoded. Convert them to WAV or FLAC") from None
+        reason = error.error_string.rstrip(".")
+        raise bad_file(path, f"it is truncated or damaged, or not WAV, FLAC, Ogg, MP3 or AIFF ({reason})") from None
+    if not sound.frames:
+        sound.close()
+        raise bad_file(path, "the file is empty or truncated: it has a header, but no samples")
+    return sound
+
+
+def _is_truncated(path: Path, sound: Any, frames_read: int) -> bool:
+    """libsndfile reads what there is of a cut file, and raises only for FLAC."""
+    if sound.format == "OGG":
+        return not _ends_with_whole_page(path)
+    if frames_read < sound.frames:
+        return sound.format != "MP3" or not frames_read or _states_its_length(path)
+    return any(
+        int(stated) > int(present) and not any(int(stated) in sizes for sizes in _PLACEHOLDER_SIZES)
+        for stated, present in _SIZE_MISMATCH.findall(sound.extra_info)
+    )
+
+
+def _ends_with_whole_page(ogg: Path) -> bool:
+    with ogg.open("rb") as file:
+        file.seek(max(0, ogg.stat().st_size - 2 * _OGG_PAGE_BYTES))
+        tail = file.read()
+    page = tail[tail.rfind(b"OggS\0") :]
+    if len(page) < _OGG_HEADER_BYTES:
+        return False
+    body = _OGG_HEADER_BYTES + page[_OGG_HEADER_BYTES - 1]  # the header ends in the number of segment sizes after it
+    return len(page) >= body + sum(page[_OGG_HEADER_BYTES:body])
+
+
+def _states_its_length(mp3: Path) -> bool:
+    """Without a Xing or Info frame, an MP3's length is only an estimate."""
+    with mp3.open("rb") as file:
+        tag = file.read(10)
+        tag_bytes = 10 + sum(byte << shift for byte, shift in zip(tag[6:], (21, 14, 7, 0)))
+        file.seek(tag_bytes if tag.startswith(b"ID3") else 0)
+        return re.search(b"Xing|Info", file.read(64)) is not None

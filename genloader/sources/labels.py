@@ -1,0 +1,64 @@
+"""Class names, and the field of a label that indexes them."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+from genloader.errors import brief
+from genloader.signature import Field
+from genloader.sources.files import bad_file
+
+LABEL_HEADINGS = ("label", "labels", "class", "target", "category")
+
+_MAX_CLASS_NUMBER = 100_000
+_WHOLE = re.compile(r"([-+]?[0-9]{1,18})(?:[.,]0*)?")
+_NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null"}
+
+
+def label_field(class_names: Sequence[str]) -> Field:
+    return Field((), "int64", meta={"kind": "label", "class_names": list(class_names)})
+
+
+def given_class_names(class_names: Iterable[str | int]) -> list[str]:
+    names = [str(name) for name in class_names]
+    if isinstance(class_names, str) or len(set(names)) < len(names):
+        raise ValueError(f"class_names is a list of distinct names; got {brief(class_names)}.")
+    return names
+
+
+def whole_number(cell: str) -> int | None:
+    """The integer in `3` or `3.0`, which is how pandas writes a column of integers with gaps."""
+    match = _WHOLE.fullmatch(cell)
+    return int(match[1]) if match else None
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in _NO_VALUE
+
+
+class Classes:
+    """The classes of a table's label column: the given names, or else those that its cells hold."""
+
+    def __init__(self, cells: Iterable[str], class_names: Iterable[str | int] | None) -> None:
+        self.names = _found_names(set(cells)) if class_names is None else given_class_names(class_names)
+        self._indexes = {name: index for index, name in enumerate(self.names)}
+
+    def index(self, cell: str, path: Path, line: int) -> int:
+        index = self._indexes.get(cell)
+        if index is None and (number := whole_number(cell)) is not None:
+            index = self._indexes.get(str(number))
+        if index is None:
+            unknown = f"the label {brief(cell)} is not one of the classes, {brief(self.names)}"
+            raise bad_file(path, unknown if cell else "the label is missing", line)
+        return index
+
+
+def _found_names(cells: Collection[str]) -> list[str]:
+    parsed = {whole_number(cell) for cell in cells if not is_missing(cell)}
+    numbers = sorted(number for number in parsed if number is not None)
+    if not numbers or None in parsed:
+        return sorted(cell for cell in cells if cell)  # among words, "NA" may well be a class
+    if numbers[0] >= 0 and numbers[-1] < _MAX_CLASS_NUMBER:
+        # Labels that are already indexes stay as they are, whichever of them this file happens to hold.
+        return [str(number) for number in range(numbers[-1] + 1)]
+    return [str(number) for number in numbers]

@@ -1,0 +1,199 @@
+"""CSV files as spreadsheets and people save them: the delimiter, the header and the decimal mark are found here."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from genloader.errors import brief
+from genloader.sources.files import MAX_LINE_CHARACTERS, bad_file, text_lines
+from genloader.sources.labels import is_missing
+
+_HEAD_LINES, _HEAD_CHARACTERS = 100, 2**22
+_DELIMITERS = "\t;|,"  # in a tie the comma loses, as it may be a decimal mark
+_NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:e[-+]?[0-9]+)?|inf|nan)", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:[.,][0-9]{3})+")
+_UNNAMED = re.compile(r"unnamed: \d+(\.\d+)?", re.IGNORECASE)  # pandas' name for a column without one
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def column_key(name: str) -> str:
+    """The form in which column names are compared."""
+    return " ".join(name.split()).casefold()
+
+
+class Table:
+    """The layout of a CSV file, worked out from its first lines. `rows()` reads the rest, lazily.
+
+    The header is the first row that spans the table, so that titles above it are passed over. If several might be,
+    `is_header` picks among them. A table of numbers alone needs no header, and then has `header_line` 0.
+    """
+
+    def __init__(self, path: Path, encoding: str, is_header: Callable[[list[str]], bool]) -> None:
+        self.path, self.encoding = path, encoding
+        # The csv module's own limit is a global, and less than a long sequence.
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+        lines = self._first_lines()
+        heads = {mark: list(self._parse(iter(lines), mark, strict=False)) for mark in _DELIMITERS}
+        fits = {mark: _rows_of_one_width(rows) for mark, rows in heads.items()}
+        self.delimiter = max(fits, key=fits.__getitem__) if any(fits.values()) else ","
+        head = heads[self.delimiter]
+        if not any(any(row.cells) for row in head):
+            raise bad_file(path, "the file is empty")
+        self.header_line, self.names = self._header(head, is_header)
+        self.first_rows = [row for row in head if row.line > self.header_line and any(row.cells)]
+        self.has_decimal_commas = _has_decimal_commas(self.first_rows)
+        if not self.first_rows:
+            raise bad_file(path, "the table is empty: no row follows this header", self.header_line)
+
+    def rows(self) -> Iterator[Row]:
+        """The rows under the header, each with one stripped cell for each name. Empty rows are left out."""
+        width, names = len(self.names), self.names
+        for row in self._parse(text_lines(self.path, self.encoding), self.delimiter, strict=True):
+            line, cells = row
+            # In a table of one column, "" is how a missing value is written.
+            if line <= self.header_line or not (any(cells) or len(cells) == width == 1):
+                continue
+            if len(cells) != width:
+                if len(cells) < width or any(cells[width:]):
+                    fix = "Fill in the row, unless the file is truncated"
+                    if len(cells) > width:
+                        fix = f"Name every column, and put quotes around cells that hold {self.delimiter!r}"
+                    raise bad_file(self.path, f"{len(cells)} cell(s) for {width} column(s). {fix}", line)
+                del cells[width:]
+            if cells == names and not is_number(cells[-1]):
+                raise bad_file(self.path, "the header is repeated. Were two files joined? Remove this line", line)
+            yield row
+
+    def find(self, name: str) -> int | None:
+        """The position of a column, whatever the letter case of its name."""
+        found = [index for index, own in enumerate(self.names) if own and column_key(own) == column_key(name)]
+        if len(found) > 1 and self.names.count(name) == 1:
+            return self.names.index(name)
+        if len(found) > 1:
+            raise bad_file(self.path, f"{len(found)} columns are named {brief(name)}", self.header_line)
+        return found[0] if found else None
+
+    def position(self, name: str) -> int:
+        index = self.find(name)
+        if index is None:
+            raise bad_file(self.path, f"no column is named {brief(name)}; {self.describe()}", self.header_line)
+        return index
+
+    def describe(self) -> str:
+        if not self.header_line:
+            return "the file has no header"
+        return f"the header has {', '.join(brief(name) for name in self.names[:50] if name)}"
+
+    def _first_lines(self) -> list[str]:
+        lines, filled, characters = [], 0, 0
+        for line in text_lines(self.path, self.encoding):
+            lines.append(line)
+            filled += bool(line.strip(_DELIMITERS + " \n"))
+            characters += len(line)
+            if filled == _HEAD_LINES or (filled > 2 and characters > _HEAD_CHARACTERS):
+                break
+        return lines
+
+    def _parse(self, lines: Iterator[str], delimiter: str, strict: bool) -> Iterator[Row]:
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+        line = 1
+        try:
+            for cells in reader:
+                yield Row(line, list(map(str.strip, cells)))
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise bad_file(self.path, f"a quote is unclosed or out of place ({error})", line) from None
+
+    def _header(self, head: list[Row], is_header: Callable[[list[str]], bool]) -> tuple[int, list[str]]:
+        filled = [row for row in head if any(row.cells)]
+        candidates, numbers = _spanning_rows(filled)
+        if numbers and not candidates:
+            if _is_numbered_header(numbers, filled):
+                candidates = [numbers]
+            elif numbers is filled[0]:
+                return 0, [""] * len(_trimmed(numbers.cells))
+            else:
+                cause = (
+                    f"line {filled[0].line} is not a header for these columns. Give each a name, or remove that line"
+                )
+                raise bad_file(self.path, cause, numbers.line)
+        if not candidates:
+            raise bad_file(self.path, "no row can be the header, as none has a name for each column", filled[0].line)
+        line, cells = next((row for row in candidates if is_header(row.cells)), candidates[0])
+        names = ["" if _UNNAMED.fullmatch(cell) else cell for cell in _trimmed(cells)]
+        names[0] = names[0].removeprefix("# ")  # as np.savetxt writes a header
+        return line, names
+
+
+def to_number(cell: str, has_decimal_commas: bool) -> float:
+    """Raises a ValueError that gives the cause, for the caller to add the place to."""
+    if is_number(cell) and ("." if has_decimal_commas else ",") not in cell:
+        return float(cell.replace(",", "."))
+    if not cell:
+        raise ValueError("is empty")
+    if is_number(cell) or _THOUSANDS.match(cell):
+        raise ValueError(
+            f"holds {brief(cell)}, whose decimal mark is in doubt. Write every number with a decimal point and no "
+            "thousands separator"
+        )
+    raise ValueError(f"holds {brief(cell)}, which is not a number")
+
+
+def _rows_of_one_width(rows: list[Row]) -> int:
+    """How many rows a delimiter cuts into equally many cells, or 0 if that is no more than a title would explain."""
+    widths = [len(row.cells) for row in rows if any(row.cells)]
+    counts = Counter(width for width in widths if width > 1)
+    if not counts:
+        return 0
+    width, count = counts.most_common(1)[0]
+    return count if 2 * counts.total() >= len(widths) - widths.index(width) else 0
+
+
+def _spanning_rows(rows: list[Row]) -> tuple[list[Row], Row | None]:
+    """The rows that fill the table's columns, up to the first that holds numbers alone; and that row."""
+    body = rows[len(rows) // 2 :]
+    uses = Counter(index for row in body for index, cell in enumerate(row.cells) if cell)
+    used = sorted(index for index, count in uses.items() if 2 * count > len(body))
+    needed = used[1:] or used  # a column of row numbers often has no name
+    spanning: list[Row] = []
+    for row in rows:
+        if not all(index < len(row.cells) and row.cells[index] for index in needed):
+            continue
+        if all(is_number(cell) or is_missing(cell) for cell in row.cells):
+            # One column leaves no way to tell a title from a header, but by its place.
+            return spanning[-1:] if len(used) == 1 else spanning, row
+        spanning.append(row)
+    return spanning, None
+
+
+def _is_numbered_header(row: Row, rows: list[Row]) -> bool:
+    """Whether this is how pandas heads the columns of an array: `,0,1,2`, or `0,1,2` above fractions."""
+    names = [cell for cell in row.cells if cell]
+    if names != [str(number) for number in range(len(names))]:
+        return False
+    below = [cell for other in rows if other.line > row.line for cell in other.cells if cell]
+    return not row.cells[0] or (len(names) > 1 and not any(cell.lstrip("-").isdigit() for cell in below))
+
+
+def _has_decimal_commas(rows: list[Row]) -> bool:
+    marked = [cell for row in rows for cell in row.cells if "," in cell or "." in cell]
+    if not any("," in cell for cell in marked):
+        return False
+    clear = [cell for cell in marked if is_number(cell) and not _THOUSANDS.fullmatch(cell)]
+    return 2 * sum("," in cell for cell in clear) > len(clear)
+
+
+def _trimmed(cells: Sequence[str]) -> list[str]:
+    last = max(index for index, cell in enumerate(cells) if cell)
+    return list(cells[: last + 1])

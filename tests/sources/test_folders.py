@@ -1,0 +1,107 @@
+import pickle
+import subprocess
+import sys
+
+import pytest
+
+import genloader as gl
+from genloader.sources import SignalFolder
+
+CSV = "x\n1\n2\n"
+
+
+def test_items_are_sorted_and_labelled_by_subfolder(tmp_path, write, read):
+    for name in "dog/2.csv", "dog/1.CSV", "cat/z.csv", "cat/deep/a.csv", "émeu/日本.csv":
+        write(name, CSV)
+    source = SignalFolder(tmp_path)
+    assert source.class_names == ["cat", "dog", "émeu"]
+    assert [(item.path.relative_to(tmp_path).as_posix(), item.label) for item in source.items()] == [
+        ("cat/deep/a.csv", 0),
+        ("cat/z.csv", 0),
+        ("dog/1.CSV", 1),
+        ("dog/2.csv", 1),
+        ("émeu/日本.csv", 2),
+    ]
+    assert [label for _, label in read(source)] == [0, 0, 1, 1, 2]
+    assert source.signature[1] == gl.Field((), "int64")
+    assert source.signature[1].meta == {"kind": "label", "class_names": source.class_names}
+
+
+@pytest.mark.parametrize("data", ["a.csv", "cat/a.csv"])
+def test_clutter_changes_nothing(tmp_path, write, data):
+    write(data, CSV)
+    clean = SignalFolder(tmp_path)
+    expected = clean.items(), clean.signature
+    for folder in {"", data.removesuffix("a.csv")}:
+        for name in ".DS_Store", "._a.csv", ".ipynb_checkpoints/a.csv", "__MACOSX/a.csv", "~$a.csv", "notes.txt":
+            write(folder + name, b"\0\5junk")
+    cluttered = SignalFolder(tmp_path)
+    assert (cluttered.items(), cluttered.signature) == expected
+    assert getattr(cluttered, "class_names", None) == getattr(clean, "class_names", None)
+
+
+def test_an_unlabelled_folder_gives_bare_data(tmp_path, write, read):
+    write("a.csv", CSV)
+    write("docs/notes.txt", "no data here")
+    source = SignalFolder(tmp_path)
+    assert read(source)[0].tolist() == [[1], [2]]
+    assert source.items()[0].label is None
+    assert not hasattr(source, "class_names")
+
+
+def test_class_names_keep_labels_alike_where_a_class_is_absent(tmp_path, write):
+    write("dog/a.csv", CSV)
+    assert SignalFolder(tmp_path, class_names=["emu", "cat", "dog"]).items()[0].label == 2
+    (tmp_path / "cat").mkdir()
+    assert SignalFolder(tmp_path).items()[0].label == 1
+    with pytest.raises(ValueError, match=r"class_names lacks.*dog"):
+        SignalFolder(tmp_path, class_names=["cat", "dogs"])
+    with pytest.raises(ValueError, match="distinct"):
+        SignalFolder(tmp_path, class_names=["dog", "dog"])
+
+
+def test_files_beside_the_classes_are_reported(tmp_path, write):
+    write("dog/a.csv", CSV)
+    write("loose.csv", CSV)
+    with pytest.warns(gl.GenloaderWarning, match="loose.csv"):
+        assert len(SignalFolder(tmp_path).items()) == 1
+    assert [item.label for item in SignalFolder(tmp_path, class_names=[]).items()] == [None, None]
+
+
+def test_links_are_followed_but_not_in_circles(tmp_path, write):
+    write("elsewhere/a.csv", CSV)
+    (tmp_path / "root").mkdir()
+    (tmp_path / "root/cat").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/again").symlink_to(tmp_path / "elsewhere")
+    assert [item.path for item in SignalFolder(tmp_path / "root").items()] == [tmp_path / "root/cat/a.csv"]
+
+
+def test_a_missing_or_empty_folder_is_named(tmp_path):
+    with pytest.raises(FileNotFoundError, match="absent"):
+        SignalFolder(tmp_path / "absent")
+    with pytest.raises(FileNotFoundError, match=r"No file in .* ends in \.csv"):
+        SignalFolder(tmp_path)
+
+
+def test_a_relative_root_survives_a_change_of_directory(tmp_path, write, read, monkeypatch):
+    write("data/a.csv", CSV)
+    monkeypatch.chdir(tmp_path)
+    source = SignalFolder("data")
+    monkeypatch.chdir("data")
+    assert len(read(source)) == 1
+
+
+def test_a_workers_copy_does_not_grow_with_the_files(tmp_path, write):
+    write("cat/0.csv", CSV)
+    size = len(pickle.dumps(SignalFolder(tmp_path)))
+    for number in range(200):
+        write(f"cat/{number}.csv", CSV)
+    source = SignalFolder(tmp_path)
+    assert len(source.items()) == 200
+    assert len(pickle.dumps(source)) == size
+
+
+def test_importing_the_sources_loads_no_heavy_library():
+    heavy = "{'PIL', 'cv2', 'soundfile', 'soxr', 'Bio', 'pandas', 'scipy', 'tensorflow'}"
+    code = f"import sys, genloader.sources; print(sorted({heavy} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
