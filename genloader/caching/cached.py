@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from genloader.caching.draws import FrozenRng
-from genloader.caching.entry import Reader, Unusable, Writer, writing_to
+from genloader.caching.entry import Unusable, Writer, read_entry, writing_to
 from genloader.caching.keys import item_key, source_key
 from genloader.caching.records import Records
 from genloader.errors import GenloaderWarning, brief
@@ -21,7 +21,6 @@ from genloader.source import Derived, Source, samples_of
 # Swapping the global generators costs more than a cheap sample does, so samples are computed in short bursts.
 _BURST_S = 0.005
 _BURST_BYTES = 256 * 1024
-_READ_BUFFER_BYTES = 64 * 1024
 
 
 def cache(source: Source, directory: str | os.PathLike[str], version: Any = None) -> Source:
@@ -67,12 +66,9 @@ class Cached(Derived):
         key = self.cache_key + digest + files
         given = 0
         try:
-            with open(path, "rb", _READ_BUFFER_BYTES) as file:
-                reader = Reader(file, key)
-                self._warn_of_draws(reader.drawer)
-                for record in reader:
-                    yield self._records.decode(record)
-                    given += 1
+            for record in read_entry(path, key, self._warn_of_draws):
+                yield self._records.decode(record)
+                given += 1
             return
         except (OSError, Unusable):
             pass

@@ -8,18 +8,21 @@ An entry appears by a rename once it is whole, and is never changed in place. So
 """
 
 import contextlib
+import io
 import os
 import shutil
 import struct
 import tempfile
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
 _FORMAT = b"genloader cache 1\n"
 _FRAME = struct.Struct("<QI")
 _SIZE = struct.Struct("<Q")
+_READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+_SMALL_BYTES = 64 * 1024
 _SPOOL_BYTES = 256 * 1024  # in memory, for each item that is being computed
 
 
@@ -27,33 +30,43 @@ class Unusable(Exception):
     """The entry is out of date or damaged."""
 
 
-class Reader:
-    """Gives an entry's records, each checked before it is given."""
-
-    def __init__(self, file: BinaryIO, key: bytes) -> None:
-        self._file, self._left = file, os.fstat(file.fileno()).st_size
-        header = self._frame()
-        expected = _FORMAT + key + _SIZE.pack(self._left)
+def read_entry(path: str, key: bytes, on_drawer: Callable[[str], None]) -> Iterator[bytes]:
+    """Yields an entry's records, each checked before it is given. Raises `OSError` or `Unusable`."""
+    file, size = _open(path)
+    with file:
+        header = _read_frame(file, size)
+        size -= _FRAME.size + len(header)
+        expected = _FORMAT + key + _SIZE.pack(size)
         if not header.startswith(expected):
             raise Unusable
-        self.drawer = header[len(expected) :].decode()
+        if drawer := header[len(expected) :]:
+            on_drawer(drawer.decode())
+        while size:
+            record = _read_frame(file, size)
+            size -= _FRAME.size + len(record)
+            yield record
 
-    def __iter__(self) -> Iterator[bytes]:
-        while self._left:
-            yield self._frame()
 
-    def _frame(self) -> bytes:
-        size, checksum = _FRAME.unpack(self._read(_FRAME.size))
-        content = self._read(size)
-        if _checksum(content) != checksum:
-            raise Unusable
-        return content
+def _open(path: str) -> tuple[BinaryIO, int]:
+    """A file and its size. System calls are most of the cost of a small entry, so it is read in one."""
+    descriptor = os.open(path, _READ_FLAGS)
+    try:
+        start = os.read(descriptor, _SMALL_BYTES)
+        if len(start) < _SMALL_BYTES:
+            return io.BytesIO(start), len(start)
+        os.lseek(descriptor, 0, os.SEEK_SET)
+        return open(os.dup(descriptor), "rb"), os.fstat(descriptor).st_size
+    finally:
+        os.close(descriptor)
 
-    def _read(self, size: int) -> bytes:
-        self._left -= size
-        if self._left < 0 or len(content := self._file.read(size)) != size:
-            raise Unusable
-        return content
+
+def _read_frame(file: BinaryIO, bytes_left: int) -> bytes:
+    start = file.read(_FRAME.size)
+    if len(start) == _FRAME.size:
+        size, checksum = _FRAME.unpack(start)
+        if _FRAME.size + size <= bytes_left and _checksum(content := file.read(size)) == checksum:
+            return content
+    raise Unusable
 
 
 class Writer:

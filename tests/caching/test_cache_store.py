@@ -121,6 +121,16 @@ def test_any_damage_is_recomputed_without_a_gap_or_a_repeat(log, store):
         assert entry.read_bytes() == whole
 
 
+def test_damage_late_in_a_large_entry_is_recomputed_too(log, store):
+    source = cache(Rows(log, items=1, rows=20, width=2000), store)
+    epoch(source)
+    (entry,) = files_in(store)
+    whole = entry.read_bytes()
+    entry.write_bytes(whole[:-1] + b"\1")
+    np.testing.assert_array_equal(epoch(source), np.repeat(np.arange(20)[:, None], 2000, axis=1))
+    assert entry.read_bytes() == whole
+
+
 def test_an_entry_under_another_items_name_is_not_used(log, store):
     source = cache(Rows(log, items=2), store)
     epoch(source)
