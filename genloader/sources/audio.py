@@ -26,6 +26,7 @@ _SIZE_MISMATCH = re.compile(r"^ *(?:data|SSND|Riff size) *: (\d+) \(should be (\
 # What programs that write to a pipe put in the header, not knowing the size yet.
 _PLACEHOLDER_SIZES = range(0x7F000000, 0x80000001), range(0xFFFF0000, 0x100000000)
 _OGG_HEADER_BYTES, _OGG_PAGE_BYTES = 27, 65307
+_MP3_SLACK_BYTES = 2048  # a last frame and a tag
 
 
 class AudioFolder(Folder):
@@ -94,6 +95,9 @@ def read_audio(path: Path, sample_rate: int) -> np.ndarray:
             raise bad_file(path, f"the file is truncated or damaged ({str(error).rstrip('.')})") from None
         if _is_truncated(path, sound, len(channels)):
             raise bad_file(path, f"the file is truncated, after {len(channels) / sound.samplerate:.2f} s")
+        if sound.format == "MP3" and len(channels) == sound.frames and _is_read_in_part(path):
+            cause = "this MP3 has a variable bit rate and does not state its length, so only its start can be decoded"
+            raise bad_file(path, f"{cause}. Convert it to WAV or FLAC")
         mono = channels[:, 0] if sound.channels == 1 else channels.mean(axis=1)
         if sound.samplerate == sample_rate:
             return mono
@@ -137,6 +141,15 @@ def _ends_with_whole_page(ogg: Path) -> bool:
         return False
     body = _OGG_HEADER_BYTES + page[_OGG_HEADER_BYTES - 1]  # the header ends in the number of segment sizes after it
     return len(page) >= body + sum(page[_OGG_HEADER_BYTES:body])
+
+
+def _is_read_in_part(mp3: Path) -> bool:
+    """libsndfile stops at the length that it estimates from the bit rate of the first frame."""
+    if _states_its_length(mp3):
+        return False
+    with mp3.open("rb") as file, require("soundfile", "audio").SoundFile(file) as sound:
+        sound.read(sound.frames, dtype="int16")
+        return mp3.stat().st_size - file.tell() > _MP3_SLACK_BYTES
 
 
 def _states_its_length(mp3: Path) -> bool:

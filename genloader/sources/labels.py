@@ -1,10 +1,12 @@
 """Class names, and the field of a label that indexes them."""
 
 import re
+import unicodedata
+import warnings
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from genloader.errors import brief
+from genloader.errors import GenloaderWarning, brief
 from genloader.signature import Field
 from genloader.sources.files import bad_file
 
@@ -39,18 +41,40 @@ def is_missing(cell: str) -> bool:
 class Classes:
     """The classes of a table's label column: the given names, or else those that its cells hold."""
 
-    def __init__(self, cells: Iterable[str], class_names: Iterable[str | int] | None) -> None:
-        self.names = _found_names(set(cells)) if class_names is None else given_class_names(class_names)
-        self._indexes = {name: index for index, name in enumerate(self.names)}
+    def __init__(self, path: Path, cells: Iterable[str], class_names: Iterable[str | int] | None) -> None:
+        self.path = path
+        if class_names is None:
+            self.names = _found_names(set(map(_composed, cells)))
+            self._warn_of_lookalikes()
+        else:
+            self.names = given_class_names(class_names)
+        self._indexes = {_composed(name): index for index, name in enumerate(self.names)}
 
-    def index(self, cell: str, path: Path, line: int) -> int:
-        index = self._indexes.get(cell)
+    def index(self, cell: str, line: int) -> int:
+        index = self._indexes.get(_composed(cell))
         if index is None and (number := whole_number(cell)) is not None:
             index = self._indexes.get(str(number))
         if index is None:
             unknown = f"the label {brief(cell)} is not one of the classes, {brief(self.names)}"
-            raise bad_file(path, unknown if cell else "the label is missing", line)
+            raise bad_file(self.path, unknown if cell else "the label is missing", line)
         return index
+
+    def _warn_of_lookalikes(self) -> None:
+        seen: dict[str, str] = {}
+        for name in self.names:
+            other = seen.setdefault(" ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip("."), name)
+            if other != name:
+                warnings.warn(
+                    f"{brief(self.path)}: the labels {brief(other)} and {brief(name)} count as two classes. If they "
+                    "are one, spell them alike; if not, pass class_names= to say so.",
+                    GenloaderWarning,
+                    stacklevel=4,
+                )
+                return
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)  # macOS writes an accent as a character of its own
 
 
 def _found_names(cells: Collection[str]) -> list[str]:

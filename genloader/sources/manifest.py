@@ -1,6 +1,7 @@
 """A CSV file that lists the samples."""
 
 import dataclasses
+import re
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -17,7 +18,8 @@ from genloader.sources.labels import LABEL_HEADINGS, Classes
 from genloader.sources.manifest_columns import FILE_KINDS, Column, Kind, kind_of_cell, kind_of_column
 from genloader.sources.table import Table, column_key
 
-_USUAL_HEADINGS = {"path", "file", "filename", "image", "mask", "audio", *LABEL_HEADINGS}
+_USUAL_HEADINGS = {"path", "file", "filename", "filepath", "image", "img", "photo", "mask", "audio", *LABEL_HEADINGS}
+_IDENTIFIER = re.compile(r"(.*[ _])?(id|index|fold)")  # a number by such a name describes the row, and is not data
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -85,7 +87,7 @@ class Manifest(Source):
                 column.sample_rate = chosen_rate(sample_rate, paths)
         labels = [column for column in used if column.kind == "label"]
         for column in labels:
-            column.classes = Classes(cells[column.name], class_names if column is labels[0] else None)
+            column.classes = Classes(self.path, cells[column.name], class_names if column is labels[0] else None)
         if labels:
             self.class_names = labels[0].classes.names
         elif class_names is not None:
@@ -123,7 +125,7 @@ class Manifest(Source):
             key
             for kinds in (("image", "audio"), ("mask",), ("label",), ("number",))
             for key, column in self._columns.items()
-            if column.kind in kinds
+            if column.kind in kinds and not (column.kind == "number" and _IDENTIFIER.fullmatch(key))
         ]
         if not any(self._columns[key].kind in FILE_KINDS for key in keys):
             cause = f"no column holds paths of images or audio; {table.describe()}. Pass kinds= or columns="
@@ -138,7 +140,7 @@ class Manifest(Source):
 
 
 def _looks_like_header(cells: list[str]) -> bool:
-    has_usual_name = any(column_key(cell) in _USUAL_HEADINGS for cell in cells)
+    has_usual_name = any(column_key(cell).split("_")[-1] in _USUAL_HEADINGS for cell in cells)
     return has_usual_name and all(kind_of_cell(cell) == "text" for cell in cells)
 
 

@@ -48,8 +48,9 @@ def _are_whole(cells: Sequence[str]) -> bool:
 class Column:
     """A manifest's column. It keeps no cells, so its copy in a worker stays small."""
 
-    classes: Classes  # of labels, and
-    sample_rate: int  # of audio, once the manifest knows that the sample needs them
+    # Set by the manifest, for the columns of labels and of audio that its samples use.
+    classes: Classes
+    sample_rate: int
 
     def __init__(self, manifest: Path, name: str, kind: Kind, cells: Sequence[str], has_decimal_commas: bool) -> None:
         self.manifest, self.name, self.kind, self.has_decimal_commas = manifest, name, kind, has_decimal_commas
@@ -80,7 +81,7 @@ class Column:
     def read(self, value: Any, line: int) -> Any:
         """The item's value as the sample holds it."""
         if self.kind == "label":
-            return self.classes.index(value, self.manifest, line)
+            return self.classes.index(value, line)
         if self.kind == "text":
             return value
         try:

@@ -72,7 +72,7 @@ class Sequences(Source):
         if class_names and not has_labels:
             raise bad_file(self.path, "class_names is given, but no column of labels is found. Pass label_column=")
         if has_labels and (class_names is None or len(class_names)):
-            self._classes = Classes((item.label or "" for item in self._read()), class_names)
+            self._classes = Classes(self.path, (item.label or "" for item in self._read()), class_names)
             self.class_names = self._classes.names
             self.signature = self.signature, label_field(self.class_names)
 
@@ -87,7 +87,7 @@ class Sequences(Source):
             raise bad_file(item.path, cause, item.line)
         if self._classes is None:
             return item.sequence
-        return item.sequence, self._classes.index(item.label or "", item.path, item.line)
+        return item.sequence, self._classes.index(item.label or "", item.line)
 
     def _read(self) -> Iterator[SequenceItem]:
         if self._is_table:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import operator
 from collections import Counter
 from collections.abc import Sequence
 from numbers import Real
@@ -12,7 +11,7 @@ import numpy as np
 
 from genloader.errors import brief
 from genloader.signature import Field
-from genloader.sources.files import bad_file, refuse_empty
+from genloader.sources.files import bad_file, refuse_empty, text_lines
 from genloader.sources.folder import Folder
 from genloader.sources.labels import is_missing, whole_number
 from genloader.sources.table import Row, Table, column_key, is_number, to_number
@@ -21,7 +20,6 @@ MAX_CSV_BYTES = 2**31
 MAX_NPY_VALUES = 2**30
 
 _FILES_COMPARED = 5  # to find the channels, so that one odd file fails alone, even if it is the first
-_ROWS_AT_ONCE = 4096
 
 
 class SignalFolder(Folder):
@@ -98,11 +96,12 @@ class SignalFolder(Folder):
 
     def _read_table(self, path: Path) -> np.ndarray:
         table = self._table(path)
-        positions, rows = self._positions(table), table.rows()
-        parts = []
-        while part := list(itertools.islice(rows, _ROWS_AT_ONCE)):
-            parts.append(_as_float32(path, self._numbers(table, part, positions)))
-        return np.concatenate(parts)
+        positions = self._positions(table)
+        signal = _parse_plain(table, positions)
+        if signal is None:
+            values = (self._number(table, row, index) for row in table.rows() for index in positions)
+            signal = np.fromiter(values, np.float64).reshape(-1, len(positions))
+        return _as_float32(path, signal)
 
     def _table(self, path: Path) -> Table:
         if path.stat().st_size > MAX_CSV_BYTES:
@@ -129,15 +128,6 @@ class SignalFolder(Folder):
             cause = f"it has {width} channel(s), not {len(self._channels)}, and no names to match them by"
             raise bad_file(path, f"{cause}. A recording has a row for each time and a column for each channel")
 
-    def _numbers(self, table: Table, rows: list[Row], positions: list[int]) -> np.ndarray:
-        pick = operator.itemgetter(*positions)
-        if not table.has_decimal_commas:
-            try:
-                return np.array([pick(row.cells) for row in rows], np.float64).reshape(len(rows), -1)
-            except ValueError:
-                pass  # going cell by cell fills in the gaps, or finds the fault
-        return np.array([[self._number(table, row, index) for index in positions] for row in rows])
-
     def _number(self, table: Table, row: Row, index: int) -> float:
         cell = row.cells[index]
         try:
@@ -151,6 +141,19 @@ class SignalFolder(Folder):
             elif row.line == table.first_rows[0].line:
                 cause += ". If the column is not a channel, choose the channels with columns="
             raise bad_file(table.path, cause, row.line) from None
+
+
+def _parse_plain(table: Table, positions: list[int]) -> np.ndarray | None:
+    """The channels by NumPy's fast parser, or None if the file needs reading cell by cell, if only to find a fault."""
+    if table.has_decimal_commas:
+        return None
+    lines = itertools.islice(text_lines(table.path, table.encoding), table.header_line, None)
+    ignored: dict = {index: len for index in range(len(table.names)) if index not in positions}
+    try:
+        values = np.loadtxt(lines, delimiter=table.delimiter, comments=None, converters=ignored, ndmin=2)
+    except ValueError:
+        return None
+    return values[:, positions] if values.shape[1] == len(table.names) else None
 
 
 def _channel_positions(table: Table) -> list[int]:

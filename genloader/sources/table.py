@@ -44,7 +44,8 @@ class Table:
         # The csv module's own limit is a global, and less than a long sequence.
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
         lines = self._first_lines()
-        heads = {mark: list(self._parse(iter(lines), mark, strict=False)) for mark in _DELIMITERS}
+        marks = [mark for mark in _DELIMITERS if mark == "," or any(mark in line for line in lines)]
+        heads = {mark: list(self._parse(iter(lines), mark, strict=False)) for mark in marks}
         fits = {mark: _rows_of_one_width(rows) for mark, rows in heads.items()}
         self.delimiter = max(fits, key=fits.__getitem__) if any(fits.values()) else ","
         head = heads[self.delimiter]
@@ -161,20 +162,23 @@ def _rows_of_one_width(rows: list[Row]) -> int:
 
 
 def _spanning_rows(rows: list[Row]) -> tuple[list[Row], Row | None]:
-    """The rows that fill the table's columns, up to the first that holds numbers alone; and that row."""
+    """The rows that span the table, fullest first, up to the first that holds numbers alone; and that row."""
     body = rows[len(rows) // 2 :]
     uses = Counter(index for row in body for index, cell in enumerate(row.cells) if cell)
     used = sorted(index for index, count in uses.items() if 2 * count > len(body))
     needed = used[1:] or used  # a column of row numbers often has no name
-    spanning: list[Row] = []
+    full: list[Row] = []
+    nearly_full: list[Row] = []
     for row in rows:
-        if not all(index < len(row.cells) and row.cells[index] for index in needed):
-            continue
-        if all(is_number(cell) or is_missing(cell) for cell in row.cells):
+        gaps = sum(index >= len(row.cells) or not row.cells[index] for index in needed)
+        if gaps == 1 and len(used) > 2 and len(row.cells) > used[-1] and not any(map(is_number, row.cells)):
+            nearly_full.append(row)
+        elif not gaps and all(is_number(cell) or is_missing(cell) for cell in row.cells):
             # One column leaves no way to tell a title from a header, but by its place.
-            return spanning[-1:] if len(used) == 1 else spanning, row
-        spanning.append(row)
-    return spanning, None
+            return full[-1:] if len(used) == 1 else full + nearly_full, row
+        elif not gaps:
+            full.append(row)
+    return full + nearly_full, None
 
 
 def _is_numbered_header(row: Row, rows: list[Row]) -> bool:

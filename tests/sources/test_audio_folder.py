@@ -67,6 +67,17 @@ def test_a_wav_written_to_a_pipe_is_not_taken_for_truncated(tmp_path, write, rea
     np.testing.assert_allclose(read(AudioFolder(tmp_path))[0], tone(8000), atol=1e-4)
 
 
+@pytest.mark.parametrize("rate", [44100, 48000])
+def test_an_mp3_without_its_length_is_never_read_in_part(tmp_path, write, outcomes, rate):
+    sound = np.r_[np.random.default_rng(0).uniform(-0.5, 0.5, 44100), np.zeros(3 * 44100)]
+    for mode in "CONSTANT", "VARIABLE":
+        mp3 = encoded(sound, rate, "MP3", bitrate_mode=mode, compression_level=0.5)
+        write(f"{mode}.mp3", mp3[mp3.index(b"\xff\xfb", 100) :])  # all but the first frame, which gives the length
+    constant, variable = outcomes(AudioFolder(tmp_path))
+    assert len(constant) >= len(sound)
+    assert "variable bit rate" in str(variable)
+
+
 def test_valid_files_that_cannot_be_read_say_why(tmp_path, write, outcomes):
     write("a.wav", encoded(np.zeros(0), 44100, "WAV"))
     write("b.m4a", b"\0\0\0\x20ftypM4A " + bytes(100))

@@ -30,8 +30,11 @@ def files(tmp_path):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n").replace("/", "\\"),
         "Pets, 2024\n\n" + CLEAN.replace("path,label", "Path , LABEL"),
+        "Pets, 2024\n" + CLEAN.replace("path,label", "image_path,species"),
         "Pets;\n;\n" + CLEAN.replace(",", ";") + ";\n",
         CLEAN.replace(",", "\t").replace("label", "species"),
+        "id,path,owner_id,label\n7,img/a.png,1,dog\n8,img/é b.PNG,1,cat\n",
+        "path,,label\nimg/a.png,0,dog\nimg/é b.PNG,1,cat\n",
         ',label,photo,note\n0,dog,img/a.png,"one,\ntwo"\n1,cat,img/é b.PNG,\n',
     ],
 )
@@ -95,6 +98,7 @@ def test_more_than_two_parts_make_a_dict_unless_columns_are_chosen(write, read):
         (["1.0", "0.0"], ["0", "1"], [1, 0]),
         (["1", "-1"], ["-1", "1"], [1, 0]),
         (["NA", "EU"], ["EU", "NA"], [1, 0]),
+        (["\u00e9", "e\u0301"], ["\u00e9"], [0, 0]),
         (["0.5", "2"], None, [0.5, 2]),
     ],
 )
@@ -102,6 +106,12 @@ def test_labels(write, read, cells, class_names, labels):
     source = Manifest(write("list.csv", "image,label\n" + "".join(f"img/a.png,{cell}\n" for cell in cells)))
     assert getattr(source, "class_names", None) == class_names
     assert [label for _, label in read(source)] == labels
+
+
+@pytest.mark.parametrize("spelling", ["CAT", "cat."])
+def test_labels_that_look_alike_are_reported(write, spelling):
+    with pytest.warns(gl.GenloaderWarning, match="count as two classes"):
+        assert len(Manifest(write("list.csv", f"{CLEAN}img/a.png,{spelling}\n")).class_names) == 3
 
 
 def test_a_faulty_row_fails_alone(write, outcomes):
