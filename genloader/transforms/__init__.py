@@ -1,0 +1,52 @@
+"""Ready-made steps for `Source.pipe` and `batch_transforms`.
+
+Each acts on the first field of a sample unless `field=` names another, by position, by key, or by a path of both
+such as `(0, "image")`. Time is the first axis, and images are (height, width) or (height, width, channels).
+"""
+
+from genloader.transforms.albumentations import Albumentations
+from genloader.transforms.audio import AddNoise, PadOrTrim, RandomGain, SpecAugment, TimeShift
+from genloader.transforms.batch import AppendFlipped, CutMix, MixUp
+from genloader.transforms.dna import ReverseComplement
+from genloader.transforms.features import Features
+from genloader.transforms.geometry import (
+    CenterCrop,
+    RandomAffine,
+    RandomFlip,
+    RandomResizedCrop,
+    RandomRotation,
+    Resize,
+)
+from genloader.transforms.mel import MFCC, LogMel
+from genloader.transforms.normalize import Normalize
+from genloader.transforms.one_hot import OneHot
+from genloader.transforms.pixels import ColorJitter, GaussianBlur, RandomErasing
+from genloader.transforms.window import Window
+
+__all__ = [
+    "MFCC",
+    "AddNoise",
+    "Albumentations",
+    "AppendFlipped",
+    "CenterCrop",
+    "ColorJitter",
+    "CutMix",
+    "Features",
+    "GaussianBlur",
+    "LogMel",
+    "MixUp",
+    "Normalize",
+    "OneHot",
+    "PadOrTrim",
+    "RandomAffine",
+    "RandomErasing",
+    "RandomFlip",
+    "RandomGain",
+    "RandomResizedCrop",
+    "RandomRotation",
+    "Resize",
+    "ReverseComplement",
+    "SpecAugment",
+    "TimeShift",
+    "Window",
+]

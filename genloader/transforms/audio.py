@@ -1,0 +1,187 @@
+"""Length and augmentation of sound, and of anything else whose first axis is time."""
+
+import math
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from genloader import Field
+from genloader.transforms import arguments
+from genloader.transforms.arguments import Span
+from genloader.transforms.fields import FieldTransform, Key, Slot
+
+Position = Literal["start", "center", "random"]
+
+
+def _placed(series: np.ndarray, length: int, start: int, slot: Slot) -> np.ndarray:
+    """`length` steps of padding, over which the series lies from `start`. It may overhang either end."""
+    if start <= 0 and length - start <= len(series):
+        return series[-start : length - start]
+    result = np.full((length, *series.shape[1:]), slot.field.pad, series.dtype)
+    part = series[max(-start, 0) : length - start]
+    result[max(start, 0) :][: len(part)] = part
+    return result
+
+
+def _require_waveform(slot: Slot) -> None:
+    suits = len(slot.field.shape) in (1, 2) and slot.holds("f") and slot.kind != "spectrogram"
+    slot.require(suits, "a waveform of floats, (time,) or (time, channels)", "Put it before LogMel or MFCC.")
+
+
+class PadOrTrim(FieldTransform):
+    """Gives the first axis a fixed length, by cutting it or by adding the field's `pad`.
+
+    Args:
+        length: In steps of that axis: samples of sound, frames, or bases.
+        duration_s: In seconds instead, where the field knows its sample rate.
+        position: Which part of a long series is kept, and where a short one is put.
+    """
+
+    def __init__(
+        self,
+        length: int | None = None,
+        *,
+        duration_s: float | None = None,
+        position: Position = "start",
+        field: Key | None = None,
+    ) -> None:
+        super().__init__(field)
+        if (length is None) == (duration_s is None):
+            raise ValueError("PadOrTrim takes either length or duration_s.")
+        self.length = arguments.optional_whole("length", length)
+        self.duration_s = None if duration_s is None else arguments.positive("duration_s", duration_s)
+        self.position = arguments.choice("position", position, Position)
+
+    def _prepare(self, slot: Slot) -> Field:
+        slot.require(slot.field.shape, "an array", "Encode text with OneHot first, or name another field with field=.")
+        rate = slot.field.meta.get("sample_rate")
+        slot.require(self.length or rate, "a sample rate for duration_s", "Give length instead.")
+        self._length = self.length or max(1, round(self.duration_s * rate))  # type: ignore[operator]
+        return replace(slot.field, shape=(self._length, *slot.field.shape[1:]))
+
+    def _change(self, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        spare = abs(self._length - len(value))
+        if self.position == "random":
+            offset = int(rng.integers(spare + 1))
+        else:
+            offset = spare // 2 if self.position == "center" else 0
+        return _placed(value, self._length, offset if len(value) < self._length else -offset, self._slot)
+
+
+class TimeShift(FieldTransform):
+    """Delays or advances a series at random, keeping its length. The gap gets the field's `pad`.
+
+    Args:
+        fraction: The delay, as a share of the length. One number x stands for (-x, x).
+        p: The probability that a sample is changed.
+    """
+
+    def __init__(self, fraction: Span = 0.1, *, p: float = 1.0, field: Key | None = None) -> None:
+        super().__init__(field, p)
+        self.fraction = arguments.centred_span("fraction", fraction, 1)
+
+    def _prepare(self, slot: Slot) -> Field:
+        slot.require(slot.field.shape, "an array whose first axis is time")
+        return slot.field
+
+    def _change(self, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return _placed(value, len(value), round(rng.uniform(*self.fraction) * len(value)), self._slot)
+
+
+class RandomGain(FieldTransform):
+    """Makes a waveform louder or quieter at random, without clipping it.
+
+    Args:
+        gain_db: One number x stands for (-x, x).
+        p: The probability that a sample is changed.
+    """
+
+    def __init__(self, gain_db: Span = 6.0, *, p: float = 1.0, field: Key | None = None) -> None:
+        super().__init__(field, p)
+        self.gain_db = arguments.centred_span("gain_db", gain_db, 200)
+
+    def _prepare(self, slot: Slot) -> Field:
+        _require_waveform(slot)
+        return slot.field
+
+    def _change(self, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return value * 10 ** (rng.uniform(*self.gain_db) / 20)
+
+
+class AddNoise(FieldTransform):
+    """Adds white Gaussian noise to a waveform, in proportion to the power of each channel.
+
+    Args:
+        snr_db: The ratio of signal to noise: one number, or a pair to draw from.
+        p: The probability that a sample is changed.
+    """
+
+    def __init__(self, snr_db: Span = (10.0, 30.0), *, p: float = 1.0, field: Key | None = None) -> None:
+        super().__init__(field, p)
+        self.snr_db = arguments.span("snr_db", snr_db, -200, 200)
+
+    def _prepare(self, slot: Slot) -> Field:
+        _require_waveform(slot)
+        return slot.field
+
+    def _change(self, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        power = np.square(value, dtype=np.float64).sum(axis=0) / max(len(value), 1)
+        level = np.sqrt(power) * 10 ** (-rng.uniform(*self.snr_db) / 20)
+        return value + rng.standard_normal(value.shape, np.float32) * level.astype(np.float32)
+
+
+class SpecAugment(FieldTransform):
+    """Hides random runs of frames and of bands in a (time, bands) spectrogram.
+
+    Args:
+        time_masks: How many runs of frames.
+        time_fraction: The longest of them, as a share of the frames, rounded up.
+        frequency_masks: How many runs of bands.
+        frequency_fraction: The widest of them, as a share of the bands, rounded up.
+        fill: The value of what is hidden. By default, each band's mean over time.
+        p: The probability that a sample is changed.
+    """
+
+    def __init__(
+        self,
+        *,
+        time_masks: int = 2,
+        time_fraction: float = 0.1,
+        frequency_masks: int = 2,
+        frequency_fraction: float = 0.15,
+        fill: float | None = None,
+        p: float = 1.0,
+        field: Key | None = None,
+    ) -> None:
+        super().__init__(field, p)
+        self.time_masks = arguments.whole("time_masks", time_masks, 0)
+        self.time_fraction = arguments.number("time_fraction", time_fraction, 0, 1)
+        self.frequency_masks = arguments.whole("frequency_masks", frequency_masks, 0)
+        self.frequency_fraction = arguments.number("frequency_fraction", frequency_fraction, 0, 1)
+        self.fill = None if fill is None else arguments.number("fill", fill)
+
+    def _prepare(self, slot: Slot) -> Field:
+        suits = len(slot.field.shape) in (2, 3) and slot.holds("f")
+        slot.require(suits, "a spectrogram of floats, (time, bands)", "Put it after LogMel or MFCC.")
+        return slot.field
+
+    def _change(self, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if not value.size:
+            return value
+        hidden = value.copy()
+        fill = value.mean(axis=0) if self.fill is None else np.full(value.shape[1:], self.fill)
+        for frames in _runs(value.shape[0], self.time_masks, self.time_fraction, rng):
+            hidden[frames] = fill
+        for bands in _runs(value.shape[1], self.frequency_masks, self.frequency_fraction, rng):
+            hidden[:, bands] = fill[bands]
+        return hidden
+
+
+def _runs(length: int, count: int, fraction: float, rng: np.random.Generator) -> list[slice]:
+    runs = []
+    for width_draw, start_draw in rng.random((count, 2)).tolist():
+        width = int(width_draw * (math.ceil(fraction * length) + 1))
+        start = int(start_draw * (length - width + 1))
+        runs.append(slice(start, start + width))
+    return runs

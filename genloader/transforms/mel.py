@@ -1,0 +1,236 @@
+"""Mel spectrograms and MFCCs that match other libraries' numbers.
+
+Windows, filters and the DCT are worked out when the pipe is built, which is most of what makes them fast.
+Spectra are computed in float64: the rounding of a float32 FFT shows in the quiet bands beside a pure tone.
+"""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from genloader import Field, GenloaderWarning
+from genloader.extras import require
+from genloader.transforms import arguments
+from genloader.transforms.fields import FieldTransform, Key, Slot
+
+Convention = Literal["librosa", "python_speech_features"]
+WindowName = Literal["hann", "hamming", "rectangular"]
+
+_WINDOWS: dict[str, Callable] = {"hann": np.hanning, "hamming": np.hamming, "rectangular": np.ones}
+_FLOOR_DB, _RANGE_DB = -100.0, 80.0  # librosa.power_to_db's amin and top_db
+_BLOCK_VALUES = 2**16  # long recordings go through the FFT in blocks that stay in the processor's cache
+
+
+class MelTransform(FieldTransform):
+    """The log-mel spectrogram in either convention. An argument of `None` takes that library's default."""
+
+    def __init__(
+        self,
+        convention: Convention,
+        n_mels: int | None,
+        n_fft: int | None,
+        hop_length: int | None,
+        win_length: int | None,
+        window: WindowName | None,
+        fmin: float,
+        fmax: float | None,
+        preemphasis: float | None,
+        sample_rate: float | None,
+        field: Key | None,
+    ) -> None:
+        super().__init__(field)
+        self.convention = arguments.choice("convention", convention, Convention)
+        self._librosa = librosa = convention == "librosa"
+        self.n_mels = arguments.optional_whole("n_mels", n_mels) or (128 if librosa else 26)
+        self.n_fft = arguments.optional_whole("n_fft", n_fft) or (2048 if librosa else 512)
+        self.hop_length = arguments.optional_whole("hop_length", hop_length)
+        self.win_length = arguments.optional_whole("win_length", win_length)
+        self.window = arguments.choice("window", window or ("hann" if librosa else "rectangular"), WindowName)
+        self.fmin = arguments.number("fmin", fmin, 0)
+        self.fmax = None if fmax is None else arguments.positive("fmax", fmax)
+        default_preemphasis = 0 if librosa else 0.97
+        self.preemphasis = arguments.number("preemphasis", _given(preemphasis, default_preemphasis), 0, 1)
+        self.sample_rate = None if sample_rate is None else arguments.positive("sample_rate", sample_rate)
+        if librosa and (self.win_length or 0) > self.n_fft:
+            raise ValueError(f"win_length={win_length} is longer than n_fft={self.n_fft}. Raise n_fft.")
+
+    def _prepare(self, slot: Slot) -> Field:
+        require("scipy.fft", "audio")
+        slot.require(len(slot.field.shape) == 1 and slot.holds("if"), "a mono waveform, (time,)")
+        rate = self._rate(slot)
+        fmax = self.fmax or rate / 2
+        if not self.fmin < fmax <= rate / 2:
+            raise ValueError(f"{slot.user} needs fmin < fmax <= {rate / 2:g}, half the rate; got {self.fmin}, {fmax}.")
+        if self._librosa:
+            self._hop, self._frame = self.hop_length or 512, self.n_fft
+            length = self.win_length or self.n_fft
+            periodic = _WINDOWS[self.window](length + 1)[:-1]
+            self._window = np.pad(periodic, ((self.n_fft - length) // 2, (self.n_fft - length + 1) // 2))
+            filters = _slaney_filters(rate, self.n_fft, self.n_mels, self.fmin, fmax)
+        else:
+            self._hop = self.hop_length or max(1, math.floor(0.01 * rate + 0.5))
+            self._frame = self.win_length or max(1, math.floor(0.025 * rate + 0.5))
+            self._window = _WINDOWS[self.window](self._frame)[: self.n_fft]
+            filters = _htk_filters(rate, self.n_fft, self.n_mels, self.fmin, fmax)
+            if self._frame > self.n_fft:
+                _warn(f"{slot.user} cuts frames of {self._frame} samples to n_fft={self.n_fft}. Raise n_fft.")
+        if not filters.any(axis=1).all():
+            _warn(f"{slot.user} has mel bands that no frequency bin falls in. Lower n_mels or raise n_fft.")
+        if not self._librosa:  # its first coefficient needs the whole frame's energy, which one more band gives
+            filters = np.vstack([filters, np.ones(filters.shape[1])]) / self.n_fft
+        self._filters = require("scipy.sparse", "audio").csr_array(filters)
+        samples = slot.field.shape[0]
+        frames = None if samples is None else self._frame_count(samples)
+        return Field((frames, self.n_mels), "float32", pad=_FLOOR_DB, meta={"kind": "spectrogram"})
+
+    def _rate(self, slot: Slot) -> float:
+        known = slot.field.meta.get("sample_rate")
+        slot.require(known or self.sample_rate, "a sample rate", "Give sample_rate=, or put it in the field's meta.")
+        fix = f"Its rate is {known} Hz. Leave sample_rate out, or resample in the source."
+        slot.require(not known or self.sample_rate in (None, known), f"sound at {self.sample_rate} Hz", fix)
+        return float(known or self.sample_rate or 0)
+
+    def _frame_count(self, samples: int) -> int:
+        if self._librosa:
+            return 1 + max(0, samples - self.n_fft % 2) // self._hop
+        return 1 + max(0, -((self._frame - samples) // self._hop))
+
+    def _log_bands(self, sound: np.ndarray) -> np.ndarray:
+        if self.preemphasis:
+            sound = np.concatenate([sound[:1], sound[1:] - self.preemphasis * sound[:-1]])
+        count, lead = self._frame_count(len(sound)), self.n_fft // 2 if self._librosa else 0
+        padded = np.zeros(max(lead + len(sound), (count - 1) * self._hop + self._frame))
+        padded[lead : lead + len(sound)] = sound
+        if not math.isfinite(padded.sum()):
+            raise ValueError(f"{self._slot.user}: the sound holds NaN or infinite values.")
+        frames = np.ndarray((count, len(self._window)), float, padded, strides=(8 * self._hop, 8))
+        rfft, step = require("scipy.fft", "audio").rfft, max(8, _BLOCK_VALUES // self.n_fft)
+        bands = np.empty((count, self._filters.shape[0]))
+        for first in range(0, count, step):
+            spectrum = rfft(frames[first : first + step] * self._window, self.n_fft)
+            bands[first : first + step] = (self._filters @ (spectrum.real**2 + spectrum.imag**2).T).T
+        if not self._librosa:
+            return np.log(np.where(bands == 0, np.finfo(float).eps, bands))
+        decibels = 10 * np.log10(np.maximum(bands, 10 ** (_FLOOR_DB / 10)))
+        return np.maximum(decibels, decibels.max() - _RANGE_DB)
+
+
+def _given(value: float | None, default: float) -> float:
+    return default if value is None else value
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, GenloaderWarning, stacklevel=2)
+
+
+def _slaney_filters(rate: float, n_fft: int, n_mels: int, fmin: float, fmax: float) -> np.ndarray:
+    """Triangles of equal area, on a scale that is linear up to 15 mels at 1 kHz and logarithmic above."""
+    per_mel = math.log(6.4) / 27
+    low, high = (hz * 0.015 if hz < 1000 else 15 + math.log(hz / 1000) / per_mel for hz in (fmin, fmax))
+    mels = np.linspace(low, high, n_mels + 2)
+    edges = np.where(mels < 15, mels / 0.015, 1000 * np.exp((mels - 15) * per_mel))
+    bins = np.fft.rfftfreq(n_fft, 1 / rate)
+    corners = np.lib.stride_tricks.sliding_window_view(edges, 3)
+    return np.array([np.interp(bins, hz, [0, 2 / (hz[2] - hz[0]), 0]) for hz in corners])
+
+
+def _htk_filters(rate: float, n_fft: int, n_mels: int, fmin: float, fmax: float) -> np.ndarray:
+    """Triangles of height 1 on HTK's scale, with their corners rounded down to whole bins."""
+    low, high = (2595 * np.log10(1 + hz / 700) for hz in (fmin, fmax))
+    hertz = 700 * (10 ** (np.linspace(low, high, n_mels + 2) / 2595) - 1)
+    edges = np.floor((n_fft + 1) * hertz / rate).astype(int)
+    filters = np.zeros((n_mels, n_fft // 2 + 1))
+    for row, start, peak, end in zip(filters, edges, edges[1:], edges[2:]):
+        row[start:peak] = np.linspace(0, 1, peak - start, endpoint=False)
+        row[peak:end] = np.linspace(1, 0, end - peak, endpoint=False)
+    return filters
+
+
+class LogMel(MelTransform):
+    """Turns a waveform into a (frames, n_mels) spectrogram in decibels.
+
+    It is librosa's `power_to_db(melspectrogram(...))`, transposed. Batches are padded with -100, which is silence.
+    The arguments are those of `MFCC`.
+    """
+
+    def __init__(
+        self,
+        *,
+        n_mels: int = 128,
+        n_fft: int = 2048,
+        hop_length: int = 512,
+        win_length: int | None = None,
+        window: WindowName = "hann",
+        fmin: float = 0.0,
+        fmax: float | None = None,
+        sample_rate: float | None = None,
+        field: Key | None = None,
+    ) -> None:
+        super().__init__("librosa", n_mels, n_fft, hop_length, win_length, window, fmin, fmax, 0, sample_rate, field)
+
+    def _change(self, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self._log_bands(value).astype(np.float32)
+
+
+class MFCC(MelTransform):
+    """Turns a waveform into (frames, n_mfcc) cepstral coefficients, as librosa or python_speech_features does.
+
+    An argument of `None` takes the default of the library that `convention` names; both are given below, in order.
+
+    Args:
+        convention: Decides the framing, mel scale and logarithm as well as the defaults.
+        n_mfcc: Coefficients: 20 or 13.
+        n_mels: Mel bands: 128 or 26.
+        n_fft: Length of the FFT: 2,048 or 512.
+        hop_length: Samples from one frame to the next: 512, or those in 10 ms.
+        win_length: Samples in a frame: `n_fft`, or those in 25 ms.
+        window: `"hann"` or `"rectangular"`.
+        fmin: The lowest frequency, in Hz.
+        fmax: The highest. By default, half the sample rate.
+        preemphasis: The share of each sample that is taken from the next: 0 or 0.97.
+        lifter: The period of the weights that lift higher coefficients: 0 (none) or 22.
+        sample_rate: In Hz, for a field that does not know its own. Nothing is resampled.
+    """
+
+    def __init__(
+        self,
+        convention: Convention = "librosa",
+        *,
+        n_mfcc: int | None = None,
+        n_mels: int | None = None,
+        n_fft: int | None = None,
+        hop_length: int | None = None,
+        win_length: int | None = None,
+        window: WindowName | None = None,
+        fmin: float = 0.0,
+        fmax: float | None = None,
+        preemphasis: float | None = None,
+        lifter: float | None = None,
+        sample_rate: float | None = None,
+        field: Key | None = None,
+    ) -> None:
+        super().__init__(
+            convention, n_mels, n_fft, hop_length, win_length, window, fmin, fmax, preemphasis, sample_rate, field
+        )
+        self.n_mfcc = arguments.optional_whole("n_mfcc", n_mfcc) or min(20 if self._librosa else 13, self.n_mels)
+        self.lifter = arguments.number("lifter", _given(lifter, 0 if self._librosa else 22), 0)
+        if self.n_mfcc > self.n_mels:
+            raise ValueError(f"n_mfcc={self.n_mfcc} is more than n_mels={self.n_mels}, the bands that they sum up.")
+
+    def _prepare(self, slot: Slot) -> Field:
+        bands = super()._prepare(slot)
+        self._cosines = require("scipy.fft", "audio").dct(np.eye(self.n_mels), norm="ortho")[:, : self.n_mfcc].copy()
+        if self.lifter:
+            ranks = np.arange(self.n_mfcc) + (1 if self._librosa else 0)
+            self._cosines *= 1 + self.lifter / 2 * np.sin(np.pi * ranks / self.lifter)
+        return Field((bands.shape[0], self.n_mfcc), "float32", meta=bands.meta)
+
+    def _change(self, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        bands = self._log_bands(value)
+        coefficients = (bands[:, : self.n_mels] @ self._cosines).astype(np.float32)
+        if not self._librosa:
+            coefficients[:, 0] = bands[:, -1]
+        return coefficients

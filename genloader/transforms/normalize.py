@@ -1,0 +1,56 @@
+"""Brings numbers to the range that a model expects."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from genloader import Field
+from genloader.transforms import arguments
+from genloader.transforms.fields import FieldTransform, Key, Slot
+
+_FULL_SCALE = {"uint8": 255, "uint16": 65535}
+
+
+class Normalize(FieldTransform):
+    """Gives `(x - mean) / std` as float32, having first scaled uint8 and uint16 to the range 0 to 1.
+
+    `mean` and `std` are numbers, or one for each channel on the last axis. It suits signals as well as images,
+    and batches as well as samples.
+    """
+
+    _suits_batches = True
+
+    def __init__(
+        self, mean: float | Sequence[float] = 0.0, std: float | Sequence[float] = 1.0, *, field: Key | None = None
+    ) -> None:
+        super().__init__(field)
+        self.mean = [arguments.number("mean", value) for value in np.ravel(mean).tolist()]
+        self.std = [arguments.positive("std", value) for value in np.ravel(std).tolist()]
+
+    def _prepare(self, slot: Slot) -> Field:
+        field = slot.field
+        slot.require(slot.holds("biuf"), "real numbers")
+        for count in len(self.mean), len(self.std):
+            fits = count == 1 or field.shape[-1:] == (count,)
+            slot.require(fits, f"{count} channels on the last axis", "Give one mean and std, or one for each channel.")
+        scale = _FULL_SCALE.get(field.dtype, 1)
+        if scale > 1:
+            fix = f"It is scaled to the range 0 to 1 first, so divide mean and std by {scale}."
+            slot.require(max(self.mean + self.std) <= 1, "floats for a mean or std above 1", fix)
+        self._precision = np.promote_types(field.dtype, np.float32)
+        self._terms = scale * np.array(np.broadcast_arrays(self.mean, self.std), self._precision)
+        return Field(field.shape, "float32", meta=field.meta)
+
+    def _change(self, value: Any, rng: np.random.Generator) -> Any:
+        rows, terms = np.atleast_1d(value), self._terms
+        if terms.shape[1] > 1 and rows.ndim > 2 and rows.size:
+            # NumPy is slow along an axis as short as an image's channels, so whole rows are taken at once.
+            terms = np.tile(terms, rows.shape[-2])
+            rows = rows.reshape(-1, math.prod(rows.shape[-2:]))
+        result = rows.astype(self._precision)
+        if any(self.mean):
+            result -= terms[0]
+        result /= terms[1]
+        return result.astype(np.float32, copy=False).reshape(value.shape)

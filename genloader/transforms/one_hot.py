@@ -1,0 +1,154 @@
+"""One-hot encoding of labels, arrays and text."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, Literal
+
+import numpy as np
+
+from genloader import Field
+from genloader.errors import brief
+from genloader.transforms import arguments
+from genloader.transforms.fields import FieldTransform, Key, Slot
+
+Unknown = Literal["error", "zeros"]
+
+_TABLE_ROWS = 256  # a table of rows grows with the square of the categories, so more are set one by one
+
+
+class OneHot(FieldTransform):
+    """Encodes a label, each value of an array, or each symbol of a text, on a new last axis.
+
+    A string is read symbol by symbol if every category is one character, as in `OneHot("ACGT")`, and as one label
+    otherwise. The integer labels of a folder can be given by name, as in `OneHot(source.class_names, field=1)`.
+
+    Args:
+        categories: In the order of the new axis. A number n stands for 0 to n - 1.
+        ignore_case: Treats upper and lower case alike.
+        unknown: Whether a value outside the categories is an error, or a row of zeros.
+        length: The length that every text has, which makes its axis fixed. For others, follow with `PadOrTrim`.
+        flatten: Joins all axes, so that 250 bases give (1000,) instead of (250, 4).
+        dtype: Of the result.
+    """
+
+    def __init__(
+        self,
+        categories: int | str | bytes | Sequence[int | float | str | bytes],
+        *,
+        ignore_case: bool = False,
+        unknown: Unknown = "error",
+        length: int | None = None,
+        flatten: bool = False,
+        dtype: str = "float32",
+        field: Key | None = None,
+    ) -> None:
+        super().__init__(field)
+        self.ignore_case, self.flatten, self.dtype = ignore_case, flatten, Field((), dtype).dtype
+        self.unknown = arguments.choice("unknown", unknown, Unknown)
+        self.length = arguments.optional_whole("length", length)
+        self.categories = _listed(categories)
+        if len({self._key(category) for category in self.categories}) < len(self.categories):
+            raise ValueError(f"categories must differ from one another; got {brief(categories)}.")
+        if self.dtype == "string":
+            raise ValueError("dtype must be a number type or 'bool'.")
+
+    def _prepare(self, slot: Slot) -> Field:
+        field, count = slot.field, len(self.categories)
+        symbols = all(isinstance(category, str) and len(category) == 1 for category in self.categories)
+        self._spells = symbols and field.dtype == "string" and not field.shape and slot.kind != "label"
+        slot.require(self._spells or self.length is None, "text and one-character categories for length=")
+        self._columns = self._column_of_each_value(slot, symbols)  # whatever is unknown gets the column `count`
+        self._rows = np.eye(count + 1, count, dtype=self.dtype) if count < _TABLE_ROWS else None
+        if field.dtype != "string":
+            self._sorted_values, self._sorted_columns = map(np.array, zip(*sorted(self._columns.items())))
+        elif self._spells and self._rows is not None:
+            self._column_of_byte = bytes(self._columns.get(self._key(chr(code)), count) for code in range(256))
+        self._suits_batches = not (self._spells or self.flatten)
+        shape = (*((self.length,) if self._spells else field.shape), count)
+        if self.flatten and len(shape) > 1:
+            return Field((None if None in shape else math.prod(shape),), self.dtype)  # type: ignore[arg-type]
+        return Field(shape, self.dtype, meta={"kind": "one_hot", "categories": self.categories})
+
+    def _column_of_each_value(self, slot: Slot, symbols: bool) -> dict[Any, int]:
+        columns = {self._key(category): column for column, category in enumerate(self.categories)}
+        named = isinstance(self.categories[0], str)
+        if slot.field.dtype == "string":
+            slot.require(named, "numbers, as its categories are numbers")
+            return columns
+        slot.require(slot.holds("biuf"), "text or real numbers")
+        if not named:
+            return columns
+        names = slot.field.meta.get("class_names")
+        if names is None and symbols and slot.field.dtype == "uint8":
+            names = map(chr, range(256))
+        found = {value: columns[key] for value, name in enumerate(names or ()) if (key := self._key(name)) in columns}
+        fix = "Name the right field with field=. For integer labels, give the number of classes."
+        slot.require(found, f"text, or labels whose class names are {brief(self.categories)}", fix)
+        return found
+
+    def _key(self, value: Any) -> Any:
+        value = _text(value)
+        return value.lower() if self.ignore_case and isinstance(value, str) else value
+
+    def _change(self, value: Any, rng: np.random.Generator) -> np.ndarray:
+        count = len(self.categories)
+        columns, has_unknown = self._spelled(value) if self._spells else self._looked_up(value)
+        if has_unknown and self.unknown == "error":
+            self._refuse(value, int(np.argmax(columns == count)))
+        if self._rows is not None:
+            encoded = self._rows.take(columns, axis=0)
+        else:
+            encoded = np.zeros((*np.shape(columns), count), self.dtype)
+            known = np.flatnonzero(columns < count)
+            encoded.reshape(-1, count)[known, np.ravel(columns)[known]] = 1
+        return encoded.ravel() if self.flatten else encoded
+
+    def _spelled(self, text: str | bytes) -> tuple[Any, bool]:
+        if self._rows is not None and text.isascii():
+            translated = (text.encode() if isinstance(text, str) else text).translate(self._column_of_byte)
+            columns, has_unknown = np.frombuffer(translated, np.uint8), len(self.categories) in translated
+        else:
+            columns, has_unknown = self._looked_up(np.array(list(_text(text)), object))
+        if self.length not in (None, len(columns)):
+            raise ValueError(
+                f"OneHot was given length={self.length}, but this text has {len(columns)} symbols. "
+                "Where lengths vary, leave length out and follow with PadOrTrim."
+            )
+        return columns, has_unknown
+
+    def _looked_up(self, values: Any) -> tuple[Any, bool]:
+        missing = len(self.categories)
+        if not isinstance(values, np.ndarray):
+            column = self._columns.get(self._key(values), missing)
+            return column, column == missing
+        if values.dtype == object:
+            found = [self._columns.get(self._key(value), missing) for value in values.flat]
+            columns = np.array(found, np.intp).reshape(values.shape)
+        else:
+            places = self._sorted_values[:-1].searchsorted(values)
+            columns = np.where(self._sorted_values[places] == values, self._sorted_columns[places], missing)
+        return columns, bool((columns == missing).any())
+
+    def _refuse(self, values: Any, position: int) -> None:
+        found = _text(values)[position] if self._spells else np.ravel(values)[position : position + 1].tolist()[0]
+        place = f" at position {position}" if self._spells or np.ndim(values) else ""
+        by_case = isinstance(found, str | bytes) and _text(found).swapcase() in self._columns
+        fix = "Pass ignore_case=True." if by_case else "Add it, or pass unknown='zeros'."
+        raise ValueError(f"OneHot: {brief(found)}{place} is not among the categories {brief(self.categories)}. {fix}")
+
+
+def _text(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _listed(categories: Any) -> list:
+    if isinstance(categories, Integral):
+        return list(range(arguments.whole("categories", categories)))
+    ordered = np.iterable(categories) and not isinstance(categories, set | frozenset)
+    values = [_text(c.item() if isinstance(c, np.generic) else c) for c in _text(categories)] if ordered else []
+    if not values or not any(all(isinstance(value, kind) for value in values) for kind in (str, Real)):
+        raise ValueError(
+            f"categories must be a count, a string of symbols, or a list of names or numbers; got {brief(categories)}."
+        )
+    return values
