@@ -44,7 +44,7 @@ class AudioFolder(Folder):
     _suffixes = AUDIO_SUFFIXES
 
     def __init__(
-        self, root: str | Path, sample_rate: int | None = None, *, class_names: Sequence[str] | None = None
+        self, root: str | Path, sample_rate: int | None = None, *, class_names: Sequence[str | int] | None = None
     ) -> None:
         super().__init__(root, class_names)
         self.sample_rate = chosen_rate(sample_rate, (item.path for item in self._walk()))

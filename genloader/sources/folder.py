@@ -32,7 +32,7 @@ class Folder(Source):
     _suffixes: ClassVar[Sequence[str]]
     class_names: list[str]
 
-    def __init__(self, root: str | Path, class_names: Sequence[str] | None) -> None:
+    def __init__(self, root: str | Path, class_names: Sequence[str | int] | None) -> None:
         self.root = full_path(root)
         folders, loose = self._entries(self.root)
         if class_names is not None:

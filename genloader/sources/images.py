@@ -41,7 +41,7 @@ class ImageFolder(Folder):
 
     _suffixes = IMAGE_SUFFIXES
 
-    def __init__(self, root: str | Path, *, class_names: Sequence[str] | None = None) -> None:
+    def __init__(self, root: str | Path, *, class_names: Sequence[str | int] | None = None) -> None:
         super().__init__(root, class_names)
         self._declare(IMAGE_FIELD)
 

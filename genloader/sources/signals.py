@@ -46,7 +46,7 @@ class SignalFolder(Folder):
         *,
         sample_rate: float | None = None,
         missing: float | None = None,
-        class_names: Sequence[str] | None = None,
+        class_names: Sequence[str | int] | None = None,
         encoding: str = "utf-8",
     ) -> None:
         if columns is not None and (isinstance(columns, str) or {isinstance(name, str) for name in columns} != {True}):
