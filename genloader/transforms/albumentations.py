@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from genloader import SignatureError
-from genloader.errors import brief
+from genloader.errors import SignatureError, brief
 from genloader.extras import opencv
 from genloader.transforms.fields import Key, Slot
 from genloader.transforms.scene import SceneTransform, has_area
@@ -183,5 +182,11 @@ def _in_their_rows(slot: Slot, before: np.ndarray, survivors: np.ndarray, column
     after = np.atleast_2d(before).astype(float)
     after[:, : columns - 1] = slot.field.pad
     if len(survivors):
-        after[survivors[:, -1].astype(int), : columns - 1] = survivors[:, : columns - 1]
+        rows = survivors[:, -1].astype(int)
+        if len(set(rows)) < len(rows):
+            raise ValueError(
+                f"Albumentations made copies of rows of {slot}, as mirrored borders do, and there are no rows to put "
+                "them in. Use border_mode=cv2.BORDER_CONSTANT."
+            )
+        after[rows, : columns - 1] = survivors[:, : columns - 1]
     return after.reshape(before.shape)

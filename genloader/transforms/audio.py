@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from genloader import Field
+from genloader.signature import Field
 from genloader.transforms import arguments
 from genloader.transforms.arguments import Span
 from genloader.transforms.fields import FieldTransform, Key, Slot

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from genloader import SignatureError, Transform
+from genloader.errors import SignatureError
+from genloader.transform import Transform
 from genloader.transforms import arguments
 from genloader.transforms.fields import Key, Slot, all_slots, find_slot
 from genloader.transforms.geometry import Direction, flip_matrix, flipped

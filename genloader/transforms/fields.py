@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from genloader import Field, SignatureError, Transform
-from genloader.errors import brief
+from genloader.errors import SignatureError, brief
+from genloader.signature import Field
+from genloader.transform import Transform
 from genloader.transforms.arguments import number
 
 Key = int | str | Sequence[int | str]  # a position, a key, or a path of them

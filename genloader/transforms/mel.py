@@ -11,8 +11,9 @@ from typing import Literal
 
 import numpy as np
 
-from genloader import Field, GenloaderWarning
+from genloader.errors import GenloaderWarning
 from genloader.extras import require
+from genloader.signature import Field
 from genloader.transforms import arguments
 from genloader.transforms.fields import FieldTransform, Key, Slot
 

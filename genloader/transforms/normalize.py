@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from genloader import Field
+from genloader.signature import Field
 from genloader.transforms import arguments
 from genloader.transforms.fields import FieldTransform, Key, Slot
 

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from genloader import Field
 from genloader.errors import brief
+from genloader.signature import Field
 from genloader.transforms import arguments
 from genloader.transforms.fields import FieldTransform, Key, Slot
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from genloader import Field
 from genloader.extras import opencv
+from genloader.signature import Field
 from genloader.transforms import arguments
 from genloader.transforms.arguments import Span
 from genloader.transforms.fields import FieldTransform, Key, Slot

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from genloader import SignatureError, Transform
+from genloader.errors import SignatureError
+from genloader.transform import Transform
 from genloader.transforms.fields import Key, Slot, all_slots, find_slot
 from genloader.transforms.images import require_image
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from genloader import Field, GenloaderWarning, Transform
-from genloader.errors import brief
+from genloader.errors import GenloaderWarning, brief
+from genloader.signature import Field
+from genloader.transform import Transform
 from genloader.transforms import arguments
 from genloader.transforms.fields import Key, find_slot
 
