@@ -84,7 +84,7 @@ class Cached(Derived):
             try:
                 with rng.own_globals():
                     rng.is_finished = self._fill(burst, records)
-            except Exception:
+            except (Exception, SystemExit):
                 yield from burst  # skipping keeps the samples that came before the failure
                 raise
             writer.add(burst)

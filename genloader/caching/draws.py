@@ -6,11 +6,11 @@ What follows finds its generators untouched, so it draws the same whether the en
 
 import contextlib
 import random
-import threading
 from collections.abc import Iterator
 
 import numpy as np
 
+from genloader.engine.pool import is_engine_thread
 from genloader.seeding import ItemRng, Purpose, restore_globals, save_globals
 from genloader.source import Traits
 
@@ -37,7 +37,7 @@ class FrozenRng(ItemRng):
     @contextlib.contextmanager
     def own_globals(self) -> Iterator[None]:
         """Swaps this item's state into `np.random` and `random` for a while."""
-        if threading.current_thread() is not threading.main_thread():  # others may be drawing from them just now
+        if is_engine_thread():  # on threads they are not seeded, and others may be drawing from them just now
             yield
             return
         outer = save_globals()

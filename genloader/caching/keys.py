@@ -105,8 +105,8 @@ class _CodeFingerprint(Fingerprint):
             return "field", value.shape, value.dtype, value.pad, value.meta
         if isinstance(value, type):
             return "class", value.__qualname__, *(_members(kind) for kind in value.__mro__ if _is_users(kind))
-        if isinstance(value, np.memmap) and value.mode == "r" and value.filename:
-            return _mapped_file_parts(value)
+        if type(value) in (np.ndarray, np.memmap):
+            return _mapped_file_parts(value) or super().parts(value)
         return _function_parts(value) or super().parts(value)
 
 
@@ -151,13 +151,14 @@ def _members(kind: type) -> tuple:
     return tuple(written())
 
 
-def _mapped_file_parts(view: np.memmap) -> tuple:
-    """A read-only memmap by its file and its place there, as it may be far too large to read."""
+def _mapped_file_parts(view: np.ndarray) -> tuple | None:
+    """A view of a read-only memmap by its file and its place there, as it may be far too large to read."""
     whole = view
-    while isinstance(whole.base, np.memmap):
+    while isinstance(whole.base, np.ndarray):
         whole = whole.base
-    start = whole.offset + view.ctypes.data - whole.ctypes.data
-    name = os.fspath(view.filename or "")
+    if not (isinstance(whole, np.memmap) and whole.mode == "r" and whole.filename):
+        return None
+    name, start = os.fspath(whole.filename), whole.offset + view.ctypes.data - whole.ctypes.data
     return "memmap", name, _stamp(name), start, str(view.dtype), view.shape, view.strides
 
 

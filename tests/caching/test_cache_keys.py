@@ -133,7 +133,7 @@ def test_a_file_in_version_is_followed(tmp_path):
 def test_a_read_only_memmap_is_keyed_by_its_file_and_place(tmp_path):
     def keys():
         rows = np.load(tmp_path / "rows.npy", mmap_mode="r")
-        return {key(Holder(view)) for view in (rows, rows[:2], rows[2:], rows[::2])}
+        return {key(Holder(view)) for view in (rows, rows[:2], np.asarray(rows[2:]), rows[::2])}
 
     np.save(tmp_path / "rows.npy", np.zeros(4))
     before = keys()
