@@ -123,7 +123,7 @@ class Table:
             if _is_numbered_header(numbers, filled):
                 candidates = [numbers]
             elif numbers is filled[0]:
-                return 0, [""] * len(_trimmed(numbers.cells))
+                return 0, [""] * _width(numbers.cells)
             else:
                 cause = (
                     f"line {filled[0].line} is not a header for these columns. Give each a name, or remove that line"
@@ -132,7 +132,9 @@ class Table:
         if not candidates:
             raise bad_file(self.path, "no row can be the header, as none has a name for each column", filled[0].line)
         line, cells = next((row for row in candidates if is_header(row.cells)), candidates[0])
-        names = ["" if _UNNAMED.fullmatch(cell) else cell for cell in _trimmed(cells)]
+        # An empty last heading is a trailing delimiter, unless every row has a value under it.
+        width = max(_width(cells), min((_width(row.cells) for row in filled if row.line > line), default=0))
+        names = ["" if _UNNAMED.fullmatch(cell) else cell for cell in cells[:width]]
         names[0] = names[0].removeprefix("# ")  # as np.savetxt writes a header
         return line, names
 
@@ -198,6 +200,5 @@ def _has_decimal_commas(rows: list[Row]) -> bool:
     return 2 * sum("," in cell for cell in clear) > len(clear)
 
 
-def _trimmed(cells: Sequence[str]) -> list[str]:
-    last = max(index for index, cell in enumerate(cells) if cell)
-    return list(cells[: last + 1])
+def _width(cells: Sequence[str]) -> int:
+    return next(count for count in range(len(cells), 0, -1) if cells[count - 1])

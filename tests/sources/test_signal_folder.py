@@ -32,6 +32,7 @@ SAME = {
     "other order": "y,x\n-1.25,0.5\n1e3,2\n4,3.75\n",
     "row numbers": ",x,y\n0,0.5,-1.25\n1,2,1000\n2,3.75,4\n",
     "row numbers in the middle": "x,,y\n0.5,0,-1.25\n2,1,1000\n3.75,2,4\n",
+    "row numbers last": "x,y,\n0.5,-1.25,0\n2,1000,1\n3.75,4,2\n",
     "row numbers saved twice": ",Unnamed: 0,x,y\n0,0,0.5,-1.25\n1,1,2,1000\n2,2,3.75,4\n",
     "savetxt header": "# " + CLEAN,
     "no header": CLEAN.removeprefix("x,y\n"),
