@@ -1,0 +1,86 @@
+"""What `type:` can name, and the arguments that each takes."""
+
+import contextlib
+import inspect
+import re
+import typing
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import genloader.sources
+import genloader.transforms
+from genloader.caching import cache
+from genloader.generators import FromGenerator
+from genloader.mixing import mix
+from genloader.registry import REGISTERED
+from genloader.signature import Field
+from genloader.source import Source
+from genloader.transform import Filter, FlatMap, Map, Transform
+
+Parameter = inspect.Parameter
+
+
+class CacheStep:
+    """Keeps each item's samples on disk as they are at this step. Later steps run afresh."""
+
+    def __init__(self, directory: Path, version: str | int | float | None = None) -> None:
+        self.directory, self.version = directory, version
+
+    def after(self, source: Source) -> Source:
+        return cache(source, self.directory, self.version)
+
+
+def source_types() -> dict[str, Callable]:
+    return {**_named(Source), "mix": mix, **_registered(Source)}
+
+
+def transform_types() -> dict[str, Callable]:
+    return {**_named(Transform), "cache": CacheStep, **_registered(Transform)}
+
+
+def _named(base: type) -> dict[str, Callable]:
+    public = [getattr(module, name) for module in (genloader.sources, genloader.transforms) for name in module.__all__]
+    return {
+        re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", kind.__name__).lower(): kind
+        for kind in [*public, Map, FlatMap, Filter]
+        if isinstance(kind, type) and issubclass(kind, base)
+    }
+
+
+def _registered(base: type) -> dict[str, Callable]:
+    return {name: kind for name, kind in REGISTERED.items() if issubclass(kind, base)}
+
+
+def parameters_of(factory: Callable, has_items: bool = False) -> dict[str, Parameter]:
+    """The arguments that a config can give, with annotations evaluated."""
+    function = _registered_function(factory)
+    declared = list(inspect.signature(function or factory).parameters.values())
+    owner = function or (factory.__init__ if isinstance(factory, type) else factory)  # type: ignore[misc]
+    namespace = getattr(inspect.unwrap(owner), "__globals__", {})
+    found = {parameter.name: parameter.replace(annotation=_annotation(parameter, namespace)) for parameter in declared}
+    if function:
+        found.pop("rng", None)
+        if "items" not in found:
+            first = found.pop(declared[0].name, None) if has_items and declared else None
+            each = first.annotation if first else Any
+            found["items"] = Parameter("items", Parameter.KEYWORD_ONLY, default=None, annotation=list[each] | None)  # type: ignore[valid-type]
+    return found
+
+
+def _registered_function(factory: Callable) -> Callable | None:
+    is_made_of_function = isinstance(factory, type) and issubclass(factory, FromGenerator)
+    return vars(factory).get("function") if is_made_of_function else None
+
+
+def _annotation(parameter: Parameter, namespace: dict) -> Any:
+    annotation: Any = Any
+    if parameter.annotation is not Parameter.empty:
+        holder = type("Holder", (), {"__annotations__": {"value": parameter.annotation}})
+        with contextlib.suppress(NameError):  # a name that is imported only for type checkers
+            annotation = typing.get_type_hints(holder, namespace, namespace, include_extras=True)["value"]
+    elif isinstance(parameter.default, bool):
+        annotation = bool  # or `flip: no` would arrive as text, which is true
+    if annotation is Any and parameter.name == "signature":
+        return Field | tuple | dict | None
+    return annotation

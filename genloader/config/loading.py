@@ -1,0 +1,168 @@
+"""The top level of a config: imports, splits and options."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from genloader.config.building import UNBUILT, Builder
+from genloader.config.catalog import CacheStep, parameters_of
+from genloader.config.faults import Faults, child, suggest
+from genloader.config.importing import import_entry
+from genloader.config.reading import read
+from genloader.errors import brief
+from genloader.options import Options, checked_option
+from genloader.source import Source
+from genloader.splitting import split as split_source
+from genloader.stage import batch_stages
+
+Config = str | os.PathLike | Mapping[str, Any]
+
+_OPTIONS = parameters_of(Options)
+_TOP_KEYS = ["imports", "source", "transforms", "splits", "split_by", *_OPTIONS]
+_SPLIT_KEYS = ["fraction", "source", "transforms", *_OPTIONS]
+
+
+def load(config: Config, split: str | None = None, **overrides: Any) -> tuple[Source, dict[str, Any]]:
+    """The source and the options that a config describes, or a `ConfigError` that lists all its faults."""
+    top, builder = _open(config)
+    faults = builder.faults
+    _run_imports(top, builder)
+    faults.add_unknown("", top, _TOP_KEYS)
+    faults.add_unknown("", overrides, _OPTIONS, "keyword argument")
+    options = _options(top, builder, "")
+    splits = _splits(top, faults)
+    if split is None and splits:
+        faults.add("splits", f"pick one with split=. {suggest('', splits)}")
+    elif split is not None and str(split) not in splits:
+        faults.add("splits", f"there is no split {brief(split)}. {suggest(split, splits)}")
+
+    source = _shared_source(top, splits, str(split), builder)
+    steps = builder.steps(top.get("transforms"), "transforms")
+    for name, entry in splits.items():
+        path = child("splits", name)
+        own = dataclasses.replace(builder, dry=name != str(split))
+        own_source = own.source(entry["source"], child(path, "source")) if "source" in entry else source
+        own_steps = own.steps(entry.get("transforms"), child(path, "transforms"))
+        own_options = _options(entry, own, path)
+        if not own.dry:
+            source, steps, options = own_source, steps + own_steps, options | own_options
+    source = builder.pipe(source, steps)
+    options |= _options(overrides, builder, "")
+    _check_together(source, options, builder)
+    if faults:
+        raise faults.error() from faults.cause
+    return source, {name: [step for _, step in v] if name == "batch_transforms" else v for name, v in options.items()}
+
+
+def split_names(config: Config) -> list[str]:
+    """The names of the splits, if any. Faults are left for `load` to list."""
+    top, builder = _open(config)
+    return list(_splits(top, builder.faults))
+
+
+def run_imports(config: Config) -> None:
+    """Registers the config's own classes, and builds nothing."""
+    top, builder = _open(config)
+    _run_imports(top, builder)
+    if builder.faults:
+        raise builder.faults.error() from builder.faults.cause
+
+
+def _open(config: Config) -> tuple[Mapping[str, Any], Builder]:
+    if isinstance(config, Mapping):
+        return config, Builder(Path.cwd(), {}, Faults("The config"))
+    if not isinstance(config, str | os.PathLike):
+        raise TypeError(f"A config is a dict or the path of a YAML, TOML or JSON file; got {brief(config)}.")
+    file, faults = Path(config).expanduser(), Faults(os.fspath(config))
+    top = read(file, faults)
+    if not isinstance(top, dict):
+        faults.add("", "it is empty." if top is None else f"must be a mapping with a source; got {brief(top)}.")
+        raise faults.error()
+    return top, Builder(file.absolute().parent, {}, faults)
+
+
+def _run_imports(top: Mapping[str, Any], builder: Builder) -> None:
+    entries = top.get("imports") or []
+    for index, entry in enumerate(entries if isinstance(entries, list | tuple) else [entries]):
+        if not isinstance(entry, str | os.PathLike):
+            builder.fault(child("imports", index), f"must be a .py file or a module's name; got {brief(entry)}.")
+            continue
+        try:
+            builder.modules.update([import_entry(os.fspath(entry), builder.folder)])
+        except (Exception, SystemExit) as error:
+            builder.faults.add_exception(child("imports", index), error)
+
+
+def _options(mapping: Mapping[str, Any], builder: Builder, path: str) -> dict[str, Any]:
+    options = {}
+    for name in filter(_OPTIONS.__contains__, mapping):
+        place = child(path, name)
+        if name == "batch_transforms":
+            options[name] = builder.steps(mapping[name], place)
+            continue
+        options[name] = value = builder.value(mapping[name], _OPTIONS[name].annotation, place)
+        try:
+            options[name] = value if value is UNBUILT else checked_option(name, value)
+        except ValueError as error:
+            options[name] = builder.fault(place, str(error).removeprefix(f"{name} "))
+    return options
+
+
+def _check_together(source: Source, options: dict[str, Any], builder: Builder) -> None:
+    if not any(value is UNBUILT for value in options.values()):
+        try:
+            Options(**options)
+        except ValueError as error:
+            builder.fault("", str(error))
+    run = []
+    for path, step in options.get("batch_transforms", ()):
+        if isinstance(step, CacheStep):
+            step = builder.fault(path, "batches cannot be cached. Move this step to transforms.")
+        run.append(step)
+        if UNBUILT in (source, step) or builder.attempt(path, batch_stages, run, source.signature) is UNBUILT:
+            break
+
+
+def _splits(top: Mapping[str, Any], faults: Faults) -> dict[str, dict]:
+    entries = top.get("splits") or {}
+    if not isinstance(entries, Mapping):
+        faults.add("splits", f"must map names to splits, as in {{train: {{fraction: 0.8}}}}; got {brief(entries)}.")
+        return {}
+    splits = {}
+    for name, entry in entries.items():
+        path = child("splits", str(name))
+        splits[str(name)] = entry = dict(entry) if isinstance(entry, Mapping) else {}
+        faults.add_unknown(path, entry, _SPLIT_KEYS)
+        if ("fraction" in entry) == ("source" in entry):
+            faults.add(path, "needs either a fraction, as in {fraction: 0.8}, or a source of its own.")
+    return splits
+
+
+def _shared_source(top: Mapping[str, Any], splits: dict[str, dict], picked: str, builder: Builder) -> Source:
+    """The top-level source, or the picked split's fraction of it."""
+    fractions = {
+        name: builder.value(entry["fraction"], float, f"splits.{name}.fraction")
+        for name, entry in splits.items()
+        if "fraction" in entry
+    }
+    if splits and all("source" in entry for entry in splits.values()):
+        for key in top.keys() & {"source", "split_by"}:
+            builder.fault(key, "is not used, as every split has a source of its own.")
+        return UNBUILT
+    if splits and picked not in fractions:
+        builder = dataclasses.replace(builder, dry=True)
+    source = builder.source(top["source"], "source") if "source" in top else builder.fault("source", "is required.")
+    if not splits:
+        return builder.fault("split_by", "has no effect without splits.") if "split_by" in top else source
+    arguments = builder.value(top.get("split_by") or {}, dict, "split_by")
+    divide = UNBUILT if arguments is UNBUILT else builder.call(_split_by, arguments, "split_by")
+    if divide is UNBUILT or UNBUILT in fractions.values():
+        return UNBUILT
+    parts = builder.attempt("splits", divide, source, fractions)
+    return UNBUILT if parts is UNBUILT else parts[picked]
+
+
+def _split_by(seed: int = 0, stratify: Callable | str | None = None, group: Callable | str | None = None) -> Callable:
+    return lambda source, fractions: split_source(source, fractions, seed=seed, stratify=stratify, group=group)

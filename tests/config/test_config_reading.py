@@ -1,0 +1,122 @@
+import json
+
+import pytest
+
+import genloader as gl
+from genloader.config import load
+
+
+@gl.register("echo")
+class Echo(gl.Source):
+    signature = gl.Field((), "int64")
+
+    def __init__(self, value=None, flag=False):
+        self.value, self.flag = value, flag
+
+    def items(self):
+        return [0]
+
+    def sample(self, item, rng):
+        return item
+
+
+TEXTS = {
+    "yaml": "source:\n  type: echo\n  value: [é, 1e-3]\nbatch_size: 4\nshard: [0, 2]\n",
+    "toml": 'batch_size = 4\nshard = [0, 2]\n[source]\ntype = "echo"\nvalue = ["é", 1e-3]\n',
+    "json": '{"source": {"type": "echo",\n"value": ["é", 1e-3]},\n"batch_size": 4, "shard": [0, 2]}\n',
+}
+
+
+@pytest.fixture
+def load_text(tmp_path):
+    def load_text(text, suffix="yaml", encoding="utf-8"):
+        file = tmp_path / f"config.{suffix}"
+        file.write_bytes(text.encode(encoding))
+        return load(file)
+
+    return load_text
+
+
+@pytest.mark.parametrize("suffix", TEXTS)
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+def test_formats_agree_whatever_the_bom_and_line_ends(load_text, suffix, encoding, newline):
+    source, options = load_text(TEXTS[suffix].replace("\n", newline), suffix.upper(), encoding)
+    assert source.value == ["é", 0.001]
+    assert options == {"batch_size": 4, "shard": (0, 2)}
+
+
+@pytest.mark.parametrize("suffix", TEXTS)
+def test_another_encoding_is_named(load_text, suffix):
+    with pytest.raises(gl.ConfigError, match="Save it as UTF-8"):
+        load_text(TEXTS[suffix], suffix, "cp1252")
+
+
+def test_yaml_scalars(load_text):
+    source, options = load_text(
+        "source: {type: echo, flag: no, value: [1e-3, -2E5, 010, 1_000, 0x10, no, on, '7', !!str 8, 2024-01-02, ~]}\n"
+        "shuffle: yes\nmemory_limit: 1e9"
+    )
+    assert json.dumps(source.value) == '[0.001, -200000.0, 10, 1000, 16, "no", "on", "7", "8", "2024-01-02", null]'
+    assert source.flag is False
+    assert options == {"shuffle": True, "memory_limit": 10**9}
+
+
+def test_yaml_merges_let_own_keys_win(load_text):
+    source, _ = load_text("source:\n  type: echo\n  value: [&a {x: 1, y: 2}, {y: 3, <<: [*a, {x: 4, z: 5}]}]")
+    assert source.value[1] == {"x": 1, "y": 3, "z": 5}
+
+
+@pytest.mark.parametrize(
+    ("suffix", "text", "message"),
+    [
+        ("yaml", "source: {type: echo, value: 1, value: 2}\nseed: 1\nseed: 1", r"(?s)source.value: dup.*seed: dup"),
+        ("json", '{"source": {"type": "echo", "value": 1, "value": 2}}', "source.value: duplicate"),
+        ("toml", "seed = 1\nseed = 2\n", "duplicate key.*line 2.*seed = 2"),
+    ],
+)
+def test_repeated_keys_are_faults(load_text, suffix, text, message):
+    with pytest.raises(gl.ConfigError, match=message):
+        load_text(text, suffix)
+
+
+def test_yaml_tags_run_nothing(load_text, tmp_path):
+    with pytest.raises(gl.ConfigError, match="line 1: tags"):
+        load_text(f"source: !!python/object/apply:os.mkdir ['{tmp_path}/made']")
+    assert not (tmp_path / "made").exists()
+
+
+def multiplying(template):
+    lines = ["k0: &k0 {a: 1}"]
+    return "\n".join(lines + [f"k{n}: &k{n} " + template % ", ".join([f"*k{n - 1}"] * 9) for n in range(1, 11)])
+
+
+UNREADABLE = {
+    "large": ("yaml", "# comment\n" * 30_000, "larger than 256 KiB"),
+    "deep yaml": ("yaml", "[" * 100_000, "nested more than 32"),
+    "deep json": ("json", "[" * 100_000, "nested more than 32"),
+    "deep toml": ("toml", "a = " + "[" * 100_000, "nested more than 32"),
+    "deep toml key": ("toml", "a." * 100_000 + "a = 1", "nested more than 32"),
+    "just too deep": ("json", "[" * 40 + "]" * 40, "nested more than 32"),
+    "cycle": ("yaml", "a: &a [*a]", "nested more than 32"),
+    "aliases": ("yaml", multiplying("[%s]"), "more than 200,000 values"),
+    "merges": ("yaml", multiplying("{<<: [%s]}"), "more than 200,000 values"),
+    "tab": ("yaml", "source:\n\ttype: echo", "line 2"),
+    "no-break space": ("yaml", "source:\n  type:\xa0echo\n  value: 1", "no-break spaces"),
+    "trailing comma": ("json", '{"seed": 1,}', "line 1, column 1[12]"),
+    "two documents": ("yaml", "seed: 1\n---\nseed: 2", "single document"),
+    "empty": ("yaml", "", "empty"),
+    "list": ("json", "[1]", "must be a mapping"),
+    "extension": ("txt", "seed: 1", "must end in"),
+}
+
+
+@pytest.mark.parametrize("case", UNREADABLE)
+def test_unreadable_files_name_the_cause(load_text, case):
+    suffix, text, message = UNREADABLE[case]
+    with pytest.raises(gl.ConfigError, match=message):
+        load_text(text, suffix)
+
+
+def test_missing_file(tmp_path):
+    with pytest.raises(gl.ConfigError, match=r"(?s)absent\.yaml.*No such file"):
+        load(tmp_path / "absent.yaml")
