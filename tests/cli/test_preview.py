@@ -1,0 +1,110 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import genloader as gl
+from genloader import transforms as T
+from genloader.previewing import preview
+from genloader.previewing.kinds import kinds_of
+from genloader.sources import Arrays, FromGenerator
+
+RNG = np.random.default_rng(0)
+PHOTO = RNG.integers(0, 256, (20, 30, 3), np.uint8)
+MASK = (PHOTO[..., 0] > 100).astype(np.int32)
+
+
+def draw(source, samples=12, **options):
+    with gl.Batches(source, workers=0, **options) as batches:
+        figure = preview(batches, samples)
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    return figure
+
+
+def titles(figure):
+    return [axes.get_title("left") for axes in figure.axes]
+
+
+@pytest.mark.parametrize(
+    ("sample", "expected"),
+    [
+        ((PHOTO, MASK, np.ones((2, 4)), np.ones((5, 2)), 1), ["image", "mask", "boxes", "keypoints", "text"]),
+        ((PHOTO, PHOTO), ["image", "image"]),
+        ((RNG.random((28, 28)), np.eye(10)[3]), ["image", "text"]),
+        ((RNG.random(8000), RNG.random(3)), ["signal", "text"]),
+        ((RNG.random((128, 6)),), ["signal"]),
+        ((RNG.random((90, 13)),), ["spectrogram"]),
+        ((np.eye(4)[RNG.integers(0, 4, 60)],), ["one_hot"]),
+    ],
+)
+def test_fields_without_meta_are_judged_by_their_values(sample, expected):
+    values = [np.asarray(value) for value in sample]
+    assert kinds_of([gl.Field(v.shape, v.dtype) for v in values], [[v] for v in values], [range(10)] * 5) == expected
+
+
+def test_mask_and_boxes_are_drawn_where_the_transform_moved_them():
+    source = Arrays(PHOTO[None], MASK[None], np.array([[[2.0, 3, 10, 8], [0, 0, 0, 0]]]))
+    (axes,) = draw(source.pipe(T.RandomFlip(p=1, mask=1, boxes=2))).axes
+    picture, overlay = (image.get_array() for image in axes.images)
+    np.testing.assert_allclose(picture * 255, PHOTO[:, ::-1])
+    np.testing.assert_array_equal(overlay[..., 3] > 0, MASK[:, ::-1])
+    assert [(box.get_xy(), box.get_width(), box.get_height()) for box in axes.patches] == [((19.5, 2.5), 8, 5)]
+
+
+def test_names_stay_text():
+    name = "$\\frac{$ [b]\n"
+    signature = (
+        gl.Field((9, 2), "float32", meta={"kind": "signal", "channels": [name, "y"]}),
+        gl.Field((), "int64", meta={"class_names": [name]}),
+    )
+    figure = draw(FromGenerator(lambda item: [(np.ones((9, 2)), 0)], signature, items=[name]))
+    assert titles(figure) == ["$\\frac{$ [b]\\n\n$\\frac{$ [b]\\n"]
+
+
+def test_soft_labels_take_the_sources_class_names():
+    source = Arrays(np.ones((1, 50)), np.array([[0.25, 0, 0.75]]))
+    source.class_names = ["a", "b", "c"]
+    assert titles(draw(source)) == ["0\nc (75%), a (25%)"]
+
+
+def test_batch_transforms_apply():
+    negate = gl.Map(lambda batch: -batch)
+    figure = draw(Arrays(np.ones((8, 50))), 3, batch_transforms=[negate])
+    assert [axes.lines[0].get_ydata().tolist() for axes in figure.axes] == [[-1] * 50] * 3
+
+
+def test_samples_come_from_the_whole_source_and_the_loader_stays_put(tmp_path):
+    with gl.Batches(Arrays(np.repeat([0, 1], 100)), workers=0) as batches:
+        state = batches.state_dict()
+        figure = preview(batches, output=tmp_path / "out.svg")
+        assert batches.state_dict() == state
+    assert {title[-1] for title in titles(figure)} == {"0", "1"}
+    assert "<svg" in (tmp_path / "out.svg").read_text()
+
+
+def test_one_hot_rows_are_named():
+    source = FromGenerator(lambda: ["ACGTTA"], gl.Field((), "string")).pipe(T.OneHot("ACGT"))
+    (axes,) = preview(source).axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == list("ACGT")
+    assert axes.images[0].get_array()[..., 3].argmax(axis=0).tolist() == [0, 1, 2, 3, 3, 0]
+
+
+@pytest.mark.parametrize(
+    "value", [np.full((8, 8, 3), np.nan), np.ones((2, 9, 9, 9)), np.ones((3, 9, 9), bool), np.full(50, 1j)]
+)
+def test_odd_arrays_are_drawn(value):
+    (axes,) = draw(Arrays(value[None])).axes
+    assert axes.images or axes.lines
+
+
+def test_bad_arguments():
+    with pytest.raises(ValueError, match="from 1 to 100"):
+        preview(Arrays(np.ones(3)), 10**6)
+    with pytest.raises(TypeError, match="Source"):
+        preview([1, 2])
+
+
+def test_importing_is_light():
+    code = "import sys, genloader.previewing, genloader.cli; print({'matplotlib', 'pydantic'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
