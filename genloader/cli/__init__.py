@@ -1,0 +1,5 @@
+"""The `genloader` command."""
+
+from genloader.cli.entry import main
+
+__all__ = ["main"]

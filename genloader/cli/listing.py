@@ -1,0 +1,35 @@
+"""`genloader list`: the types that a config can name."""
+
+import inspect
+import re
+import textwrap
+from collections.abc import Callable
+from typing import Any
+
+from genloader.config.catalog import Parameter, parameters_of, source_types, transform_types
+from genloader.config.faults import plain
+from genloader.transforms.fields import Key
+
+
+def describe() -> str:
+    sections = {"Sources": source_types(), "Transforms": transform_types()}
+    return "\n\n".join(
+        "\n".join([title, *(_entry(name, types[name]) for name in sorted(types))]) for title, types in sections.items()
+    )
+
+
+def _entry(name: str, factory: Callable) -> str:
+    texts = [plain(_argument(parameter)) for parameter in parameters_of(factory).values()]
+    arguments = ", ".join(
+        text.replace(" ", "\xa0") if len(text) < 90 else text for text in texts
+    )  # to wrap between them
+    purpose = " ".join(inspect.cleandoc(factory.__doc__ or "").split("\n\n")[0].split())
+    lines = textwrap.wrap(f"  {plain(name)}({arguments})", 118, subsequent_indent=" " * 10, break_long_words=False)
+    return "\n".join([*lines, *[f"      {plain(purpose)}"] * bool(purpose)]).replace("\xa0", " ")
+
+
+def _argument(parameter: Parameter) -> str:
+    text = f"**{parameter.name}" if parameter.kind is parameter.VAR_KEYWORD else parameter.name
+    if parameter.annotation not in (Any, Key | None) and parameter.name != "signature":
+        text += ": " + re.sub(r"\b(?:[a-z_]+\.)+(?=[A-Za-z])", "", inspect.formatannotation(parameter.annotation))
+    return text if parameter.default is parameter.empty else f"{text} = {parameter.default!r}"
