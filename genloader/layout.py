@@ -13,6 +13,7 @@ class Layout:
 
     def __init__(self, signature: Signature, maker: str) -> None:
         self.signature, self.maker = signature, maker
+        self._prefix = f"{maker}: " if maker else ""
         self.names, self.fields = zip(*named_fields(signature))
         self._casters = [caster(field) for field in self.fields]
         self._is_plain_tuple = type(signature) is tuple and all(isinstance(part, Field) for part in signature)
@@ -23,14 +24,14 @@ class Layout:
     def flatten(self, sample: Any) -> list:
         """The sample's values in declared order, each cast to its field."""
         if not (self._is_plain_tuple and type(sample) is tuple and len(sample) == len(self.fields)):
-            sample = self._leaves(self.signature, sample, "sample")
+            sample = self.leaves(sample)
         values = []
         try:
             for cast, value in zip(self._casters, sample):
                 values.append(cast(value))
         except Mismatch as mismatch:
             name, field = self.names[len(values)], self.fields[len(values)]
-            raise SignatureError(f"{self.maker}: {name} is declared as {field}, but got {mismatch}.") from None
+            raise SignatureError(f"{self._prefix}{name} is declared as {field}, but got {mismatch}.") from None
         return values
 
     def pack(self, values: Sequence) -> Any:
@@ -44,6 +45,10 @@ class Layout:
         """The sample with every value cast to its field."""
         return self.pack(self.flatten(sample))
 
+    def leaves(self, sample: Any) -> list:
+        """The sample's values in declared order, as they are."""
+        return self._leaves(self.signature, sample, "sample")
+
     def _leaves(self, declared: Signature, value: Any, path: str) -> list:
         if isinstance(declared, Field):
             return [value]
@@ -55,7 +60,7 @@ class Layout:
             fits = isinstance(value, tuple | list) and len(value) == len(declared)
         if not fits:
             raise SignatureError(
-                f"{self.maker}: {path} is declared as {_outline(declared)}, {declared}, but got {_outline(value)}. "
+                f"{self._prefix}{path} is declared as {_outline(declared)}, {declared}, but got {_outline(value)}. "
                 "Change the sample or the signature so that they agree."
             )
         return [leaf for key in keys for leaf in self._leaves(declared[key], value[key], f"{path}[{key!r}]")]

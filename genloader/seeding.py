@@ -21,6 +21,7 @@ class Purpose(enum.IntEnum):
     SAMPLE_ORDER = 3
     MIX = 4
     SPLIT = 5
+    SETUP = 6
 
 
 def permutation(size: int, seed: int, purpose: Purpose, *key: int) -> np.ndarray:

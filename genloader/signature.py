@@ -122,6 +122,11 @@ def named_fields(signature: Signature, path: str = "sample") -> Iterator[tuple[s
             yield from named_fields(part, f"{path}[{key!r}]")
 
 
+def batched(signature: Signature) -> Signature:
+    """The signature with a free batch axis before each field's own."""
+    return map_fields(lambda field: Field((None, *field.shape), field.dtype, field.pad), signature)
+
+
 def nominal_bytes(signature: Signature) -> int:
     """The size of one sample: exact for fixed shapes of numbers, a fixed guess otherwise."""
     total = 0

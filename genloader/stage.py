@@ -62,3 +62,14 @@ class Stage:
                 yield new
                 start = perf_counter()
             seconds[self.label] += perf_counter() - start
+
+
+def batch_stages(transforms: Iterable[Transform], signature: Signature) -> list[Stage]:
+    stages = []
+    for number, transform in enumerate(transforms, 1):
+        stage = Stage(transform, signature, number)
+        if not stage.one_to_one:
+            raise ValueError(f"A batch transform makes one batch of another with apply(), which {stage.name} does not.")
+        stages.append(stage)
+        signature = stage.layout.signature
+    return stages

@@ -1,10 +1,21 @@
 """Built-in sources."""
 
 from genloader.generators import FromGenerator
+from genloader.sources.arrays import Arrays
 from genloader.sources.audio import AudioFolder
+from genloader.sources.dataset import FromDataset
 from genloader.sources.images import ImageFolder
 from genloader.sources.manifest import Manifest
 from genloader.sources.sequences import Sequences
 from genloader.sources.signals import SignalFolder
 
-__all__ = ["AudioFolder", "FromGenerator", "ImageFolder", "Manifest", "Sequences", "SignalFolder"]
+__all__ = [
+    "Arrays",
+    "AudioFolder",
+    "FromDataset",
+    "FromGenerator",
+    "ImageFolder",
+    "Manifest",
+    "Sequences",
+    "SignalFolder",
+]

@@ -1,0 +1,52 @@
+"""`backend="threads"`: nothing is pickled, and nothing can be killed."""
+
+import copy
+import threading
+from typing import Any
+
+from genloader.backends.stacks import stack_of_thread
+from genloader.engine.messages import IDLE, Block, Job, Request
+from genloader.engine.notices import Notices
+from genloader.engine.pool import Link, Pool
+from genloader.engine.worker import Worker
+from genloader.source import Source
+from genloader.stage import Stage
+from genloader.transform import Transform
+
+
+def thread_pool(job: Job, workers: int, notices: Notices) -> Pool:
+    return Pool([_ThreadLink(_own_copy(job)) for _ in range(workers)], job, None, notices)
+
+
+def _own_copy(value: Any) -> Any:
+    """Shallow copies of the sources and transforms, so that what one thread's `setup()` opens is its own."""
+    if type(value) in (list, tuple) and value and isinstance(value[0], Source | Transform | Stage):
+        return type(value)(map(_own_copy, value))
+    if isinstance(value, Job | Source | Transform | Stage):
+        value = copy.copy(value)
+        vars(value).update({name: _own_copy(part) for name, part in vars(value).items()})
+    return value
+
+
+class _ThreadLink(Link):
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._worker: Worker | None = None
+        self._thread = 0
+
+    def call(self, request: Request) -> Block:
+        if not self._worker:
+            self._thread, worker = threading.get_ident(), Worker(self._job, owns_globals=False)
+            if failure := worker.setup():
+                raise failure.error
+            self._worker = worker
+        return self._worker.answer(request)
+
+    def step(self) -> int:
+        return self._worker.progress[0] if self._worker else IDLE
+
+    def where(self) -> str:
+        return stack_of_thread(self._thread)
+
+    def close(self) -> None:
+        self._worker = None

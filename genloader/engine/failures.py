@@ -1,0 +1,94 @@
+"""The user's exceptions, on their way from a worker to the loop that reads the batches."""
+
+import contextlib
+import pickle
+import traceback
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+
+from genloader.errors import SignatureError, WorkerError
+
+
+@dataclass
+class Failure:
+    """An exception that says where it arose, and keeps its type and traceback when it is pickled."""
+
+    error: Exception
+    reason: str  # without the place
+    place: str
+
+    @classmethod
+    def of(cls, error: BaseException, place: str) -> "Failure":
+        if type(error) is RuntimeError and isinstance(error.__cause__, StopIteration):
+            error = error.__cause__  # Python's stand-in, as it left a generator
+        reason = traceback.format_exception_only(error)[0].strip()
+        if type(error) in (SignatureError, WorkerError):
+            error.args = (f"{place}: {error}",)
+        elif isinstance(error, Exception) and not isinstance(error, StopIteration):
+            _note(error, f"Raised in {place}.")
+        else:  # raised as it is, this would end the user's loop or program without a word
+            error = _stand_in(place, reason, _traceback(error))
+        return cls(error, reason, place)  # type: ignore[arg-type]
+
+    def note(self, text: str) -> None:
+        _note(self.error, text)
+
+    def __reduce__(self) -> tuple:
+        return _unpacked, (_packed(self.error), _traceback(self.error), self.reason, self.place)
+
+
+def _note(error: BaseException, text: str) -> None:
+    # A note, as Keras drops `__cause__`. Not add_note(), which a frozen dataclass refuses.
+    vars(error).setdefault("__notes__", []).append(text)
+
+
+def _traceback(error: BaseException) -> str:
+    if error.__traceback__ is None:
+        return ""
+    return "The traceback in the worker:\n" + "".join(traceback.format_exception(error)).rstrip()
+
+
+def _stand_in(place: str, reason: str, trace: str) -> WorkerError:
+    error = WorkerError(f"{place} raised {reason}")
+    _note(error, trace)
+    return error
+
+
+class _WithoutInit:
+    """Pickles an exception whose constructor does not take its `args`."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+    def __reduce__(self) -> tuple:
+        builtin = next(kind for kind in type(self.error).__mro__ if kind.__module__ == "builtins")
+        return _rebuilt, (type(self.error), builtin, builtin.__reduce__(self.error)[1], vars(self.error))  # type: ignore[call-arg]
+
+
+def _rebuilt(kind: type, builtin: Any, args: tuple, attributes: dict) -> Exception:
+    error = builtin.__new__(kind, *args)
+    builtin.__init__(error, *args)
+    vars(error).update(attributes)
+    return error
+
+
+def _packed(error: Exception) -> bytes:
+    for form in error, _WithoutInit(error):
+        with contextlib.suppress(Exception):
+            packed = cloudpickle.dumps(form)
+            twin = pickle.loads(packed)
+            if type(twin) is type(error) and (form is not error or str(twin) == str(error)):
+                return packed
+    return b""
+
+
+def _unpacked(packed: bytes, trace: str, reason: str, place: str) -> Failure:
+    try:
+        error = pickle.loads(packed)
+    except Exception:
+        return Failure(_stand_in(place, reason, trace), reason, place)
+    if trace:
+        _note(error, trace)
+    return Failure(error, reason, place)

@@ -1,0 +1,83 @@
+"""Rows of arrays that are already at hand."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from genloader.errors import SignatureError
+from genloader.signature import Field
+from genloader.source import Source
+
+
+class Arrays(Source):
+    """Rows of NumPy arrays, memmaps or pandas columns.
+
+    One array gives bare samples, and several give tuples. A dict of arrays gives dicts. A table of numbers is one
+    array; pass `dict(table)` to keep its columns apart. Workers share the arrays, and the items are row numbers.
+    """
+
+    def __init__(self, *arrays: Any) -> None:
+        if not arrays:
+            raise TypeError("Arrays needs at least one array.")
+        lengths: dict[str, int] = {}
+        self._arrays = _converted(arrays if len(arrays) > 1 else arrays[0], "arrays", lengths)
+        if len(set(lengths.values())) != 1:
+            found = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+            raise ValueError(f"Arrays needs equally many rows in each array, but {found or 'there is none'}.")
+        self._rows = next(iter(lengths.values()))
+        self.signature = _mapped(_field, self._arrays)
+
+    def items(self) -> range:
+        return range(self._rows)
+
+    def sample(self, item: int, rng: np.random.Generator) -> Any:
+        # Copies, as a transform that works in place would otherwise change the data for later epochs.
+        return _mapped(lambda array: np.array(row) if isinstance(row := array[item], np.ndarray) else row, self._arrays)
+
+
+def _converted(value: Any, name: str, lengths: dict[str, int]) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _converted(part, f"{name}[{key!r}]", lengths) for key, part in value.items()}
+    if isinstance(value, tuple):
+        return tuple(_converted(part, f"{name}[{at}]", lengths) for at, part in enumerate(value))
+    if hasattr(value, "mask") and np.ma.is_masked(value):
+        raise SignatureError(f"{name} is a masked array, whose mask would be lost. Use .filled().")
+    if isinstance(value, list) and value and isinstance(value[0], str | bytes):
+        value = np.array(value, object)  # NumPy's own string types would drop trailing zero bytes
+    try:
+        array = np.asarray(value)
+    except ValueError:  # rows of different lengths
+        array = np.fromiter(value, object)
+    if not array.ndim:
+        raise TypeError(f"{name} has no rows: it is a {type(value).__name__}, not an array.")
+    if array.dtype == object and array.size and not isinstance(array.flat[0], str | bytes):
+        array = _from_objects(array, name)
+    lengths[name] = len(array)
+    return array
+
+
+def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
+    try:
+        plain = np.array(array.tolist())
+    except ValueError:
+        return np.fromiter(map(np.asarray, array), object)
+    if plain.dtype.kind not in "biufc":
+        raise SignatureError(
+            f"{name} mixes numbers with text or missing values. Convert it, or pass its columns apart."
+        )
+    return plain
+
+
+def _field(array: np.ndarray) -> Field:
+    if array.dtype == object and array.size and isinstance(array.flat[0], np.ndarray):
+        sizes = [set(axis) for axis in zip(*(row.shape for row in array))]
+        dtype = np.result_type(*{row.dtype for row in array if row.size} or {float})
+        return Field([axis.pop() if len(axis) == 1 else None for axis in sizes], dtype)
+    return Field(array.shape[1:], "string" if array.dtype.kind in "OT" else array.dtype)
+
+
+def _mapped(function: Any, arrays: Any) -> Any:
+    if isinstance(arrays, dict):
+        return {key: _mapped(function, part) for key, part in arrays.items()}
+    return tuple([_mapped(function, part) for part in arrays]) if isinstance(arrays, tuple) else function(arrays)

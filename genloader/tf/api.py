@@ -1,0 +1,81 @@
+"""`Loader`, `fit` and `predict`. They import TensorFlow when called, so that `import genloader` does not."""
+
+import functools
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from genloader.batches import Batches, Feeder
+from genloader.errors import brief
+from genloader.source import Source
+
+
+class Loader(Feeder):
+    """The batches of a source as a `tf.data.Dataset`. Each pass over it is the next epoch.
+
+    ```python
+    model.fit(gl.Loader(source, batch_size=32, shuffle=True), epochs=5)
+    ```
+
+    It takes the same options as `Batches`, and gives the same data. Workers start with the first batch, and stay
+    until `close()` or until the loader is dropped.
+    """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> "Loader":
+        return object.__new__(_as_dataset(cls))  # type: ignore[arg-type]
+
+    def __init__(self, source: Source, batch_size: int | None = 32, **options: Any) -> None:
+        from genloader.tf.bridge import Bridge
+        from genloader.tf.dataset import BridgedDataset
+
+        super().__init__(source, batch_size, **options)
+        length = self._epochs.plan.count_batches()
+        self._bridge = Bridge(self._epochs, self._layout, length)
+        BridgedDataset.__init__(self, self._bridge, length)  # type: ignore[arg-type]
+
+    def __iter__(self) -> Iterator[Any]:
+        return super().__iter__()  # type: ignore[misc]
+
+
+@functools.cache
+def _as_dataset(kind: type) -> Any:
+    """Keras takes only instances of `tf.data.Dataset`, which cannot be a base class until TensorFlow is imported."""
+    from genloader.tf.dataset import BridgedDataset
+
+    if issubclass(kind, BridgedDataset):
+        return kind
+    return type(kind.__name__, (kind, BridgedDataset), {"__module__": kind.__module__, "__doc__": kind.__doc__})
+
+
+def fit(
+    model: Any,
+    loader: Loader,
+    checkpoint: str | os.PathLike | None = None,
+    save_every: int | None = None,
+    **fit_arguments: Any,
+) -> Any:
+    """`model.fit` that continues from its last saved step when it is run again. Returns this run's `History`.
+
+    Epochs may differ in length, and lose no batch. Keras' epoch number is the loader's.
+
+    Args:
+        model: A compiled Keras model.
+        loader: The training data.
+        checkpoint: A folder for the weights, optimizer, Dropout seeds and data position. With None, nothing is saved.
+        save_every: Steps between saves. The end of each epoch is always saved.
+        **fit_arguments: Such as `epochs`, `validation_data` and `callbacks`, as `model.fit` takes them.
+    """
+    if not isinstance(loader, Loader):
+        raise TypeError(f"fit takes a Loader itself, with no .map() or the like after it; got {brief(loader)}.")
+    from genloader.tf.training import train
+
+    return train(model, loader, checkpoint, save_every, fit_arguments)
+
+
+def predict(model: Any, loader: Loader | Batches) -> Iterator[tuple[Any, Any]]:
+    """Yields `(item, prediction)` for each sample of one epoch. Labels in the samples are ignored."""
+    if not isinstance(loader, Feeder):
+        raise TypeError(f"predict takes a Loader itself, with no .map() or the like after it; got {brief(loader)}.")
+    from genloader.tf.prediction import predictions
+
+    return predictions(model, loader.with_items(), is_batched=loader._settings.batch_size is not None)

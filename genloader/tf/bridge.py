@@ -1,0 +1,134 @@
+"""The generator behind `from_generator`, and the accounts of what it has handed to TensorFlow."""
+
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from genloader.engine.cursor import Position
+from genloader.engine.epochs import Epochs, Pass
+from genloader.engine.stream import Batch
+from genloader.layout import Layout
+from genloader.signature import nominal_bytes
+from genloader.tf import interrupts
+from genloader.tf.growth import GrowthWatch
+
+# A call of the generator costs about as much as copying this many bytes twice, so smaller batches share one.
+_SMALL_BATCH = 1 << 19
+_CHUNK_BYTES = 1 << 22
+
+
+class Handover:
+    """One pass on its way through TensorFlow, which runs some batches ahead of the consumer."""
+
+    def __init__(self) -> None:
+        self.current: Pass | None = None
+        self.receipts: deque[tuple[Position, int]] = deque()  # for batches made, and not yet delivered
+        self.is_watched = False  # by an eager iterator, which delivers them and raises the error itself
+        self.is_dropped = False
+        self.waited_s = 0.0  # since the last delivery
+        self.error: BaseException | None = None
+        self.interrupts = interrupts.count()
+
+    def deliver(self) -> int:
+        """Counts the oldest batch as delivered, and returns its number in the epoch."""
+        assert self.current
+        position, samples = self.receipts.popleft()
+        waited_s, self.waited_s = self.waited_s, 0.0
+        self.current.deliver(position, samples, waited_s)
+        return position.batch
+
+    def drop(self) -> None:
+        """Frees the generator from its wait, which TensorFlow would sit out before it lets go of an iterator."""
+        self.is_dropped = True
+        if self.current:
+            self.current.close()
+
+    def check(self) -> None:
+        if self.is_dropped:
+            raise GeneratorExit
+        if interrupts.count() > self.interrupts:
+            raise KeyboardInterrupt
+
+
+class Bridge:
+    def __init__(self, epochs: Epochs, layout: Layout, length: int | None) -> None:
+        options = epochs.plan.options
+        self.epochs, self.layout, self.length = epochs, layout, length
+        self.claim: Handover | None = None  # of the eager iterator that is about to start the generator
+        self.latest: Handover | None = None
+        self.is_in_fit = False  # genloader's own, which delivers each batch once it is trained on
+        batch_bytes = (options.batch_size or 1) * nominal_bytes(layout.signature)
+        is_fixed = not any(None in field.shape for field in layout.fields)
+        self.is_chunked = is_fixed and batch_bytes <= _SMALL_BATCH and not options.batch_transforms
+        self._most_in_chunk = max(1, min(_CHUNK_BYTES, epochs.pace.memory_limit // 16) // batch_bytes)
+        self._has_batch_axis = options.batch_size is not None
+        self._growth = GrowthWatch(epochs.notices)
+
+    def generator(self) -> Any:
+        reference = weakref.ref(self)  # as TensorFlow may keep the function for good
+        return lambda: bridge._generate() if (bridge := reference()) else iter(())
+
+    def _generate(self) -> Iterator[tuple]:
+        handover, self.claim = self.claim or Handover(), None
+        self.latest = handover
+        try:
+            handover.current = current = self.epochs.begin()
+            yield from self._hand_over(handover, current)
+        except GeneratorExit:
+            pass
+        except BaseException as error:
+            handover.error = error
+            # TensorFlow would log it, and pass on only its text.
+            if not (handover.is_watched or handover.is_dropped or not threading.main_thread().is_alive()):
+                raise
+        finally:
+            if handover.current:
+                handover.current.close()
+
+    def _hand_over(self, handover: Handover, current: Pass) -> Iterator[tuple]:
+        number, asked_at = current.start.batch, perf_counter()
+        for chunk in self._chunks(handover, current):
+            for batch in chunk:
+                handover.receipts.append((batch.position, len(batch.columns[0])))
+            number = chunk[-1].position.batch
+            if self.length is None and not self.is_in_fit:
+                self._growth.reached(number - current.start.batch)
+            if not handover.is_watched:
+                handover.waited_s += perf_counter() - asked_at
+            if not (handover.is_watched or self.is_in_fit):
+                while handover.receipts:
+                    handover.deliver()
+                if number == self.length:
+                    current.finish()
+            yield self._element(chunk)
+            asked_at = perf_counter()
+        if self.length is None and not self.is_in_fit:
+            self._growth.ended(number - current.start.batch)
+        if not (handover.is_watched or self.is_in_fit):
+            current.finish()
+
+    def _chunks(self, handover: Handover, current: Pass) -> Iterator[list[Batch]]:
+        """Batches of one size: the next, and those that are ready behind it."""
+        batch = None
+        while batch := batch or current.next(check=handover.check):
+            chunk, batch = [batch], None
+            while self.is_chunked and len(chunk) < self._most_in_chunk and (batch := current.next(wait=False)):
+                if len(batch.columns[0]) != len(chunk[0].columns[0]):
+                    break
+                chunk, batch = [*chunk, batch], None
+            yield chunk
+
+    def _element(self, chunk: list[Batch]) -> Any:
+        columns = chunk[0].columns
+        if len(chunk) > 1:
+            columns = [np.concatenate(parts) for parts in zip(*(batch.columns for batch in chunk))]
+        if self._has_batch_axis and self.is_chunked:
+            columns = [column.reshape(len(chunk), len(column) // len(chunk), *column.shape[1:]) for column in columns]
+        elif not self._has_batch_axis and not self.is_chunked:
+            columns = [column[0, ...] for column in columns]
+        return self.layout.pack(columns)

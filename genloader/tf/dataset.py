@@ -1,0 +1,127 @@
+"""The `tf.data.Dataset` over a bridge, and its iterator. Every private name of TensorFlow's that we use is here.
+
+- A `Dataset` subclass must pass on a `_variant_tensor` and list its `_inputs`: there is no public way to make one.
+- `OwnedIterator` is subclassed, since only code on the consumer's side can raise the user's own exception and count
+  the batches that were really delivered. Its `_type_spec` is read when it is passed into a `tf.function`.
+"""
+
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+
+from genloader.signature import Field, map_fields
+from genloader.tf import interrupts
+from genloader.tf.bridge import Bridge, Handover
+
+
+class BridgedDataset(tf.data.Dataset):
+    """`cardinality` is what Keras is told. A pass may be shorter, as a resumed one is."""
+
+    def __init__(self, bridge: Bridge, cardinality: int | None) -> None:
+        self._bridge = bridge
+        self._pipeline = _pipeline(bridge, cardinality)
+        interrupts.listen()
+        tf.data.Dataset.__init__(self, self._pipeline._variant_tensor)
+
+    def _inputs(self) -> list[tf.data.Dataset]:
+        return [self._pipeline]
+
+    @property
+    def element_spec(self) -> Any:
+        return self._pipeline.element_spec
+
+    def __iter__(self) -> Any:
+        if not tf.executing_eagerly():
+            return super().__iter__()
+        interrupts.listen()
+        return _Iterator(self)
+
+
+def _pipeline(bridge: Bridge, cardinality: int | None) -> tf.data.Dataset:
+    options = bridge.epochs.plan.options
+    axes: list[int | None] = [None] * bridge.is_chunked
+    if options.batch_size:
+        axes.append(options.batch_size if options.drop_remainder and not options.batch_transforms else None)
+
+    def spec(field: Field) -> tf.TensorSpec:
+        return tf.TensorSpec((*axes, *field.shape), field.dtype)
+
+    dataset = tf.data.Dataset.from_generator(
+        bridge.generator(), output_signature=map_fields(spec, bridge.layout.signature)
+    )
+    if options.workers != 0:  # with none, user code would seed np.random behind the back of the caller's own
+        dataset = dataset.prefetch(1)
+    if bridge.is_chunked:
+        dataset = dataset.unbatch()
+    if cardinality is not None:
+        # assert_cardinality would fail on a short pass. An empty dataset that is repeated counts as endless.
+        nothing = dataset.take(0).filter(tf.autograph.experimental.do_not_convert(lambda *_: True)).repeat()
+        dataset = dataset.concatenate(nothing).take(cardinality)
+    settings = tf.data.Options()
+    settings.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF  # that is shard=
+    settings.experimental_optimization.inject_prefetch = False
+    return dataset.with_options(settings)
+
+
+class _Iterator(OwnedIterator):
+    def __init__(self, dataset: BridgedDataset) -> None:
+        self._bridge, self._handover = dataset._bridge, Handover()
+        super().__init__(dataset)
+
+    def __del__(self) -> None:
+        self._handover.drop()
+
+    @property
+    def _type_spec(self) -> Any:
+        self._handover.is_watched = False
+        return super()._type_spec
+
+    def __next__(self) -> Any:
+        try:
+            return self.get_next()
+        except tf.errors.OutOfRangeError:
+            raise StopIteration from None
+
+    def get_next(self) -> Any:
+        return self._watched(super().get_next, lambda _: True)
+
+    def get_next_as_optional(self) -> Any:
+        """This is how Keras reads. It does not ask beyond a known length, so the last batch ends the epoch."""
+        return self._watched(super().get_next_as_optional, lambda optional: optional.has_value(), self._bridge.length)
+
+    def _watched(self, fetch: Callable[[], Any], has_value: Callable[[Any], Any], last: int | None = None) -> Any:
+        bridge, handover = self._bridge, self._handover
+        if not tf.executing_eagerly():
+            handover.is_watched = False
+            return fetch()
+        if handover.current is None and handover.error is None:
+            bridge.claim, handover.is_watched = handover, True
+        handover.interrupts, asked_at = interrupts.count(), perf_counter()  # earlier ones have been raised by now
+        try:
+            result = fetch()
+            if not has_value(result):
+                self._end()
+                return result
+        except tf.errors.OutOfRangeError:
+            if handover.error is None:
+                self._end()
+                raise
+        else:
+            if handover.is_watched and handover.current:
+                handover.waited_s += perf_counter() - asked_at
+                if not bridge.is_in_fit and handover.deliver() == last:
+                    handover.current.finish()
+            return result
+        finally:
+            if bridge.claim is handover:  # the generator was not started by us after all
+                bridge.claim = None
+        raise handover.error
+
+    def _end(self) -> None:
+        if self._handover.error:
+            raise self._handover.error
+        if self._handover.current and not self._bridge.is_in_fit:
+            self._handover.current.finish()
