@@ -1,0 +1,71 @@
+"""An epoch of MFCCs read from a warm `gl.cache`, against computing them.
+
+The entries are then in the system's file cache, as they are in training whenever they fit in memory.
+"""
+
+import functools
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from jobs import JOBS, mfcc_of, write_clips
+from timing import command_line, epoch_seconds, in_turns, method, steady_seconds
+
+import genloader as gl
+from genloader.sources import AudioFolder
+from genloader.transforms import MFCC
+
+
+class HandWritten(gl.Source):
+    signature = gl.Field(JOBS["mfcc"].shape, "float32")
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def items(self) -> list[Path]:
+        return sorted(self.root.rglob("*.wav"))
+
+    def sample(self, item: Path, rng: np.random.Generator) -> np.ndarray:
+        return mfcc_of(item)
+
+
+def compare(title: str, source: gl.Source, directory: Path, rounds: int) -> None:
+    def cold_seconds() -> float:
+        with gl.Batches(gl.cache(source, tempfile.mkdtemp(dir=directory)), 64) as cold:
+            return epoch_seconds(cold)
+
+    def start_seconds() -> float:
+        with gl.Batches(source, 64) as fresh:
+            return epoch_seconds(fresh)
+
+    with gl.Batches(source, 64) as plain, gl.Batches(gl.cache(source, directory), 64) as cached:
+        measures = {
+            "computed": functools.partial(steady_seconds, plain),
+            "warm": functools.partial(steady_seconds, cached),
+        }
+        seconds = in_turns(measures, rounds)
+    seconds |= in_turns({"cold": cold_seconds, "start": start_seconds}, rounds)
+    size = len(list(source.items()))
+    print(
+        f"{title}: {size / seconds['computed']:,.0f} samples a second computed, {size / seconds['warm']:,.0f} warm: "
+        f"{seconds['computed'] / seconds['warm']:.1f} times as fast. "
+        f"Filling the cache makes the first epoch {seconds['cold'] / seconds['start']:.2f} times as long."
+    )
+
+
+def main() -> None:
+    parser = command_line(__doc__, rounds=5)
+    parser.add_argument("--wavs", type=Path, metavar="FOLDER", help="mono WAV files to use instead of made-up ones")
+    options = parser.parse_args()
+    print(method(options.rounds))
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        wavs = options.wavs or folder / "clips"
+        if not options.wavs:
+            write_clips(wavs, max(1, round(3000 * options.scale)))
+        compare("AudioFolder and MFCC", AudioFolder(wavs).pipe(MFCC()), folder, options.rounds)
+        compare("NumPy, padded to 8,000 samples", HandWritten(wavs), folder, options.rounds)
+
+
+if __name__ == "__main__":
+    main()
