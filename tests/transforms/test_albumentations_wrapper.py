@@ -3,6 +3,7 @@ import pickle
 import subprocess
 import sys
 
+import cv2
 import numpy as np
 import pytest
 from transforms.piping import Given, after, noise, run
@@ -63,6 +64,12 @@ def test_a_mask_gains_no_value_and_no_boxes_are_fine():
     wrapper = T.Albumentations([A.Resize(30, 30), A.Rotate(p=1)], mask=1, boxes=2)
     _, mask, boxes = run((noise(9, 9, 3), noise(9, 9) % 2 * np.int64(2**40 + 1), []), wrapper, signature=signature)
     assert (set(mask.flat), boxes.shape) == ({0, 2**40 + 1}, (0, 4))
+
+
+def test_mirrored_copies_of_a_keypoint_are_refused():
+    wrapper = T.Albumentations(A.PadIfNeeded(30, 30, border_mode=cv2.BORDER_REFLECT_101), keypoints=1)
+    with pytest.raises(ValueError, match="BORDER_CONSTANT"):
+        run((noise(9, 9, 3), np.array([[4, 4]])), wrapper)
 
 
 def test_a_pipeline_can_be_given_as_data():
