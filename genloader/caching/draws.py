@@ -6,6 +6,7 @@ What follows finds its generators untouched, so it draws the same whether the en
 
 import contextlib
 import random
+import threading
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,6 +14,8 @@ import numpy as np
 from genloader.engine.pool import is_engine_thread
 from genloader.seeding import ItemRng, Purpose, restore_globals, save_globals
 from genloader.source import Traits
+
+_SWAPPING = threading.RLock()  # the user's own threads may call `generate` too
 
 
 class FrozenRng(ItemRng):
@@ -40,21 +43,22 @@ class FrozenRng(ItemRng):
         if is_engine_thread():  # on threads they are not seeded, and others may be drawing from them just now
             yield
             return
-        outer = save_globals()
-        try:
-            if self._global_state:
-                restore_globals(self._global_state)
-            else:
-                self._seed_globals()
-                self._untouched_draws = _next_global_draws()
-                self._seed_globals()
-            yield
-            if self.is_finished:
-                self._globals_were_used = _next_global_draws() != self._untouched_draws
-            else:
-                self._global_state = save_globals()
-        finally:
-            restore_globals(outer)
+        with _SWAPPING:
+            outer = save_globals()
+            try:
+                if self._global_state:
+                    restore_globals(self._global_state)
+                else:
+                    self._seed_globals()
+                    self._untouched_draws = _next_global_draws()
+                    self._seed_globals()
+                yield
+                if self.is_finished:
+                    self._globals_were_used = _next_global_draws() != self._untouched_draws
+                else:
+                    self._global_state = save_globals()
+            finally:
+                restore_globals(outer)
 
     def drawer(self, traits: Traits) -> str:
         """Names the first part of the pipe that drew a number for the finished item, or is empty."""

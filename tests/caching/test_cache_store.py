@@ -204,6 +204,7 @@ def test_a_wrong_sample_is_refused_in_the_sources_name(store):
         epoch(cache(Wrong("unused"), store))
 
 
+@pytest.mark.filterwarnings("error::genloader.GenloaderWarning")
 def test_threads_share_one_source(log, store):
     source = cache(Rows(log, items=30), store)
     with ThreadPoolExecutor(4) as pool:
