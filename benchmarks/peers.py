@@ -1,7 +1,8 @@
 """Samples a second from a Python function to TensorFlow tensors: genloader with default options, beside its peers.
 
-Each loader has a process of its own, and they take turns. A turn uses up what was read ahead, then times an epoch
-and checks that it held every sample once. A loader that fails or hangs is reported, and gets no figure.
+Each loader has a process of its own, and they take turns. A turn uses up what was read ahead, then times whole
+epochs for at least half a second, and checks that each held every sample once. A loader that fails or hangs is
+reported, and gets no figure.
 """
 
 import contextlib
@@ -21,7 +22,7 @@ import numpy as np
 import psutil
 from jobs import JOBS, Job, write_data
 from loaders import LIMIT, LOADERS, OURS, RNG
-from timing import add_selection, command_line, drain, in_turns, method
+from timing import add_selection, command_line, drain, in_turns, mean_seconds, method
 
 Rates = dict[str, float]
 
@@ -73,12 +74,16 @@ def _loader(name: str, job: Job) -> Iterable:
 def _turn(name: str, job: Job) -> float:
     loader = _loader(name, job)
     drain(loader)
+    return job.size / mean_seconds(lambda: _checked_seconds(loader, job))
+
+
+def _checked_seconds(loader: Iterable, job: Job) -> float:
     start = time.perf_counter()
     indices = [batch[1] for batch in loader]
     seconds = time.perf_counter() - start
     if not np.array_equal(np.sort(np.concatenate(indices)), np.arange(job.size)):
         raise RuntimeError("samples were lost or repeated")
-    return job.size / seconds
+    return seconds
 
 
 def lead(rates: Rates) -> float:

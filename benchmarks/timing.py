@@ -46,14 +46,20 @@ def epoch_seconds(loader: Iterable) -> float:
 
 def drain(loader: Iterable) -> None:
     """Uses up what a loader read ahead while it was idle. That takes next to no time, but may be several epochs."""
-    seconds = 0.0
-    while seconds < 0.3:
-        seconds += epoch_seconds(loader)
+    mean_seconds(lambda: epoch_seconds(loader), at_least_s=0.3)
+
+
+def mean_seconds(timed_epoch: Callable[[], float], at_least_s: float = 0.5) -> float:
+    """Repeats a short epoch, which alone could fall between two deliveries and seem to take no time."""
+    seconds: list[float] = []
+    while sum(seconds) < at_least_s:
+        seconds.append(timed_epoch())
+    return statistics.mean(seconds)
 
 
 def steady_seconds(loader: Iterable) -> float:
     drain(loader)
-    return epoch_seconds(loader)
+    return mean_seconds(lambda: epoch_seconds(loader))
 
 
 def in_turns(measures: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
