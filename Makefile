@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint docs bench soak
+
+demo: .venv/.demo
+	$(BIN)/python examples/demo.py
+
+test: .venv/.dev
+	$(BIN)/python -m pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: .venv/.dev
+	$(BIN)/mkdocs build --strict
+
+bench: .venv/.dev
+	$(BIN)/python benchmarks/peers.py
+	$(BIN)/python benchmarks/targets.py
+	$(BIN)/python benchmarks/mfcc.py
+	$(BIN)/python benchmarks/cache.py
+
+soak: .venv/.dev
+	$(BIN)/python tests/soak.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.demo: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -e ".[demo]"
+	touch $@
+
+.venv/.dev: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -e ".[dev]"
+	touch $@
