@@ -91,8 +91,8 @@ class Feeder:
     def stats(self) -> Stats:
         """Counts and timings since the loader was made. Print them to learn whether it is the bottleneck."""
         epochs = self._epochs
-        seconds = dict(epochs.pace.stage_seconds)
-        return Stats(epochs.samples, epochs.batches, len(self.skipped), seconds, epochs.waited_s, epochs.elapsed_s)
+        times = dict(epochs.pace.stage_seconds), epochs.startup_s, epochs.waited_s, epochs.elapsed_s
+        return Stats(epochs.samples, epochs.batches, len(self.skipped), *times)
 
     def close(self) -> None:
         """Stops the workers and frees their memory. Batches stay valid, and a later pass starts new workers."""

@@ -51,6 +51,11 @@ class ItemRng(np.random.Generator):
         for rng in self._stages.values():
             rng.move_to(epoch, index)
 
+    def spawn(self, n_children: int) -> list[np.random.Generator]:
+        """NumPy's own would need a seed sequence for each item, which is slow to make."""
+        seeds = np.random.SeedSequence(self.bit_generator.random_raw(4)).spawn(n_children)
+        return [np.random.default_rng(seed) for seed in seeds]
+
     def for_stage(self, stage: int) -> "ItemRng":
         if stage not in self._stages:
             self._stages[stage] = ItemRng(self._seed, self._purpose, stage)

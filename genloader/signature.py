@@ -53,7 +53,7 @@ def _axes(shape: Any) -> tuple[int | None, ...]:
 
 
 def _dtype_name(dtype: Any) -> str:
-    name = getattr(dtype, "name", dtype)
+    name = dtype if isinstance(dtype, np.dtype) else getattr(dtype, "name", dtype)
     try:
         known = np.dtype(bytes if name == "string" else name)
     except TypeError:

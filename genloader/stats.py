@@ -12,7 +12,8 @@ class Stats:
         batches: Delivered so far.
         skipped: How many different items were skipped.
         stage_seconds: The workers' time in the source and in each transform, reading ahead included.
-        waited_s: How long the consumer waited for batches, the workers' start included.
+        startup_s: How long the consumer waited for the very first batch, while the workers started.
+        waited_s: How long it has waited for batches since.
         elapsed_s: The time within passes, from the start of each to its latest batch.
     """
 
@@ -20,13 +21,15 @@ class Stats:
     batches: int
     skipped: int
     stage_seconds: dict[str, float]
+    startup_s: float
     waited_s: float
     elapsed_s: float
 
     def __str__(self) -> str:
         if not self.batches:
             return "No batches yet."
-        waited, worked = min(1, self.waited_s / self.elapsed_s), sum(self.stage_seconds.values())
+        waited = min(1, self.waited_s / max(1e-9, self.elapsed_s - self.startup_s))
+        worked = sum(self.stage_seconds.values())
         verdict = "is the bottleneck" if waited > 0.1 else "keeps up"
         slowest_first = sorted(self.stage_seconds.items(), key=lambda stage: -stage[1])
         return (

@@ -87,7 +87,12 @@ class _Pickler(cloudpickle.Pickler):
         if is_tensor_spec(value):  # or the worker would import TensorFlow for a signature
             with contextlib.suppress(SignatureError):
                 return as_fields, (as_fields(value),)
-        return super().reducer_override(value)
+        reduced = super().reducer_override(value)
+        if isinstance(value, types.FunctionType) and reduced is not NotImplemented:
+            # tf.numpy_function leaves this wrapper on a function, and it would bring TensorFlow along.
+            attributes = {name: part for name, part in reduced[2][0].items() if name != "ag_dnc_wrapper__"}
+            return *reduced[:2], (attributes, *reduced[2][1:]), *reduced[3:]
+        return reduced
 
 
 def _global_generator(of_python: bool) -> Any:

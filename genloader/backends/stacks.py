@@ -24,5 +24,6 @@ def _described(innermost_first: list[tuple[str, int, str]]) -> str:
     for file, line, name in innermost_first[:_MOST_FRAMES]:
         if re.search(r"genloader.engine.worker\.py$", file) and frames:
             break
-        frames.append(traceback.FrameSummary(file, line, name))
+        if not re.search(r"genloader.(source|stage|transform)\.py$", file):  # which only pass samples along
+            frames.append(traceback.FrameSummary(file, line, name))
     return "".join(traceback.format_list(frames[::-1])).rstrip() or "  (unknown)"

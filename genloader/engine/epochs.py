@@ -28,7 +28,7 @@ class Epochs:
         self.position = Position()  # of the consumer of the latest pass
         self.latest: Pass | None = None
         self.samples = self.batches = self.passes = 0
-        self.waited_s = self.elapsed_s = 0.0
+        self.startup_s = self.waited_s = self.elapsed_s = 0.0
         self._open_pool = open_pool
         self._pool: Pool | None = None
         self._feeds: set[Feed] = set()
@@ -136,9 +136,12 @@ class Pass:
 
     def deliver(self, position: Position, samples: int, waited_s: float) -> None:
         epochs, now = self._epochs, perf_counter()
+        if epochs.batches:
+            epochs.waited_s += waited_s
+        else:
+            epochs.startup_s = waited_s
         epochs.samples += samples
         epochs.batches += 1
-        epochs.waited_s += waited_s
         epochs.elapsed_s += now - self._counted_to
         self._counted_to, self._delivered = now, position
         if epochs.latest is self:

@@ -23,7 +23,7 @@ class Failure:
     def of(cls, error: BaseException, place: str) -> "Failure":
         if type(error) is RuntimeError and isinstance(error.__cause__, StopIteration):
             error = error.__cause__  # Python's stand-in, as it left a generator
-        reason = traceback.format_exception_only(error)[0].strip()
+        reason = traceback.format_exception_only(error)[0].strip().removeprefix("genloader.errors.")
         if type(error) in (SignatureError, WorkerError):
             error.args = (f"{place}: {error}",)
         elif isinstance(error, Exception) and not isinstance(error, StopIteration):

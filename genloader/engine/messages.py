@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from genloader.engine.failures import Failure
-from genloader.engine.rows import Columns
+from genloader.engine.rows import Columns, for_pickling
 from genloader.source import Source
 from genloader.stage import Stage
 
@@ -64,3 +64,6 @@ class Block:
     is_open: bool = False  # the last of them has more to come, best asked of the same worker
     nbytes: int = 0
     worker: int = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "columns": [for_pickling(column) for column in self.columns]}

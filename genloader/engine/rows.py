@@ -3,6 +3,7 @@
 Strings are `bytes` in object arrays. A field with a free axis is an object array of arrays until it is padded.
 """
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -61,6 +62,27 @@ def encoded(text: Any) -> Any:
     if isinstance(text, np.ndarray):
         return objects([encoded(element) for element in text.flat]).reshape(text.shape)
     return text.encode(errors="surrogateescape") if isinstance(text, str) else bytes(text)
+
+
+def for_pickling(column: np.ndarray) -> Any:
+    """Pickling a small array costs far more than copying it, so a column of them travels as one."""
+    is_ragged = column.dtype == object and column.ndim == 1 and len(column) and isinstance(column[0], np.ndarray)
+    if is_ragged and sum([value.nbytes for value in column]) < len(column) << 16:
+        return _Flattened(np.concatenate(column.tolist(), axis=None), [value.shape for value in column])
+    return column
+
+
+class _Flattened:
+    def __init__(self, values: np.ndarray, shapes: list[tuple]) -> None:
+        self.values, self.shapes = values, shapes
+
+    def __reduce__(self) -> tuple:
+        return _unflattened, (self.values, self.shapes)
+
+
+def _unflattened(values: np.ndarray, shapes: list[tuple]) -> np.ndarray:
+    ends = list(itertools.accumulate(map(math.prod, shapes)))
+    return objects([values[start:end].reshape(shape) for start, end, shape in zip([0, *ends], ends, shapes)])
 
 
 def append(spans: list[Span], span: Span) -> None:

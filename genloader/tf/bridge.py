@@ -13,7 +13,7 @@ from genloader.engine.cursor import Position
 from genloader.engine.epochs import Epochs, Pass
 from genloader.engine.stream import Batch
 from genloader.layout import Layout
-from genloader.signature import nominal_bytes
+from genloader.signature import Field, nominal_bytes
 from genloader.tf import interrupts
 from genloader.tf.growth import GrowthWatch
 
@@ -29,6 +29,7 @@ class Handover:
         self.current: Pass | None = None
         self.receipts: deque[tuple[Position, int]] = deque()  # for batches made, and not yet delivered
         self.is_watched = False  # by an eager iterator, which delivers them and raises the error itself
+        self.is_hushed = False  # TensorFlow has been told of an end, and not of the error
         self.is_dropped = False
         self.waited_s = 0.0  # since the last delivery
         self.error: BaseException | None = None
@@ -66,7 +67,8 @@ class Bridge:
         is_fixed = not any(None in field.shape for field in layout.fields)
         self.is_chunked = is_fixed and batch_bytes <= _SMALL_BATCH and not options.batch_transforms
         self._most_in_chunk = max(1, min(_CHUNK_BYTES, epochs.pace.memory_limit // 16) // batch_bytes)
-        self._has_batch_axis = options.batch_size is not None
+        is_full = options.drop_remainder and not options.batch_transforms
+        self.batch_axis = () if options.batch_size is None else (options.batch_size if is_full else None,)
         self._growth = GrowthWatch(epochs.notices)
 
     def generator(self) -> Any:
@@ -83,9 +85,13 @@ class Bridge:
             pass
         except BaseException as error:
             handover.error = error
-            # TensorFlow would log it, and pass on only its text.
-            if not (handover.is_watched or handover.is_dropped or not threading.main_thread().is_alive()):
-                raise
+            if handover.is_watched or handover.is_dropped or not threading.main_thread().is_alive():
+                handover.is_hushed = True  # as TensorFlow would log it, and pass on only its text
+                return
+            if isinstance(error, KeyboardInterrupt) and self.batch_axis == (None,) and interrupts.awaits_one_element():
+                # If its call fails while Ctrl-C is pending, TensorFlow raises RuntimeError instead.
+                yield self._element([Batch([_no_rows(field) for field in self.layout.fields], Position())])
+            raise
         finally:
             if handover.current:
                 handover.current.close()
@@ -127,8 +133,12 @@ class Bridge:
         columns = chunk[0].columns
         if len(chunk) > 1:
             columns = [np.concatenate(parts) for parts in zip(*(batch.columns for batch in chunk))]
-        if self._has_batch_axis and self.is_chunked:
+        if self.batch_axis and self.is_chunked:
             columns = [column.reshape(len(chunk), len(column) // len(chunk), *column.shape[1:]) for column in columns]
-        elif not self._has_batch_axis and not self.is_chunked:
+        elif not self.batch_axis and not self.is_chunked:
             columns = [column[0, ...] for column in columns]
         return self.layout.pack(columns)
+
+
+def _no_rows(field: Field) -> np.ndarray:
+    return np.empty([0, *(n or 0 for n in field.shape)], object if field.dtype == "string" else field.dtype)

@@ -42,9 +42,7 @@ class BridgedDataset(tf.data.Dataset):
 
 def _pipeline(bridge: Bridge, cardinality: int | None) -> tf.data.Dataset:
     options = bridge.epochs.plan.options
-    axes: list[int | None] = [None] * bridge.is_chunked
-    if options.batch_size:
-        axes.append(options.batch_size if options.drop_remainder and not options.batch_transforms else None)
+    axes = (None, *bridge.batch_axis) if bridge.is_chunked else bridge.batch_axis
 
     def spec(field: Field) -> tf.TensorSpec:
         return tf.TensorSpec((*axes, *field.shape), field.dtype)
@@ -77,6 +75,8 @@ class _Iterator(OwnedIterator):
     @property
     def _type_spec(self) -> Any:
         self._handover.is_watched = False
+        if self._handover.is_hushed:  # the graph would take it for the end of the data
+            self._end()
         return super()._type_spec
 
     def __next__(self) -> Any:
@@ -109,6 +109,10 @@ class _Iterator(OwnedIterator):
             if handover.error is None:
                 self._end()
                 raise
+        except RuntimeError as error:
+            if "REPLACED BY KeyboardInterrupt" in str(error):  # Ctrl-C came while TensorFlow was reporting the end
+                raise KeyboardInterrupt from None
+            raise
         else:
             if handover.is_watched and handover.current:
                 handover.waited_s += perf_counter() - asked_at

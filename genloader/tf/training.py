@@ -108,6 +108,11 @@ class _Saver(keras.callbacks.Callback):
             return 0
         progress, values = found
         self._loader.load_state_dict(progress.loader)
+        if progress.loader["batch"] and self._loader._bridge.length is None:
+            # If the save came at the epoch's last batch, the look moves on to the next: Keras fails on an empty one.
+            if next(iter(self._loader), None) is not None:
+                self._loader.load_state_dict(progress.loader)
+            progress = progress._replace(loader=self._loader.state_dict())
         with model.distribute_strategy.scope():
             if not model.built:
                 self._loader.set_epoch(0)
