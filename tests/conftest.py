@@ -13,3 +13,10 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs the sample data in ../shared/data")
     return folder
+
+
+@pytest.fixture(params=["shared memory", "pipes"])
+def transport(request, monkeypatch):
+    """Runs a test again as on macOS and Windows, which have no memfd."""
+    if request.param == "pipes":
+        monkeypatch.delattr(os, "memfd_create", raising=False)

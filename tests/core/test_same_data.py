@@ -1,0 +1,141 @@
+import random
+
+import numpy as np
+import pytest
+from support import INT, Draws, Numbers, epochs, flat, frozen
+
+import genloader as gl
+
+COUNTS = [0, 1, 900, 3, 1, 0, 2500, 40, 1, 1, 70] * 2
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_any_number_of_workers_gives_the_same_bytes(shuffle, transport):
+    expected = epochs(Draws(COUNTS), 16, shuffle=shuffle, workers=0, count=2)
+    assert expected[0] != expected[1]
+    for workers in 1, 3:
+        assert epochs(Draws(COUNTS), 16, shuffle=shuffle, workers=workers, count=2) == expected
+
+
+def test_the_memory_limit_does_not_change_the_data():
+    expected = epochs(Draws(COUNTS), 16, shuffle=True, workers=0)
+    assert epochs(Draws(COUNTS), 16, shuffle=True, workers=2, memory_limit=30_000) == expected
+
+
+def test_unshuffled_order_is_that_of_the_nested_loop():
+    assert flat(gl.Batches(Draws(COUNTS), 7, workers=2)) == [
+        item * 10_000 + k for item, count in enumerate(COUNTS) for k in range(count)
+    ]
+
+
+def test_every_generator_draws_afresh_for_each_item_epoch_and_seed():
+    draws = []
+    for seed in 0, 1:
+        batches = gl.Batches(Draws([1] * 200), 200, seed=seed, workers=0)
+        draws += [next(iter(batches))[1] for _ in range(3)]
+    assert len(np.unique(draws)) == 2 * 3 * 200 * 3
+
+
+def test_draws_are_pinned():
+    """Stored states resume into the same stream only while these hold."""
+    ids, draws, _ = next(iter(gl.Batches(Draws([3] * 9), 4, shuffle=True, seed=7, workers=0)))
+    assert ids.tolist() == [60001, 30000, 50002, 60002]
+    assert draws[0].tolist() == [0.4449379411683346, 0.46438725036683226, 0.07561847903864927]
+
+
+def test_a_stage_does_not_disturb_the_draws_of_the_others():
+    source = Draws([2] * 20)
+    piped = source.pipe(gl.Map(lambda a, b, c, rng: (a + 0 * rng.integers(9), b, c)))
+    assert epochs(piped, workers=0) == epochs(source, workers=0)
+
+
+def test_opencv_and_functions_imported_from_random_are_seeded():
+    import cv2
+
+    uniform, rand = random.random, np.random.rand
+
+    class Noise(Numbers):
+        signature = gl.Field((3,), "float64")
+
+        def sample(self, item, rng):
+            return uniform(), rand(), cv2.randu(np.zeros(1), 0, 1).item()
+
+    assert epochs(Noise(), workers=2) == epochs(Noise(), workers=0)
+
+
+def test_the_callers_random_state_is_left_alone():
+    np.random.seed(1)
+    random.seed(1)
+    seen = [(np.random.rand(), random.random()) for _ in gl.Batches(Draws([500, 500]), 100, workers=0)]
+    np.random.seed(1)
+    random.seed(1)
+    assert seen == [(np.random.rand(), random.random()) for _ in range(10)]
+
+
+class Reuses(gl.Source):
+    signature = gl.Field((20_000,), "float32"), gl.Field((None,), "float32")
+
+    def items(self):
+        return range(6)
+
+    def generate(self, item, rng):
+        buffer = np.empty(20_000, np.float32)
+        for k in range(50):
+            buffer[:] = item * 50 + k
+            yield buffer, buffer
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_kept_batches_never_change_though_the_generator_reuses_its_buffer(workers, transport):
+    with gl.Batches(Reuses(), 4, workers=workers, memory_limit=8 << 20) as batches:
+        kept = [batch for _ in range(2) for batch in batches]
+    for column in zip(*kept):
+        assert (np.concatenate(column) == np.tile(np.arange(300), 2)[:, None]).all()
+
+
+def test_a_batch_may_be_written_to():
+    for x, y in gl.Batches(Reuses(), 4, workers=1):
+        assert x.min() >= 0
+        x[:] = y[:] = -1
+
+
+def test_two_passes_at_once_are_two_epochs():
+    with gl.Batches(Draws(COUNTS), 64, shuffle=True, workers=2) as batches:
+        first, second = zip(*zip(batches, batches))
+    assert [frozen(first), frozen(second)] == epochs(Draws(COUNTS), 64, shuffle=True, workers=0, count=2)
+
+
+def test_a_pass_takes_its_epoch_at_the_first_batch():
+    expected = epochs(Draws(COUNTS), shuffle=True, workers=0, count=2)
+    with gl.Batches(Draws(COUNTS), shuffle=True, workers=2) as batches:
+        iter(batches)
+        assert frozen([next(iter(batches))]) == expected[0][:1]
+        assert frozen(batches) == expected[1]
+
+
+def test_threads_give_the_same_data_and_need_no_pickling():
+    import threading
+
+    class Local(gl.Source):
+        signature = INT, gl.Field((), "float64")
+        lock = threading.Lock()
+
+        def setup(self):
+            self.thread = threading.get_ident()
+
+        def items(self):
+            return range(60)
+
+        def generate(self, item, rng):
+            assert self.thread == threading.get_ident()
+            yield from ((item, rng.random()) for _ in range(item * 10))
+
+    source = Local().pipe(gl.Map(lambda a, b, rng: (a, b + rng.random())))
+    assert epochs(source, shuffle=True, workers=3, backend="threads") == epochs(source, shuffle=True, workers=0)
+
+
+def test_spawned_generators_follow_the_item():
+    source = Numbers(20).pipe(gl.Map(lambda _, rng: rng.spawn(2)[1].integers(1 << 60)))
+    values = flat(gl.Batches(source, workers=0))
+    assert len(set(values)) == 20
+    assert flat(gl.Batches(source, 1, workers=2)) == values

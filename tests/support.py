@@ -1,0 +1,175 @@
+"""Sources and helpers that many tests share. Workers import this module, so it must not import TensorFlow."""
+
+import os
+import random
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+import genloader as gl
+
+INT = gl.Field((), "int64")
+
+
+class Numbers(gl.Source):
+    """Item i is the sample i."""
+
+    signature = INT
+
+    def __init__(self, n=100):
+        self.n = n
+
+    def items(self):
+        return range(self.n)
+
+    def sample(self, item, rng):
+        return item
+
+
+class Draws(gl.Source):
+    """Item i yields counts[i] samples: its id, a draw from each generator, and a ragged field."""
+
+    signature = INT, gl.Field((3,), "float64"), gl.Field((None,), "int16", pad=-1)
+
+    def __init__(self, counts, lazy=False, counted=False, bad=()):
+        self.counts, self.lazy, self.counted, self.bad = counts, lazy, counted, bad
+
+    def items(self):
+        return iter(range(len(self.counts))) if self.lazy else range(len(self.counts))
+
+    def count(self, item):
+        return self.counts[item] if self.counted else None
+
+    def generate(self, item, rng):
+        for k in range(self.counts[item]):
+            yield item * 10_000 + k, (rng.random(), np.random.rand(), random.random()), np.arange((item + k) % 7)
+        if item in self.bad:
+            raise KeyError(item)
+
+
+class Does(Numbers):
+    """Calls `action(item)` before each sample."""
+
+    def __init__(self, action, n=100):
+        self.action, self.n = action, n
+
+    def sample(self, item, rng):
+        self.action(item)
+        return item
+
+
+class Pairs(gl.Source):
+    """Something to learn."""
+
+    signature = gl.Field((4,), "float32"), INT
+
+    def __init__(self, n=100):
+        self.n = n
+
+    def items(self):
+        return range(self.n)
+
+    def sample(self, item, rng):
+        return rng.normal(item % 2, 0.1, 4), item % 2
+
+
+class Refused(Exception):
+    def __init__(self, first, second):
+        super().__init__(f"{first} {second}")
+
+
+class Fails(Pairs):
+    def sample(self, item, rng):
+        if item == 50:
+            raise Refused("bad", "row")
+        return super().sample(item, rng)
+
+
+def flat(batches):
+    """The first field of every sample."""
+    return [value for batch in batches for value in np.asarray(batch[0] if type(batch) is tuple else batch).tolist()]
+
+
+def frozen(batches):
+    """Batches in a form that compares byte for byte."""
+    parts = (map(np.asarray, batch if type(batch) is tuple else [batch]) for batch in batches)
+    return [[(a.shape, a.dtype.str, a.tolist() if a.dtype == object else a.tobytes()) for a in part] for part in parts]
+
+
+def epochs(source, *args, count=1, **options):
+    with gl.Batches(source, *args, **options) as batches:
+        return [frozen(batches) for _ in range(count)]
+
+
+def log(path, value):
+    with open(path, "a") as file:
+        file.write(f"{value}\n")
+
+
+def logged(path):
+    return Path(path).read_text().split() if Path(path).exists() else []
+
+
+def first_time(path):
+    """True for exactly one caller, in whichever process."""
+    try:
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL))
+    except FileExistsError:
+        return False
+    return True
+
+
+def workers_of(pid=None):
+    found = []
+    for child in psutil.Process(pid).children():
+        try:
+            if "genloader" in child.cmdline() and "--process-name" in child.cmdline():
+                found.append(child)
+        except psutil.Error:
+            pass
+    return found
+
+
+def is_running(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def eventually(condition, seconds=10):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return condition()
+
+
+def start_script(folder, code, *arguments, prefix=()):
+    """Starts the code as a script with no main guard, which can import this module."""
+    script = Path(folder) / "script.py"
+    script.write_text(textwrap.dedent(code))
+    paths = os.pathsep.join([str(Path(__file__).parent), str(Path(gl.__file__).parents[1])])
+    return subprocess.Popen(
+        [*prefix, sys.executable, script, *map(str, arguments)],
+        cwd=folder,
+        env={**os.environ, "PYTHONPATH": paths},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def run_script(folder, code, *arguments, status=0, prefix=()):
+    with start_script(folder, code, *arguments, prefix=prefix) as process:
+        try:
+            out, err = process.communicate(timeout=100)
+        finally:
+            process.kill()
+    assert process.returncode == status, err
+    return out, err

@@ -1,0 +1,138 @@
+import json
+import shutil
+import signal
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from models import StepCounter, classifier
+from support import Pairs, run_script
+
+import genloader as gl
+
+
+def values(model):
+    return [variable.numpy().tolist() for variable in (*model.variables, *model.optimizer.variables)]
+
+
+def loader(source=None, **options):
+    return gl.Loader(source or Pairs(), 8, **{"shuffle": True, "workers": 0} | options)
+
+
+def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path):
+    code = """
+        import os, keras, genloader as gl
+        from models import classifier
+        from support import Pairs
+        model = classifier()
+        kill = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: model.optimizer.iterations == 22 and os.kill(os.getpid(), 9))
+        gl.fit(model, gl.Loader(Pairs(), 8, shuffle=True, workers=2), checkpoint="saved", save_every=4, epochs=3, callbacks=[kill])
+    """
+    run_script(tmp_path, code, status=-signal.SIGKILL)
+    resumed, unbroken, counter = classifier(), classifier(), StepCounter()
+    gl.fit(resumed, loader(workers=1), checkpoint=tmp_path / "saved", save_every=4, epochs=3, callbacks=[counter])
+    unbroken.fit(loader(), epochs=3, verbose=0, shuffle=False)
+    assert counter.steps == [6, 13]
+    assert values(resumed) == values(unbroken)
+
+
+class Crash(keras.callbacks.Callback):
+    def __init__(self, step):
+        super().__init__()
+        self.step = step
+
+    def on_train_batch_begin(self, batch, logs=None):
+        if self.model.optimizer.iterations >= self.step:
+            raise ZeroDivisionError
+
+
+@pytest.mark.parametrize(
+    ("source", "model_arguments", "step"),
+    [
+        (Pairs(), {"is_built": False}, 17),
+        (Pairs(), {"steps_per_execution": 3}, 17),
+        (Pairs().pipe(gl.Filter(lambda x, y: True)), {}, 13),  # saved at an epoch's last batch, not known to be so
+    ],
+)
+def test_resuming_with_a_schedule_and_validation(source, model_arguments, step, tmp_path):
+    def run(*callbacks, **arguments):
+        model = classifier(**model_arguments)
+        schedule = keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate * 0.5)
+        history = gl.fit(
+            model, loader(source), epochs=3, validation_data=loader(), callbacks=[schedule, *callbacks], **arguments
+        )
+        return values(model), history.history["val_loss"][-1]
+
+    with pytest.raises(ZeroDivisionError):
+        run(Crash(step), checkpoint=tmp_path, save_every=1)
+    assert run(checkpoint=tmp_path, save_every=1) == run()
+
+
+def test_a_finished_or_stopped_run_does_not_train_again(tmp_path):
+    stop = keras.callbacks.EarlyStopping("loss", min_delta=100, restore_best_weights=True)
+    for folder, callbacks in ("finished", []), ("stopped", [stop]):
+        first, second, counter = classifier(), classifier(), StepCounter()
+        gl.fit(first, loader(), tmp_path / folder, epochs=3, callbacks=callbacks, verbose=0)
+        assert gl.fit(second, loader(), tmp_path / folder, epochs=3, callbacks=[counter]).history == {}
+        assert counter.steps == []
+        assert values(second) == values(first)
+
+
+def test_callbacks_see_the_state_after_the_trained_step():
+    data, seen = loader(workers=1), []
+    watch = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: seen.append(data.state_dict()["batch"]))
+    gl.fit(classifier(), data, epochs=2, callbacks=[watch], class_weight={0: 1, 1: 2}, verbose=0)
+    assert seen == list(range(1, 14)) * 2
+
+
+def test_a_failed_save_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
+    gl.fit(classifier(), loader(), tmp_path, verbose=0)
+    before = (tmp_path / "checkpoint.npz").read_bytes()
+    monkeypatch.setattr(np, "savez", lambda file, *_: (file.write(b"PK"), 1 / 0))
+    with pytest.raises(ZeroDivisionError):
+        gl.fit(classifier(), loader(), tmp_path, epochs=2, verbose=0)
+    assert (tmp_path / "checkpoint.npz").read_bytes() == before
+
+
+def test_a_checkpoint_of_something_else_is_refused(tmp_path):
+    gl.fit(classifier(), loader(), tmp_path, verbose=0)
+    with pytest.raises(ValueError, match="seed was 0"):
+        gl.fit(classifier(), loader(seed=1), tmp_path)
+    other = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)])
+    other.compile("adam", "mse")
+    with pytest.raises(ValueError, match="another model"):
+        gl.fit(other, loader(), tmp_path)
+    (tmp_path / "checkpoint.npz").write_bytes((tmp_path / "checkpoint.npz").read_bytes()[:500])
+    with pytest.raises(ValueError, match="damaged"):
+        gl.fit(classifier(), loader(), tmp_path)
+
+
+def test_a_version_1_checkpoint_still_resumes(tmp_path):
+    fixture = Path(__file__).parent / "checkpoint_v1"
+    shutil.copy(fixture / "checkpoint.npz", tmp_path)
+    model, counter = classifier(), StepCounter()
+    gl.fit(model, loader(), tmp_path, epochs=2, callbacks=[counter], verbose=0)
+    assert counter.steps == [6]
+    np.testing.assert_allclose(model.get_weights()[0], json.loads((fixture / "kernel.json").read_text()), atol=1e-3)
+
+
+@pytest.mark.parametrize("batch_size", [8, None])
+def test_predictions_come_with_their_items(batch_size):
+    model, x = classifier(), np.random.default_rng(0).random((20, 4), np.float32)
+    twice = gl.sources.Arrays(x, np.zeros(20)).pipe(gl.FlatMap(lambda *sample: [sample] * 2))
+    items, predictions = zip(*gl.predict(model, gl.Loader(twice, batch_size, shuffle=True, workers=1)))
+    assert sorted(items) == np.repeat(range(20), 2).tolist() != list(items)
+    np.testing.assert_allclose(predictions, model(x).numpy()[list(items)], atol=1e-6)
+
+
+def test_predict_refuses_batch_transforms():
+    with pytest.raises(ValueError, match="batch_transforms"):
+        gl.predict(classifier(), loader(batch_transforms=[gl.Map(lambda x, y: (x, y))]))
+
+
+def test_a_doubled_batch_trains():
+    doubled = gl.Map(lambda x, y: (np.append(x, x[:, ::-1], axis=0), np.append(y, y)))
+    data = loader(batch_transforms=[doubled], drop_remainder=True, workers=2)
+    assert classifier().fit(data, epochs=3, verbose=0, shuffle=False).history["accuracy"][-1] > 0.9
+    assert data.stats().samples == 3 * 12 * 16
