@@ -63,15 +63,23 @@ class ItemRng(np.random.Generator):
         return self._stages[stage]
 
 
-def seed_globals(seed: int, purpose: Purpose, epoch: int, index: int) -> None:
-    """Seeds `np.random`, `random` and, if it is loaded, OpenCV. No two items of an epoch share a seed."""
-    word = (index + ((seed * 8 + purpose) * 0x9E3779B97F4A7C15 + epoch * 0xD1B54A32D192ED03 >> 32)) & 0xFFFFFFFF
+def global_seed(seed: int, purpose: Purpose, epoch: int, index: Any) -> Any:
+    """The 32 bits that seed the global generators, for an index or an array of them. Within an epoch none repeats."""
+    start = (seed * 8 + purpose) * 0x9E3779B97F4A7C15 + epoch * 0xD1B54A32D192ED03 >> 32
+    word = (index + (start & 0xFFFFFFFF)) & 0xFFFFFFFF
     word = (word ^ word >> 16) * 0x45D9F3B & 0xFFFFFFFF
-    word = (word ^ word >> 16) * 0x45D9F3B & 0xFFFFFFFF
+    return (word ^ word >> 16) * 0x45D9F3B & 0xFFFFFFFF
+
+
+def seed_globals(word: int) -> None:
     np.random.seed(word)
     random.seed(word)
-    if set_opencv_seed := getattr(sys.modules.get("cv2"), "setRNGSeed", None):
-        set_opencv_seed(word >> 1)
+    seed_opencv(word)
+
+
+def seed_opencv(word: int) -> None:
+    if "cv2" in sys.modules and (set_seed := getattr(sys.modules["cv2"], "setRNGSeed", None)):
+        set_seed(word >> 1)
 
 
 def save_globals() -> tuple:

@@ -20,6 +20,7 @@ from genloader.backends.arena import Region
 from genloader.backends.environment import Outbox
 from genloader.backends.shared_file import SharedFile
 from genloader.engine.failures import Failure
+from genloader.engine.lazy_seeding import LazySeeder
 from genloader.engine.worker import Worker
 
 _PR_SET_PDEATHSIG = 1
@@ -63,8 +64,9 @@ def serve(kit: Kit, connection: Connection, step: SharedFile, dump: SharedFile) 
 def _started(kit: Kit, step: SharedFile) -> Worker | Failure:
     memory = memoryview(kit.job.map(mmap.ACCESS_COPY))  # shared, but for the pages that user code writes to
     body, *buffers = (memory[offset : offset + size] for offset, size in kit.job_parts)
+    seeder = LazySeeder()
     try:
-        worker = Worker(pickle.loads(body, buffers=buffers))
+        worker = Worker(pickle.loads(body, buffers=buffers), seeder)
     except (Exception, SystemExit) as error:
         return Failure.of(error, f"the unpickling of {kit.name} in a worker")
     worker.progress = memoryview(step.map()).cast("q")

@@ -12,7 +12,7 @@ from genloader.engine.messages import Job, Request
 from genloader.engine.notices import Notices
 from genloader.engine.pool import Pool
 from genloader.engine.worker import Worker
-from genloader.seeding import restore_globals, save_globals
+from genloader.seeding import restore_globals, save_globals, seed_globals
 
 _GLOBALS = threading.RLock()  # TensorFlow may read two loaders at once, and both seed np.random
 
@@ -20,7 +20,7 @@ _GLOBALS = threading.RLock()  # TensorFlow may read two loaders at once, and bot
 class InlinePool(Pool):
     def __init__(self, job: Job, notices: Notices) -> None:
         super().__init__([], job, None, notices)
-        self._worker = Worker(job)
+        self._worker = Worker(job, seed_globals)
         self._native = ThreadpoolController().select(user_api="blas" if is_single_threaded() else [])
         with self._as_in_a_worker():
             if failure := self._worker.setup():

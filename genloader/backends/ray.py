@@ -22,6 +22,7 @@ from genloader.engine.rows import aligned_copy
 from genloader.engine.worker import Worker
 from genloader.errors import WorkerError
 from genloader.extras import require
+from genloader.seeding import seed_globals
 
 ray = require("ray", "ray")
 
@@ -97,7 +98,7 @@ class _Actor:
     def start(self, job: Any, name: str) -> Any:
         self._thread = threading.get_ident()
         try:
-            self._worker = Worker(_unpacked(job, copy_below=_SHARED_FROM))
+            self._worker = Worker(_unpacked(job, copy_below=_SHARED_FROM), seed_globals)
         except (Exception, SystemExit) as error:
             return self._reply(Failure.of(error, f"the unpickling of {name} on Ray"))
         return self._reply(self._worker.setup())

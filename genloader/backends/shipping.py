@@ -84,6 +84,8 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(value, random.Random | np.random.RandomState):
             # After `from random import choice`, a copy of the global generator would escape its seeding.
             return (_global_generator, (isinstance(value, random.Random),)) if _is_global(value) else NotImplemented
+        if isinstance(value, types.MethodType) and value.__self__ is _global_generator(True):
+            return getattr, (value.__self__, value.__name__)  # by name, as a worker puts its own in their place
         if is_tensor_spec(value):  # or the worker would import TensorFlow for a signature
             with contextlib.suppress(SignatureError):
                 return as_fields, (as_fields(value),)

@@ -36,7 +36,7 @@ class _ThreadLink(Link):
 
     def call(self, request: Request) -> Block:
         if not self._worker:
-            self._thread, worker = threading.get_ident(), Worker(self._job, owns_globals=False)
+            self._thread, worker = threading.get_ident(), Worker(self._job, seed_globals=None)
             if failure := worker.setup():
                 raise failure.error
             self._worker = worker

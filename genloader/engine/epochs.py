@@ -86,7 +86,9 @@ class Epochs:
     def _new_feed(self, start: Position, with_items: bool) -> Feed:
         self._pool = pool = self._pool or self._open_pool(self.pace.memory_limit, self.notices)
         stream = Stream(self.plan, self.pace, pool, self.skips, start, with_items)
-        feed = Prefetcher(stream, start.epoch, min(self.pace.memory_limit // 8, 8 << 20)) if pool.size else Feed(stream)
+        feed = (
+            Prefetcher(stream, start.epoch, min(self.pace.memory_limit // 8, 16 << 20)) if pool.size else Feed(stream)
+        )
         self._feeds.add(feed)
         return feed
 

@@ -8,7 +8,7 @@ from genloader.engine.messages import Block
 from genloader.engine.plan import Plan
 from genloader.signature import named_fields, nominal_bytes
 
-_RUN_SECONDS = 0.04  # long enough that a message costs nothing beside it
+_RUN_SECONDS = 0.06  # long enough that a message costs nothing beside it
 _WHOLE_BATCH_SECONDS = 0.2  # up to here a run is stretched to a whole batch, which then needs no copy
 
 

@@ -16,7 +16,7 @@ from genloader.engine.pace import Pace
 from genloader.engine.plan import Plan
 from genloader.engine.pool import Pool
 from genloader.engine.reader import Reader
-from genloader.engine.rows import Columns
+from genloader.engine.rows import Columns, Span
 from genloader.engine.skips import Skips
 from genloader.signature import named_fields
 
@@ -26,6 +26,7 @@ class Batch(NamedTuple):
 
     columns: Columns  # with one more for the items, if they were asked for
     position: Position
+    span: Span | None = None  # that the columns are views of, so that neighbours can be joined without a copy
 
 
 class Stream:
@@ -97,14 +98,15 @@ class Stream:
             for at, field in self._free:
                 columns[at] = rows.padded(columns[at], field, self._pace.memory_limit)
             self._reader.keep_up()
-            yield Batch(columns, Position(epoch, number, cut.cursor))
+            span = cut.spans[0] if len(cut.spans) == 1 and not self._free else None
+            yield Batch(columns, Position(epoch, number, cut.cursor), span)
 
     def _transformed(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         """Has the workers transform several batches at once."""
         pending: deque[tuple[Future, Position]] = deque()
         while True:
             try:
-                columns, position = next(batches)
+                columns, position, _ = next(batches)
             except Exception as error:  # the batches before it arrive first
                 while pending:
                     yield self._collect(*pending.popleft())

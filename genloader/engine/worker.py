@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from genloader import seeding
 from genloader.engine import rows
 from genloader.engine.failures import Failure
 from genloader.engine.messages import IDLE, STEPS_PER_ITEM, Block, Job, Read, Request, TransformBatch
 from genloader.errors import SignatureError, WorkerError, brief
 from genloader.layout import Layout
-from genloader.seeding import ItemRng, Purpose, restore_globals, save_globals, seed_globals
+from genloader.seeding import ItemRng, Purpose, global_seed, restore_globals, save_globals
 from genloader.signature import batched
 from genloader.source import samples_of, traits_of
 
@@ -30,11 +31,14 @@ class _Suspended(NamedTuple):
 
 
 class Worker:
-    """Answers requests one at a time. It writes its step to `progress[0]`, where a crash or a hang can be traced."""
+    """Answers requests one at a time. It writes its step to `progress[0]`, where a crash or a hang can be traced.
 
-    def __init__(self, job: Job, *, owns_globals: bool = True) -> None:
+    `seed_globals` is None where the global generators are shared with other workers.
+    """
+
+    def __init__(self, job: Job, seed_globals: Callable[[int], None] | None) -> None:
         self.progress: Any = [IDLE]
-        self._job, self._owns_globals = job, owns_globals
+        self._job, self._seed_globals = job, seed_globals
         self._traits = traits = traits_of(job.source)
         self._layout = Layout(traits.signature, "")
         self._batch_layouts = [
@@ -48,8 +52,8 @@ class Worker:
 
     def setup(self) -> Failure | None:
         try:
-            if self._owns_globals:
-                seed_globals(self._job.seed, Purpose.SETUP, 0, 0)
+            if self._seed_globals:  # at once, so that a draw here does not count as one of an item's
+                seeding.seed_globals(global_seed(self._job.seed, Purpose.SETUP, 0, 0))
             self._job.source.setup()
             for stage in self._job.batch_stages:
                 stage.transform.setup()
@@ -83,14 +87,20 @@ class Worker:
             for field in self._layout.fields
         ]
         block = Block(columns, {}, {})
-        flatten, progress, may_suspend = self._layout.flatten, self.progress, not self._traits.at_most_one
+        source, flatten, progress, counts = self._job.source, self._layout.flatten, self.progress, block.counts
+        move_rng, seed_globals, epoch = self._rng.move_to, self._seed_globals, request.epoch
+        words = global_seed(self._job.seed, Purpose.SAMPLE, epoch, np.array(request.indices, np.int64)).tolist()
         max_rows, max_bytes, deadline = request.max_rows, request.max_bytes, start + _BLOCK_SECONDS
+        is_simple = not (request.skip or request.doomed or request.counts)
         row = nbytes = 0
-        for place, item in enumerate(request.items):
+        for place, (index, item, word) in enumerate(zip(request.indices, request.items, words)):
             first_row, skip = row, 0 if place else request.skip
             progress[0] = step = place * STEPS_PER_ITEM + skip
             try:
-                samples = self._open(request, place, skip)
+                move_rng(epoch, index)
+                if seed_globals:
+                    seed_globals(word)
+                samples = samples_of(source, item, self._rng) if is_simple else self._open(request, place, skip)
                 for sample in samples:
                     values = flatten(sample)
                     nbytes += self._plain_bytes + (self._detach(values) if self._loose else 0)
@@ -100,7 +110,7 @@ class Worker:
                     progress[0] = step = step + 1
                     # An item that is late with its first sample may well have no other.
                     is_late = row > first_row + 1 and perf_counter() > deadline
-                    if (row == max_rows or nbytes > max_bytes or is_late) and may_suspend:
+                    if (row == max_rows or nbytes > max_bytes or is_late) and not self._traits.at_most_one:
                         self._suspend(request, place, samples, skip + row - first_row)
                         block.is_open = True
                         break
@@ -108,9 +118,10 @@ class Worker:
                 raise
             except BaseException as error:
                 block.failures[place] = Failure.of(error, f"{self._traits.name}, item {brief(item)}")
-            block.counts.append(row - first_row)
-            is_full = block.is_open or row == max_rows or nbytes > max_bytes or perf_counter() > deadline
-            if is_full or (block.failures and not self._job.skips_failures):
+                if not self._job.skips_failures:
+                    deadline = 0
+            counts.append(row - first_row)
+            if row == max_rows or nbytes > max_bytes or perf_counter() > deadline:
                 break
         block.columns, block.nbytes = [column[:row] for column in columns], nbytes
         block.seconds = {self._traits.name: perf_counter() - start - sum(self._seconds.values()), **self._seconds}
@@ -126,9 +137,6 @@ class Worker:
                 restore_globals(held.global_state)
             samples = held.samples
         else:
-            self._rng.move_to(request.epoch, index)
-            if self._owns_globals:
-                seed_globals(self._job.seed, Purpose.SAMPLE, request.epoch, index)
             samples = samples_of(self._job.source, request.items[place], self._rng)
             if request.counts:
                 samples = _counted(samples, request.counts[place])
@@ -139,7 +147,7 @@ class Worker:
         return _doomed(samples, doom[0] - skip, doom[1]) if doom else samples
 
     def _suspend(self, request: Read, place: int, samples: Iterator[Any], made: int) -> None:
-        state = save_globals() if self._owns_globals else None
+        state = save_globals() if self._seed_globals else None
         self._suspended[request.reader, request.epoch, request.indices[place]] = _Suspended(samples, made, state)
         self._rng = self._new_rng(Purpose.SAMPLE)  # the suspended item keeps the old one
 
@@ -156,8 +164,8 @@ class Worker:
     def _transform(self, request: TransformBatch) -> Block:
         rng = self._new_rng(Purpose.BATCH)
         rng.move_to(request.epoch, request.number)
-        if self._owns_globals:
-            seed_globals(self._job.seed, Purpose.BATCH, request.epoch, request.number)
+        if self._seed_globals:
+            self._seed_globals(global_seed(self._job.seed, Purpose.BATCH, request.epoch, request.number))
         self.progress[0] = 0
         # Copies, so that a transform which works in place gives the same batch if it has to run again.
         batch = self._layout.pack([column.copy() for column in request.columns])

@@ -9,17 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from genloader.engine import rows
 from genloader.engine.cursor import Position
 from genloader.engine.epochs import Epochs, Pass
+from genloader.engine.rows import Span
 from genloader.engine.stream import Batch
 from genloader.layout import Layout
 from genloader.signature import Field, nominal_bytes
 from genloader.tf import interrupts
 from genloader.tf.growth import GrowthWatch
 
-# A call of the generator costs about as much as copying this many bytes twice, so smaller batches share one.
-_SMALL_BATCH = 1 << 19
-_CHUNK_BYTES = 1 << 22
+# A call of the generator costs about as much as unbatch() copying this many bytes, so smaller batches share one.
+_SMALL_BATCH = 2 << 20
+_TINY_BATCH = 1 << 17  # worth gathering from several blocks, which is a second copy
+_CHUNK_BYTES = 16 << 20
 
 
 class Handover:
@@ -66,6 +69,7 @@ class Bridge:
         batch_bytes = (options.batch_size or 1) * nominal_bytes(layout.signature)
         is_fixed = not any(None in field.shape for field in layout.fields)
         self.is_chunked = is_fixed and batch_bytes <= _SMALL_BATCH and not options.batch_transforms
+        self._is_tiny = batch_bytes <= _TINY_BATCH
         self._most_in_chunk = max(1, min(_CHUNK_BYTES, epochs.pace.memory_limit // 16) // batch_bytes)
         is_full = options.drop_remainder and not options.batch_transforms
         self.batch_axis = () if options.batch_size is None else (options.batch_size if is_full else None,)
@@ -126,13 +130,16 @@ class Bridge:
             while self.is_chunked and len(chunk) < self._most_in_chunk and (batch := current.next(wait=False)):
                 if len(batch.columns[0]) != len(chunk[0].columns[0]):
                     break
+                if not (self._is_tiny or (batch.span and chunk[-1].span and rows.follows(batch.span, chunk[-1].span))):
+                    break
                 chunk, batch = [*chunk, batch], None
             yield chunk
 
     def _element(self, chunk: list[Batch]) -> Any:
-        columns = chunk[0].columns
-        if len(chunk) > 1:
-            columns = [np.concatenate(parts) for parts in zip(*(batch.columns for batch in chunk))]
+        spans: list[Span] = []
+        for batch in chunk:
+            rows.append(spans, batch.span or Span(batch.columns, 0, len(batch.columns[0])))
+        columns = rows.joined(spans) if len(chunk) > 1 else chunk[0].columns
         if self.batch_axis and self.is_chunked:
             columns = [column.reshape(len(chunk), len(column) // len(chunk), *column.shape[1:]) for column in columns]
         elif not self.batch_axis and not self.is_chunked:

@@ -9,7 +9,7 @@ import pytest
 
 import genloader as gl
 from genloader.caching import cache
-from genloader.seeding import ItemRng, Purpose, seed_globals
+from genloader.seeding import ItemRng, Purpose, global_seed, seed_globals
 
 DRAWS = {
     "rng": lambda rng: rng.random(),
@@ -50,7 +50,7 @@ def epoch(source, number=0):
     rng, samples = ItemRng(0, Purpose.SAMPLE), []
     for item in source.items():
         rng.move_to(number, item)
-        seed_globals(0, Purpose.SAMPLE, number, item)
+        seed_globals(global_seed(0, Purpose.SAMPLE, number, item))
         samples += source.generate(item, rng)
     return np.array(samples)
 
