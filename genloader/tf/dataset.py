@@ -23,6 +23,10 @@ class BridgedDataset(tf.data.Dataset):
     def __init__(self, bridge: Bridge, cardinality: int | None) -> None:
         self._bridge = bridge
         self._pipeline = _pipeline(bridge, cardinality)
+        # Read directly, it has nothing to tune, and the tuning thread can hold up the end of a pass for half its length.
+        untuned = tf.data.Options()
+        untuned.autotune.enabled = False
+        self._untuned = self._pipeline.with_options(untuned)
         interrupts.listen()
         tf.data.Dataset.__init__(self, self._pipeline._variant_tensor)
 
@@ -66,8 +70,9 @@ def _pipeline(bridge: Bridge, cardinality: int | None) -> tf.data.Dataset:
 
 class _Iterator(OwnedIterator):
     def __init__(self, dataset: BridgedDataset) -> None:
+        self._owner = dataset  # whose workers would stop if it were collected
         self._bridge, self._handover = dataset._bridge, Handover()
-        super().__init__(dataset)
+        super().__init__(dataset._untuned)
 
     def __del__(self) -> None:
         self._handover.drop()
