@@ -1,0 +1,55 @@
+site_name: genloader
+site_description: Feed Keras from NumPy, SciPy and OpenCV code that runs in parallel worker processes
+use_directory_urls: false  # so that site/index.html works without a server
+
+theme:
+  name: readthedocs
+  highlightjs: false  # it would come from the network; Pygments colours the code instead
+
+nav:
+  - Quick start: index.md
+  - Coming from tf.data or Sequence: migrating.md
+  - Guide:
+      - writing.md
+      - stream.md
+      - resuming.md
+      - cache.md
+      - performance.md
+      - scaling.md
+      - examples.md
+      - troubleshooting.md
+  - Reference:
+      - sources.md
+      - transforms.md
+      - config.md
+      - cli.md
+      - api.md
+  - Contributing:
+      - architecture.md
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight:
+      noclasses: true
+  - pymdownx.superfences
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            members_order: source
+            merge_init_into_class: true
+            docstring_section_style: list
+            filters: ["!^_"]
