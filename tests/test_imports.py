@@ -1,0 +1,107 @@
+"""Imports point one way, and heavy libraries stay where they belong."""
+
+import ast
+import graphlib
+from pathlib import Path
+
+import pytest
+from support import run_script
+
+PACKAGE = Path(__file__).resolve().parents[1] / "genloader"
+
+# What each layer may import besides itself. "core" is every module directly in genloader/ that is not named here.
+LAYERS = {
+    "core": set(),
+    "engine": {"core"},
+    "backends": {"core", "engine"},
+    "batches": {"core", "engine", "backends"},
+    "tf": {"core", "engine", "backends", "batches"},
+    "sources": {"core"},
+    "transforms": {"core"},
+    "caching": {"core"},
+    "config": {"core", "sources", "transforms", "caching"},
+    "previewing": {"core", "batches", "sources", "config"},
+    "cli": {"core", "batches", "sources", "transforms", "config", "previewing", "__init__"},
+    "__init__": {"core", "batches", "tf", "sources", "transforms", "caching", "previewing"},
+    "__main__": {"cli"},
+}
+
+EXCEPTIONS = {
+    ("batches.py", "config"),  # from_config, on first use
+    ("sources/dataset.py", "tf"),  # FromDataset reads the dataset, in the parent alone
+    ("caching/draws.py", "engine"),  # asks whether it runs on the thread back end
+}
+
+OWNERS = {
+    "tensorflow": "tf/",
+    "keras": "tf/",
+    "joblib.externals": "backends/loky.py",
+    "ray": "backends/ray.py",
+    "cv2": "extras.py",  # which explains a missing libGL
+}
+
+
+def imported_by(path):
+    """Dotted names, wherever in the file they are imported: by a statement, `require` or `import_module`."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import, which these tests cannot follow."
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("require", "importlib.import_module"):
+            yield from (argument.value for argument in node.args[:1] if isinstance(argument, ast.Constant))
+
+
+def imports():
+    return [
+        (path.relative_to(PACKAGE).as_posix(), name) for path in PACKAGE.rglob("*.py") for name in imported_by(path)
+    ]
+
+
+def layer_of(name):
+    """Of a name directly in genloader: a module, a package, or something that __init__.py defines."""
+    if name in LAYERS or (PACKAGE / name / "__init__.py").exists():
+        return name
+    return "core" if (PACKAGE / f"{name}.py").exists() else "__init__"
+
+
+def test_the_layers_have_no_cycle_and_cover_every_package():
+    order = list(graphlib.TopologicalSorter(LAYERS).static_order())
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} <= set(order)
+
+
+def test_imports_follow_the_layers():
+    against = set()
+    for file, name in imports():
+        top, inner, *_ = [*name.split("."), "__init__"]
+        if top == "genloader":
+            ours, theirs = layer_of(file.split("/")[0].removesuffix(".py")), layer_of(inner)
+            if theirs not in {ours, *LAYERS[ours]}:
+                against.add((file, theirs))
+    assert against == EXCEPTIONS
+
+
+@pytest.mark.parametrize(("library", "owner"), OWNERS.items())
+def test_a_heavy_library_is_imported_in_one_place(library, owner):
+    files = {file for file, name in imports() if f"{name}.".startswith(f"{library}.")}
+    assert files
+    assert {file for file in files if not file.startswith(owner)} == set()
+
+
+def test_neither_the_package_nor_a_worker_loads_tensorflow_or_opencv(tmp_path):
+    code = """
+        import os, sys
+        import genloader as gl
+        from genloader import *
+
+        def heavy(_=None):
+            return " ".join([str(os.getpid()), *sorted({"tensorflow", "keras", "cv2", "ray"} & sys.modules.keys())])
+
+        source = sources.Arrays([[1.0]]).pipe(transforms.Normalize(), Map(heavy, Field((), "string")))
+        (in_worker,) = gl.Batches(source, None, workers=1)
+        print(in_worker.decode(), heavy(), sep="\\n")
+    """
+    (worker, *in_worker), (parent, *in_parent) = map(str.split, run_script(tmp_path, code)[0].splitlines())
+    assert worker != parent
+    assert in_worker == in_parent == []
