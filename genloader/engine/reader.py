@@ -155,9 +155,12 @@ class Reader:
             return
         works: list[_Work] = [*self._open, *(work for run in self._runs for work in (run, run.last) if work)]
         room = self._pace.budget - sum(work.nbytes + work.reserved for work in works)
+        engaged: set[int | None] = set()  # each worker runs ahead on its next item alone, lest later ones take the room
         for work in works:
             if isinstance(work, OpenItem):
-                is_wanted = not work.is_done and (is_starved or len(work.spans) < 2)
+                if is_wanted := not work.is_done:
+                    is_wanted = len(work.spans) < 2 or (is_starved and work.worker not in engaged)
+                    engaged.add(work.worker)
             else:
                 is_wanted = isinstance(work, _Run) and bool(work.entries) and not work.block
             if is_wanted and work.future is None and room > 0:

@@ -12,7 +12,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 
-from genloader.signature import Field, map_fields
+from genloader.signature import map_fields
 from genloader.tf import interrupts
 from genloader.tf.bridge import Bridge, Handover
 
@@ -22,11 +22,10 @@ class BridgedDataset(tf.data.Dataset):
 
     def __init__(self, bridge: Bridge, cardinality: int | None) -> None:
         self._bridge = bridge
-        self._pipeline = _pipeline(bridge, cardinality)
+        batches = _batches(bridge)
+        self._pipeline = _with_options(batches if cardinality is None else _told(batches, cardinality))
         # Read directly, it has nothing to tune, and the tuning thread can hold up the end of a pass for half its length.
-        untuned = tf.data.Options()
-        untuned.autotune.enabled = False
-        self._untuned = self._pipeline.with_options(untuned)
+        self._direct = _with_options(batches, is_tuned=False)
         interrupts.listen()
         tf.data.Dataset.__init__(self, self._pipeline._variant_tensor)
 
@@ -44,35 +43,35 @@ class BridgedDataset(tf.data.Dataset):
         return _Iterator(self)
 
 
-def _pipeline(bridge: Bridge, cardinality: int | None) -> tf.data.Dataset:
-    options = bridge.epochs.plan.options
+def _batches(bridge: Bridge) -> tf.data.Dataset:
     axes = (None, *bridge.batch_axis) if bridge.is_chunked else bridge.batch_axis
+    signature = map_fields(lambda field: tf.TensorSpec((*axes, *field.shape), field.dtype), bridge.layout.signature)
+    dataset = tf.data.Dataset.from_generator(bridge.generator(), output_signature=signature)
+    dataset = dataset.unbatch() if bridge.is_chunked else dataset
+    # Without workers, reading ahead would seed np.random behind the back of the caller's own code.
+    return dataset if bridge.epochs.plan.options.workers == 0 else dataset.prefetch(2)
 
-    def spec(field: Field) -> tf.TensorSpec:
-        return tf.TensorSpec((*axes, *field.shape), field.dtype)
 
-    dataset = tf.data.Dataset.from_generator(
-        bridge.generator(), output_signature=map_fields(spec, bridge.layout.signature)
-    )
-    if options.workers != 0:  # with none, user code would seed np.random behind the back of the caller's own
-        dataset = dataset.prefetch(1)
-    if bridge.is_chunked:
-        dataset = dataset.unbatch()
-    if cardinality is not None:
-        # assert_cardinality would fail on a short pass. An empty dataset that is repeated counts as endless.
-        nothing = dataset.take(0).filter(tf.autograph.experimental.do_not_convert(lambda *_: True)).repeat()
-        dataset = dataset.concatenate(nothing).take(cardinality)
-    settings = tf.data.Options()
-    settings.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF  # that is shard=
-    settings.experimental_optimization.inject_prefetch = False
-    return dataset.with_options(settings)
+def _told(dataset: tf.data.Dataset, cardinality: int) -> tf.data.Dataset:
+    """Unlike `assert_cardinality`, this allows a short pass. An empty dataset that is repeated counts as endless."""
+    nothing = dataset.take(0).filter(tf.autograph.experimental.do_not_convert(lambda *_: True)).repeat()
+    return dataset.concatenate(nothing).take(cardinality)
+
+
+def _with_options(dataset: tf.data.Dataset, is_tuned: bool = True) -> tf.data.Dataset:
+    options = tf.data.Options()
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF  # that is shard=
+    options.experimental_optimization.inject_prefetch = False
+    if not is_tuned:
+        options.autotune.enabled = options.experimental_optimization.apply_default_optimizations = False
+    return dataset.with_options(options)
 
 
 class _Iterator(OwnedIterator):
     def __init__(self, dataset: BridgedDataset) -> None:
         self._owner = dataset  # whose workers would stop if it were collected
         self._bridge, self._handover = dataset._bridge, Handover()
-        super().__init__(dataset._untuned)
+        super().__init__(dataset._direct)
 
     def __del__(self) -> None:
         self._handover.drop()
