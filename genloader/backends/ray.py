@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import math
 import os
 import pickle
 import sys
@@ -28,7 +29,7 @@ ray = require("ray", "ray")
 
 # Less than a core, so that a validation loader fits beside the training one, and a lost node's actors fit on the rest.
 _CPUS = 0.25
-PLACEMENT_S = 20.0
+PLACEMENT_S = 15.0
 _SHARED_FROM = 32 << 20  # bytes. The source's smaller arrays are copied, since those in the store are read-only.
 
 
@@ -48,10 +49,17 @@ def ray_pool(job: Job, workers: int, timeout_s: float | None, notices: Notices) 
     if workers > (cores := cluster_cores()):
         raise ValueError(f"workers={workers}, but the Ray cluster has {cores} CPUs. Lower workers, or add nodes.")
     stored = ray.put(_packed(*shipping.dump_job(job)))
-    pool = Pool([_ActorLink(stored, job.name, notices) for _ in range(workers)], job, timeout_s, notices)
+    pool = Pool([_ActorLink(number, stored, job.name, notices) for number in range(workers)], job, timeout_s, notices)
     atexit.register(pool.close)  # runs before Ray's own, after which our threads must not call it
     pool.resources.callback(atexit.unregister, pool.close)
     return pool
+
+
+def _node_for(worker: int) -> str:
+    """Workers go round the living nodes, to each in proportion to its CPUs."""
+    cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]}
+    places = sorted((n / count, node) for node, count in cpus.items() for n in range(math.ceil(count)))
+    return places[worker % len(places)][1] if places else next(iter(cpus))
 
 
 def _packed(body: bytes, buffers: list[memoryview]) -> tuple[bytes, list[np.ndarray]]:
@@ -85,7 +93,7 @@ class _Witnessed(list):
             ray.get(self._witness.record.remote(step))
 
 
-@ray.remote(num_cpus=_CPUS, scheduling_strategy="SPREAD", concurrency_groups={"watch": 1})
+@ray.remote(num_cpus=_CPUS, concurrency_groups={"watch": 1})
 class _Actor:
     def __init__(self, paths: list[str], folder: str) -> None:
         sys.path += [path for path in paths if path not in sys.path]
@@ -121,14 +129,15 @@ class _Actor:
 
 
 class _ActorLink(Link):
-    def __init__(self, job: Any, name: str, notices: Notices) -> None:
-        self._job, self._name, self._notices = job, name, notices
+    def __init__(self, number: int, job: Any, name: str, notices: Notices) -> None:
+        self._number, self._job, self._name, self._notices = number, job, name, notices
         self._actor: Any = None
         self._witness: Any = None
         self._is_ready = self._is_killed = False
 
     def call(self, request: Request) -> Block:
         packed = _packed(*shipping.dump_request(request))
+        _check_connected()
         try:
             if not self._is_ready:
                 self._start()
@@ -157,22 +166,31 @@ class _ActorLink(Link):
 
     def _start(self) -> None:
         self._is_killed = False
-        options = {"runtime_env": {"env_vars": worker_variables()}}
-        self._actor = _Actor.options(**options).remote(sys.path, os.getcwd())  # type: ignore[attr-defined]
-        placed, deadline = self._actor.step.remote(), time.monotonic() + PLACEMENT_S
-        while not self._is_done(placed):
-            if time.monotonic() > deadline and ray.available_resources().get("CPU", 0) < _CPUS:
-                self._drop_actor()
+        # Ray's own spreading can put a whole pool on one node, so it is only the second choice.
+        preferred = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(_node_for(self._number), soft=True)
+        patience_s = PLACEMENT_S
+        while not (self._is_placed(preferred, PLACEMENT_S) or self._is_placed("SPREAD", patience_s)):
+            patience_s *= 4  # there is room, so the node may just be slow to start an actor
+            if ray.available_resources().get("CPU", 0) < _CPUS:
                 raise WorkerError(
-                    f"Ray could not place a worker within {PLACEMENT_S:g} seconds, as all CPUs are taken. "
+                    "Ray could not place a worker, as all CPUs are taken. "
                     "Close other loaders or jobs, lower workers, or add nodes."
                 )
         self._result(self._actor.start.remote(self._job, self._name))
         self._is_ready = True
 
+    def _is_placed(self, strategy: Any, patience_s: float) -> bool:
+        options = {"scheduling_strategy": strategy, "runtime_env": {"env_vars": worker_variables()}}
+        self._actor = _Actor.options(**options).remote(sys.path, os.getcwd())  # type: ignore[attr-defined]
+        placed, deadline = self._actor.step.remote(), time.monotonic() + patience_s
+        while not self._is_done(placed):
+            if time.monotonic() > deadline:
+                self._drop_actor()
+                return False
+        return True
+
     def _is_done(self, future: Any) -> bool:
-        if not ray.is_initialized():  # any other call would start a Ray of its own
-            raise WorkerError("Ray was shut down while the loader was using it.")
+        _check_connected()
         if self._is_killed:
             raise ray.exceptions.RayActorError(error_msg="it was stopped.")
         return bool(ray.wait([future], timeout=0.2)[0])
@@ -193,6 +211,11 @@ class _ActorLink(Link):
         if actor and ray.is_initialized():
             with contextlib.suppress(Exception):  # it may belong to a Ray that has since been replaced
                 ray.kill(actor)
+
+
+def _check_connected() -> None:
+    if not ray.is_initialized():  # any other call would start a Ray of its own
+        raise WorkerError("Ray was shut down while the loader was using it.")
 
 
 def _asked(actor: Any, method: str) -> Any:

@@ -1,0 +1,126 @@
+"""Run by `test_ray.py`, inside the isolation that Ray needs."""
+
+import itertools
+import os
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from support import INT, Does, Draws, Fails, Numbers, Refused, epochs, eventually, flat, frozen, log, logged, run_script
+
+import genloader as gl
+
+if not os.environ.get("GENLOADER_ISOLATED") or any(s.isup for name, s in psutil.net_if_stats().items() if name != "lo"):
+    pytest.skip("runs only through test_ray.py", allow_module_level=True)
+
+import ray
+from ray.cluster_utils import Cluster
+
+NODE = {"num_cpus": 2, "object_store_memory": 200 << 20}
+COUNTS = [900, 1, 0, 3000, 20] * 4
+
+
+def test_without_a_cluster_it_says_how_to_start_one():
+    with pytest.raises(RuntimeError, match="ray start --head"):
+        list(gl.Batches(Numbers(), backend="ray"))
+    assert not ray.is_initialized()
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
+    os.environ.update(RAY_health_check_period_ms="500", RAY_health_check_initial_delay_ms="0")  # to miss a node soon
+    cluster = Cluster(initialize_head=True, head_node_args=NODE | {"include_dashboard": False})
+    cluster.add_node(**NODE)
+    ray.init(address=cluster.address, log_to_driver=False)
+    yield cluster
+    ray.shutdown()
+    cluster.shutdown()
+
+
+def test_the_same_bytes_and_a_state_from_another_back_end(cluster):
+    options = {
+        "shuffle": True,
+        "buckets": [3],
+        "batch_transforms": [gl.Map(lambda a, b, c, rng: (a, b + rng.random(), c))],
+    }
+    expected = epochs(Draws(COUNTS), 100, workers=0, count=2, **options)
+    local = gl.Batches(Draws(COUNTS), 100, workers=0, **options)
+    list(itertools.islice(local, 70))
+    with gl.Batches(Draws(COUNTS), 100, workers=2, backend="ray", **options) as batches:
+        assert [frozen(batches), frozen(batches)] == expected
+        batches.load_state_dict(local.state_dict())
+        assert frozen(batches) == expected[0][70:]
+    assert ray.is_initialized()
+    assert eventually(lambda: ray.available_resources().get("CPU") == 4)
+
+
+def test_ray_address_large_arrays_and_a_quiet_exit(cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", cluster.address)
+    code = """
+        import numpy as np, genloader as gl
+        data = np.arange(40 << 17).reshape(40, -1)
+        batches = gl.Batches(gl.sources.Arrays(data), 8, backend="ray", workers=1)
+        print((np.concatenate(list(batches)) == data).all(), next(iter(batches)).flags.writeable)
+    """
+    out, err = run_script(tmp_path, code)
+    assert out.endswith("True True\n")
+    assert "Traceback" not in err
+
+
+def test_an_error_keeps_its_type(cluster):
+    with pytest.raises(Refused, match="item 50"), gl.Batches(Fails(), backend="ray", workers=1) as batches:
+        list(batches)
+
+
+@pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")
+def test_items_that_raise_crash_or_hang_are_skipped_alone(cluster):
+    def misbehaves(item):
+        {10: lambda: 1 / 0, 25: os.abort, 70: lambda: time.sleep(1000)}.get(item, int)()
+
+    with gl.Batches(Does(misbehaves), backend="ray", workers=2, on_error="skip", timeout_s=3) as batches:
+        assert flat(batches) == [n for n in range(100) if n not in (10, 25, 70)]
+    raised, crashed, hung = (reason for _, reason in batches.skipped)
+    assert "ZeroDivisionError" in raised
+    assert "its worker died" in crashed
+    assert "time.sleep(1000)" in hung
+
+
+def test_more_than_the_cluster_can_place_gives_a_message(cluster, monkeypatch):
+    with pytest.raises(ValueError, match="the Ray cluster has 4 CPUs"):
+        list(gl.Batches(Numbers(), backend="ray", workers=5))
+    monkeypatch.setattr("genloader.backends.ray.PLACEMENT_S", 0.5)
+    everything = ray.util.placement_group([{"CPU": 2}] * 2)
+    assert everything.wait(20)
+    with (
+        pytest.raises(gl.WorkerError, match="could not place"),
+        gl.Batches(Numbers(), backend="ray", workers=1) as batches,
+    ):
+        list(batches)
+    ray.util.remove_placement_group(everything)
+
+
+def test_a_killed_actor_and_then_a_killed_node_change_no_byte(cluster, tmp_path):
+    class Spread(Draws):
+        def setup(self):
+            log(tmp_path / "actors", f"{os.getpid()},{ray.get_runtime_context().get_node_id()}")
+
+    wide = gl.Map(lambda a, b, c: (a, np.tile(b, 100)), (INT, gl.Field((300,), "float64")))
+    seen = []
+    with gl.Batches(
+        Spread(COUNTS * 2).pipe(wide), 100, shuffle=True, backend="ray", workers=3, memory_limit=16 << 20
+    ) as batches:
+        for number, batch in enumerate(batches):
+            seen.append(batch)
+            if number == 30:
+                assert eventually(lambda: len(logged(tmp_path / "actors")) == 3, 30)
+                pids, nodes = zip(*(actor.split(",") for actor in logged(tmp_path / "actors")))
+                assert len(set(nodes)) == 2
+                os.kill(int(pids[0]), signal.SIGKILL)
+            if number == 120:
+                cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
+    assert len(logged(tmp_path / "actors")) >= 5
+    assert [frozen(seen)] == epochs(Draws(COUNTS * 2).pipe(wide), 100, shuffle=True, workers=0)
