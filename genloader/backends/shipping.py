@@ -7,6 +7,7 @@ import os
 import pickle
 import random
 import types
+from pathlib import PosixPath, WindowsPath
 from typing import Any
 
 import cloudpickle
@@ -78,7 +79,14 @@ def _culprit(value: Any, name: str, seen: set[int]) -> str:
 
 
 class _Pickler(cloudpickle.Pickler):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        # cloudpickle's table is a ChainMap, and missing in that is much of the cost of pickling a small object.
+        self.dispatch_table = dict(cloudpickle.Pickler.dispatch_table)
+        super().__init__(*args, **options)
+
     def reducer_override(self, value: Any) -> Any:
+        if type(value) in (PosixPath, WindowsPath):  # one string is quicker to send and rebuild than its parts
+            return type(value), (str(value),)
         if isinstance(value, np.ndarray):
             return _reduce_array(value)
         if isinstance(value, random.Random | np.random.RandomState):
