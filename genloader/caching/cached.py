@@ -53,7 +53,7 @@ class Cached(Derived):
         self.directory = os.path.abspath(os.path.expanduser(directory))
         self.cache_key = source_key(base, version)
         name = re.sub(r"\W+", "_", self.traits.name, flags=re.ASCII)[:60]
-        self._folder = os.path.join(self.directory, "v1", f"{name}-{self.cache_key[:12].hex()}")
+        self._folder = os.path.join(self.directory, "v1", f"{name}-{self.cache_key[:12].hex()}", "")
         self._records = Records(Layout(self.signature, self.traits.name))
         self._has_warned = False
         with writing_to(self.directory):
@@ -62,7 +62,7 @@ class Cached(Derived):
     def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
         digest, files = item_key(item)
         # The files' sizes and times are not in the name, so that a changed file's entry is replaced, not orphaned.
-        path = f"{self._folder}{os.sep}{digest[:1].hex()}{os.sep}{digest[1:16].hex()}"
+        path = self._folder + digest[:16].hex(os.sep, 15)
         key = self.cache_key + digest + files
         given = 0
         try:

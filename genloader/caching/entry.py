@@ -1,8 +1,8 @@
 """The file that holds one item's records, in version 1 of the cache's format.
 
-A file is a series of frames: a 64-bit size and a CRC-32 of that size and the content, both little-endian, then the
-content. The first frame is the header, and each of the others is a record. The header has the format's name, the
-entry's key, the total size of the other frames, and in UTF-8 what drew random numbers for them, if anything did.
+A file is a series of frames: a 64-bit size and a CRC-32 of the content, both little-endian, then the content. The
+first frame is the header, and each of the others is a record. The header has the format's name, the entry's key, the
+total size of the other frames, and in UTF-8 what drew random numbers for them, if anything did.
 
 An entry appears by a rename once it is whole, and is never changed in place. So nothing needs a lock.
 """
@@ -21,6 +21,7 @@ from typing import BinaryIO
 _FORMAT = b"genloader cache 1\n"
 _FRAME = struct.Struct("<QI")
 _SIZE = struct.Struct("<Q")
+_CRC_START = 1  # from 0, the zeros that a power cut leaves would pass for empty frames
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _SMALL_BYTES = 64 * 1024
 _SPOOL_BYTES = 256 * 1024  # in memory, for each item that is being computed
@@ -34,17 +35,21 @@ def read_entry(path: str, key: bytes, on_drawer: Callable[[str], None]) -> Itera
     """Yields an entry's records, each checked before it is given. Raises `OSError` or `Unusable`."""
     file, size = _open(path)
     with file:
-        header = _read_frame(file, size)
-        size -= _FRAME.size + len(header)
-        expected = _FORMAT + key + _SIZE.pack(size)
-        if not header.startswith(expected):
-            raise Unusable
-        if drawer := header[len(expected) :]:
-            on_drawer(drawer.decode())
-        while size:
-            record = _read_frame(file, size)
-            size -= _FRAME.size + len(record)
-            yield record
+        is_header = True
+        while size or is_header:
+            if len(frame := file.read(_FRAME.size)) < _FRAME.size:
+                raise Unusable
+            length, checksum = _FRAME.unpack(frame)
+            size -= _FRAME.size + length
+            if size < 0 or zlib.crc32(content := file.read(length), _CRC_START) != checksum:
+                raise Unusable
+            if not is_header:
+                yield content
+            elif not content.startswith(expected := _FORMAT + key + _SIZE.pack(size)):
+                raise Unusable
+            elif len(content) > len(expected):
+                on_drawer(content[len(expected) :].decode())
+            is_header = False
 
 
 def _open(path: str) -> tuple[BinaryIO, int]:
@@ -58,15 +63,6 @@ def _open(path: str) -> tuple[BinaryIO, int]:
         return open(os.dup(descriptor), "rb"), os.fstat(descriptor).st_size
     finally:
         os.close(descriptor)
-
-
-def _read_frame(file: BinaryIO, bytes_left: int) -> bytes:
-    start = file.read(_FRAME.size)
-    if len(start) == _FRAME.size:
-        size, checksum = _FRAME.unpack(start)
-        if _FRAME.size + size <= bytes_left and _checksum(content := file.read(size)) == checksum:
-            return content
-    raise Unusable
 
 
 class Writer:
@@ -119,9 +115,4 @@ def writing_to(directory: str) -> Iterator[None]:
 
 
 def _framed(content: bytes) -> bytes:
-    return _FRAME.pack(len(content), _checksum(content)) + content
-
-
-def _checksum(content: bytes) -> int:
-    # Without the size, the zeros that a power cut leaves would pass for empty frames.
-    return zlib.crc32(content, zlib.crc32(_SIZE.pack(len(content))))
+    return _FRAME.pack(len(content), zlib.crc32(content, _CRC_START)) + content

@@ -6,6 +6,7 @@ Changing a description here is safe, but makes users compute their caches again.
 
 import copyreg
 import enum
+import functools
 import hashlib
 import os
 import struct
@@ -30,21 +31,21 @@ class Fingerprint:
         self._seen: dict[int, tuple[Any, bytes]] = {}  # holds each value, so that its id is not reused
 
     def of(self, value: Any) -> bytes:
-        kind = type(value)
+        kind: Any = type(value)
         if kind is int:
             return b"i%x;" % value
         if kind is str:
             return self._name(b"s", value)
         if isinstance(value, PurePath):
             return self._name(b"p", value.as_posix())
+        if isinstance(value, tuple) and (opening := _tuple_opening(kind)):
+            return b"%b%b)" % (opening, b"".join(map(self.of, value)))
         if kind is bytes:
             return self._name(b"b", value)
         if kind is float:
             return b"f" + struct.pack("<d", value)
         if kind is bool or value is None:
             return b"N" if value is None else b"T" if value else b"F"
-        if kind is tuple:
-            return self._digest("tuple", *value)
         if id(value) not in self._seen:
             self._seen[id(value)] = value, b"@"  # stands for the value wherever it contains itself
             self._seen[id(value)] = value, self._digest(*self.parts(value))
@@ -67,8 +68,6 @@ class Fingerprint:
             return f"enum {kind.__qualname__} {value.name}", value.value
         if isinstance(value, os.DirEntry):
             return "directory entry", value.path
-        if isinstance(value, tuple) and hasattr(value, "_fields"):
-            return f"named tuple {kind.__qualname__} {' '.join(value._fields)}", *value
         return self._pickled_parts(value)
 
     def _digest(self, label: str, *values: Any) -> bytes:
@@ -96,6 +95,16 @@ class Fingerprint:
             names = sorted(state, key=str)
             return f"object {' '.join(map(str, names))}", kind, *(state[name] for name in names)
         return f"made by {made_by}", kind, arguments, state, tuple(elements or ()), tuple(pairs or ())
+
+
+@functools.lru_cache(64)
+def _tuple_opening(kind: Any) -> bytes | None:
+    """For tuples, named or not, that are no more than their elements. Most items are, so they are not digested."""
+    if kind is tuple:
+        return b"("
+    if hasattr(kind, "_fields") and not issubclass(kind, enum.Enum | os.PathLike):
+        return f"t{kind.__qualname__} {' '.join(kind._fields)}(".encode()
+    return None
 
 
 def _array_parts(array: np.ndarray) -> tuple:

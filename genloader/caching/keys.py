@@ -40,7 +40,7 @@ def source_key(source: Source, version: Any) -> bytes:
 
 
 def item_key(item: Any) -> tuple[bytes, bytes]:
-    """A digest of the item, and one of the size and time of the files that it names."""
+    """A digest of the item, and the size and time of the files that it names."""
     return _data_key(item, "item")
 
 
@@ -56,7 +56,7 @@ def _data_key(value: Any, role: str) -> tuple[bytes, bytes]:
     # Only a folder that is the whole item is listed. One within an item may be the root of all the data.
     if not stamps and isinstance(value, PurePath):
         stamps = _folder_stamp(value)
-    return hashlib.sha256(description).digest(), hashlib.sha256(stamps).digest()
+    return hashlib.sha256(description).digest(), stamps
 
 
 def _stamp(name: str | bytes) -> bytes:

@@ -63,6 +63,7 @@ def assorted_values():
     return [
         *(None, True, False, 0, 1, -1, 2**70, 1.0, -0.0, 0.0, 1j, "1", b"1", Path("1"), "", b"", bytearray(b"1")),
         *((), [], {}, set(), (1, 2), [1, 2], ((1,), 2), ("a", "b"), ("ab",), {1, 2}, {1: 2}, {2: 1}, loop),
+        *(((), ()), ((),), (1, (2,)), ((1, 2),), (")",), ("a", 1), collections.namedtuple("Pair", "x y")("a", 1)),
         *(range(3), range(4), slice(3), Colour.RED, Colour.BLUE, re.compile("a"), re.compile("b"), int, float),
         *(np.zeros(4), np.zeros((2, 2)), np.zeros(4, int), np.arange(8)[::2], np.zeros(0), np.float32(1), np.int8(1)),
         *(np.array(["a", "b"]), np.array([1, "a"], object), np.ma.array([1], mask=True), np.ma.array([1], mask=False)),
@@ -101,6 +102,17 @@ def test_an_item_follows_the_size_and_time_of_the_files_it_names(tmp_path, namin
         keys.append(item_key(item))
     assert keys[0] == keys[1]
     assert len(set(keys)) == 3
+
+
+def test_a_named_tuple_that_is_a_path_follows_its_file(tmp_path):
+    class Clip(collections.namedtuple("Clip", "number")):
+        def __fspath__(self):
+            return str(tmp_path / f"{self.number}.wav")
+
+    before = item_key(Clip(1))
+    Path(Clip(1)).write_text("sound")
+    assert item_key(Clip(1))[0] == before[0] != item_key(Clip(2))[0]
+    assert item_key(Clip(1)) != before
 
 
 def test_only_a_changed_file_is_recomputed_and_its_entry_is_replaced(tmp_path, capsys):

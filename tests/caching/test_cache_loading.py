@@ -88,6 +88,16 @@ def test_length_and_class_names_pass_on(tmp_path, ramps):
         assert len(batches) == 8
 
 
+@pytest.mark.parametrize("way", WAYS)
+def test_stats_name_the_stages_before_the_cache_when_they_run(tmp_path, ramps, way):
+    same = gl.Map(lambda x, y: (x, y))
+    source = gl.cache(ramps().pipe(same), tmp_path / "a").pipe(same)
+    for before in {"1. Map(<lambda>)"}, set():
+        with gl.Batches(source, 4, **WAYS[way]) as batches:
+            list(batches)
+            assert set(batches.stats().stage_seconds) == {"Ramps", *before, "2. Map(<lambda>)"}
+
+
 def test_split_parts_share_entries_whether_split_before_or_after(tmp_path, ramps):
     shares = {"train": 0.7, "test": 0.3}
     for part in gl.split(ramps(), shares).values():
