@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import marshal
 import mmap
 import os
 import pickle
@@ -94,6 +95,8 @@ class _Pickler(cloudpickle.Pickler):
             return (_global_generator, (isinstance(value, random.Random),)) if _is_global(value) else NotImplemented
         if isinstance(value, types.MethodType) and value.__self__ is _global_generator(True):
             return getattr, (value.__self__, value.__name__)  # by name, as a worker puts its own in their place
+        if isinstance(value, types.CodeType):  # cloudpickle would drop its file's name, which tracebacks need
+            return marshal.loads, (marshal.dumps(value),)
         if is_tensor_spec(value):  # or the worker would import TensorFlow for a signature
             with contextlib.suppress(SignatureError):
                 return as_fields, (as_fields(value),)

@@ -49,7 +49,7 @@ def test_an_error_keeps_its_type_traceback_and_item_and_its_place_in_the_stream(
         seen.extend(gl.Batches(raising(lambda: TwoArguments("a.csv", 3)), 10, **options))
     assert flat(seen) == list(range(50))
     assert (str(caught.value), caught.value.line) == ("a.csv at 3", 3)
-    assert "in the_users_function" in "".join(traceback.format_exception(caught.value))
+    assert "in the_users_function\n    raise make()" in "".join(traceback.format_exception(caught.value))
 
 
 @pytest.mark.parametrize(

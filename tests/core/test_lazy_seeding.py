@@ -13,7 +13,8 @@ EVERY_WAY_IN = """
         module.shuffle(values)
         return values
 
-    tries = [(), (3,), (0.5,), (4, 0.5), (3, 4), (3, 4, 5), ([0.5, 0.5],), (3, [0.5, 0.5]), ([0, 0], np.eye(2)), (range(9), 3)]
+    tries = [(), (3,), (0.5,), (4, 0.5), (3, 4), (3, 4, 5), (range(9), 3)]
+    tries += [([0.5, 0.5],), (3, [0.5, 0.5]), ([0, 0], np.eye(2))]
     uses = {
         "shuffle": lambda: (shuffled(np.random, np.arange(9)), shuffled(random, list(range(9)))),
         "shuffle list": lambda: shuffled(np.random, list(range(9))),
@@ -25,7 +26,7 @@ EVERY_WAY_IN = """
     np.random.normal(), random.gauss(0, 1)  # each keeps a second value, which is part of its state
     stored = np.random.get_state(), random.getstate()
     for module, names in (np.random, np.random.mtrand.__all__), (random, random.__all__):
-        for name in set(names) - {"seed", "set_bit_generator", "get_bit_generator", "RandomState", "Random", "SystemRandom"}:
+        for name in [name for name in names if name.islower() and name != "seed" and "bit_generator" not in name]:
             for arguments in tries:
                 try:
                     getattr(module, name)(*arguments)

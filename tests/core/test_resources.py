@@ -186,7 +186,8 @@ def test_batches_larger_than_dev_shm_arrive(tmp_path):
         pytest.skip("needs a mount namespace")
     code = """
         import numpy as np, genloader as gl
-        source = gl.sources.Arrays(np.arange(300)).pipe(gl.Map(lambda n: np.full(1 << 17, n), gl.Field((1 << 17,), "int64")))
+        megabyte = gl.Map(lambda n: np.full(1 << 17, n), gl.Field((1 << 17,), "int64"))
+        source = gl.sources.Arrays(np.arange(300)).pipe(megabyte)
         print([int(batch.max()) for batch in gl.Batches(source, 100, workers=2)])
     """
     assert run_script(tmp_path, code, prefix=small_shm) == ("[99, 199, 299]\n", "")
