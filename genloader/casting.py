@@ -48,7 +48,7 @@ def _shaped(array: np.ndarray, shape: tuple[int | None, ...]) -> Any:
         return array if shape else array[()]
     if array.shape == (0,) and shape and shape[0] is None:  # [] for "no boxes"
         return array.reshape([n or 0 for n in shape])
-    raise Mismatch(f"shape {array.shape}. Fix the number of axes; a signature has no batch axis")
+    raise Mismatch(f"shape {array.shape}. Add or remove an axis, such as the channels; a signature has no batch axis")
 
 
 def _text(value: Any) -> np.ndarray:

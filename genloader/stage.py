@@ -11,7 +11,7 @@ from genloader.errors import SignatureError, brief
 from genloader.layout import Layout
 from genloader.seeding import ItemRng
 from genloader.signature import Signature, as_fields
-from genloader.transform import Filter, FunctionTransform, Transform
+from genloader.transform import Filter, FlatMap, FunctionTransform, Map, Transform
 
 
 class Stage:
@@ -29,7 +29,10 @@ class Stage:
         if isinstance(transform, FunctionTransform):
             self.name += f"({getattr(transform.fn, '__name__', type(transform.fn).__name__)})"
         self.label = f"{number}. {self.name}"
-        self.layout = Layout(as_fields(transform.output_signature(signature)), f"Stage {number}, {self.name}")
+        maker = f"Stage {number}, {self.name}"
+        if isinstance(transform, Map | FlatMap) and transform.signature is None:
+            maker += ", given no signature= and so declared as its input"
+        self.layout = Layout(as_fields(transform.output_signature(signature)), maker)
         self.fan_out = 1 if self.one_to_one else transform.fan_out(signature)
         self.at_most_one = self.fan_out == 1 or isinstance(transform, Filter)
         self.transform = copy.copy(transform)

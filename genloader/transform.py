@@ -1,5 +1,6 @@
 """The steps that follow a source in a pipe."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -7,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from genloader.errors import brief
-from genloader.signature import Signature, as_fields
+from genloader.signature import Field, Signature, as_fields, map_fields, named_fields
+
+_COMPANIONS = "mask", "boxes", "keypoints"
 
 
 class Transform:
@@ -59,11 +62,20 @@ class FunctionTransform(Transform):
         self._takes_rng = takes_rng(fn)
 
     def output_signature(self, signature: Signature) -> Signature:
-        return signature if self.signature is None else self.signature
+        if self.signature is None:
+            return signature
+        before, names = dict(named_fields(signature)), (name for name, _ in named_fields(self.signature))
+        return map_fields(lambda field: _still_marked(field, before.get(next(names))), self.signature)
 
     def _call(self, sample: Any, rng: np.random.Generator) -> Any:
         arguments = sample if type(sample) is tuple else (sample,)
         return self.fn(*arguments, rng=rng) if self._takes_rng else self.fn(*arguments)
+
+
+def _still_marked(field: Field, before: Field | None) -> Field:
+    """A mask, boxes or keypoints that keep their place and first two axes go on moving with their image."""
+    kind = before.meta.get("kind") if before and before.shape[:2] == field.shape[:2] else None
+    return dataclasses.replace(field, meta={"kind": kind, **field.meta}) if kind in _COMPANIONS else field
 
 
 class Map(FunctionTransform):

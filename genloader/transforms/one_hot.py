@@ -68,7 +68,8 @@ class OneHot(FieldTransform):
         shape = (*((self.length,) if self._spells else field.shape), count)
         if self.flatten and len(shape) > 1:
             return Field((None if None in shape else math.prod(shape),), self.dtype)  # type: ignore[arg-type]
-        return Field(shape, self.dtype, meta={"kind": "one_hot", "categories": self.categories})
+        kind = "mask" if slot.kind == "mask" else "one_hot"  # a mask must go on moving with its image
+        return Field(shape, self.dtype, meta={"kind": kind, "categories": self.categories})
 
     def _column_of_each_value(self, slot: Slot, symbols: bool) -> dict[Any, int]:
         columns = {self._key(category): column for column, category in enumerate(self.categories)}

@@ -84,3 +84,12 @@ def test_a_series_that_is_too_short_is_reported_from_a_worker():
     source = Given(gl.Field((None,), "int64"), [1, 2, 3], [4], [5, 6]).pipe(T.Window(2))
     with gl.Batches(source, workers=1) as batches, pytest.warns(gl.GenloaderWarning, match="a series of 1"):
         assert [batch.tolist() for batch in batches] == [[[1, 2], [5, 6]]]
+
+
+def test_a_mask_goes_on_moving_with_its_image_after_one_hot_or_a_map():
+    masks = np.arange(12).reshape(1, 3, 4) % 3
+    marked = gl.sources.Arrays(masks[..., None].astype(np.uint8), masks).pipe(gl.transforms.RandomFlip(p=0, mask=1))
+    with_channel = gl.Map(lambda x, y: (x, y[..., None]), (marked.signature[0], gl.Field((3, 4, 1), "int64")))
+    for step, classes in (gl.transforms.OneHot(3, field=1), np.argmax), (with_channel, np.max):
+        ((image, mask),) = gl.Batches(marked.pipe(step, gl.transforms.RandomFlip(p=1)), workers=0)
+        assert classes(mask, -1).tolist() == image[..., 0].tolist() == masks[:, :, ::-1].tolist()
