@@ -19,9 +19,9 @@ from genloader.signature import Field, nominal_bytes
 from genloader.tf import interrupts
 from genloader.tf.growth import GrowthWatch
 
-# A call of the generator costs about as much as unbatch() copying this many bytes, so smaller batches share one.
-_SMALL_BATCH = 2 << 20
-_TINY_BATCH = 1 << 17  # worth gathering from several blocks, which is a second copy
+# A call of the generator takes a third of a millisecond, so small batches that are ready share one.
+_SMALL_BATCH = 4 << 20
+_TINY_BATCH = 1 << 16  # cheap enough to copy, and so gathered from several blocks
 _CHUNK_BYTES = 16 << 20
 
 
@@ -69,7 +69,7 @@ class Bridge:
         batch_bytes = (options.batch_size or 1) * nominal_bytes(layout.signature)
         is_fixed = not any(None in field.shape for field in layout.fields)
         self.is_chunked = is_fixed and batch_bytes <= _SMALL_BATCH and not options.batch_transforms
-        self._is_tiny = batch_bytes <= _TINY_BATCH
+        self.is_tiny = batch_bytes <= _TINY_BATCH
         self._most_in_chunk = max(1, min(_CHUNK_BYTES, epochs.pace.memory_limit // 16) // batch_bytes)
         is_full = options.drop_remainder and not options.batch_transforms
         self.batch_axis = () if options.batch_size is None else (options.batch_size if is_full else None,)
@@ -130,7 +130,7 @@ class Bridge:
             while self.is_chunked and len(chunk) < self._most_in_chunk and (batch := current.next(wait=False)):
                 if len(batch.columns[0]) != len(chunk[0].columns[0]):
                     break
-                if not (self._is_tiny or (batch.span and chunk[-1].span and rows.follows(batch.span, chunk[-1].span))):
+                if not (self.is_tiny or (batch.span and chunk[-1].span and rows.follows(batch.span, chunk[-1].span))):
                     break
                 chunk, batch = [*chunk, batch], None
             yield chunk

@@ -24,7 +24,7 @@ class BridgedDataset(tf.data.Dataset):
         self._bridge = bridge
         batches = _batches(bridge)
         self._pipeline = _with_options(batches if cardinality is None else _told(batches, cardinality))
-        # Read directly, it has nothing to tune, and the tuning thread can hold up the end of a pass for half its length.
+        # Read directly, it has nothing to tune, and the tuning thread can hold up the end of a pass.
         self._direct = _with_options(batches, is_tuned=False)
         interrupts.listen()
         tf.data.Dataset.__init__(self, self._pipeline._variant_tensor)
@@ -44,10 +44,15 @@ class BridgedDataset(tf.data.Dataset):
 
 
 def _batches(bridge: Bridge) -> tf.data.Dataset:
+    @tf.autograph.experimental.do_not_convert
+    def slices(*arguments: Any) -> tf.data.Dataset:
+        return tf.data.Dataset.from_tensor_slices(arguments if type(signature) is tuple else arguments[0])
+
     axes = (None, *bridge.batch_axis) if bridge.is_chunked else bridge.batch_axis
     signature = map_fields(lambda field: tf.TensorSpec((*axes, *field.shape), field.dtype), bridge.layout.signature)
     dataset = tf.data.Dataset.from_generator(bridge.generator(), output_signature=signature)
-    dataset = dataset.unbatch() if bridge.is_chunked else dataset
+    if bridge.is_chunked:  # unbatch() is the cheaper call, but copies
+        dataset = dataset.unbatch() if bridge.is_tiny else dataset.flat_map(slices)
     # Without workers, reading ahead would seed np.random behind the back of the caller's own code.
     return dataset if bridge.epochs.plan.options.workers == 0 else dataset.prefetch(2)
 

@@ -26,8 +26,14 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path):
         from models import classifier
         from support import Pairs
         model = classifier()
-        kill = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: model.optimizer.iterations == 22 and os.kill(os.getpid(), 9))
-        gl.fit(model, gl.Loader(Pairs(), 8, shuffle=True, workers=2), checkpoint="saved", save_every=4, epochs=3, callbacks=[kill])
+
+        class Kill(keras.callbacks.Callback):
+            def on_train_batch_end(self, batch, logs):
+                if model.optimizer.iterations == 22:
+                    os.kill(os.getpid(), 9)
+
+        loader = gl.Loader(Pairs(), 8, shuffle=True, workers=2)
+        gl.fit(model, loader, checkpoint="saved", save_every=4, epochs=3, callbacks=[Kill()])
     """
     run_script(tmp_path, code, status=-signal.SIGKILL)
     resumed, unbroken, counter = classifier(), classifier(), StepCounter()

@@ -1,3 +1,4 @@
+import collections
 import gc
 import itertools
 import os
@@ -32,6 +33,8 @@ from support import (
 
 import genloader as gl
 
+Pair = collections.namedtuple("Pair", "left right")
+
 
 @pytest.mark.parametrize("options", [{"workers": 0}, {"workers": 2}, {"batch_size": None, "workers": 0}])
 @pytest.mark.parametrize("source", [Pairs(), Draws([0, 1, 90])])
@@ -57,6 +60,17 @@ def test_tensor_specs_strings_and_the_element_spec():
     assert batch["word"].numpy().tolist() == [b"\0", "é\0".encode()]
     words = gl.sources.Arrays(["a", "b\0", ""])
     assert [word.numpy() for word in gl.Loader(words, None, workers=0)] == [b"a", b"b\0", b""]
+
+
+@pytest.mark.parametrize(
+    "structure", [lambda x: x, lambda x: (x,), lambda x: {"b": x, "a": (x, x)}, lambda x: Pair(x, x)]
+)
+def test_large_batches_keep_their_structure(structure):
+    rows = np.arange(50 << 12).reshape(50, -1)
+    source = gl.sources.Arrays(rows).pipe(gl.Map(structure, structure(gl.Field((1 << 12,), "int64"))))
+    batches = list(gl.Loader(source, 4, workers=2, backend="threads"))
+    tf.nest.assert_same_structure(batches[0], structure(0))
+    np.testing.assert_array_equal(np.concatenate([tf.nest.flatten(batch)[-1] for batch in batches]), rows)
 
 
 def test_kept_tensors_never_change(transport):
