@@ -35,4 +35,6 @@ $(BIN)/python:
 
 .venv/.dev: setup.cfg | $(BIN)/python
 	$(BIN)/python -m pip install -e ".[dev]"
+	@# Without its dependencies, as it would put a second build of OpenCV over ours.
+	$(BIN)/python -m pip install --no-deps albumentations==2.0.8 albucore==0.0.24
 	touch $@

@@ -51,9 +51,14 @@ class Saboteur(threading.Thread):
         self.random, self.kills, self.interrupts = random.Random(seed), 0, 0
         self.may_interrupt, self.is_done, self.interrupted_at = threading.Lock(), threading.Event(), 0.0
         self.may_interrupt.acquire()
+        self.progress = threading.Event()
 
     def run(self):
-        while not self.is_done.wait(self.random.uniform(0.05, 1.2)):
+        while not self.is_done.is_set():
+            self.progress.clear()
+            if self.random.random() < 0.85:  # or nearly every blow would land on a worker that is still starting
+                self.progress.wait(5)
+            time.sleep(self.random.uniform(0, 0.4))
             if self.random.random() < 0.22 and self.may_interrupt.acquire(blocking=False):
                 self.interrupts, self.interrupted_at = self.interrupts + 1, time.monotonic()
                 for process in *workers_of(), psutil.Process():  # as a terminal does
@@ -81,6 +86,7 @@ def one_epoch(loader, epoch, expected, saboteur):
             for batch in loader:
                 assert digest(batch) == expected[done[0]], f"batch {done[0]} changed"
                 done = done[0] + 1, loader.state_dict()
+                saboteur.progress.set()
             assert done[0] == len(expected), "batches were lost"
             if not saboteur.may_interrupt.acquire(blocking=False):
                 time.sleep(5)
@@ -142,9 +148,9 @@ def a_gigabyte_is_shared():
 
 
 def idling(seconds):
-    with warnings.catch_warnings(action="error"):
-        with gl.Batches(Numbers().pipe(gl.Map(lambda _: os.getpid())), workers=1, timeout_s=5) as batches:
-            assert len({*flat(batches), *(time.sleep(seconds) or flat(batches))}) == 1
+    pids = Numbers().pipe(gl.Map(lambda _: os.getpid()))
+    with warnings.catch_warnings(action="error"), gl.Batches(pids, workers=1, timeout_s=5) as batches:
+        assert len({*flat(batches), *(time.sleep(seconds) or flat(batches))}) == 1
     print(f"A worker that idled for {seconds} s was kept")
 
 
