@@ -5,6 +5,7 @@ The entries are then in the system's file cache, as they are in training wheneve
 
 import functools
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,12 @@ class HandWritten(gl.Source):
         return mfcc_of(item)
 
 
+def seconds_alone(loader: gl.Batches) -> float:
+    seconds = steady_seconds(loader)
+    time.sleep(seconds)  # it now reads ahead into its next epoch, which would take the cores from the other loader
+    return seconds
+
+
 def compare(title: str, source: gl.Source, directory: Path, rounds: int) -> None:
     def cold_seconds() -> float:
         with gl.Batches(gl.cache(source, tempfile.mkdtemp(dir=directory)), 64) as cold:
@@ -40,8 +47,8 @@ def compare(title: str, source: gl.Source, directory: Path, rounds: int) -> None
 
     with gl.Batches(source, 64) as plain, gl.Batches(gl.cache(source, directory), 64) as cached:
         measures = {
-            "computed": functools.partial(steady_seconds, plain),
-            "warm": functools.partial(steady_seconds, cached),
+            "computed": functools.partial(seconds_alone, plain),
+            "warm": functools.partial(seconds_alone, cached),
         }
         seconds = in_turns(measures, rounds)
     seconds |= in_turns({"cold": cold_seconds, "start": start_seconds}, rounds)
