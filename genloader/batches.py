@@ -59,7 +59,7 @@ class Feeder:
 
     def __len__(self) -> int:
         """The batches in an epoch. Raises `TypeError` if that is not known."""
-        if (length := self._epochs.plan.count_batches()) is None:
+        if (length := self._epochs.plan.promise_length()) is None:
             raise TypeError(
                 "The number of batches is not known. It needs a sequence of items, sample() or count(), and no "
                 "Filter, buckets or skipping; or else steps=."
@@ -73,7 +73,7 @@ class Feeder:
         """Makes the next pass the whole of epoch `n`, counted from 0."""
         if not is_whole(n) or not 0 <= n < 2**63:
             raise ValueError(f"An epoch is a whole number of at least 0; got {brief(n)}.")
-        self._epochs.seek(self._epochs.start_of(int(n)))
+        self._epochs.seek(self._epochs.start_of(int(n), self._epochs.position))
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the latest batch that was delivered, as a small dict that `json` can store."""

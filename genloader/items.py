@@ -29,6 +29,7 @@ def items_of(source: Source) -> Iterable[Any]:
 
 def as_sequence(items: Any) -> Sequence | None:
     """The items in a form that is indexed by position, or None if they can only be read in turn."""
-    if isinstance(items, Mapping | MappingView | list) or hasattr(items, "iloc"):
+    # pandas' columns and groups are indexed by label.
+    if isinstance(items, Mapping | MappingView | list) or hasattr(items, "iloc") or hasattr(items, "ngroups"):
         return list(items)
     return items if hasattr(items, "__len__") and hasattr(items, "__getitem__") else None

@@ -23,6 +23,7 @@ def mix(sources: Sequence[Source], weights: Sequence[float] | None = None) -> So
     Without `weights`, an epoch has every item once. With them it has as many items in all, in those proportions: a
     source is repeated to fill its share, and one with items to spare goes on in the next epoch where it left off.
     If any source's items are lazy, a weighted epoch ends once every source has run out at least once.
+    Weights count items, not samples, and a serial generator is one item.
     """
     if not isinstance(sources, Sequence) or not sources:
         raise TypeError(f"mix takes a list of sources; got {brief(sources)}.")
@@ -70,16 +71,14 @@ class Mix(Derived):
         if any(sequence is None for sequence in sequences):
             return self._lazily(found)
         known: list[Sequence] = sequences  # type: ignore[assignment]
-        counts = [len(sequence) for sequence in known]
+        shares: list[float] = [len(sequence) for sequence in known]
         if self.weights:
-            for number, (count, weight) in enumerate(zip(counts, self.weights)):
+            for number, (count, weight) in enumerate(zip(shares, self.weights)):
                 if weight and not count:
                     raise ValueError(f"Source {number} of {self.traits.name} has a weight, but no items.")
-            counts = (
-                np.diff(np.round(np.cumsum([0, *self.weights]) / sum(self.weights) * sum(counts))).astype(int).tolist()
-            )
+            shares = [weight / sum(self.weights) * sum(shares) for weight in self.weights]
         is_fixed = not self.weights and not any(isinstance(sequence, Rotating) for sequence in known)
-        return (_Interleaved if is_fixed else _RotatingMix)(known, counts)
+        return (_Interleaved if is_fixed else _RotatingMix)(known, shares)
 
     def _lazily(self, found: list[Iterable[Any]]) -> Iterator[Mixed]:
         streams, weights = [iter(items) for items in found], self.weights or [1] * len(found)
@@ -130,12 +129,15 @@ def _check_alike(first: Source, other: Source, number: int) -> None:
 class _Interleaved(Sequence):
     """So many items of each sequence in each cycle, spread evenly over it."""
 
-    def __init__(self, sequences: list[Sequence], counts: list[int], cycle: int = 0) -> None:
-        self._sequences, self._counts = sequences, counts
+    def __init__(self, sequences: list[Sequence], shares: list[float], cycle: int = 0) -> None:
+        self._sequences, self._shares = sequences, shares
+        # The rounding shifts from cycle to cycle, so that a share of under one item still gets its turns.
+        shift = (0.5 + cycle * 0.6180339887498949) % 1
+        counts = np.diff(np.floor(np.round(np.cumsum([0, *shares]), 6) + shift)).astype(int).tolist()
         self._now = [items.of_cycle(cycle) if isinstance(items, Rotating) else items for items in sequences]
         order = np.argsort(np.concatenate([(np.arange(n) + 0.5) / max(1, n) for n in counts]), kind="stable")
         self._source = np.repeat(np.arange(len(counts)), counts)[order]
-        picks = [_picks(len(items), counts[number], cycle, number) for number, items in enumerate(sequences)]
+        picks = [_picks(len(items), round(cycle * shares[n]), counts[n], n) for n, items in enumerate(sequences)]
         self._index = np.concatenate(picks)[order]
 
     def __len__(self) -> int:
@@ -150,11 +152,11 @@ class _Interleaved(Sequence):
 
 class _RotatingMix(_Interleaved, Rotating):
     def of_cycle(self, cycle: int) -> Sequence:
-        return _Interleaved(self._sequences, self._counts, cycle)
+        return _Interleaved(self._sequences, self._shares, cycle)
 
 
-def _picks(size: int, count: int, cycle: int, number: int) -> np.ndarray:
+def _picks(size: int, start: int, count: int, number: int) -> np.ndarray:
     if count in (0, size):
         return np.arange(count)
     # In a fixed random order, or a source sorted by class would give each epoch a few of its classes.
-    return permutation(size, 0, Purpose.MIX, number)[(cycle * count % size + np.arange(count)) % size]
+    return permutation(size, 0, Purpose.MIX, number)[(start % size + np.arange(count)) % size]

@@ -4,6 +4,7 @@ Changing anything here changes users' data, and breaks the resuming of their sto
 """
 
 import enum
+import importlib.machinery
 import random
 import sys
 from collections import defaultdict
@@ -78,8 +79,30 @@ def seed_globals(word: int) -> None:
 
 
 def seed_opencv(word: int) -> None:
-    if "cv2" in sys.modules and (set_seed := getattr(sys.modules["cv2"], "setRNGSeed", None)):
+    if set_seed := getattr(sys.modules.get("cv2"), "setRNGSeed", None):
         set_seed(word >> 1)
+    else:
+        if _SeedsOnImport.word is None:
+            sys.meta_path.insert(0, _SeedsOnImport())
+        _SeedsOnImport.word = word
+
+
+class _SeedsOnImport:
+    """For the item that imports OpenCV itself, which would otherwise be the one unseeded item of each worker."""
+
+    word: int | None = None
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        spec: Any = importlib.machinery.PathFinder.find_spec(name, path) if name == "cv2" else None
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_seed(module: Any) -> None:
+                execute(module)
+                seed_opencv(self.word or 0)
+
+            spec.loader.exec_module = execute_and_seed
+        return spec
 
 
 def save_globals() -> tuple:

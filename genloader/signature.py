@@ -73,7 +73,7 @@ def _padding(pad: Any, dtype: str) -> Any:
         with np.errstate(all="ignore"):
             stored = np.asarray(pad).astype(dtype)
         if stored == pad or (stored.dtype.kind in "fc" and np.isfinite(stored) == np.isfinite(pad)):
-            return np.asarray(pad).item()
+            return np.asarray(pad).item() if pad == pad else math.nan  # one NaN, so that such fields compare equal
     raise SignatureError(f"pad={brief(pad)} does not fit a field of dtype {dtype}.")
 
 

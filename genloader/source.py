@@ -55,7 +55,11 @@ class Source:
         return None
 
     def setup(self) -> None:
-        """Runs once in each worker, before its first item. Open files and connections, and load models, here."""
+        """Runs once in each worker, before its first item. Open files and connections, and load models, here.
+
+        With `shuffle=True` a worker takes turns between several calls of `generate`, so what has a position, such as
+        an open file or video, belongs inside `generate`.
+        """
 
     def pipe(self, *transforms: Transform) -> "Source":
         """A new source, whose samples have gone through the transforms in turn."""
@@ -116,7 +120,8 @@ def count_of(source: Source, item: Any) -> int | None:
         return per_item
     if type(source).generate is Source.generate:
         return 1
-    return type(source).count(source, item)  # through the class, as `self.count` may well be a number
+    count = type(source).count  # `self.count`, or a dataclass's default for it, may well be a number
+    return count(source, item) if callable(count) else None
 
 
 class Derived(Source):

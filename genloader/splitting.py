@@ -14,7 +14,7 @@ from genloader.options import checked_option
 from genloader.seeding import Purpose, permutation
 from genloader.source import Derived, Source, traits_of
 
-Key = str | Callable[[Any], Hashable]
+Key = str | Callable[[Any], Hashable] | Sequence[Hashable] | np.ndarray
 
 
 def split(
@@ -28,24 +28,31 @@ def split(
         source: One whose items are a sequence.
         fractions: Each part's name and share. The shares add up to 1.
         seed: The same seed and items give the same parts.
-        stratify: A function of the item, or the name of its attribute or key. Each value is divided in those shares.
+        stratify: A function of the item, the name of its attribute or key, or a list with a value for each item.
+            The items of each value are divided in those shares.
         group: The same kind of thing. Items with equal values, such as one speaker's, stay together.
     """
     shares, name = _checked(fractions), traits_of(source).name
     items = as_sequence(items_of(source))
     if items is None or isinstance(items, Rotating):
-        advice = "Split its sources, and mix the parts" if items else "Return a list from items()"
+        advice = (
+            "Split its sources, and mix the parts"
+            if items
+            else "Return a list from items(), or divide a dataset with take() and skip()"
+        )
         raise TypeError(f"split needs a fixed sequence of items, which {name} does not have. {advice}.")
     order = permutation(len(items), checked_option("seed", seed), Purpose.SPLIT).tolist()
-    strata: list[Any] = _values(items, stratify, "stratify") if stratify else [None] * len(items)
-    if group:
+    strata: list[Any] = _values(items, stratify, "stratify") if stratify is not None else [None] * len(items)
+    if group is not None:
         sides = _divide_groups(order, strata, _values(items, group, "group"), shares)
     else:
         sides = _divide_items(order, strata, shares)
     parts = {part: np.flatnonzero(sides == number) for number, part in enumerate(fractions)}
     for part, indices in parts.items():
         if not len(indices):
-            raise ValueError(f"{name} has too few {'groups' if group else 'items'} to give any to {brief(part)}.")
+            raise ValueError(
+                f"{name} has too few {'items' if group is None else 'groups'} to give any to {brief(part)}."
+            )
     return {part: Part(source, [items[index] for index in indices.tolist()]) for part, indices in parts.items()}
 
 
@@ -75,15 +82,16 @@ def _checked(fractions: Any) -> list[float]:
 
 
 def _values(items: Sequence, key: Key, argument: str) -> list[Hashable]:
-    def value_of(item: Any) -> Any:
-        if callable(key):
-            return key(item)
+    def named(item: Any, name: str) -> Any:
         try:
-            return item[key] if isinstance(item, Mapping) else getattr(item, key)
+            return item[name] if isinstance(item, Mapping) else getattr(item, name)
         except (AttributeError, KeyError):
             raise ValueError(f"{argument}={brief(key)}, but item {brief(item)} has no such attribute or key.") from None
 
-    values = [value_of(items[index]) for index in range(len(items))]
+    if isinstance(key, str) or callable(key):
+        values = [named(items[at], key) if isinstance(key, str) else key(items[at]) for at in range(len(items))]
+    elif not np.iterable(key) or len(values := list(key)) != len(items):
+        raise ValueError(f"{argument} takes a function, a name, or {len(items)} values; got {brief(key)}.")
     return [value if value == value else None for value in values]  # or every NaN would be a value of its own
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import threading
+import types
 from typing import Any
 
 from genloader.backends.stacks import stack_of_thread
@@ -15,17 +16,19 @@ from genloader.transform import Transform
 
 
 def thread_pool(job: Job, workers: int, notices: Notices) -> Pool:
-    return Pool([_ThreadLink(_own_copy(job)) for _ in range(workers)], job, None, notices)
+    return Pool([_ThreadLink(_own_copy(job, {})) for _ in range(workers)], job, None, notices)
 
 
-def _own_copy(value: Any) -> Any:
+def _own_copy(value: Any, copies: dict[int, Any]) -> Any:
     """Shallow copies of the sources and transforms, so that what one thread's `setup()` opens is its own."""
     if type(value) in (list, tuple) and value and isinstance(value[0], Source | Transform | Stage):
-        return type(value)(map(_own_copy, value))
-    if isinstance(value, Job | Source | Transform | Stage):
-        value = copy.copy(value)
-        vars(value).update({name: _own_copy(part) for name, part in vars(value).items()})
-    return value
+        return type(value)(_own_copy(part, copies) for part in value)
+    if isinstance(value, types.MethodType):
+        return types.MethodType(value.__func__, _own_copy(value.__self__, copies))
+    if isinstance(value, Job | Source | Transform | Stage) and id(value) not in copies:
+        copies[id(value)] = twin = copy.copy(value)
+        vars(twin).update({name: _own_copy(part, copies) for name, part in vars(twin).items()})
+    return copies.get(id(value), value)
 
 
 class _ThreadLink(Link):

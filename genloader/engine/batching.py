@@ -10,6 +10,7 @@ from genloader.engine import rows
 from genloader.engine.cursor import Cursor
 from genloader.engine.ordering import Interleaver, Shuffler
 from genloader.engine.rows import Span
+from genloader.options import Options
 from genloader.signature import Signature, named_fields
 
 _PATIENCE = 1024  # batches' worth of samples that a bucket waits to fill. Resuming recomputes back to its oldest row.
@@ -63,10 +64,11 @@ class _Bucket:
 class Bucketer:
     """Regroups cuts, so that the samples of a batch lie between the same two boundaries."""
 
-    def __init__(self, signature: Signature, boundaries: tuple[int, ...], size: int, cursor: Cursor) -> None:
+    def __init__(self, signature: Signature, options: Options, cursor: Cursor) -> None:
         self._field, self._axis = free_axis(signature)
-        self._boundaries, self._size = boundaries, size
-        self._buckets = [_Bucket(size, -age) for size, age in cursor.buckets or [(0, 0)] * (len(boundaries) + 1)]
+        self._boundaries, self._size = list(options.buckets or ()), options.batch_size or 1
+        self._drops_short = options.drop_remainder
+        self._buckets = [_Bucket(size, -age) for size, age in cursor.buckets or [(0, 0)] * (len(self._boundaries) + 1)]
         self._emitted = 0
         self._mark = self._marked(0, cursor._replace(replay=0))
 
@@ -99,6 +101,6 @@ class Bucketer:
     def _emit(self, bucket: _Bucket) -> Cut:
         spans, size = bucket.spans, bucket.size
         bucket.spans, bucket.size, bucket.since = [], 0, None
-        self._emitted += 1
+        self._emitted += size == self._size or not self._drops_short
         mark = min([self._mark, *(other.since for other in self._buckets if other.since)])
         return Cut(spans, size, mark.cursor._replace(replay=self._emitted - mark.emitted))

@@ -38,11 +38,16 @@ class Epochs:
     def seek(self, position: Position) -> None:
         self.position, self.latest = position, None
 
-    def start_of(self, epoch: int) -> Position:
+    def upcoming(self) -> Position:
+        """Where the next pass starts."""
+        return self.start_of(self.latest.start.epoch + 1, self.position) if self.latest else self.position
+
+    def start_of(self, epoch: int, known: Position) -> Position:
+        """With `steps`, it may have to be reached by replaying batches, from a `known` position if that is earlier."""
         options, per_item = self.plan.options, self.plan.traits.per_item
         if not options.steps:
             return Position(epoch, 0, Cursor(epoch))
-        known = self.position if self.position[:2] <= (epoch, 0) else Position()
+        known = known if known[:2] <= (epoch, 0) else Position()
         behind = (epoch - known.epoch) * options.steps - known.batch
         if behind and not options.buckets and (per_cycle := self.plan.samples):
             cycle, sample = divmod(epoch * options.steps * (options.batch_size or 1), per_cycle)
@@ -54,7 +59,7 @@ class Epochs:
 
     def begin(self, with_items: bool = False) -> "Pass":
         with self._lock:
-            start = self.start_of(self.latest.start.epoch + 1) if self.latest else self.position
+            start = self.upcoming()
             parked, self._parked = self._parked, None
             if parked and (*parked[:2], 0) == (start.epoch, with_items, start.batch):
                 feed = parked[2]
@@ -98,7 +103,7 @@ class Pass:
 
     def __init__(self, epochs: Epochs, feed: Feed, start: Position, with_items: bool) -> None:
         self.start = self._delivered = start
-        self.is_at_end = False
+        self._is_at_end = False
         self._epochs, self._with_items = epochs, with_items
         self._feed: Feed | None = feed
         self._fetched, self._away_s = 0, 0.0
@@ -109,7 +114,7 @@ class Pass:
 
     def next(self, wait: bool = True, check: Callable[[], None] = lambda: None) -> Batch | None:
         """None at the end, or if nothing is ready and `wait` is false. `check` may raise to end a wait."""
-        if self.is_at_end:
+        if self._is_at_end:
             return None
         try:
             if not (feed := self._feed):
@@ -131,8 +136,10 @@ class Pass:
         self._left_at = perf_counter()
         if batch is None or batch.columns:
             self._fetched += batch is not None
+            if batch and batch.position.batch == self._epochs.plan.options.steps:
+                self.next()  # takes the end now, since Keras will not ask, and the stream must go on from here
             return batch
-        self.is_at_end, self._feed = True, None
+        self._is_at_end, self._feed = True, None
         self._epochs.park(batch.position.epoch, self._with_items, feed)
         return None
 
@@ -152,8 +159,7 @@ class Pass:
     def finish(self) -> None:
         """Says that the consumer has seen the end."""
         if self._epochs.latest is self:
-            self._epochs.position = self._delivered
-            self._epochs.position = self._epochs.start_of(self.start.epoch + 1)
+            self._epochs.position = self._epochs.start_of(self.start.epoch + 1, self._delivered)
 
     def close(self) -> None:
         feed, self._feed = self._feed, None

@@ -10,6 +10,8 @@ import cloudpickle
 
 from genloader.errors import SignatureError, WorkerError
 
+_TENSORFLOWS_END = "tensorflow.python.framework.errors_impl.OutOfRangeError"
+
 
 @dataclass
 class Failure:
@@ -26,7 +28,7 @@ class Failure:
         reason = traceback.format_exception_only(error)[0].strip().removeprefix("genloader.errors.")
         if type(error) in (SignatureError, WorkerError):
             error.args = (f"{place}: {error}",)
-        elif isinstance(error, Exception) and not isinstance(error, StopIteration):
+        elif isinstance(error, Exception) and not _means_the_end(error):
             _note(error, f"Raised in {place}.")
         else:  # raised as it is, this would end the user's loop or program without a word
             error = _stand_in(place, reason, _traceback(error))
@@ -37,6 +39,10 @@ class Failure:
 
     def __reduce__(self) -> tuple:
         return _unpacked, (_packed(self.error), _traceback(self.error), self.reason, self.place)
+
+
+def _means_the_end(error: Exception) -> bool:
+    return isinstance(error, StopIteration) or f"{type(error).__module__}.{type(error).__name__}" == _TENSORFLOWS_END
 
 
 def _note(error: BaseException, text: str) -> None:

@@ -67,7 +67,7 @@ def _trap_numpy(trap: _Trap) -> Callable[[], None]:
 
     def get_state(self: Any) -> Any:
         trap.spring()
-        return plain.state.__get__(self)  # type: ignore[attr-defined]
+        return plain.state.__get__(self)
 
     def set_state(self: Any, state: Any) -> None:
         trap.spring(is_overwritten=True)
@@ -78,8 +78,9 @@ def _trap_numpy(trap: _Trap) -> Callable[[], None]:
         plain._legacy_seeding(self, value)
 
     members = {"lock": Lock(), "state": property(get_state, set_state), "_legacy_seeding": seed}
-    np.random.set_bit_generator(type("MT19937", (plain,), members)())  # its states carry the class's name
-    return lambda: np.random.set_bit_generator(plain())
+    install = np.random.set_bit_generator  # type: ignore[attr-defined]
+    install(type("MT19937", (plain,), members)())  # its states carry the class's name
+    return lambda: install(plain())
 
 
 def _trap_python(trap: _Trap) -> Callable[[], None]:

@@ -26,7 +26,7 @@ class Job:
 
 @dataclass(kw_only=True)
 class Request:
-    epoch: int
+    epoch: int  # for a Read it is the cycle, which differs from the epoch under `steps`
     reserve: int  # bytes that the reply is likely to fit in
     doomed: dict[int, tuple[int, str]] = field(default_factory=dict)  # item's place: the sample that killed, and how
 
@@ -37,6 +37,7 @@ class Read(Request):
 
     reader: int
     live_readers: frozenset[int]  # the open items of any other can be dropped
+    is_alone: bool  # the reader takes items one after another, so a worker has one open at a time, as in a plain loop
     indices: list[int]
     items: list[Any]
     counts: list[int] | None  # as promised by the source

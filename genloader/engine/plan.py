@@ -6,11 +6,12 @@ draws. Its position is its place in the cycle, after shuffling and sharding.
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
 from typing import Any
 
 import numpy as np
 
+from genloader.engine.failures import Failure
 from genloader.errors import brief
 from genloader.items import Rotating, as_sequence, items_of
 from genloader.options import Options, is_whole
@@ -30,7 +31,8 @@ class Plan:
         self.source, self.options, self.traits = source, options, traits_of(source)
         items = items_of(source)
         self.sequence = as_sequence(items)
-        self._unread = [items] if self.sequence is None else []  # so that a one-off iterator serves the first cycle
+        # A generator has not begun, so it can serve the first cycle. A database cursor, say, is bound to this thread.
+        self._unread = [items] if isinstance(items, Generator) else []
         self._shard, self._shards = options.shard or (0, 1)
         known = items if self.sequence is None else self.sequence
         self.total = len(known) if isinstance(known, Sized) else None
@@ -109,14 +111,18 @@ class Plan:
 
     def _known_counts(self, items: Iterable[Any]) -> Iterator[int]:
         for item in items:
-            if (count := count_of(self.source, item)) is None:
+            try:
+                count = count_of(self.source, item)
+            except Exception as error:
+                raise Failure.of(error, f"count() of {self.traits.name}, item {brief(item)}").error from error.__cause__
+            if count is None:
                 return
             if not is_whole(count) or count < 0:
                 raise ValueError(f"{self.traits.name}.count() gave {brief(count)} for item {brief(item)}, not a count.")
             yield count
 
-    def count_batches(self) -> int | None:
-        """How many batches every epoch has, if that can be known."""
+    def promise_length(self) -> int | None:
+        """How many batches every epoch has, if that can be known. From then on, the source is held to it."""
         if self.options.steps:
             return self.options.steps
         if self.options.buckets or self.samples is None:

@@ -76,6 +76,7 @@ class Pool:
         self._links, self._name, self._timeout_s, self._notices = links, job.name, timeout_s, notices
         self._reader_ids = itertools.count()
         self._tasks: list[_Task] = []
+        self._held: dict[tuple[int, int], tuple[int, int]] = {}  # by worker and reader: the rank of its one open item
         self._attempts: dict[int, _Attempt] = {}
         self._lock = threading.RLock()  # as the garbage collector may close the pool from anywhere
         self._sleeping: dict[int, threading.Condition] = {}
@@ -85,7 +86,7 @@ class Pool:
 
     @property
     def idle(self) -> int:
-        return len(self._sleeping)
+        return len(set(self._sleeping) - {worker for worker, _ in list(self._held)})
 
     def join(self) -> int:
         with self._lock:
@@ -95,6 +96,7 @@ class Pool:
     def leave(self, reader: int) -> None:
         with self._lock:
             self.readers -= {reader}
+            self._held = {key: rank for key, rank in self._held.items() if key[1] != reader}
             tasks, self._tasks = self._tasks, [task for task in self._tasks if task.reader != reader]
             for task in tasks:
                 if task.reader == reader:
@@ -107,7 +109,7 @@ class Pool:
                 future.cancel()
                 return future
             self._tasks.append(_Task(rank, request, reader, worker, future))
-            self._wake(next(iter(self._sleeping), None) if worker is None else worker)
+            self._wake_one()
         return future
 
     def close(self) -> None:
@@ -115,8 +117,8 @@ class Pool:
             self._closed.set()
             for reader in self.readers:
                 self.leave(reader)
-            for number in list(self._sleeping):
-                self._wake(number)
+            while self._sleeping:
+                self._sleeping.popitem()[1].notify()
         if is_engine_thread():  # which may hold what the others need in order to end
             start_thread(self._stop_workers)
         else:
@@ -133,22 +135,40 @@ class Pool:
             self._watcher.join(0.2)
         self.resources.close()
 
-    def _wake(self, number: int | None) -> None:
-        if number in self._sleeping:
-            self._sleeping.pop(number).notify()
+    def _suits(self, task: _Task, number: int) -> bool:
+        """A worker with an open item sticks to it, unless an earlier task could otherwise never be done."""
+        if task.worker not in (None, number):
+            return False
+        if (held := self._held.get((number, task.reader))) is None or not isinstance(task.request, Read):
+            return True
+        if task.worker == number:
+            return task.rank <= held
+        return all(task.rank < self._held.get((other, task.reader), task.rank) for other in range(self.size))
+
+    def _wake_one(self) -> None:
+        for number in self._sleeping:
+            if any(self._suits(task, number) for task in self._tasks):
+                self._sleeping.pop(number).notify()
+                return
 
     def _next_task(self, number: int, wakeup: threading.Condition) -> _Task | None:
         with self._lock:
             while not self._closed.is_set():
-                if mine := [task for task in self._tasks if task.worker in (None, number)]:
+                if mine := [task for task in self._tasks if self._suits(task, number)]:
                     task = min(mine, key=lambda task: task.rank)
                     self._tasks = [other for other in self._tasks if other is not task]
-                    if any(other.worker is None for other in self._tasks):  # it may have been woken for another
-                        self._wake(next(iter(self._sleeping), None))
+                    self._wake_one()  # as this thread may have been woken for another
                     return task
                 self._sleeping[number] = wakeup
                 wakeup.wait()
         return None
+
+    def _note_open_item(self, number: int, task: _Task, block: Block) -> None:
+        if isinstance(task.request, Read) and task.request.is_alone:
+            with self._lock:
+                self._held.pop((number, task.reader), None)
+                if block.is_open and task.reader in self.readers:
+                    self._held[number, task.reader] = task.rank[0], task.rank[1] + len(block.counts) - 1
 
     def _serve(self, number: int) -> None:
         wakeup = threading.Condition(self._lock)
@@ -168,6 +188,7 @@ class Pool:
             try:
                 block = self._links[number].call(request)
                 block.worker = number
+                self._note_open_item(number, task, block)
                 return block
             except Lost as error:
                 lost = attempt.timed_out or error

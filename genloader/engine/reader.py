@@ -173,12 +173,18 @@ class Reader:
             # A shuffle takes a whole group at once, so that much must be ready too.
             if count > 2 * workers and planned_rows >= self._plan.sample_group and (idle <= 0 or count > 8 * workers):
                 break
-            if self._runs and self._runs[-1].error:
+            if (self._runs and self._runs[-1].error) or (self._next_position == 0 and self._is_first_item_running()):
                 break
             if run := self._plan_run():
                 room -= self._send(run)
                 planned_rows += len(run.entries) * max(1, self._pace.rows_per_item) * (count >= 2 * workers)
                 count, idle = count + 1, idle - 1
+
+    def _is_first_item_running(self) -> bool:
+        """It may be a serial generator, even an endless one, which must not be started again beside itself."""
+        items = [*self._open, *(run.last for run in self._runs if run.last)]
+        is_unanswered = any(run.position == 0 and run.entries and not run.block for run in self._runs)
+        return is_unanswered or any(item.position == 0 and not item.is_done for item in items)
 
     def _plan_run(self) -> _Run | None:
         run = _Run(self._next_cycle, self._next_position, [])
@@ -193,7 +199,7 @@ class Reader:
             else:
                 end = _Run(run.cycle, 0, [])
         except Exception as error:  # raised in its turn, after the batches before it
-            end = _Run(run.cycle, 0, [], error=error)
+            end = _Run(run.cycle, 0, [], error=Failure.of(error, f"items() of {self._plan.traits.name}").error)
         self._next_position += len(run.entries)
         if run.entries:
             run.nbytes = len(run.entries) * self._pace.item_bytes
@@ -219,6 +225,7 @@ class Reader:
             reserve=work.reserved,
             reader=self.id,
             live_readers=self._pool.readers,
+            is_alone=not self._plan.sample_group,
             indices=indices,
             items=items,
             counts=self._plan.promised(indices),

@@ -1,5 +1,6 @@
 """The stored form of a position: version 1 of the loader state."""
 
+import itertools
 import json
 import os
 import zlib
@@ -42,8 +43,8 @@ def _checksum(plan: Plan) -> int | None:
 
 
 def _name(item: Any) -> Any:
-    if isinstance(item, tuple | list):
-        return [_name(part) for part in item[:4]]
+    if isinstance(item, tuple | list | Mapping):
+        return [_name(part) for part in itertools.islice(item.values() if isinstance(item, Mapping) else item, 4)]
     item = getattr(item, "path", item)
     if isinstance(item, str | os.PathLike):
         return str(item).replace("\\", "/").rpartition("/")[2]

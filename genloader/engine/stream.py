@@ -80,7 +80,7 @@ class Stream:
         size = self._options.batch_size or 1
         batches = cuts(samples, size, repeat=bool(self._options.steps))
         if self._options.buckets:
-            batches = Bucketer(self._plan.traits.signature, tuple(self._options.buckets), size, cursor).regroup(batches)
+            batches = Bucketer(self._plan.traits.signature, self._options, cursor).regroup(batches)
         if self._options.drop_remainder:
             batches = (cut for cut in batches if cut.size == size)
         return itertools.islice(batches, cursor.replay, None)

@@ -79,7 +79,7 @@ class Worker:
     def _read(self, request: Read, allocate: Allocate) -> Block:
         """The loop that runs for every sample, and so is written out in one piece."""
         start = perf_counter()
-        self._suspended = {key: held for key, held in self._suspended.items() if key[0] in request.live_readers}
+        self._drop_stale(request)
         columns = [
             allocate((request.max_rows, *field.shape), field.dtype)
             if rows.is_plain(field)
@@ -146,6 +146,14 @@ class Worker:
                     self.progress[0] = made
         return _doomed(samples, doom[0] - skip, doom[1]) if doom else samples
 
+    def _drop_stale(self, request: Read) -> None:
+        for key in list(self._suspended):
+            is_displaced = (
+                request.is_alone and key[0] == request.reader and key[1:] != (request.epoch, request.indices[0])
+            )
+            if is_displaced or key[0] not in request.live_readers:
+                del self._suspended[key]
+
     def _suspend(self, request: Read, place: int, samples: Iterator[Any], made: int) -> None:
         state = save_globals() if self._seed_globals else None
         self._suspended[request.reader, request.epoch, request.indices[place]] = _Suspended(samples, made, state)
@@ -175,6 +183,8 @@ class Worker:
             for stage, layout in zip(self._job.batch_stages, self._batch_layouts):
                 start = perf_counter()
                 values = layout.flatten(stage.transform.apply(batch, rng.for_stage(stage.number)))
+                if len(sizes := {len(value) for value in values}) > 1:
+                    raise SignatureError(f"{layout.maker} gave fields of {sorted(sizes)} rows. All need as many.")
                 batch = layout.pack(values)
                 self._seconds[f"batch {stage.label}"] = perf_counter() - start
         except KeyboardInterrupt:

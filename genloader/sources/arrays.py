@@ -1,5 +1,6 @@
 """Rows of arrays that are already at hand."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -43,6 +44,8 @@ def _converted(value: Any, name: str, lengths: dict[str, int]) -> Any:
         return tuple(_converted(part, f"{name}[{at}]", lengths) for at, part in enumerate(value))
     if hasattr(value, "mask") and np.ma.is_masked(value):
         raise SignatureError(f"{name} is a masked array, whose mask would be lost. Use .filled().")
+    if hasattr(value, "__len__") and np.iterable(value) and isinstance(next(iter(value), None), os.PathLike):
+        value = [os.fspath(path) for path in value]
     if isinstance(value, list) and value and isinstance(value[0], str | bytes):
         value = np.array(value, object)  # NumPy's own string types would drop trailing zero bytes
     try:

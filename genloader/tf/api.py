@@ -29,11 +29,13 @@ class Loader(Feeder):
         from genloader.tf.dataset import BridgedDataset
 
         super().__init__(source, batch_size, **options)
-        length = self._epochs.plan.count_batches()
+        length = self._epochs.plan.promise_length()
         self._bridge = Bridge(self._epochs, self._layout, length)
-        BridgedDataset.__init__(self, self._bridge, length)  # type: ignore[arg-type]
+        # With a length of 0, TensorFlow would not even ask for the error that explains it.
+        BridgedDataset.__init__(self, self._bridge, length or None)  # type: ignore[arg-type]
 
     def __iter__(self) -> Iterator[Any]:
+        """Is here for type checkers, which cannot see the base class that has it."""
         return super().__iter__()  # type: ignore[misc]
 
 
@@ -56,7 +58,7 @@ def fit(
 ) -> Any:
     """`model.fit` that continues from its last saved step when it is run again. Returns this run's `History`.
 
-    Epochs may differ in length, and lose no batch. Keras' epoch number is the loader's.
+    Epochs may differ in length, and lose no batch. A fresh run starts at the loader's next epoch, or `initial_epoch`.
 
     Args:
         model: A compiled Keras model.

@@ -17,7 +17,7 @@ from genloader.engine.stream import Batch
 from genloader.layout import Layout
 from genloader.signature import Field, nominal_bytes
 from genloader.tf import interrupts
-from genloader.tf.growth import GrowthWatch
+from genloader.tf.keras_calls import GrowthWatch, KerasCall, keras_call
 
 # A call of the generator takes a third of a millisecond, so small batches that are ready share one.
 _SMALL_BATCH = 4 << 20
@@ -38,13 +38,13 @@ class Handover:
         self.error: BaseException | None = None
         self.interrupts = interrupts.count()
 
-    def deliver(self) -> int:
-        """Counts the oldest batch as delivered, and returns its number in the epoch."""
+    def deliver(self) -> Position:
+        """Counts the oldest batch as delivered, and returns the position after it."""
         assert self.current
         position, samples = self.receipts.popleft()
         waited_s, self.waited_s = self.waited_s, 0.0
         self.current.deliver(position, samples, waited_s)
-        return position.batch
+        return position
 
     def drop(self) -> None:
         """Frees the generator from its wait, which TensorFlow would sit out before it lets go of an iterator."""
@@ -60,12 +60,12 @@ class Handover:
 
 
 class Bridge:
-    def __init__(self, epochs: Epochs, layout: Layout, length: int | None) -> None:
+    def __init__(self, epochs: Epochs, layout: Layout, length: int | None, is_in_fit: bool = False) -> None:
         options = epochs.plan.options
         self.epochs, self.layout, self.length = epochs, layout, length
         self.claim: Handover | None = None  # of the eager iterator that is about to start the generator
         self.latest: Handover | None = None
-        self.is_in_fit = False  # genloader's own, which delivers each batch once it is trained on
+        self.is_in_fit = is_in_fit  # genloader's own, which delivers each batch once it is trained on
         batch_bytes = (options.batch_size or 1) * nominal_bytes(layout.signature)
         is_fixed = not any(None in field.shape for field in layout.fields)
         self.is_chunked = is_fixed and batch_bytes <= _SMALL_BATCH and not options.batch_transforms
@@ -83,8 +83,13 @@ class Bridge:
         handover, self.claim = self.claim or Handover(), None
         self.latest = handover
         try:
+            call, start = keras_call(), self.epochs.upcoming()
+            if call.purpose and start.batch == self.length:  # Keras has no use for the empty rest of an epoch
+                self.epochs.seek(self.epochs.start_of(start.epoch + 1, start))
             handover.current = current = self.epochs.begin()
-            yield from self._hand_over(handover, current)
+            if call.purpose == "build":
+                self.epochs.seek(current.start)  # so that the look costs no epoch
+            yield from self._hand_over(handover, current, call)
         except GeneratorExit:
             pass
         except BaseException as error:
@@ -100,25 +105,23 @@ class Bridge:
             if handover.current:
                 handover.current.close()
 
-    def _hand_over(self, handover: Handover, current: Pass) -> Iterator[tuple]:
-        number, asked_at = current.start.batch, perf_counter()
+    def _hand_over(self, handover: Handover, current: Pass, call: KerasCall) -> Iterator[tuple]:
+        may_be_capped = self.length is None and not self.is_in_fit
+        handed, asked_at = 0, perf_counter()
         for chunk in self._chunks(handover, current):
-            for batch in chunk:
-                handover.receipts.append((batch.position, len(batch.columns[0])))
-            number = chunk[-1].position.batch
-            if self.length is None and not self.is_in_fit:
-                self._growth.reached(number - current.start.batch)
+            handover.receipts.extend([(batch.position, len(batch.columns[0])) for batch in chunk])
+            handed += len(chunk)
+            if may_be_capped:
+                self._growth.reached(call, handed)
             if not handover.is_watched:
                 handover.waited_s += perf_counter() - asked_at
-            if not (handover.is_watched or self.is_in_fit):
-                while handover.receipts:
-                    handover.deliver()
-                if number == self.length:
+            while handover.receipts and not (handover.is_watched or self.is_in_fit):  # nobody else can count them
+                if handover.deliver().batch == self.length:
                     current.finish()
             yield self._element(chunk)
             asked_at = perf_counter()
-        if self.length is None and not self.is_in_fit:
-            self._growth.ended(number - current.start.batch)
+        if may_be_capped:
+            self._growth.ended(call, handed)
         if not (handover.is_watched or self.is_in_fit):
             current.finish()
 

@@ -14,17 +14,20 @@ _NAME = "checkpoint.npz"
 
 
 class Progress(NamedTuple):
-    loader: dict[str, Any]  # its state, which has the epoch
+    loader: dict[str, Any]  # its state
+    epoch: int  # as Keras counts them
     step: int  # trained in all
     stopped_within: int  # the `epochs` of a run that a callback stopped, or else 0
 
 
-def _variables(model: keras.Model) -> list:
-    return [*model.variables, *model.optimizer.variables]  # unlike its weights, these include Dropout's seeds
+def variables_of(model: keras.Model) -> list:
+    """Unlike its weights, these include Dropout's seeds, and every optimizer that is an attribute, as a GAN's are."""
+    optimizers = [part for _, part in sorted(vars(model).items()) if isinstance(part, keras.optimizers.Optimizer)]
+    return [*model.variables, *(variable for optimizer in optimizers for variable in optimizer.variables)]
 
 
 def save(folder: Path, model: keras.Model, progress: Progress) -> None:
-    values = [np.asarray(variable.numpy()) for variable in _variables(model)]
+    values = [np.asarray(variable.numpy()) for variable in variables_of(model)]
     header = {"version": VERSION, **progress._asdict(), "variables": [[v.shape, v.dtype.name] for v in values]}
     # As bytes, because NumPy's format has no bfloat16.
     parts = [np.frombuffer(part, np.uint8) for part in (json.dumps(header).encode(), *(v.tobytes() for v in values))]
@@ -53,7 +56,7 @@ def load(folder: Path) -> tuple[Progress, list[np.ndarray]] | None:
 
 
 def restore(folder: Path, model: keras.Model, values: list[np.ndarray]) -> None:
-    variables = _variables(model)
+    variables = variables_of(model)
     if len(variables) != len(values):
         difference = f"it has {len(values)} variables, and these have {len(variables)}"
     else:

@@ -125,7 +125,7 @@ class _Iterator(OwnedIterator):
         else:
             if handover.is_watched and handover.current:
                 handover.waited_s += perf_counter() - asked_at
-                if not bridge.is_in_fit and handover.deliver() == last:
+                if not bridge.is_in_fit and handover.deliver().batch == last:
                     handover.current.finish()
             return result
         finally:

@@ -45,9 +45,15 @@ class Elements:
         # Loaders that wait for these elements may be holding all of TensorFlow's shared threads.
         options.threading.private_threadpool_size = os.cpu_count() or 1
         batches = dataset.padded_batch(size) if any(free) else dataset.batch(size)
-        for batch in batches.with_options(options):
-            columns = [_unpadded(*part) if is_free else part.numpy() for part, is_free in zip(batch, free)]
-            yield from map(pack, zip(*columns))
+        given = 0
+        try:
+            for batch in batches.with_options(options):
+                columns = [_unpadded(*part) if is_free else part.numpy() for part, is_free in zip(batch, free)]
+                yield from map(pack, zip(*columns))
+                given += len(columns[0])
+        except tf.errors.OpError:  # the good elements of the batch that failed still come first
+            yield from self._dataset.skip(given).take(size).with_options(options).as_numpy_iterator()
+            raise
 
 
 class _SizedElements(Elements):

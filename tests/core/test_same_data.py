@@ -139,3 +139,42 @@ def test_spawned_generators_follow_the_item():
     values = flat(gl.Batches(source, workers=0))
     assert len(set(values)) == 20
     assert flat(gl.Batches(source, 1, workers=2)) == values
+
+
+@pytest.mark.parametrize("options", [{"workers": 1}, {"workers": 3}, {"workers": 2, "memory_limit": 20_000}])
+def test_unshuffled_items_may_share_a_handle_that_setup_opened(options):
+    counts = [1, 1, 5000, 2, 0, 700, 1, 1, 1, 1, 3000, 1] * 3
+
+    class Seeks(Draws):
+        signature = INT
+
+        def generate(self, item, rng):
+            self.position = item * 10_000
+            for _ in range(counts[item]):
+                self.position += 1
+                yield self.position - 1
+
+    with gl.Batches(Seeks(counts), **options) as batches:
+        assert flat(batches) == flat(batches) == flat(gl.Batches(Draws(counts), workers=0))
+
+
+def test_opencv_is_seeded_for_the_item_that_imports_it():
+    def noise(_):
+        import cv2
+
+        return int(cv2.randu(np.zeros(1), 0, 1e9).item())
+
+    noise(0)
+    assert epochs(Numbers(4).pipe(gl.Map(noise)), workers=2) == epochs(Numbers(4).pipe(gl.Map(noise)), workers=0)
+
+
+def test_on_threads_a_piped_method_sees_what_setup_made():
+    class Scales(Numbers):
+        def setup(self):
+            self.factor = 2
+
+        def scale(self, n):
+            return n * self.factor
+
+    source = Scales(3)
+    assert flat(gl.Batches(source.pipe(gl.Map(source.scale)), workers=2, backend="threads")) == [0, 2, 4]

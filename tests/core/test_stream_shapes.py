@@ -62,12 +62,13 @@ def test_buckets_hold_similar_lengths_and_lose_nothing():
     assert sum(len(ids) < 8 for ids, _, _ in batches) <= 3
 
 
-def test_a_bucket_that_never_fills_is_let_go_and_resumes_exactly(monkeypatch):
+@pytest.mark.parametrize("drop", [False, True])
+def test_a_bucket_that_never_fills_is_let_go_and_resumes_exactly(drop, monkeypatch):
     monkeypatch.setattr(batching, "_PATIENCE", 5)
     source = Endless().pipe(gl.Map(lambda n: [n] * (3 if n == 6 else 1), gl.Field((None,), "int64")))
-    batches = gl.Batches(source, 4, buckets=[2], steps=12, workers=0)
+    batches = gl.Batches(source, 4, buckets=[2], steps=12, drop_remainder=drop, workers=0)
     whole, states = zip(*[(batch.tolist(), batches.state_dict()) for batch in batches])
-    assert [[6, 6, 6]] in whole
+    assert ([[6, 6, 6]] in whole) != drop
     for done, state in enumerate(states, 1):
         batches.load_state_dict(state)
         assert tuple(batch.tolist() for batch in batches) == whole[done:]
@@ -205,3 +206,41 @@ def test_stats_name_the_slow_stage():
         stats = batches.stats()
     assert (stats.samples, stats.batches, stats.skipped) == (50, 7, 0)
     assert "is the bottleneck.\nWorkers' time: 2. Map(slow)" in str(stats)
+
+
+def test_an_endless_generator_is_started_only_once(tmp_path):
+    def feed():
+        log(tmp_path / "log", "started")
+        yield from itertools.count()
+
+    with gl.Batches(gl.sources.FromGenerator(feed, INT), steps=300, workers=2) as batches:
+        assert flat(batches) + flat(batches) == list(range(19_200))
+    assert logged(tmp_path / "log") == ["started"]
+
+
+def test_items_from_a_database_cursor_or_groups_of_a_table():
+    import sqlite3
+
+    import pandas as pd
+
+    rows = type("Rows", (Numbers,), {"items": lambda _: sqlite3.connect(":memory:").execute("values (1), (2)")})
+    groups = type("Groups", (Numbers,), {"items": lambda _: pd.DataFrame({"k": [2, 1, 2]}).groupby("k")})
+    for kind in rows, groups:
+        kind.sample = lambda self, item, rng: item[0]
+        assert flat(gl.Batches(kind(), workers=1, backend="threads")) == [1, 2]
+
+
+def test_a_share_of_under_one_item_still_gets_its_turns():
+    batches = gl.Batches(gl.mix([Numbers(99), negative(Numbers(1))], [0.996, 0.004]), workers=0)
+    assert sum(flat(batches).count(-1) for _ in range(50)) in range(18, 23)
+
+
+def test_split_takes_a_value_for_each_item():
+    labels = np.arange(100) < 10
+    assert labels[gl.split(Numbers(), {"a": 0.8, "b": 0.2}, stratify=labels)["b"].items()].sum() == 2
+
+
+def test_a_batch_transform_must_keep_its_fields_equally_long():
+    lopsided = gl.Map(lambda a, b, c: (np.append(a, a), b, c))
+    with pytest.raises(gl.SignatureError, match=r"fields of \[4, 8\] rows"):
+        list(gl.Batches(Draws([4]), batch_transforms=[lopsided], workers=0))

@@ -6,6 +6,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from models import StepCounter, classifier
 from support import Pairs, run_script
 
@@ -142,3 +143,32 @@ def test_a_doubled_batch_trains():
     data = loader(batch_transforms=[doubled], drop_remainder=True, workers=2)
     assert classifier().fit(data, epochs=3, verbose=0, shuffle=False).history["accuracy"][-1] > 0.9
     assert data.stats().samples == 3 * 12 * 16
+
+
+def test_callbacks_that_read_the_loader_change_nothing(tmp_path):
+    plain, data = classifier(), loader()
+    gl.fit(plain, loader(), epochs=3, verbose=0)
+    reads = keras.callbacks.LambdaCallback(lambda *_, **__: next(iter(data)), lambda *_, **__: list(data))
+    for epochs in 2, 3:
+        gl.fit(watched := classifier(), data, tmp_path, epochs=epochs, callbacks=[reads], verbose=0)
+    assert values(watched) == values(plain)
+
+
+def test_a_model_with_its_own_train_step_and_optimizers_resumes(tmp_path):
+    class Custom(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.dense = keras.layers.Dense(1, kernel_initializer="ones")
+            self.own_optimizer = keras.optimizers.Adam(0.1)
+            self.compile()
+
+        def train_step(self, data):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean(self.dense(data[0]) ** 2)
+            self.own_optimizer.apply(tape.gradient(loss, self.dense.weights), self.dense.weights)
+            return {"loss": loss}
+
+    gl.fit(unbroken := Custom(), loader(), epochs=2, verbose=0)
+    for epochs in 1, 2:
+        gl.fit(resumed := Custom(), loader(), tmp_path, epochs=epochs, verbose=0)
+    assert values(resumed) == values(unbroken)

@@ -87,3 +87,10 @@ def test_several_loaders_over_datasets_do_not_starve_tensorflows_threads():
 def test_what_has_no_numpy_form_is_refused():
     with pytest.raises(gl.SignatureError, match="dense"):
         FromDataset(tf.data.Dataset.from_tensors(tf.ragged.constant([[1], [2, 3]])))
+
+
+def test_the_batches_before_a_failing_element_arrive():
+    dataset, seen = tf.data.Dataset.range(2000).map(lambda n: n + 0 * (1 // (n - 1500))), []
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"items\(\) of FromDataset"):
+        seen.extend(gl.Batches(FromDataset(dataset), 10, workers=0))
+    assert flat(seen) == list(range(1500))

@@ -114,7 +114,8 @@ def test_fit_evaluate_and_predict_lose_no_batch(is_known):
         assert counter.steps == [13] * 4
 
 
-def test_steps_continue_from_one_epoch_of_fit_to_the_next():
+@pytest.mark.parametrize("workers", [0, 1])
+def test_steps_continue_from_one_epoch_of_fit_to_the_next(workers):
     seen = []
 
     class Records(keras.Model):
@@ -124,8 +125,9 @@ def test_steps_continue_from_one_epoch_of_fit_to_the_next():
 
     model = Records()
     model.compile(run_eagerly=True)
-    endless = type("Endless", (Numbers,), {"items": lambda self: itertools.count()})()
-    model.fit(gl.Loader(endless, 4, steps=5, workers=1), epochs=3, verbose=0, shuffle=False)
+    live = itertools.count()  # which cannot be read again
+    endless = type("Endless", (Numbers,), {"items": lambda self: live})()
+    model.fit(gl.Loader(endless, 4, steps=5, workers=workers, backend="threads"), epochs=3, verbose=0, shuffle=False)
     assert seen == list(range(60))
 
 
@@ -267,6 +269,7 @@ def test_mirrored_strategy_and_a_quiet_exit_in_the_middle_of_a_pass(tmp_path):
             model, counter = classifier(), StepCounter()
         loader = gl.Loader(Pairs(), 8, shuffle=True, workers=2)
         model.fit(loader, epochs=2, verbose=0, shuffle=False, callbacks=[counter])
+        print(loader.state_dict()["epoch"])
         for epochs in 1, 2:
             gl.fit(model, loader, checkpoint="saved", save_every=5, epochs=epochs, verbose=0, callbacks=[counter])
         print(counter.steps, loader.state_dict()["epoch"])
@@ -274,7 +277,7 @@ def test_mirrored_strategy_and_a_quiet_exit_in_the_middle_of_a_pass(tmp_path):
         next(running)
     """
     out, err = run_script(tmp_path, code)
-    assert out == "[13, 13, 13, 13] 2\n"
+    assert out == "2\n[13, 13, 13, 13] 4\n"
     assert "Traceback" not in err
     assert "genloader" not in err
 
@@ -295,3 +298,18 @@ def test_a_function_that_numpy_function_has_seen_does_not_bring_tensorflow_along
 
     tf.data.Dataset.range(1).map(lambda n: tf.numpy_function(is_imported, [n], tf.bool))
     assert flat(gl.Batches(Numbers(1).pipe(gl.Map(is_imported)), workers=1)) == [0]
+
+
+def test_tensorflows_own_end_of_data_error_does_not_end_the_epoch_quietly():
+    def runs_out(_):
+        raise tf.errors.OutOfRangeError(None, None, "end of file")
+
+    with pytest.raises(gl.WorkerError, match="end of file"):
+        list(gl.Loader(Does(runs_out), workers=0))
+
+
+def test_keras_moves_on_from_a_state_taken_at_the_last_batch():
+    loader, counter = gl.Loader(Pairs(), 50, workers=0), StepCounter()
+    loader.load_state_dict([loader.state_dict() for _ in loader][-1])
+    classifier().fit(loader, epochs=2, callbacks=[counter], verbose=0, shuffle=False)
+    assert counter.steps == [2, 2]
