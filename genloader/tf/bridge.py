@@ -69,7 +69,7 @@ class Bridge:
         batch_bytes = (options.batch_size or 1) * nominal_bytes(layout.signature)
         is_fixed = not any(None in field.shape for field in layout.fields)
         self.is_chunked = is_fixed and batch_bytes <= _SMALL_BATCH and not options.batch_transforms
-        self.is_tiny = batch_bytes <= _TINY_BATCH
+        self._is_tiny = batch_bytes <= _TINY_BATCH
         self._most_in_chunk = max(1, min(_CHUNK_BYTES, epochs.pace.memory_limit // 16) // batch_bytes)
         is_full = options.drop_remainder and not options.batch_transforms
         self.batch_axis = () if options.batch_size is None else (options.batch_size if is_full else None,)
@@ -133,7 +133,7 @@ class Bridge:
             while self.is_chunked and len(chunk) < self._most_in_chunk and (batch := current.next(wait=False)):
                 if len(batch.columns[0]) != len(chunk[0].columns[0]):
                     break
-                if not (self.is_tiny or (batch.span and chunk[-1].span and rows.follows(batch.span, chunk[-1].span))):
+                if not (self._is_tiny or (batch.span and chunk[-1].span and rows.follows(batch.span, chunk[-1].span))):
                     break
                 chunk, batch = [*chunk, batch], None
             yield chunk

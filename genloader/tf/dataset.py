@@ -51,8 +51,8 @@ def _batches(bridge: Bridge) -> tf.data.Dataset:
     axes = (None, *bridge.batch_axis) if bridge.is_chunked else bridge.batch_axis
     signature = map_fields(lambda field: tf.TensorSpec((*axes, *field.shape), field.dtype), bridge.layout.signature)
     dataset = tf.data.Dataset.from_generator(bridge.generator(), output_signature=signature)
-    if bridge.is_chunked:  # unbatch() is the cheaper call, but copies
-        dataset = dataset.unbatch() if bridge.is_tiny else dataset.flat_map(slices)
+    if bridge.is_chunked:  # not unbatch(), which copies, and crashes TensorFlow 2.18 on an empty tensor
+        dataset = dataset.flat_map(slices)
     # Without workers, reading ahead would seed np.random behind the back of the caller's own code.
     return dataset if bridge.epochs.plan.options.workers == 0 else dataset.prefetch(2)
 
