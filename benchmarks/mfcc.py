@@ -9,6 +9,7 @@ more than 1e-3, or if genloader is not twice as fast as librosa.
 
 import argparse
 import time
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -57,6 +58,7 @@ def seconds_for(function: Function, sounds: tuple[np.ndarray, ...]) -> float:
 
 
 def main() -> None:
+    warnings.filterwarnings("ignore", "n_fft=.* is too large")  # librosa says so for every short recording
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--passes", type=int, default=5)
