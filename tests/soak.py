@@ -103,13 +103,15 @@ def sabotage(kills, interrupts, seed):
         faulthandler.dump_traceback_later(180, exit=True)
         source, options = pipelines()[rounds % 5]
         reference = gl.Batches(source, workers=0, **options | {"timeout_s": None})
-        reference.set_epoch(rounds)
+        epoch = rounds // 5 % 2  # no later, as reaching an epoch of `steps` replays those before it
+        reference.set_epoch(epoch)
         expected = [digest(batch) for batch in reference]
         memfd_create = vars(os).pop("memfd_create") if rounds % 3 == 2 else os.memfd_create  # the portable transport
         with (gl.Batches, gl.Loader)[rounds % 2](source, workers=2 + rounds % 4 // 2, **options) as loader:
-            slowest = max(slowest, one_epoch(loader, rounds, expected, saboteur))
+            slowest = max(slowest, one_epoch(loader, epoch, expected, saboteur))
         os.memfd_create = memfd_create
         rounds, batches = rounds + 1, batches + len(expected)
+        print(f"  {saboteur.kills} kills, {saboteur.interrupts} interrupts", flush=True)
     saboteur.is_done.set()
     saboteur.join()
     faulthandler.cancel_dump_traceback_later()

@@ -17,4 +17,4 @@ def test_on_a_cluster_of_two_nodes():
         sys.executable, "-m", "pytest", "-q", "--tb=short", checks, capture_output=True, text=True, timeout=280
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "skipped" not in result.stdout
+    assert "skipped" not in result.stdout.splitlines()[-1]
