@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from genloader.engine.pool import is_engine_thread
+from genloader.engine.threads import is_engine_thread
 from genloader.seeding import ItemRng, Purpose, restore_globals, save_globals
 from genloader.source import Traits
 

@@ -5,13 +5,14 @@ import itertools
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from genloader.engine.messages import IDLE, STEPS_PER_ITEM, Block, Job, Read, Request
 from genloader.engine.notices import Notices
+from genloader.engine.threads import is_engine_thread, start_thread, wait_for
 from genloader.errors import WorkerError, brief
 
 WARN_AFTER_S = 60.0
@@ -130,9 +131,9 @@ class Pool:
             while thread.is_alive() and time.monotonic() < deadline:
                 for number in list(self._attempts):
                     self._links[number].kill()
-                thread.join(0.05)
+                wait_for(thread, 0.05)
         if self._watcher:
-            self._watcher.join(0.2)
+            wait_for(self._watcher, 0.2)
         self.resources.close()
 
     def _suits(self, task: _Task, number: int) -> bool:
@@ -239,13 +240,3 @@ class Pool:
                         f"{self._describe(attempt.request, step)}: no sample for {WARN_AFTER_S:g} seconds, and still "
                         f"waiting. With timeout_s, a stuck item is an error or a skip. It is in:\n{link.where()}"
                     )
-
-
-def start_thread(target: Callable, *args: object) -> threading.Thread:
-    thread = threading.Thread(target=target, args=args, name="genloader", daemon=True)
-    thread.start()
-    return thread
-
-
-def is_engine_thread() -> bool:
-    return threading.current_thread().name == "genloader"

@@ -4,8 +4,8 @@ import threading
 from collections import deque
 from concurrent.futures import CancelledError
 
-from genloader.engine.pool import is_engine_thread, start_thread
 from genloader.engine.stream import Batch, Stream
+from genloader.engine.threads import is_engine_thread, start_thread, wait_for
 
 _MOST_BATCHES = 16
 
@@ -66,7 +66,7 @@ class Prefetcher(Feed):
             self._ready.clear()
             self._changed.notify_all()
         if not is_engine_thread():
-            self._thread.join(0.2)
+            wait_for(self._thread, 0.2)
 
     def _produce(self) -> None:
         try:

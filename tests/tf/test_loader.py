@@ -4,6 +4,7 @@ import itertools
 import os
 import signal
 import sys
+import threading
 import time
 import traceback
 import warnings
@@ -313,3 +314,14 @@ def test_keras_moves_on_from_a_state_taken_at_the_last_batch():
     loader.load_state_dict([loader.state_dict() for _ in loader][-1])
     classifier().fit(loader, epochs=2, callbacks=[counter], verbose=0, shuffle=False)
     assert counter.steps == [2, 2]
+
+
+def test_abandoned_passes_leave_no_threads():
+    """Asking `threading` about one of TensorFlow's threads would register it there for good."""
+    before = set(threading.enumerate())
+    with gl.Loader(Numbers(10**6), workers=1) as loader:
+        for _ in range(5):
+            assert flat(loader.take(1)) == flat(itertools.islice(loader, 1))
+    with gl.Loader(Fails(), workers=1) as loader, pytest.raises(Refused):
+        list(loader)
+    assert eventually(lambda: set(threading.enumerate()) <= before), threading.enumerate()
