@@ -61,6 +61,56 @@ def test_yaml_scalars(load_text):
     assert options == {"shuffle": True, "memory_limit": 10**9}
 
 
+TEXT = "1_0 2024_01 1_000.5 0b1 -0x1F 0x_1 0o8 1e . -.nan 2024-01-02 2024-01-02T03:04:05Z 12:30 yes no on off = << a:b"
+YAML_VALUES = {text: text for text in TEXT.split()} | {
+    "010": 10,
+    "09": 9,
+    "0o10": 8,
+    "0x1F": 31,
+    "1_000": 1000,
+    "+1": 1,
+    "1e-3": 0.001,
+    "1.": 1.0,
+    ".5": 0.5,
+    ".5e3": 500.0,
+    "-.inf": float("-inf"),
+    ".NaN": float("nan"),
+    "TRUE": True,
+    "tRUE": "tRUE",
+    "~": None,
+    "null": None,
+    "": None,
+    "!!str 1": "1",
+    "!!seq [1]": [1],
+    "{a:1}": {"a:1": None},
+    "[a:b]": ["a:b"],
+    '["a":1]': [{"a": 1}],
+    "{a:, b:}": {"a": None, "b": None},
+    "[a:]": [{"a": None}],
+    "['a:, b', \"c:]\"]": ["a:, b", "c:]"],
+    "a:,b": "a:,b",
+    "{1: a, 1.5: b, ~: c, false: d}": {1: "a", 1.5: "b", None: "c", False: "d"},
+    "[&a 010, *a]": [10, 10],
+    "{'<<': {a: 1}}": {"a": 1},
+}
+
+
+@pytest.mark.parametrize("directive", ["", "%YAML 1.1\n---\n", "%YAML 1.2\n---\n", "%YAML 1.3\n---\n"])
+@pytest.mark.parametrize("text", YAML_VALUES)
+def test_yaml_values_whatever_the_directive(load_text, directive, text):
+    source, _ = load_text(f"{directive}source:\n  type: echo\n  value: {text}\n")
+    assert repr(source.value) == repr(YAML_VALUES[text])  # == would take 1, 1.0 and True for the same
+
+
+def test_yaml_in_utf_16(load_text):
+    assert load_text(TEXTS["yaml"], encoding="utf-16")[0].value == ["é", 0.001]
+
+
+def test_yaml_may_reach_the_depth_limit(load_text):
+    value = "[" * 30 + "1" + "]" * 30
+    assert repr(load_text(f"source: {{type: echo, value: {value}}}")[0].value) == value
+
+
 def test_yaml_merges_let_own_keys_win(load_text):
     source, _ = load_text("source:\n  type: echo\n  value: [&a {x: 1, y: 2}, {y: 3, <<: [*a, {x: 4, z: 5}]}]")
     assert source.value[1] == {"x": 1, "y": 3, "z": 5}
@@ -104,6 +154,15 @@ UNREADABLE = {
     "no-break space": ("yaml", "source:\n  type:\xa0echo\n  value: 1", "no-break spaces"),
     "trailing comma": ("json", '{"seed": 1,}', "line 1, column 1[12]"),
     "two documents": ("yaml", "seed: 1\n---\nseed: 2", "single document"),
+    "standard tag": ("yaml", "a: 1\nb: !!int 1", "line 2: tags"),
+    "verbatim tag": ("yaml", "a: 1\nb: !<tag:yaml.org,2002:int> 1", "line 2: tags"),
+    "list as key": ("yaml", "a: 1\nb: {[1]: 2}", "line 2: a key must be a name"),
+    "no key": ("yaml", "a: 1\n: 2", "line 2"),
+    "unknown alias": ("yaml", "a: 1\nb: *c", "line 2.*undefined alias"),
+    "repeated anchor": ("yaml", "a: &x 1\nb: &x 2", "line 2.*duplicate anchor"),
+    "merged number": ("yaml", "a: {<<: 1}", "a.<< can merge only mappings"),
+    "yaml 2": ("yaml", "%YAML 2.0\n---\na: 1", "line 1.*incompatible"),
+    "control character": ("yaml", "a: \x01", "position 3"),
     "empty": ("yaml", "", "empty"),
     "list": ("json", "[1]", "must be a mapping"),
     "extension": ("txt", "seed: 1", "must end in"),
