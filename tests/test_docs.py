@@ -12,8 +12,8 @@ from unittest import mock
 import pytest
 
 import genloader as gl
-from genloader.options import Options
-from genloader.registry import REGISTERED
+from genloader.config.registry import REGISTERED
+from genloader.stream.options import Options
 
 ROOT = Path(__file__).resolve().parents[1]
 DOCS = ROOT / "docs"

@@ -1,7 +1,6 @@
 """Imports point one way, and heavy libraries stay where they belong."""
 
 import ast
-import graphlib
 from pathlib import Path
 
 import pytest
@@ -9,34 +8,17 @@ from support import run_script
 
 PACKAGE = Path(__file__).resolve().parents[1] / "genloader"
 
-# What each layer may import besides itself. "core" is every module directly in genloader/ that is not named here.
-LAYERS = {
-    "core": set(),
-    "engine": {"core"},
-    "backends": {"core", "engine"},
-    "batches": {"core", "engine", "backends"},
-    "tf": {"core", "engine", "backends", "batches"},
-    "sources": {"core"},
-    "transforms": {"core"},
-    "caching": {"core"},
-    "config": {"core", "sources", "transforms", "caching"},
-    "previewing": {"core", "batches", "sources", "config"},
-    "cli": {"core", "batches", "sources", "transforms", "config", "previewing", "__init__"},
-    "__init__": {"core", "batches", "tf", "sources", "transforms", "caching", "previewing"},
-    "__main__": {"cli"},
-}
-
-EXCEPTIONS = {
-    ("batches.py", "config"),  # from_config, on first use
-    ("sources/dataset.py", "tf"),  # FromDataset reads the dataset, in the parent alone
-    ("caching/draws.py", "engine"),  # asks whether it runs on the thread back end
-}
+# Each imports only from those before it.
+LAYERS = [
+    *("errors", "extras", "arguments", "spec", "pipeline", "stream", "runtime"),
+    *("sources", "transforms", "caching", "config", "loading", "frameworks", "tools", "cli", "__main__"),
+]
 
 OWNERS = {
-    "tensorflow": "tf/",
-    "keras": "tf/",
-    "joblib.externals": "backends/loky.py",
-    "ray": "backends/ray.py",
+    "tensorflow": "frameworks/",
+    "keras": "frameworks/",
+    "joblib.externals": "runtime/backends/loky.py",
+    "ray": "runtime/backends/ray.py",
     "cv2": "extras.py",  # which explains a missing libGL
 }
 
@@ -59,27 +41,14 @@ def imports():
     ]
 
 
-def layer_of(name):
-    """Of a name directly in genloader: a module, a package, or something that __init__.py defines."""
-    if name in LAYERS or (PACKAGE / name / "__init__.py").exists():
-        return name
-    return "core" if (PACKAGE / f"{name}.py").exists() else "__init__"
-
-
-def test_the_layers_have_no_cycle_and_cover_every_package():
-    order = list(graphlib.TopologicalSorter(LAYERS).static_order())
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} <= set(order)
-
-
 def test_imports_follow_the_layers():
     against = set()
     for file, name in imports():
-        top, inner, *_ = [*name.split("."), "__init__"]
-        if top == "genloader":
-            ours, theirs = layer_of(file.split("/")[0].removesuffix(".py")), layer_of(inner)
-            if theirs not in {ours, *LAYERS[ours]}:
-                against.add((file, theirs))
-    assert against == EXCEPTIONS
+        top, layer, *_ = [*name.split("."), ""]
+        if top == "genloader" and file != "__init__.py" and layer != "__version__":
+            if LAYERS.index(layer) > LAYERS.index(file.split("/")[0].removesuffix(".py")):
+                against.add((file, layer))
+    assert against == {("sources/dataset.py", "frameworks")}
 
 
 @pytest.mark.parametrize(("library", "owner"), OWNERS.items())

@@ -7,12 +7,12 @@ from pathlib import Path
 from unittest import mock
 
 import genloader as gl
-from genloader.cli.arguments import parser
 from genloader.config.catalog import CacheStep, source_types, transform_types
-from genloader.engine.skips import Skipped
-from genloader.options import Options
-from genloader.registry import REGISTERED
-from genloader.stats import Stats
+from genloader.config.registry import REGISTERED
+from genloader.loading.stats import Stats
+from genloader.runtime.skips import Skipped
+from genloader.stream.options import Options
+from genloader.tools.cli.arguments import parser
 
 PINNED = Path(__file__).with_name("public_api.txt")
 

@@ -15,8 +15,8 @@ from genloader.caching.entry import Unusable, Writer, read_entry, writing_to
 from genloader.caching.keys import item_key, source_key
 from genloader.caching.records import Records
 from genloader.errors import GenloaderWarning, brief
-from genloader.layout import Layout
-from genloader.source import Derived, Source, samples_of
+from genloader.pipeline.source import Derived, Source, samples_of
+from genloader.spec.layout import Layout
 
 # Swapping the global generators costs more than a cheap sample does, so samples are computed in short bursts.
 _BURST_S = 0.005

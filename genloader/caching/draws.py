@@ -11,9 +11,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from genloader.engine.threads import is_engine_thread
-from genloader.seeding import ItemRng, Purpose, restore_globals, save_globals
-from genloader.source import Traits
+from genloader.pipeline.draws import ItemRng, Purpose, restore_globals, save_globals
+from genloader.pipeline.source import Traits
+from genloader.runtime.threads import is_engine_thread
 
 _SWAPPING = threading.RLock()  # the user's own threads may call `generate` too
 

@@ -18,9 +18,9 @@ import numpy as np
 from genloader.caching.fingerprint import Fingerprint
 from genloader.caching.function_text import function_text
 from genloader.errors import GenloaderWarning, brief
-from genloader.signature import Field, named_fields
-from genloader.source import Derived, Piped, Source, traits_of
-from genloader.transform import FunctionTransform, Transform
+from genloader.pipeline.source import Derived, Piped, Source, traits_of
+from genloader.pipeline.transform import FunctionTransform, Transform
+from genloader.spec.signature import Field, named_fields
 
 _LONGEST_PATH = 4096
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from genloader.layout import Layout
+from genloader.spec.layout import Layout
 
 _SIZE = struct.Struct("<Q")
 _STRING = struct.Struct("<?Q")

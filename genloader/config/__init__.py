@@ -1,5 +1,1 @@
-"""Loaders described by YAML, TOML or JSON files, or by dicts."""
-
-from genloader.config.loading import load
-
-__all__ = ["load"]
+"""How is it written in a file? Every worker imports `registry`, so nothing else is imported here."""

@@ -13,10 +13,10 @@ from genloader.config.catalog import CacheStep, Parameter, parameters_of, source
 from genloader.config.checking import checked, parts_of
 from genloader.config.faults import Faults, child, suggest
 from genloader.errors import brief
-from genloader.signature import Field
-from genloader.source import Source, traits_of
+from genloader.pipeline.source import Source, traits_of
+from genloader.pipeline.transform import Transform
 from genloader.sources import Arrays
-from genloader.transform import Transform
+from genloader.spec.signature import Field
 
 UNBUILT: Any = object()  # stands for what has a fault, so that the rest can still be checked
 

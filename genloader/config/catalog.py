@@ -11,12 +11,12 @@ from typing import Any
 import genloader.sources
 import genloader.transforms
 from genloader.caching import cache
-from genloader.generators import FromGenerator
-from genloader.mixing import mix
-from genloader.registry import REGISTERED
-from genloader.signature import Field
-from genloader.source import Source
-from genloader.transform import Filter, FlatMap, Map, Transform
+from genloader.config.registry import REGISTERED
+from genloader.pipeline.generators import FromGenerator
+from genloader.pipeline.mixing import mix
+from genloader.pipeline.source import Source
+from genloader.pipeline.transform import Filter, FlatMap, Map, Transform
+from genloader.spec.signature import Field
 
 Parameter = inspect.Parameter
 

@@ -9,7 +9,7 @@ from types import ModuleType
 
 import cloudpickle
 
-from genloader.registry import REGISTERED
+from genloader.config.registry import REGISTERED
 
 # Each file's text, module and registrations. Another config's file may since have taken the same names.
 _FILES: dict[Path, tuple[bytes, ModuleType, dict]] = {}

@@ -12,10 +12,10 @@ from genloader.config.faults import Faults, child, suggest
 from genloader.config.importing import import_entry
 from genloader.config.reading import read
 from genloader.errors import brief
-from genloader.options import Options, checked_option
-from genloader.source import Source
-from genloader.splitting import split as split_source
-from genloader.stage import batch_stages
+from genloader.pipeline.source import Source
+from genloader.pipeline.splitting import split as split_source
+from genloader.pipeline.stage import batch_stages
+from genloader.stream.options import Options, checked_option
 
 Config = str | os.PathLike | Mapping[str, Any]
 

@@ -1,6 +1,6 @@
 """Built-in sources."""
 
-from genloader.generators import FromGenerator
+from genloader.pipeline.generators import FromGenerator
 from genloader.sources.arrays import Arrays
 from genloader.sources.audio import AudioFolder
 from genloader.sources.dataset import FromDataset

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from genloader.errors import SignatureError
-from genloader.signature import Field
-from genloader.source import Source
+from genloader.pipeline.source import Source
+from genloader.spec.signature import Field
 
 
 class Arrays(Source):

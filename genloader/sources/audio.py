@@ -11,9 +11,9 @@ import numpy as np
 
 from genloader.errors import brief
 from genloader.extras import require
-from genloader.signature import Field
 from genloader.sources.files import bad_file, refuse_empty
 from genloader.sources.folder import Folder
+from genloader.spec.signature import Field
 
 MAX_SAMPLES = 2**30  # of all channels together: three hours of stereo at 48 kHz
 

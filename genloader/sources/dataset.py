@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from genloader.source import Source
+from genloader.pipeline.source import Source
 
 
 class FromDataset(Source):
@@ -16,7 +16,7 @@ class FromDataset(Source):
     """
 
     def __init__(self, dataset: Any) -> None:
-        from genloader.tf.elements import elements_of  # not at the top, as workers import this module
+        from genloader.frameworks.elements import elements_of  # not at the top, as workers import this module
 
         self._elements, self.signature = elements_of(dataset)
 

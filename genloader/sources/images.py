@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from genloader.signature import Field
 from genloader.sources.files import bad_file, refuse_empty
 from genloader.sources.folder import Folder
+from genloader.spec.signature import Field
 
 MAX_PIXELS = 2**28  # a 200-megapixel photo fits
 

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from genloader.errors import GenloaderWarning, brief
-from genloader.signature import Field
 from genloader.sources.files import bad_file
+from genloader.spec.signature import Field
 
 LABEL_HEADINGS = ("label", "labels", "class", "target", "category")
 

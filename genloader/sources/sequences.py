@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from genloader.errors import brief
-from genloader.signature import Field
-from genloader.source import Source
+from genloader.pipeline.source import Source
 from genloader.sources.fastx import records
 from genloader.sources.files import bad_file, format_suffix, full_path
 from genloader.sources.labels import LABEL_HEADINGS, Classes, label_field
 from genloader.sources.table import Table, column_key
+from genloader.spec.signature import Field
 
 _SEQUENCE_HEADINGS = ("sequence", "sequences", "seq")
 _NAME_HEADINGS = ("name", "id")

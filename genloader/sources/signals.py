@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from genloader.errors import brief
-from genloader.signature import Field
 from genloader.sources.files import bad_file, refuse_empty, text_lines
 from genloader.sources.folder import Folder
 from genloader.sources.labels import is_missing, whole_number
 from genloader.sources.table import Row, Table, column_key, is_number, to_number
+from genloader.spec.signature import Field
 
 MAX_CSV_BYTES = 2**31
 MAX_NPY_VALUES = 2**30

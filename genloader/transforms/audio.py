@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from genloader.signature import Field
-from genloader.transforms import arguments
-from genloader.transforms.arguments import Span
+from genloader import arguments
+from genloader.arguments import Span
+from genloader.spec.signature import Field
 from genloader.transforms.fields import FieldTransform, Key, Slot
 
 Position = Literal["start", "center", "random"]

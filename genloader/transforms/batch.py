@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from genloader import arguments
 from genloader.errors import SignatureError
-from genloader.transform import Transform
-from genloader.transforms import arguments
+from genloader.pipeline.transform import Transform
 from genloader.transforms.fields import Key, Slot, all_slots, find_slot
 from genloader.transforms.geometry import Direction, flip_matrix, flipped
 from genloader.transforms.images import require_image

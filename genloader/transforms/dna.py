@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from genloader.signature import Field
+from genloader.spec.signature import Field
 from genloader.transforms.fields import FieldTransform, Key, Slot
 
 # IUPAC's codes, ambiguous ones included, and the gaps of an alignment.

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from genloader.arguments import number
 from genloader.errors import SignatureError, brief
-from genloader.signature import Field
-from genloader.transform import Transform
-from genloader.transforms.arguments import number
+from genloader.pipeline.transform import Transform
+from genloader.spec.signature import Field
 
 Key = int | str | Sequence[int | str]  # a position, a key, or a path of them
 

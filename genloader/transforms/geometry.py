@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from genloader import arguments
+from genloader.arguments import Size, Span
 from genloader.extras import opencv
-from genloader.transforms import arguments
-from genloader.transforms.arguments import Size, Span
 from genloader.transforms.fields import Key, Slot
 from genloader.transforms.images import OPENCV_DTYPES, random_rectangle, require_fill, require_image, through_opencv
 from genloader.transforms.scene import SceneTransform, moved_boxes, moved_keypoints

@@ -11,10 +11,10 @@ from typing import Literal
 
 import numpy as np
 
+from genloader import arguments
 from genloader.errors import GenloaderWarning
 from genloader.extras import require
-from genloader.signature import Field
-from genloader.transforms import arguments
+from genloader.spec.signature import Field
 from genloader.transforms.fields import FieldTransform, Key, Slot
 
 Convention = Literal["librosa", "python_speech_features"]

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from genloader.signature import Field
-from genloader.transforms import arguments
+from genloader import arguments
+from genloader.spec.signature import Field
 from genloader.transforms.fields import FieldTransform, Key, Slot
 
 _FULL_SCALE = {"uint8": 255, "uint16": 65535}

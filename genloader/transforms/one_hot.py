@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from genloader import arguments
 from genloader.errors import brief
-from genloader.signature import Field
-from genloader.transforms import arguments
+from genloader.spec.signature import Field
 from genloader.transforms.fields import FieldTransform, Key, Slot
 
 Unknown = Literal["error", "zeros"]

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from genloader import arguments
+from genloader.arguments import Span
 from genloader.extras import opencv
-from genloader.signature import Field
-from genloader.transforms import arguments
-from genloader.transforms.arguments import Span
+from genloader.spec.signature import Field
 from genloader.transforms.fields import FieldTransform, Key, Slot
 from genloader.transforms.images import random_rectangle, require_fill, require_image, through_opencv
 

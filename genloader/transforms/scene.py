@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from genloader.errors import SignatureError
-from genloader.transform import Transform
+from genloader.pipeline.transform import Transform
 from genloader.transforms.fields import Key, Slot, all_slots, find_slot
 from genloader.transforms.images import require_image
 

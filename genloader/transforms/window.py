@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from genloader import arguments
 from genloader.errors import GenloaderWarning, brief
-from genloader.signature import Field
-from genloader.transform import Transform
-from genloader.transforms import arguments
+from genloader.pipeline.transform import Transform
+from genloader.spec.signature import Field
 from genloader.transforms.fields import Key, find_slot
 
 

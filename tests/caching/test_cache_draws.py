@@ -9,7 +9,7 @@ import pytest
 
 import genloader as gl
 from genloader.caching import cache
-from genloader.seeding import ItemRng, Purpose, global_seed, seed_globals
+from genloader.pipeline.draws import ItemRng, Purpose, global_seed, seed_globals
 
 DRAWS = {
     "rng": lambda rng: rng.random(),

@@ -18,7 +18,7 @@ import pytest
 import genloader as gl
 from genloader.caching import cache
 from genloader.caching.keys import item_key, source_key
-from genloader.generators import FromGenerator
+from genloader.pipeline.generators import FromGenerator
 
 NUMBER = gl.Field((), "float64")
 Pair = collections.namedtuple("Pair", "path label")

@@ -6,8 +6,8 @@ import pytest
 
 import genloader as gl
 from genloader import sources, transforms
-from genloader.config import load
 from genloader.config.catalog import parameters_of, source_types, transform_types
+from genloader.config.loading import load
 
 ROWS = {"type": "arrays", "arrays": [[[1.0, 2.0], [3.0, 4.0]]]}
 

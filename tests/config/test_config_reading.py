@@ -3,7 +3,7 @@ import json
 import pytest
 
 import genloader as gl
-from genloader.config import load
+from genloader.config.loading import load
 
 
 @gl.register("echo")

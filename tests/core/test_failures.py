@@ -15,7 +15,7 @@ import pytest
 from support import Does, Draws, Numbers, epochs, eventually, first_time, flat, frozen, log, logged, workers_of
 
 import genloader as gl
-from genloader.engine import pool
+from genloader.runtime import pool
 
 
 class TwoArguments(Exception):

@@ -6,7 +6,7 @@ import pytest
 from support import INT, Does, Draws, Numbers, epochs, flat, log, logged
 
 import genloader as gl
-from genloader.engine import batching
+from genloader.stream import batching
 
 
 class Endless(Numbers):

@@ -92,7 +92,7 @@ def test_items_that_raise_crash_or_hang_are_skipped_alone(cluster):
 def test_more_than_the_cluster_can_place_gives_a_message(cluster, monkeypatch):
     with pytest.raises(ValueError, match="the Ray cluster has 4 CPUs"):
         list(gl.Batches(Numbers(), backend="ray", workers=5))
-    monkeypatch.setattr("genloader.backends.ray.PLACEMENT_S", 0.5)
+    monkeypatch.setattr("genloader.runtime.backends.ray.PLACEMENT_S", 0.5)
     everything = ray.util.placement_group([{"CPU": 2}] * 2)
     assert everything.wait(20)
     with (

@@ -1,0 +1,5 @@
+"""The `genloader` command. Installed scripts name this module, so it stays where it is."""
+
+from genloader.tools.cli.entry import main
+
+__all__ = ["main"]

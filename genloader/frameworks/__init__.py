@@ -1,0 +1,1 @@
+"""How does it reach a model? `Loader`, `fit` and `predict`."""

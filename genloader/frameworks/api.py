@@ -1,0 +1,83 @@
+"""`Loader`, `fit` and `predict`. They import TensorFlow when called, so that `import genloader` does not."""
+
+import functools
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from genloader.errors import brief
+from genloader.loading.batches import Batches, Feeder
+from genloader.pipeline.source import Source
+
+
+class Loader(Feeder):
+    """The batches of a source as a `tf.data.Dataset`. Each pass over it is the next epoch.
+
+    ```python
+    model.fit(gl.Loader(source, batch_size=32, shuffle=True), epochs=5)
+    ```
+
+    It takes the same options as `Batches`, and gives the same data. Workers start with the first batch, and stay
+    until `close()` or until the loader is dropped.
+    """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> "Loader":
+        return object.__new__(_as_dataset(cls))  # type: ignore[arg-type]
+
+    def __init__(self, source: Source, batch_size: int | None = 32, **options: Any) -> None:
+        from genloader.frameworks.bridge import Bridge
+        from genloader.frameworks.dataset import BridgedDataset
+
+        super().__init__(source, batch_size, **options)
+        length = self._epochs.plan.promise_length()
+        self._bridge = Bridge(self._epochs, self._layout, length)
+        # With a length of 0, TensorFlow would not even ask for the error that explains it.
+        BridgedDataset.__init__(self, self._bridge, length or None)  # type: ignore[arg-type]
+
+    def __iter__(self) -> Iterator[Any]:
+        """Is here for type checkers, which cannot see the base class that has it."""
+        return super().__iter__()  # type: ignore[misc]
+
+
+@functools.cache
+def _as_dataset(kind: type) -> Any:
+    """Keras takes only instances of `tf.data.Dataset`, which cannot be a base class until TensorFlow is imported."""
+    from genloader.frameworks.dataset import BridgedDataset
+
+    if issubclass(kind, BridgedDataset):
+        return kind
+    return type(kind.__name__, (kind, BridgedDataset), {"__module__": kind.__module__, "__doc__": kind.__doc__})
+
+
+def fit(
+    model: Any,
+    loader: Loader,
+    checkpoint: str | os.PathLike | None = None,
+    save_every: int | None = None,
+    **fit_arguments: Any,
+) -> Any:
+    """`model.fit` that continues from its last saved step when it is run again. Returns this run's `History`.
+
+    Epochs may differ in length, and lose no batch. A fresh run starts at the loader's next epoch, or `initial_epoch`.
+
+    Args:
+        model: A compiled Keras model.
+        loader: The training data.
+        checkpoint: A folder for the weights, optimizer, Dropout seeds and data position. With None, nothing is saved.
+        save_every: Steps between saves. The end of each epoch is always saved.
+        **fit_arguments: Such as `epochs`, `validation_data` and `callbacks`, as `model.fit` takes them.
+    """
+    if not isinstance(loader, Loader):
+        raise TypeError(f"fit takes a Loader itself, with no .map() or the like after it; got {brief(loader)}.")
+    from genloader.frameworks.training import train
+
+    return train(model, loader, checkpoint, save_every, fit_arguments)
+
+
+def predict(model: Any, loader: Loader | Batches) -> Iterator[tuple[Any, Any]]:
+    """Yields `(item, prediction)` for each sample of one epoch. Labels in the samples are ignored."""
+    if not isinstance(loader, Feeder):
+        raise TypeError(f"predict takes a Loader itself, with no .map() or the like after it; got {brief(loader)}.")
+    from genloader.frameworks.prediction import predictions
+
+    return predictions(model, loader.with_items(), is_batched=loader._settings.batch_size is not None)

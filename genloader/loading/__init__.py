@@ -1,0 +1,1 @@
+"""Where are we in it? Epochs, delivery and the state."""

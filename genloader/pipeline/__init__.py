@@ -1,0 +1,1 @@
+"""What does the user write? Sources, transforms, and the ways to combine them."""

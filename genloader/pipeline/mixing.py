@@ -1,0 +1,162 @@
+"""Makes one source of several."""
+
+import dataclasses
+import heapq
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from genloader.errors import SignatureError, brief
+from genloader.pipeline.draws import Purpose, permutation
+from genloader.pipeline.items import Rotating, as_sequence, items_of
+from genloader.pipeline.source import Derived, Source, count_of, samples_of, traits_of
+from genloader.spec.signature import named_fields
+
+
+def mix(sources: Sequence[Source], weights: Sequence[float] | None = None) -> Source:
+    """The items of several sources with one signature, evenly interleaved. Each is a pair `(source, item)`.
+
+    Without `weights`, an epoch has every item once. With them it has as many items in all, in those proportions: a
+    source is repeated to fill its share, and one with items to spare goes on in the next epoch where it left off.
+    If any source's items are lazy, a weighted epoch ends once every source has run out at least once.
+    Weights count items, not samples, and a serial generator is one item.
+    """
+    if not isinstance(sources, Sequence) or not sources:
+        raise TypeError(f"mix takes a list of sources; got {brief(sources)}.")
+    if weights is not None:
+        weights = list(weights)
+        are_numbers = all(isinstance(weight, Real) and 0 <= float(weight) < math.inf for weight in weights)
+        if len(weights) != len(sources) or not are_numbers or not sum(weights):
+            raise ValueError(f"weights must be {len(sources)} numbers of at least 0, not all 0; got {brief(weights)}.")
+    return Mix(list(sources), weights)
+
+
+class Mixed(NamedTuple):
+    """An item of a mix. It also has the attributes of the original item."""
+
+    source: int
+    item: Any
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.item, name)
+
+
+class Mix(Derived):
+    def __init__(self, sources: list[Source], weights: list[float] | None) -> None:
+        self.sources, self.weights = sources, weights
+        all_traits = [traits_of(source) for source in sources]
+        first = all_traits[0]
+        for number, (source, traits) in enumerate(zip(sources, all_traits)):
+            _check_alike(sources[0], source, number)
+            first = dataclasses.replace(
+                first,
+                per_item=first.per_item if traits.per_item == first.per_item else None,
+                at_most_one=first.at_most_one and traits.at_most_one,
+                stages=max(first.stages, traits.stages, key=len),  # so that later stages get numbers of their own
+            )
+        self.traits = dataclasses.replace(first, name=f"mix({', '.join(traits.name for traits in all_traits)})")
+        self.signature = first.signature
+        if named := [source.class_names for source in sources if hasattr(source, "class_names")]:
+            self.class_names = named[0]
+
+    def items(self) -> Iterable[Mixed]:
+        found = [items_of(source) for source in self.sources]
+        sequences = [as_sequence(items) for items in found]
+        if any(sequence is None for sequence in sequences):
+            return self._lazily(found)
+        known: list[Sequence] = sequences  # type: ignore[assignment]
+        shares: list[float] = [len(sequence) for sequence in known]
+        if self.weights:
+            for number, (count, weight) in enumerate(zip(shares, self.weights)):
+                if weight and not count:
+                    raise ValueError(f"Source {number} of {self.traits.name} has a weight, but no items.")
+            shares = [weight / sum(self.weights) * sum(shares) for weight in self.weights]
+        is_fixed = not self.weights and not any(isinstance(sequence, Rotating) for sequence in known)
+        return (_Interleaved if is_fixed else _RotatingMix)(known, shares)
+
+    def _lazily(self, found: list[Iterable[Any]]) -> Iterator[Mixed]:
+        streams, weights = [iter(items) for items in found], self.weights or [1] * len(found)
+        turns = [(0.5 / weight, number) for number, weight in enumerate(weights) if weight]
+        heapq.heapify(turns)
+        unfinished = {number for _, number in turns}
+        while unfinished:
+            time, number = heapq.heappop(turns)
+            if not (taken := list(itertools.islice(streams[number], 1))):
+                unfinished.discard(number)
+                if not (self.weights and unfinished):
+                    continue
+                streams[number] = iter(items_of(self.sources[number]))
+                if not (taken := list(itertools.islice(streams[number], 1))):
+                    raise ValueError(f"Source {number} of {self.traits.name} has a weight, but no items.")
+            yield Mixed(number, taken[0])
+            heapq.heappush(turns, (time + 1 / weights[number], number))
+
+    def generate(self, item: Mixed, rng: np.random.Generator) -> Iterator[Any]:
+        return samples_of(self.sources[item.source], item.item, rng)
+
+    def count(self, item: Mixed) -> int | None:
+        return count_of(self.sources[item.source], item.item)
+
+    def setup(self) -> None:
+        for source in self.sources:
+            source.setup()
+
+
+def _check_alike(first: Source, other: Source, number: int) -> None:
+    ours, theirs = (dict(named_fields(traits_of(source).signature)) for source in (first, other))
+    if ours != theirs:
+        raise SignatureError(
+            f"Mixed sources need one signature, but source 0 has {traits_of(first).signature} "
+            f"and source {number} has {traits_of(other).signature}."
+        )
+    rates = [[fields[name].meta.get("sample_rate") for name in ours] for fields in (ours, theirs)]
+    if any(a and b and a != b for a, b in zip(*rates)):
+        raise SignatureError(f"Sources 0 and {number} have different sample rates. Give both the same sample_rate.")
+    names = [list(source.class_names or ()) for source in (first, other) if hasattr(source, "class_names")]
+    if len(names) == 2 and all(names) and names[0] != names[1]:
+        raise SignatureError(
+            f"The labels of sources 0 and {number} would be confused: their class_names are {brief(names[0])} "
+            f"and {brief(names[1])}."
+        )
+
+
+class _Interleaved(Sequence):
+    """So many items of each sequence in each cycle, spread evenly over it."""
+
+    def __init__(self, sequences: list[Sequence], shares: list[float], cycle: int = 0) -> None:
+        self._sequences, self._shares = sequences, shares
+        # The rounding shifts from cycle to cycle, so that a share of under one item still gets its turns.
+        shift = (0.5 + cycle * 0.6180339887498949) % 1
+        counts = np.diff(np.floor(np.round(np.cumsum([0, *shares]), 6) + shift)).astype(int).tolist()
+        self._now = [items.of_cycle(cycle) if isinstance(items, Rotating) else items for items in sequences]
+        order = np.argsort(np.concatenate([(np.arange(n) + 0.5) / max(1, n) for n in counts]), kind="stable")
+        self._source = np.repeat(np.arange(len(counts)), counts)[order]
+        picks = [_picks(len(items), round(cycle * shares[n]), counts[n], n) for n, items in enumerate(sequences)]
+        self._index = np.concatenate(picks)[order]
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return [self[one] for one in range(len(self))[at]]
+        number = int(self._source[at])
+        return Mixed(number, self._now[number][int(self._index[at])])
+
+
+class _RotatingMix(_Interleaved, Rotating):
+    def of_cycle(self, cycle: int) -> Sequence:
+        return _Interleaved(self._sequences, self._shares, cycle)
+
+
+def _picks(size: int, start: int, count: int, number: int) -> np.ndarray:
+    if count in (0, size):
+        return np.arange(count)
+    # In a fixed random order, or a source sorted by class would give each epoch a few of its classes.
+    return permutation(size, 0, Purpose.MIX, number)[(start % size + np.arange(count)) % size]

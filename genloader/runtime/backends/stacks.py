@@ -1,0 +1,29 @@
+"""Where a worker is, in the form of a traceback."""
+
+import re
+import sys
+import traceback
+
+_MOST_FRAMES = 12
+
+
+def stack_of_thread(ident: int) -> str:
+    frame = sys._current_frames().get(ident)
+    return _described([(f.f_code.co_filename, line, f.f_code.co_name) for f, line in traceback.walk_stack(frame)])
+
+
+def stack_in_dump(dump: str) -> str:
+    """From what `faulthandler` wrote, which it can do even in a crash or while the GIL is held."""
+    return _described(
+        [(file, int(line), name) for file, line, name in re.findall(r'File "(.*)", line (\d+) in (.*)', dump)]
+    )
+
+
+def _described(innermost_first: list[tuple[str, int, str]]) -> str:
+    frames: list[traceback.FrameSummary] = []
+    for file, line, name in innermost_first[:_MOST_FRAMES]:
+        if re.search(r"genloader.runtime.worker\.py$", file) and frames:
+            break
+        if not re.search(r"genloader.pipeline.(source|stage|transform)\.py$", file):  # which only pass samples along
+            frames.append(traceback.FrameSummary(file, line, name))
+    return "".join(traceback.format_list(frames[::-1])).rstrip() or "  (unknown)"

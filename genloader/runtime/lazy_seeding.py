@@ -1,0 +1,105 @@
+"""Puts off seeding `np.random` and `random` for an item until it touches them, in a process that is wholly ours.
+
+Seeding both takes longer than many a sample, and most code uses neither. The numbers are exactly those of seeding at
+once, which is what each generator goes back to after its first use. `tests/core/test_lazy_seeding.py` pins the two
+facts about NumPy that this leans on: every draw takes the bit generator's `lock`, and `seed` calls `_legacy_seeding`.
+"""
+
+import random
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from genloader.pipeline.draws import seed_opencv
+
+
+class _Trap:
+    def __init__(self, seed: Callable[[int], None]) -> None:
+        self.seed = seed
+        self.pending: int | None = None
+        self.is_sprung = False
+
+    def spring(self, is_overwritten: bool = False) -> None:
+        if (word := self.pending) is not None:
+            self.pending, self.is_sprung = None, True
+            if not is_overwritten:
+                self.seed(word)
+
+
+class LazySeeder:
+    """Make it before the user's modules are imported, as they may take their own references to `random.random`."""
+
+    def __init__(self) -> None:
+        self._numpy, self._python = _Trap(np.random.seed), _Trap(random.seed)
+        self._removers = {self._numpy: _trap_numpy(self._numpy), self._python: _trap_python(self._python)}
+        self._numpy.pending = 1
+        # With a NumPy that works otherwise, the trap counts as sprung from the start.
+        self._numpy.is_sprung = np.random.rand() != np.random.RandomState(1).rand()
+
+    def __call__(self, word: int) -> None:
+        if self._numpy.is_sprung or self._python.is_sprung:
+            self._seed_now(word)
+        else:
+            self._numpy.pending = self._python.pending = word
+        seed_opencv(word)
+
+    def _seed_now(self, word: int) -> None:
+        for trap in self._numpy, self._python:
+            trap.pending = None if trap.is_sprung else word
+            if trap.is_sprung:
+                if remove := self._removers.pop(trap, None):
+                    remove()
+                trap.seed(word)
+
+
+def _trap_numpy(trap: _Trap) -> Callable[[], None]:
+    plain, real_lock = np.random.MT19937, threading.RLock()
+
+    class Lock:
+        def __enter__(self) -> None:
+            trap.spring()
+            real_lock.acquire()
+
+        def __exit__(self, *_: object) -> None:
+            real_lock.release()
+
+    def get_state(self: Any) -> Any:
+        trap.spring()
+        return plain.state.__get__(self)
+
+    def set_state(self: Any, state: Any) -> None:
+        trap.spring(is_overwritten=True)
+        plain.state.__set__(self, state)  # type: ignore[attr-defined]
+
+    def seed(self: Any, value: Any) -> None:
+        trap.spring(is_overwritten=True)
+        plain._legacy_seeding(self, value)
+
+    members = {"lock": Lock(), "state": property(get_state, set_state), "_legacy_seeding": seed}
+    install = np.random.set_bit_generator  # type: ignore[attr-defined]
+    install(type("MT19937", (plain,), members)())  # its states carry the class's name
+    return lambda: install(plain())
+
+
+def _trap_python(trap: _Trap) -> Callable[[], None]:
+    generator = random.random.__self__  # type: ignore[attr-defined]
+    functions = {name: f for name, f in vars(random).items() if getattr(f, "__self__", None) is generator}
+
+    def guarded(name: str) -> Callable:
+        def method(self: random.Random, *args: Any, **kwargs: Any) -> Any:
+            trap.spring()
+            return getattr(random.Random, name)(self, *args, **kwargs)
+
+        return method
+
+    names = "random", "getrandbits", "gauss", "getstate", "setstate", "seed"  # all others go through these
+    generator.__class__ = type("Random", (random.Random,), {name: guarded(name) for name in names})
+    vars(random).update({name: getattr(generator, name) for name in functions})
+
+    def remove() -> None:
+        generator.__class__ = random.Random
+        vars(random).update(functions)
+
+    return remove

@@ -1,0 +1,70 @@
+"""What the parent and the workers say to each other. A request is complete in itself, so it can be sent again."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from genloader.pipeline.failures import Failure
+from genloader.pipeline.source import Source
+from genloader.pipeline.stage import Stage
+from genloader.stream.rows import Columns, for_pickling
+
+# A worker shows its step as one number: the item's place in the request * STEPS_PER_ITEM + the sample's in the item.
+STEPS_PER_ITEM = 1 << 40
+IDLE = -1
+
+
+@dataclass(frozen=True)
+class Job:
+    """What each worker is sent once."""
+
+    name: str
+    source: Source
+    batch_stages: list[Stage]
+    seed: int
+    skips_failures: bool
+
+
+@dataclass(kw_only=True)
+class Request:
+    epoch: int  # for a Read it is the cycle, which differs from the epoch under `steps`
+    reserve: int  # bytes that the reply is likely to fit in
+    doomed: dict[int, tuple[int, str]] = field(default_factory=dict)  # item's place: the sample that killed, and how
+
+
+@dataclass(kw_only=True)
+class Read(Request):
+    """Asks for the samples of a run of items. The worker may stop early, even within an item."""
+
+    reader: int
+    live_readers: frozenset[int]  # the open items of any other can be dropped
+    is_alone: bool  # the reader takes items one after another, so a worker has one open at a time, as in a plain loop
+    indices: list[int]
+    items: list[Any]
+    counts: list[int] | None  # as promised by the source
+    skip: int  # samples of the first item that the parent has already
+    max_rows: int
+    max_bytes: int
+
+
+@dataclass(kw_only=True)
+class TransformBatch(Request):
+    """Asks for a batch to be put through the batch transforms."""
+
+    number: int
+    columns: Columns
+
+
+@dataclass
+class Block:
+    """The reply to either request."""
+
+    columns: Columns
+    seconds: dict[str, float]  # by stage
+    failures: dict[int, Failure]  # by the item's place in the request
+    counts: list[int] = field(default_factory=list)  # rows of each item that was begun
+    is_open: bool = False  # the last of them has more to come, best asked of the same worker
+    nbytes: int = 0
+    worker: int = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "columns": [for_pickling(column) for column in self.columns]}

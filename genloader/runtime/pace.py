@@ -1,0 +1,67 @@
+"""How much to ask of a worker at once. It follows the timings, and never affects the data."""
+
+import math
+import sys
+
+from genloader.runtime.messages import Block
+from genloader.spec.signature import named_fields, nominal_bytes
+from genloader.stream import rows
+from genloader.stream.plan import Plan
+
+_RUN_SECONDS = 0.06  # long enough that a message costs nothing beside it
+_WHOLE_BATCH_SECONDS = 0.2  # up to here a run is stretched to a whole batch, which then needs no copy
+
+
+class Pace:
+    """`open_items` is how many items are read from in turn."""
+
+    def __init__(self, plan: Plan, workers: int, open_items: int) -> None:
+        fields = [field for _, field in named_fields(plan.traits.signature)]
+        self._batch_size = plan.options.batch_size or 1
+        self._is_plain = all(map(rows.is_plain, fields))
+        self._row_bytes = sum(map(rows.plain_bytes, fields))
+        batch_bytes = self._batch_size * self._row_bytes
+        self.memory_limit = plan.options.memory_limit or max(1 << 30, workers << 27, 8 * batch_bytes)
+        rows.check_fits(min(self._batch_size, _samples_at_most(plan)) * self._row_bytes, self.memory_limit)
+        self.budget = self.memory_limit // 2  # the rest is for batches on their way to the consumer
+        self._max_bytes = min(self.budget // (2 * (workers + open_items)), max(32 << 20, batch_bytes))
+        wanted_rows = max(self._batch_size, min(2048, max(256, 32 * self._batch_size)))
+        self._max_rows = max(1, min(wanted_rows, self._max_bytes // max(1, self._row_bytes)))
+        # Lazy items, such as a dataset's elements, may be as large as samples.
+        self.item_bytes = nominal_bytes(plan.traits.first_signature) if plan.sequence is None else 0
+        self.rows_per_item = float(plan.traits.per_item or self._max_rows)
+        self._seconds_per_item, self._bytes_per_item, self._longest_run = _RUN_SECONDS, 0.0, 1
+        self.stage_seconds: dict[str, float] = {}
+
+    def count_time(self, block: Block) -> None:
+        for stage, seconds in block.seconds.items():
+            self.stage_seconds[stage] = self.stage_seconds.get(stage, 0) + seconds
+
+    def observe(self, block: Block) -> None:
+        """Learns from the first block of a run."""
+        items = len(block.counts)
+        self._longest_run = max(self._longest_run, items)
+        self._seconds_per_item = max(1e-7, sum(block.seconds.values()) / items)
+        self._bytes_per_item = block.nbytes / items
+        self.rows_per_item = self._max_rows if block.is_open and items == 1 else sum(block.counts) / items
+
+    def run_length(self, position: int) -> int:
+        """How many items to ask for, from `position` on."""
+        by_bytes = self._max_bytes / max(1, self._bytes_per_item, self.item_bytes)
+        most = int(min(self._max_rows / max(self.rows_per_item, 0.125), by_bytes, 16 * self._longest_run))
+        length = max(1, min(most, round(_RUN_SECONDS / self._seconds_per_item)))
+        unit = self._batch_size // math.gcd(self._batch_size, round(self.rows_per_item) or 1)
+        if unit <= most and unit * self._seconds_per_item < _WHOLE_BATCH_SECONDS:
+            return max((position + length) // unit, position // unit + 1) * unit - position
+        return length
+
+    def limits(self, items: int | None) -> tuple[int, int, int]:
+        """The most rows and bytes for a block of so many items, or of an open one, and the bytes to set aside."""
+        likely = self._max_rows if items is None else math.ceil(2 * items * max(1, self.rows_per_item))
+        max_rows = min(self._max_rows, likely) + 1  # the spare row lets the worker see that the last item has ended
+        return max_rows, self._max_bytes, max_rows * self._row_bytes + (0 if self._is_plain else self._max_bytes)
+
+
+def _samples_at_most(plan: Plan) -> int:
+    per_item = 1 if plan.traits.at_most_one else plan.traits.per_item
+    return plan.size * per_item if plan.size and per_item and not plan.options.steps else sys.maxsize

@@ -1,0 +1,242 @@
+"""Gives requests to workers, and sends them again when a worker is lost."""
+
+import contextlib
+import itertools
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from genloader.errors import WorkerError, brief
+from genloader.runtime.messages import IDLE, STEPS_PER_ITEM, Block, Job, Read, Request
+from genloader.runtime.notices import Notices
+from genloader.runtime.threads import is_engine_thread, start_thread, wait_for
+
+WARN_AFTER_S = 60.0
+_TRIES = 3  # at one step, before the item is blamed
+_TRIES_IF_KILLED = 8  # from outside, which is less often the item's fault
+_TRIES_IN_ALL = 40
+
+
+class Lost(Exception):
+    """The worker is gone. `step` is where it had got to, if that is known."""
+
+    def __init__(self, how: str, step: int | None, from_outside: bool) -> None:
+        self.how, self.step, self.from_outside = how, step, from_outside
+
+
+class Link:
+    """One worker, as a back end reaches it. `call` and `close` run in one thread, and the rest in others."""
+
+    def call(self, request: Request) -> Block:
+        """Starts the worker if there is none, and waits for its answer, or raises `Lost`."""
+        raise NotImplementedError
+
+    def step(self) -> int | None:
+        """The worker's `progress[0]`, or None if it cannot be had."""
+        raise NotImplementedError
+
+    def where(self) -> str:
+        """The calls that the worker is in, as lines of a traceback."""
+        raise NotImplementedError
+
+    def kill(self) -> None:
+        """Makes `call` raise `Lost`, if that can be done."""
+
+    def close(self) -> None:
+        """Lets the worker go."""
+
+
+class _Task(NamedTuple):
+    rank: tuple[int, int]
+    request: Request
+    reader: int
+    worker: int | None
+    future: Future
+
+
+@dataclass
+class _Attempt:
+    request: Request
+    since: float  # when its step was last seen to change
+    step: int | None = IDLE
+    is_reported: bool = False
+    timed_out: Lost | None = None
+
+
+class Pool:
+    """A thread for each link takes the most urgent request that is its own or anyone's."""
+
+    def __init__(self, links: Sequence[Link], job: Job, timeout_s: float | None, notices: Notices) -> None:
+        self.size = len(links)
+        self.readers: frozenset[int] = frozenset()
+        self.resources = contextlib.ExitStack()  # of the back end, freed once the workers have ended
+        self._links, self._name, self._timeout_s, self._notices = links, job.name, timeout_s, notices
+        self._reader_ids = itertools.count()
+        self._tasks: list[_Task] = []
+        self._held: dict[tuple[int, int], tuple[int, int]] = {}  # by worker and reader: the rank of its one open item
+        self._attempts: dict[int, _Attempt] = {}
+        self._lock = threading.RLock()  # as the garbage collector may close the pool from anywhere
+        self._sleeping: dict[int, threading.Condition] = {}
+        self._closed = threading.Event()
+        self._threads = [start_thread(self._serve, number) for number in range(self.size)]
+        self._watcher = start_thread(self._watch) if links else None
+
+    @property
+    def idle(self) -> int:
+        return len(set(self._sleeping) - {worker for worker, _ in list(self._held)})
+
+    def join(self) -> int:
+        with self._lock:
+            self.readers |= {reader := next(self._reader_ids)}
+        return reader
+
+    def leave(self, reader: int) -> None:
+        with self._lock:
+            self.readers -= {reader}
+            self._held = {key: rank for key, rank in self._held.items() if key[1] != reader}
+            tasks, self._tasks = self._tasks, [task for task in self._tasks if task.reader != reader]
+            for task in tasks:
+                if task.reader == reader:
+                    task.future.cancel()
+
+    def submit(self, request: Request, reader: int, rank: tuple[int, int], worker: int | None = None) -> Future:
+        future: Future = Future()
+        with self._lock:
+            if reader not in self.readers:
+                future.cancel()
+                return future
+            self._tasks.append(_Task(rank, request, reader, worker, future))
+            self._wake_one()
+        return future
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed.set()
+            for reader in self.readers:
+                self.leave(reader)
+            while self._sleeping:
+                self._sleeping.popitem()[1].notify()
+        if is_engine_thread():  # which may hold what the others need in order to end
+            start_thread(self._stop_workers)
+        else:
+            self._stop_workers()
+
+    def _stop_workers(self) -> None:
+        deadline = time.monotonic() + 1.5
+        for thread in self._threads:
+            while thread.is_alive() and time.monotonic() < deadline:
+                for number in list(self._attempts):
+                    self._links[number].kill()
+                wait_for(thread, 0.05)
+        if self._watcher:
+            wait_for(self._watcher, 0.2)
+        self.resources.close()
+
+    def _suits(self, task: _Task, number: int) -> bool:
+        """A worker with an open item sticks to it, unless an earlier task could otherwise never be done."""
+        if task.worker not in (None, number):
+            return False
+        if (held := self._held.get((number, task.reader))) is None or not isinstance(task.request, Read):
+            return True
+        if task.worker == number:
+            return task.rank <= held
+        return all(task.rank < self._held.get((other, task.reader), task.rank) for other in range(self.size))
+
+    def _wake_one(self) -> None:
+        for number in self._sleeping:
+            if any(self._suits(task, number) for task in self._tasks):
+                self._sleeping.pop(number).notify()
+                return
+
+    def _next_task(self, number: int, wakeup: threading.Condition) -> _Task | None:
+        with self._lock:
+            while not self._closed.is_set():
+                if mine := [task for task in self._tasks if self._suits(task, number)]:
+                    task = min(mine, key=lambda task: task.rank)
+                    self._tasks = [other for other in self._tasks if other is not task]
+                    self._wake_one()  # as this thread may have been woken for another
+                    return task
+                self._sleeping[number] = wakeup
+                wakeup.wait()
+        return None
+
+    def _note_open_item(self, number: int, task: _Task, block: Block) -> None:
+        if isinstance(task.request, Read) and task.request.is_alone:
+            with self._lock:
+                self._held.pop((number, task.reader), None)
+                if block.is_open and task.reader in self.readers:
+                    self._held[number, task.reader] = task.rank[0], task.rank[1] + len(block.counts) - 1
+
+    def _serve(self, number: int) -> None:
+        wakeup = threading.Condition(self._lock)
+        with contextlib.closing(self._links[number]):
+            while task := self._next_task(number, wakeup):
+                try:
+                    task.future.set_result(self._answer(number, task))
+                except BaseException as error:
+                    task.future.cancel() if self._closed.is_set() else task.future.set_exception(error)
+                del task  # or an idle thread would keep its rows
+
+    def _answer(self, number: int, task: _Task) -> Block:
+        request = task.request
+        losses: Counter[int | None] = Counter()
+        while True:
+            attempt = self._attempts[number] = _Attempt(request, time.monotonic())
+            try:
+                block = self._links[number].call(request)
+                block.worker = number
+                self._note_open_item(number, task, block)
+                return block
+            except Lost as error:
+                lost = attempt.timed_out or error
+            finally:
+                del self._attempts[number]
+            losses[lost.step] += 1
+            tries = 1 if attempt.timed_out else _TRIES_IF_KILLED if lost.from_outside else _TRIES
+            how = lost.how if attempt.timed_out else f"its worker died {losses[lost.step]} times, {lost.how}"
+            if task.reader not in self.readers:
+                raise WorkerError(how)
+            if lost.step not in (None, IDLE) and losses[lost.step] >= tries:
+                place, sample = divmod(lost.step or 0, STEPS_PER_ITEM)
+                request.doomed[place] = sample, how
+                losses.clear()
+            elif losses.total() >= _TRIES_IN_ALL or (losses[lost.step] >= _TRIES and not lost.from_outside):
+                raise WorkerError(f"{self._describe(request, lost.step)}: {how}")
+
+    def _describe(self, request: Request, step: int | None) -> str:
+        if step is None:
+            return self._name
+        if step == IDLE:
+            return f"{self._name}, in setup() or as its worker started"
+        if isinstance(request, Read):
+            return f"{self._name}, item {brief(request.items[step // STEPS_PER_ITEM])}"
+        return f"{self._name}, in a batch transform"
+
+    def _watch(self) -> None:
+        """Stops or reports a worker that stays at one step for too long."""
+        tick = min(0.25, (self._timeout_s or 1) / 4)
+        while not self._closed.wait(tick):
+            for number, attempt in list(self._attempts.items()):
+                if attempt.is_reported or time.monotonic() - attempt.since < tick:
+                    continue
+                link = self._links[number]
+                step, now = link.step(), time.monotonic()
+                if self._attempts.get(number) is not attempt:
+                    continue
+                if step != attempt.step:
+                    attempt.step, attempt.since = step, now
+                elif self._timeout_s and step != IDLE:
+                    if now - attempt.since > self._timeout_s:
+                        how = f"no sample came within timeout_s={self._timeout_s:g}. It was stuck in:\n{link.where()}"
+                        attempt.timed_out, attempt.is_reported = Lost(how, step, from_outside=False), True
+                        link.kill()
+                elif now - attempt.since > WARN_AFTER_S:
+                    attempt.is_reported = True
+                    self._notices.warn(
+                        f"{self._describe(attempt.request, step)}: no sample for {WARN_AFTER_S:g} seconds, and still "
+                        f"waiting. With timeout_s, a stuck item is an error or a skip. It is in:\n{link.where()}"
+                    )

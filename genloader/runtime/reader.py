@@ -1,0 +1,291 @@
+"""Keeps the workers busy a bounded way ahead, and hands out their rows in the order of the plan."""
+
+import bisect
+import itertools
+import queue
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError, Future
+from dataclasses import dataclass, field
+from time import perf_counter
+
+from genloader.pipeline.failures import Failure
+from genloader.runtime.messages import Block, Read
+from genloader.runtime.pace import Pace
+from genloader.runtime.pool import Pool
+from genloader.stream import rows
+from genloader.stream.plan import Entry, Plan
+from genloader.stream.rows import Span
+
+_LAZY_SECONDS = 0.05  # spent on a slow items() before the rows that are ready get their turn
+
+
+@dataclass(eq=False)
+class _Work:
+    cycle: int
+    position: int
+    entries: list[Entry]
+    nbytes: int = 0  # of the rows that it holds
+    reserved: int = 0  # for the reply
+    future: Future | None = None
+
+
+@dataclass(eq=False)
+class OpenItem(_Work):
+    """One item whose rows are taken bit by bit."""
+
+    made: int = 0
+    taken: int = 0
+    spans: deque[tuple[Span, int]] = field(default_factory=deque)  # each with its bytes
+    worker: int | None = None
+    is_done: bool = False
+    failure: Failure | None = None
+
+
+@dataclass(eq=False)
+class _Run(_Work):
+    """Items asked for together. One without entries marks the end of a cycle, or the error that items() raised."""
+
+    error: Exception | None = None
+    block: Block | None = None
+    starts: list[int] = field(default_factory=list)  # each item's first row, and then the end
+    singles: list[int] = field(default_factory=list)  # the places of the items that must be opened, and then the end
+    last: OpenItem | None = None  # if the worker left it open
+    place: int = 0  # of the first item not yet taken
+
+
+class Reader:
+    """Reads from a position on, cycle after cycle. Items with `turn` rows or more are always handed out open."""
+
+    def __init__(self, plan: Plan, pace: Pace, pool: Pool, turn: int, with_items: bool) -> None:
+        self._plan, self._pace, self._pool, self._turn, self._with_items = plan, pace, pool, turn, with_items
+        self.id = pool.join()
+        self._replies: queue.SimpleQueue[_Work | None] = queue.SimpleQueue()
+        self._runs: list[_Run] = []
+        self._open: list[OpenItem] = []
+        self._is_cancelled = False
+        self.last_cycle = 0  # that may be read ahead into
+
+    def start(self, cycle: int, position: int, taken: Sequence[tuple[int, int]]) -> list[OpenItem]:
+        """Begins at a position, and reopens the earlier ones from which so many rows were `taken`."""
+        self.cycle, self.position = self._next_cycle, self._next_position = cycle, position
+        earlier = sorted(at for at, _ in taken)
+        self._entries: Iterator[Entry] | None = self._plan.entries(cycle, earlier, position)
+        entries = dict(zip(earlier, self._entries))
+        if len(entries) < len(earlier):
+            raise ValueError(f"{self._plan.traits.name}.items() gives fewer items than when the state was saved.")
+        self._open = [OpenItem(cycle, at, [entries[at]], made=count, taken=count) for at, count in taken]
+        return list(self._open)
+
+    def cancel(self) -> None:
+        """Makes the thread that reads raise `CancelledError`. Any thread may call it."""
+        self._is_cancelled = True
+        self._replies.put(None)
+        self._pool.leave(self.id)
+
+    def next_items(self, max_rows: int) -> Span | OpenItem | None:
+        """The rows of as many whole items as fit, or else the next item, opened. None at the end of the cycle."""
+        while not self._runs or (self._runs[0].entries and not self._runs[0].block):
+            self._wait(self._runs[0] if self._runs else None)
+        run = self._runs[0]
+        if run.error:
+            raise run.error
+        if not run.block:
+            return None
+        place, first_row = run.place, run.starts[run.place]
+        # The item with the last row stays open, whether or not its end is known yet: states must not vary with timing.
+        fitting = bisect.bisect_left(run.starts, first_row + max_rows, place) - (not self._plan.traits.at_most_one)
+        stop = min(fitting, run.singles[bisect.bisect_left(run.singles, place)])
+        result: Span | OpenItem
+        if stop > place:
+            result = Span(run.block.columns, first_row, run.starts[stop])
+        else:
+            stop = place + 1
+            result = run.last if run.last and stop == len(run.entries) else self._opened(run, place)
+            self._open.append(result)
+        run.place, self.position = stop, run.position + stop
+        if stop == len(run.entries):
+            self._runs.pop(0)
+            self._ask()
+        return result
+
+    def next_rows(self, item: OpenItem, max_rows: int) -> Span | None:
+        """Some more rows of an open item, or None at its end."""
+        while not item.spans:
+            if item.is_done:
+                self._open.remove(item)
+                return None
+            self._wait(item)
+        (columns, start, stop), nbytes = item.spans.popleft()
+        if start + max_rows < stop:
+            item.spans.appendleft((Span(columns, start + max_rows, stop), nbytes))
+            stop = start + max_rows
+        else:
+            item.nbytes -= nbytes
+            if not item.is_done:
+                self._ask()
+        item.taken += stop - start
+        return Span(columns, start, stop)
+
+    def next_cycle(self) -> None:
+        self._runs.pop(0)
+        self.cycle, self.position = self.cycle + 1, 0
+
+    def keep_up(self) -> None:
+        """Takes in the replies that have come, without waiting for more."""
+        if not self._replies.empty():
+            while not self._replies.empty():
+                self._receive(self._replies.get())
+            self._ask()
+
+    def _wait(self, needed: _Work | None) -> None:
+        if self._is_cancelled:
+            raise CancelledError
+        if needed is None:
+            self._plan_run()
+            return
+        if needed.future is None:
+            self._send(needed)  # whatever the budget, or nothing could ever free it
+        self._ask(is_starved=self._replies.empty())
+        self._receive(self._replies.get())
+
+    def _ask(self, is_starved: bool = False) -> None:
+        """Asks for two runs a worker and two blocks an item, and for more only if the consumer is kept waiting."""
+        if not (workers := self._pool.size):
+            return
+        works: list[_Work] = [*self._open, *(work for run in self._runs for work in (run, run.last) if work)]
+        room = self._pace.budget - sum(work.nbytes + work.reserved for work in works)
+        engaged: set[int | None] = set()  # each worker runs ahead on its next item alone, lest later ones take the room
+        for work in works:
+            if isinstance(work, OpenItem):
+                if is_wanted := not work.is_done:
+                    is_wanted = len(work.spans) < 2 or (is_starved and work.worker not in engaged)
+                    engaged.add(work.worker)
+            else:
+                is_wanted = isinstance(work, _Run) and bool(work.entries) and not work.block
+            if is_wanted and work.future is None and room > 0:
+                room -= self._send(work)
+        runs = [run for run in self._runs if run.entries]
+        planned_rows = sum(len(run.entries) for run in runs[2 * workers :]) * self._pace.rows_per_item
+        count, idle = len(runs), self._pool.idle if is_starved else 0
+        deadline = perf_counter() + _LAZY_SECONDS
+        while room > 0 and self._next_cycle <= max(self.cycle, self.last_cycle) and perf_counter() < deadline:
+            # A shuffle takes a whole group at once, so that much must be ready too.
+            if count > 2 * workers and planned_rows >= self._plan.sample_group and (idle <= 0 or count > 8 * workers):
+                break
+            if (self._runs and self._runs[-1].error) or (self._next_position == 0 and self._is_first_item_running()):
+                break
+            if run := self._plan_run():
+                room -= self._send(run)
+                planned_rows += len(run.entries) * max(1, self._pace.rows_per_item) * (count >= 2 * workers)
+                count, idle = count + 1, idle - 1
+
+    def _is_first_item_running(self) -> bool:
+        """It may be a serial generator, even an endless one, which must not be started again beside itself."""
+        items = [*self._open, *(run.last for run in self._runs if run.last)]
+        is_unanswered = any(run.position == 0 and run.entries and not run.block for run in self._runs)
+        return is_unanswered or any(item.position == 0 and not item.is_done for item in items)
+
+    def _plan_run(self) -> _Run | None:
+        run = _Run(self._next_cycle, self._next_position, [])
+        end: _Run | None = None
+        length, deadline = self._pace.run_length(run.position), perf_counter() + _LAZY_SECONDS
+        try:
+            self._entries = self._entries or self._plan.entries(run.cycle, (), 0)
+            for entry in self._entries:
+                run.entries.append(entry)
+                if len(run.entries) == length or perf_counter() > deadline:
+                    break
+            else:
+                end = _Run(run.cycle, 0, [])
+        except Exception as error:  # raised in its turn, after the batches before it
+            end = _Run(run.cycle, 0, [], error=Failure.of(error, f"items() of {self._plan.traits.name}").error)
+        self._next_position += len(run.entries)
+        if run.entries:
+            run.nbytes = len(run.entries) * self._pace.item_bytes
+            self._runs.append(run)
+        if end:
+            self._runs.append(end)
+            self._entries, self._next_cycle, self._next_position = None, run.cycle + 1, 0
+        return run if run.entries else None
+
+    def _send(self, work: _Work) -> int:
+        if isinstance(work, OpenItem):
+            length, skip, worker = None, work.made, work.worker
+        else:
+            length, skip, worker = self._pace.run_length(work.position), 0, None
+            if len(work.entries) > 2 * length:  # left over from a run that proved too long
+                assert isinstance(work, _Run)
+                self._split(work, length)
+            length = len(work.entries)
+        indices, items = map(list, zip(*work.entries))
+        max_rows, max_bytes, work.reserved = self._pace.limits(length)
+        request = Read(
+            epoch=work.cycle,
+            reserve=work.reserved,
+            reader=self.id,
+            live_readers=self._pool.readers,
+            is_alone=not self._plan.sample_group,
+            indices=indices,
+            items=items,
+            counts=self._plan.promised(indices),
+            skip=skip,
+            max_rows=max_rows,
+            max_bytes=max_bytes,
+        )
+        work.future = self._pool.submit(request, self.id, (work.cycle, work.position), worker)
+        replies = self._replies
+        work.future.add_done_callback(lambda _: replies.put(work))
+        return work.reserved + work.nbytes
+
+    def _split(self, run: _Run, length: int) -> None:
+        run.entries, rest = run.entries[:length], run.entries[length:]
+        self._runs.insert(self._runs.index(run) + 1, _Run(run.cycle, run.position + length, rest))
+
+    def _receive(self, work: _Work | None) -> None:
+        if work is None:
+            raise CancelledError
+        assert work.future
+        block: Block = work.future.result()
+        work.future, work.reserved = None, 0
+        work.nbytes += block.nbytes
+        self._pace.count_time(block)
+        if self._with_items:
+            items = rows.objects([item for _, item in work.entries[: len(block.counts)]])
+            block.columns.append(items.repeat(block.counts))
+        if isinstance(work, OpenItem):
+            self._extend(work, Span(block.columns, 0, block.counts[0]), block.nbytes)
+            work.worker, work.is_done, work.failure = block.worker, not block.is_open, block.failures.get(0)
+        else:
+            assert isinstance(work, _Run)
+            self._fill(work, block)
+
+    def _fill(self, run: _Run, block: Block) -> None:
+        self._pace.observe(block)
+        length = len(block.counts)
+        if length < len(run.entries):
+            self._split(run, length)
+        run.block, run.starts = block, [0, *itertools.accumulate(block.counts)]
+        singles = {*block.failures, length - block.is_open, length}
+        if max(block.counts) >= self._turn:
+            singles.update(place for place, count in enumerate(block.counts) if count >= self._turn)
+        run.singles = sorted(singles)
+        if block.is_open:
+            run.last = self._opened(run, length - 1)
+            run.last.worker, run.last.is_done = block.worker, False
+
+    def _opened(self, run: _Run, place: int) -> OpenItem:
+        assert run.block
+        span = Span(run.block.columns, run.starts[place], run.starts[place + 1])
+        nbytes = run.block.nbytes * span.size // max(1, run.starts[-1])
+        run.nbytes -= nbytes
+        item = OpenItem(run.cycle, run.position + place, [run.entries[place]], nbytes, is_done=True)
+        item.failure = run.block.failures.get(place)
+        self._extend(item, span, nbytes)
+        return item
+
+    @staticmethod
+    def _extend(item: OpenItem, span: Span, nbytes: int) -> None:
+        if span.size:
+            item.spans.append((span, nbytes))
+            item.made += span.size

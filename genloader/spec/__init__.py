@@ -1,0 +1,1 @@
+"""What is a sample? Fields, signatures, and the casting of values to them."""

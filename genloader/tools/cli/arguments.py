@@ -1,0 +1,89 @@
+"""The commands, their flags and their help."""
+
+import argparse
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+from genloader import __version__
+from genloader.tools.previewing import MAX_SAMPLES
+
+BAD_DATA, BAD_USAGE = 1, 2
+_PICTURES = ".png", ".jpg", ".jpeg", ".pdf", ".svg"
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="genloader",
+        description="Check, preview and profile the loader that a config file describes.",
+        epilog="Exit status: 0 when all is well, 1 for bad data, 2 for bad usage or a bad config.",
+        allow_abbrev=False,
+    )
+    top.add_argument("--version", action="version", version=f"genloader {__version__}")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, default_split: str = "") -> argparse.ArgumentParser:
+        description = f"{purpose[0].upper()}{purpose[1:]}."
+        new = commands.add_parser(name, help=purpose, description=description, epilog=top.epilog, allow_abbrev=False)
+        if default_split:
+            new.add_argument("config", metavar="CONFIG", help="a YAML, TOML or JSON file")
+            new.add_argument("--split", metavar="NAME", help=f"one of the config's splits (default: {default_split})")
+        return new
+
+    check = command("check", "read every item once, and list failures, shapes, ranges and class counts", "all")
+    check.add_argument("--workers", type=_number(int, 0), metavar="N", help="how many (default: as in the config)")
+
+    preview = command("preview", "draw a labelled grid of samples as the model gets them", "the first")
+    preview.add_argument(
+        "-o",
+        "--output",
+        type=_picture,
+        default="samples.png",
+        metavar="FILE",
+        help="the picture (default: samples.png)",
+    )
+    preview.add_argument(
+        "--samples", type=_number(int, 1, MAX_SAMPLES), default=12, metavar="N", help="how many to draw (default: 12)"
+    )
+
+    bench = command(
+        "bench", "measure samples a second by worker count, and each stage's share of the time", "the first"
+    )
+    bench.add_argument(
+        "--workers", type=_counts, metavar="N,N", help="counts to try (default: 0, 1, 2, 4, ... up to the usable cores)"
+    )
+    bench.add_argument(
+        "--seconds", type=_number(float, 0.01), default=3, metavar="S", help="how long to time each count (default: 3)"
+    )
+    for scriptable in check, bench:
+        scriptable.add_argument("--json", action="store_true", help="print the report as JSON")
+
+    listing = command("list", "show the sources and transforms that a config can name, with their arguments")
+    listing.add_argument(
+        "config", metavar="CONFIG", nargs="?", help="also show those that this config's imports register"
+    )
+    return top
+
+
+def _number(kind: type, least: float, most: float = math.inf) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= kind(text) <= most:
+            raise argparse.ArgumentTypeError(f"must be at least {least}" + f" and at most {most}" * (most < math.inf))
+        return kind(text)
+
+    return number
+
+
+def _counts(text: str) -> list[int]:
+    if not all(part.strip().isdecimal() for part in text.split(",")):
+        raise argparse.ArgumentTypeError("must be whole numbers with commas between them, such as 1,2,4")
+    return sorted({int(part) for part in text.split(",")})
+
+
+def _picture(text: str) -> Path:
+    path = Path(text)
+    if path.suffix.lower() not in _PICTURES:
+        raise argparse.ArgumentTypeError(f"the name must end in one of {', '.join(_PICTURES)}")
+    if path.is_dir() or not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a file in an existing folder")
+    return path

@@ -1,0 +1,51 @@
+"""Takes a few samples through a loader's own batching, without moving that loader on."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from genloader.loading.batches import Batches, Feeder
+from genloader.pipeline.source import Source, traits_of
+from genloader.spec.layout import Layout
+from genloader.spec.signature import Field, map_fields, named_fields
+from genloader.stream.options import Options
+
+Sample = tuple[Any, list[np.ndarray]]  # its item, or None if that cannot be told, and a value for each field
+
+
+def take_samples(data: Any, count: int) -> tuple[dict[str, Field], list[Sample], Source]:
+    """The fields by name, the samples, and the source that gave them."""
+    source, options = _source_and_options(data)
+    options = dataclasses.replace(
+        options,
+        batch_size=options.batch_size or 1,
+        shuffle=True,  # or a folder would show its first class only
+        workers=0 if options.workers == 0 else 1,
+    )
+    with Batches(source, **vars(options)) as batches:
+        signature = batches.signature
+        batched = map_fields(lambda field: Field((None,) * (1 + len(field.shape)), field.dtype), signature)
+        pairs = ((None, batch) for batch in batches) if options.batch_transforms else batches.with_items()
+        samples = list(itertools.islice(_rows(pairs, Layout(batched, "A batch"), count), count))
+    if not samples:
+        raise ValueError("There is nothing to draw: the loader gave no samples.")
+    return dict(named_fields(signature)), samples, source
+
+
+def _source_and_options(data: Any) -> tuple[Source, Options]:
+    if isinstance(data, Feeder):
+        return data.source, data._settings
+    traits_of(data)
+    return data, Options(batch_size=1)
+
+
+def _rows(pairs: Any, layout: Layout, count: int) -> Iterator[Sample]:
+    for items, batch in pairs:
+        columns = layout.flatten(batch)
+        size = min(map(len, columns))
+        # Spread over the batch, to show the rows that a batch transform has appended.
+        for row in np.linspace(0, size - 1, min(size, count)).round().astype(int):
+            yield None if items is None else items[row], [np.asarray(column[row]) for column in columns]
