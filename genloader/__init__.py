@@ -7,11 +7,15 @@ from genloader.config.registry import register
 from genloader.errors import ConfigError, GenloaderWarning, SignatureError, WorkerError
 from genloader.frameworks.api import Loader, fit, predict
 from genloader.loading.batches import Batches
+from genloader.pipeline.draws import Rng
+from genloader.pipeline.functions import Filter, FlatMap, Map
 from genloader.pipeline.mixing import mix
 from genloader.pipeline.source import Source
 from genloader.pipeline.splitting import split
-from genloader.pipeline.transform import Filter, FlatMap, Map, Transform
-from genloader.spec.signature import Field
+from genloader.pipeline.transform import Transform
+from genloader.pipeline.wrapper import SourceWrapper
+from genloader.spec.field import Field
+from genloader.spec.slot import Slot
 
 if TYPE_CHECKING:
     from genloader import sources, transforms
@@ -29,8 +33,11 @@ __all__ = [
     "GenloaderWarning",
     "Loader",
     "Map",
+    "Rng",
     "SignatureError",
+    "Slot",
     "Source",
+    "SourceWrapper",
     "Transform",
     "WorkerError",
     "cache",

@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -20,3 +21,9 @@ def transport(request, monkeypatch):
     """Runs a test again as on macOS and Windows, which have no memfd."""
     if request.param == "pipes":
         monkeypatch.delattr(os, "memfd_create", raising=False)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_works():
+    """A shell makes its background jobs ignore it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

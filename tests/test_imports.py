@@ -1,10 +1,14 @@
 """Imports point one way, and heavy libraries stay where they belong."""
 
 import ast
+import collections
+import graphlib
 from pathlib import Path
 
 import pytest
 from support import run_script
+
+import genloader as gl
 
 PACKAGE = Path(__file__).resolve().parents[1] / "genloader"
 
@@ -14,8 +18,11 @@ LAYERS = [
     *("sources", "transforms", "caching", "config", "loading", "frameworks", "tools", "cli", "__main__"),
 ]
 
+BUILT_INS = "sources/", "transforms/", "pipeline/splitting.py"
+HELPERS = "errors", "extras", "arguments"  # for messages
+
 OWNERS = {
-    "tensorflow": "frameworks/",
+    "tensorflow": ("frameworks/", "sources/dataset_elements.py"),
     "keras": "frameworks/",
     "joblib.externals": "runtime/backends/loky.py",
     "ray": "runtime/backends/ray.py",
@@ -41,14 +48,41 @@ def imports():
     ]
 
 
+def own_imports():
+    return [(file, name) for file, name in imports() if name.startswith("genloader.") and file != "__init__.py"]
+
+
 def test_imports_follow_the_layers():
-    against = set()
-    for file, name in imports():
-        top, layer, *_ = [*name.split("."), ""]
-        if top == "genloader" and file != "__init__.py" and layer != "__version__":
-            if LAYERS.index(layer) > LAYERS.index(file.split("/")[0].removesuffix(".py")):
-                against.add((file, layer))
-    assert against == {("sources/dataset.py", "frameworks")}
+    def rank(name):
+        return LAYERS.index(name.removesuffix(".py")) if name != "__version__" else 0
+
+    assert [(f, name) for f, name in own_imports() if rank(name.split(".")[1]) > rank(f.split("/")[0])] == []
+
+
+def test_no_modules_import_each_other():
+    modules = {
+        ".".join(("genloader", *path.relative_to(PACKAGE).with_suffix("").parts)) for path in PACKAGE.rglob("*.py")
+    }
+    needs = collections.defaultdict(set)
+    for file, name in own_imports():
+        needs[f"genloader.{file[:-3].replace('/', '.')}"] |= {name, name.rpartition(".")[0]} & modules
+    assert len(list(graphlib.TopologicalSorter(needs).static_order())) > 100
+
+
+def test_the_order_of_the_data_knows_no_threads_clocks_or_processes():
+    impure = {"threading", "time", "queue", "concurrent", "multiprocessing", "subprocess", "asyncio", "signal"}
+    assert [(f, name) for f, name in imports() if f.startswith("stream/") and name.split(".")[0] in impure] == []
+
+
+def test_built_ins_split_and_cache_use_only_what_users_can():
+    private = [
+        (file, name)
+        for file, name in own_imports()
+        if file.startswith(BUILT_INS)
+        and name.split(".")[1] not in (*HELPERS, "sources", "transforms", "caching")
+        and name.rpartition(".")[2] not in (*gl.__all__, *gl.sources.__all__)
+    ]
+    assert private == []
 
 
 @pytest.mark.parametrize(("library", "owner"), OWNERS.items())

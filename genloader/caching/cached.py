@@ -15,8 +15,8 @@ from genloader.caching.entry import Unusable, Writer, read_entry, writing_to
 from genloader.caching.keys import item_key, source_key
 from genloader.caching.records import Records
 from genloader.errors import GenloaderWarning, brief
-from genloader.pipeline.source import Derived, Source, samples_of
-from genloader.spec.layout import Layout
+from genloader.pipeline.source import Source
+from genloader.pipeline.wrapper import SourceWrapper
 
 # Swapping the global generators costs more than a cheap sample does, so samples are computed in short bursts.
 _BURST_S = 0.005
@@ -43,18 +43,22 @@ def cache(source: Source, directory: str | os.PathLike[str], version: Any = None
     return Cached(source, directory, version)
 
 
-class Cached(Derived):
+class Cached(SourceWrapper):
     """Entries lie at `directory/v1/<source's name>-<source's key>/<2 digits>/<rest of the item's digest>`."""
 
-    def __init__(self, base: Source, directory: str | os.PathLike[str], version: Any) -> None:
-        super().__init__(base)
+    same_count = True
+
+    def __init__(self, source: Source, directory: str | os.PathLike[str], version: Any) -> None:
+        super().__init__(source)
+        self._cast = Source.pipe(source)  # even an empty pipe casts the samples to their signature
         if not isinstance(directory, str | os.PathLike) or not os.fspath(directory):
             raise TypeError(f"cache needs a directory, as a string or a path; got {brief(directory)}.")
         self.directory = os.path.abspath(os.path.expanduser(directory))
-        self.cache_key = source_key(base, version)
+        self.cache_key = source_key(source, version)
         name = re.sub(r"\W+", "_", self.traits.name, flags=re.ASCII)[:60]
         self._folder = os.path.join(self.directory, "v1", f"{name}-{self.cache_key[:12].hex()}", "")
-        self._records = Records(Layout(self.signature, self.traits.name))
+        self._records = Records(self.signature)
+        self._at_most_one = self.traits.at_most_one
         self._has_warned = False
         with writing_to(self.directory):
             os.makedirs(self.directory, exist_ok=True)
@@ -89,13 +93,13 @@ class Cached(Derived):
                 raise
             writer.add(burst)
             if rng.is_finished:
-                drawer = rng.drawer(self.traits)
+                drawer = rng.drawer(self.traits.name, self.traits.stages)
                 writer.publish(drawer)
                 self._warn_of_draws(drawer)
             yield from burst
 
     def _encoded(self, item: Any, rng: FrozenRng) -> Iterator[bytes]:
-        for sample in samples_of(self.base, item, rng):
+        for sample in self._cast.generate(item, rng):
             yield self._records.encode(sample)
 
     def _fill(self, burst: list[bytes], records: Iterator[bytes]) -> bool:
@@ -105,7 +109,7 @@ class Cached(Derived):
             burst.append(record)
             size += len(record)
             # An item's only sample is stored before it is given, as nobody need ask for a second.
-            if not self.traits.at_most_one and (size > _BURST_BYTES or perf_counter() > deadline):
+            if not self._at_most_one and (size > _BURST_BYTES or perf_counter() > deadline):
                 return False
         return True
 

@@ -11,43 +11,39 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from genloader.pipeline.draws import ItemRng, Purpose, restore_globals, save_globals
-from genloader.pipeline.source import Traits
-from genloader.runtime.threads import is_engine_thread
+from genloader.pipeline.draws import Rng
 
 _SWAPPING = threading.RLock()  # the user's own threads may call `generate` too
 
 
-class FrozenRng(ItemRng):
+class FrozenRng(Rng):
     """The `rng` under a cache, for one item. It also stands in for `np.random` and `random`, and notes who draws."""
 
     def __init__(self, item_digest: bytes, outer: np.random.Generator) -> None:
-        super().__init__(int.from_bytes(item_digest[:8], "little"), Purpose.SAMPLE)
-        self.move_to(0, 0)
-        if isinstance(outer, ItemRng):
-            self.stage_seconds = outer.stage_seconds
+        super().__init__(int.from_bytes(item_digest[:8], "little"))
+        self.seeds_globals = getattr(outer, "seeds_globals", True)
         self._global_seed = int.from_bytes(item_digest[8:12], "little")
         self._global_state: tuple | None = None
         self._untouched_draws: tuple | None = None
         self._globals_were_used = False
-        self._given: dict[int, ItemRng] = {}
+        self._given: dict[int, Rng] = {}
         self.is_finished = False
 
-    def for_stage(self, stage: int) -> ItemRng:
+    def for_stage(self, stage: int) -> Rng:
         self._given[stage] = super().for_stage(stage)
         return self._given[stage]
 
     @contextlib.contextmanager
     def own_globals(self) -> Iterator[None]:
         """Swaps this item's state into `np.random` and `random` for a while."""
-        if is_engine_thread():  # on threads they are not seeded, and others may be drawing from them just now
+        if not self.seeds_globals:  # others may be drawing from them just now
             yield
             return
         with _SWAPPING:
-            outer = save_globals()
+            outer = _saved_globals()
             try:
                 if self._global_state:
-                    restore_globals(self._global_state)
+                    _restore_globals(self._global_state)
                 else:
                     self._seed_globals()
                     self._untouched_draws = _next_global_draws()
@@ -56,20 +52,29 @@ class FrozenRng(ItemRng):
                 if self.is_finished:
                     self._globals_were_used = _next_global_draws() != self._untouched_draws
                 else:
-                    self._global_state = save_globals()
+                    self._global_state = _saved_globals()
             finally:
-                restore_globals(outer)
+                _restore_globals(outer)
 
-    def drawer(self, traits: Traits) -> str:
+    def drawer(self, name: str, stages: tuple[str, ...]) -> str:
         """Names the first part of the pipe that drew a number for the finished item, or is empty."""
         for stage, rng in [(0, self), *sorted(self._given.items())]:
             if rng.bit_generator.state["state"]["counter"][0]:
-                return (traits.name, *traits.stages)[stage] if stage <= len(traits.stages) else traits.name
-        return f"{traits.name}{' or its pipe' if traits.stages else ''}" if self._globals_were_used else ""
+                return (name, *stages)[stage] if stage <= len(stages) else name
+        return f"{name}{' or its pipe' if stages else ''}" if self._globals_were_used else ""
 
     def _seed_globals(self) -> None:
         np.random.seed(self._global_seed)
         random.seed(self._global_seed)
+
+
+def _saved_globals() -> tuple:
+    return np.random.get_state(legacy=False), random.getstate()
+
+
+def _restore_globals(state: tuple) -> None:
+    np.random.set_state(state[0])
+    random.setstate(state[1])
 
 
 def _next_global_draws() -> tuple[float, float]:

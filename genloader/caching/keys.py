@@ -1,5 +1,6 @@
 """The keys of sources and items: all that must be unchanged for stored samples to be used."""
 
+import copy
 import functools
 import hashlib
 import inspect
@@ -18,9 +19,14 @@ import numpy as np
 from genloader.caching.fingerprint import Fingerprint
 from genloader.caching.function_text import function_text
 from genloader.errors import GenloaderWarning, brief
-from genloader.pipeline.source import Derived, Piped, Source, traits_of
-from genloader.pipeline.transform import FunctionTransform, Transform
-from genloader.spec.signature import Field, named_fields
+from genloader.pipeline.functions import FunctionTransform
+from genloader.pipeline.source import Pipe, Source, traits_of
+from genloader.pipeline.splitting import Part
+from genloader.pipeline.transform import Transform
+from genloader.pipeline.wrapper import SourceWrapper
+from genloader.spec.field import Field
+from genloader.spec.signature import named_fields
+from genloader.spec.slot import Slot
 
 _LONGEST_PATH = 4096
 
@@ -28,7 +34,7 @@ _LONGEST_PATH = 4096
 def source_key(source: Source, version: Any) -> bytes:
     """Covers the source's attributes, the text of the user's classes and functions, the signature and `version`."""
     fingerprint = _CodeFingerprint()
-    description = fingerprint.of((source, tuple(named_fields(traits_of(source).signature))))
+    description = fingerprint.of((source, tuple(named_fields(traits_of(source).signature).items())))
     if fingerprint.opaque and version is None:
         warnings.warn(
             f"The cache cannot look into the {fingerprint.opaque[0]} that {traits_of(source).name} or its pipe holds, "
@@ -93,14 +99,19 @@ class _CodeFingerprint(Fingerprint):
     """For sources. It also looks into the user's classes and functions, and leaves out genloader's own wiring."""
 
     def parts(self, value: Any) -> tuple:
-        if isinstance(value, Piped):
-            return "pipe", value.base, *(stage.transform for stage in value.stages)
-        if isinstance(value, Derived) and type(value).generate is Derived.generate:
-            return self.parts(value.base)  # it only chooses items
-        if isinstance(value, Derived) and hasattr(value, "cache_key"):
+        if isinstance(value, Pipe):
+            return "pipe", value.source, *value.transforms
+        if isinstance(value, Part):
+            return self.parts(value.source)  # it only chooses items
+        if isinstance(value, SourceWrapper) and "cache_key" in vars(value):
             return "cache", value.cache_key
         if isinstance(value, FunctionTransform) and _is_ours(type(value)):
-            return "transform", type(value), value.fn, value.signature
+            return "transform", type(value), value.fn, value.signature, *filter(None, [getattr(value, "_slot", None)])
+        if isinstance(value, Slot) and hasattr(value, "user"):
+            return "object field path user", Slot, value.field, value.path, value.user
+        if isinstance(value, Source) and (left_out := getattr(type(value), "_parent_only", ())):
+            value = copy.copy(value)
+            vars(value).update(dict.fromkeys(left_out))
         if isinstance(value, Field):
             return "field", value.shape, value.dtype, value.pad, value.meta
         if isinstance(value, type):

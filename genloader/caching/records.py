@@ -11,30 +11,31 @@ from typing import Any
 
 import numpy as np
 
-from genloader.spec.layout import Layout
+from genloader.spec.slot import Slot
 
 _SIZE = struct.Struct("<Q")
 _STRING = struct.Struct("<?Q")
 
 
 class Records:
-    """Encodes and decodes the samples of one layout."""
+    """Encodes and decodes the samples of one signature."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self._fields = [
+    def __init__(self, signature: Any) -> None:
+        self._signature, self._slots = signature, Slot.all(signature)
+        self._fields: list[tuple] = [
             (
                 field.shape,
                 [axis for axis, size in enumerate(field.shape) if size is None],
                 None if field.dtype == "string" else np.dtype(field.dtype).newbyteorder("<").str,
             )
-            for field in layout.fields
+            for field in (slot.field for slot in self._slots)
         ]
 
     def encode(self, sample: Any) -> bytes:
-        """Raises `SignatureError` if the sample does not match."""
+        """The sample must have been cast to the signature, as those of a pipe are."""
         pieces = []
-        for value, (_, free_axes, dtype) in zip(self._layout.flatten(sample), self._fields):
+        for slot, (_, free_axes, dtype) in zip(self._slots, self._fields):
+            value = slot.get(sample)
             pieces += [_SIZE.pack(value.shape[axis]) for axis in free_axes]
             if dtype:
                 pieces.append(np.asarray(value, dtype).tobytes())
@@ -59,7 +60,7 @@ class Records:
             else:
                 array, offset = _decode_strings(shape, record, offset)
             values.append(array.copy() if shape else array[()])
-        return self._layout.pack(values)
+        return Slot.fill(self._signature, values)
 
 
 def _decode_strings(shape: tuple[int, ...], record: bytes, offset: int) -> tuple[np.ndarray, int]:

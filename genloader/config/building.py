@@ -16,7 +16,7 @@ from genloader.errors import brief
 from genloader.pipeline.source import Source, traits_of
 from genloader.pipeline.transform import Transform
 from genloader.sources import Arrays
-from genloader.spec.signature import Field
+from genloader.spec.field import Field
 
 UNBUILT: Any = object()  # stands for what has a fault, so that the rest can still be checked
 

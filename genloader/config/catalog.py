@@ -12,11 +12,12 @@ import genloader.sources
 import genloader.transforms
 from genloader.caching import cache
 from genloader.config.registry import REGISTERED
+from genloader.pipeline.functions import Filter, FlatMap, Map
 from genloader.pipeline.generators import FromGenerator
 from genloader.pipeline.mixing import mix
 from genloader.pipeline.source import Source
-from genloader.pipeline.transform import Filter, FlatMap, Map, Transform
-from genloader.spec.signature import Field
+from genloader.pipeline.transform import Transform
+from genloader.spec.field import Field
 
 Parameter = inspect.Parameter
 

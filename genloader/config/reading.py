@@ -51,7 +51,7 @@ def read(file: Path, faults: Faults) -> Any:
         problem = _TOO_DEEP
     except UnicodeError as error:
         problem = f"{error}. Save it as UTF-8."
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:  # the latter from an escape beyond Unicode
         problem = str(error)
     faults.add("", f"cannot be read: {problem}")
     raise faults.error()

@@ -25,14 +25,13 @@ class Loader(Feeder):
         return object.__new__(_as_dataset(cls))  # type: ignore[arg-type]
 
     def __init__(self, source: Source, batch_size: int | None = 32, **options: Any) -> None:
-        from genloader.frameworks.bridge import Bridge
         from genloader.frameworks.dataset import BridgedDataset
+        from genloader.frameworks.keras_calls import KerasCalls
 
         super().__init__(source, batch_size, **options)
-        length = self._epochs.plan.promise_length()
-        self._bridge = Bridge(self._epochs, self._layout, length)
         # With a length of 0, TensorFlow would not even ask for the error that explains it.
-        BridgedDataset.__init__(self, self._bridge, length or None)  # type: ignore[arg-type]
+        length, begin = self._epochs.plan.promise_length() or None, KerasCalls(self._epochs, self).begin
+        BridgedDataset.__init__(self, self._epochs.feeds, begin, length)  # type: ignore[arg-type]
 
     def __iter__(self) -> Iterator[Any]:
         """Is here for type checkers, which cannot see the base class that has it."""

@@ -1,31 +1,37 @@
-"""The `tf.data.Dataset` over a bridge, and its iterator. Every private name of TensorFlow's that we use is here.
+"""A loader's passes as a `tf.data.Dataset`. Every private name of TensorFlow's that feeding it takes is here.
 
 - A `Dataset` subclass must pass on a `_variant_tensor` and list its `_inputs`: there is no public way to make one.
-- `OwnedIterator` is subclassed, since only code on the consumer's side can raise the user's own exception and count
-  the batches that were really delivered. Its `_type_spec` is read when it is passed into a `tf.function`.
+- `OwnedIterator` is subclassed, as Keras and `tf.function` take no other. A graph asks for its `_iterator_resource`.
+- `tf.__internal__.EagerTensor` wraps an array in 3 µs. `convert_to_tensor` copies it, in 18 to 235.
 """
 
-from collections.abc import Callable
-from time import perf_counter
+import functools
+import itertools
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 
 from genloader.frameworks import interrupts
-from genloader.frameworks.bridge import Bridge, Handover
+from genloader.frameworks.bridge import Bridge
+from genloader.loading.epochs import Pass
+from genloader.loading.feeds import Feeds
 from genloader.spec.signature import map_fields
+
+_TICKETS = itertools.count(1)
+_plain = tf.autograph.experimental.do_not_convert
 
 
 class BridgedDataset(tf.data.Dataset):
     """`cardinality` is what Keras is told. A pass may be shorter, as a resumed one is."""
 
-    def __init__(self, bridge: Bridge, cardinality: int | None) -> None:
-        self._bridge = bridge
-        batches = _batches(bridge)
+    def __init__(self, feeds: Feeds, begin: Callable[[], Pass], cardinality: int | None) -> None:
+        self._feeds, self._begin, self._bridge = feeds, begin, Bridge(feeds)
+        self._handed_over: dict[int, Pass] = {}  # by ticket: passes that an eager iterator has begun for a graph
+        batches = self._batches(0)
         self._pipeline = _with_options(batches if cardinality is None else _told(batches, cardinality))
-        # Read directly, it has nothing to tune, and the tuning thread can hold up the end of a pass.
-        self._direct = _with_options(batches, is_tuned=False)
         interrupts.listen()
         tf.data.Dataset.__init__(self, self._pipeline._variant_tensor)
 
@@ -37,30 +43,47 @@ class BridgedDataset(tf.data.Dataset):
         return self._pipeline.element_spec
 
     def __iter__(self) -> Any:
-        if not tf.executing_eagerly():
-            return super().__iter__()
-        interrupts.listen()
-        return _Iterator(self)
+        return _Iterator(self) if tf.executing_eagerly() else super().__iter__()
+
+    def _batches(self, ticket: Any) -> tf.data.Dataset:
+        """The rest of the pass that has the ticket, or else a new one."""
+        reference, bridge = weakref.ref(self), self._bridge  # as TensorFlow may keep the function for good
+
+        def generate(ticket: int) -> Iterator[Any]:
+            if (dataset := reference()) is None:
+                return iter(())
+            rest = dataset._handed_over.pop(ticket, None)
+            return dataset._bridge.generate((lambda: rest) if rest else dataset._begin)
+
+        def slices(*arguments: Any) -> tf.data.Dataset:
+            return tf.data.Dataset.from_tensor_slices(arguments if type(specs) is tuple else arguments[0])
+
+        axes = (None, *bridge.batch_axis) if bridge.is_chunked else bridge.batch_axis
+        specs = map_fields(
+            lambda field: tf.TensorSpec((*axes, *field.shape), field.dtype), self._feeds.layout.signature
+        )
+        batches = tf.data.Dataset.from_generator(generate, args=[ticket], output_signature=specs)
+        if bridge.is_chunked:  # not unbatch(), which copies, and crashes TensorFlow 2.18 on an empty tensor
+            batches = batches.flat_map(_plain(slices))
+        # Without workers, reading ahead would seed np.random behind the back of the caller's own code.
+        return batches if self._feeds.plan.options.workers == 0 else batches.prefetch(2)
+
+    @functools.cached_property
+    def _traced_batches(self) -> Any:
+        """Building a dataset for each pass would take longer than many an epoch."""
+        return tf.function(self._batches, [tf.TensorSpec((), tf.int64)], autograph=False)
 
 
-def _batches(bridge: Bridge) -> tf.data.Dataset:
-    @tf.autograph.experimental.do_not_convert
-    def slices(*arguments: Any) -> tf.data.Dataset:
-        return tf.data.Dataset.from_tensor_slices(arguments if type(signature) is tuple else arguments[0])
-
-    axes = (None, *bridge.batch_axis) if bridge.is_chunked else bridge.batch_axis
-    signature = map_fields(lambda field: tf.TensorSpec((*axes, *field.shape), field.dtype), bridge.layout.signature)
-    dataset = tf.data.Dataset.from_generator(bridge.generator(), output_signature=signature)
-    if bridge.is_chunked:  # not unbatch(), which copies, and crashes TensorFlow 2.18 on an empty tensor
-        dataset = dataset.flat_map(slices)
-    # Without workers, reading ahead would seed np.random behind the back of the caller's own code.
-    return dataset if bridge.epochs.plan.options.workers == 0 else dataset.prefetch(2)
+def leads_to(dataset: Any, loader: tf.data.Dataset) -> bool:
+    """Whether the dataset is the loader, or is made from it."""
+    return dataset is loader or (
+        isinstance(dataset, tf.data.Dataset) and any(leads_to(earlier, loader) for earlier in dataset._inputs())
+    )
 
 
 def _told(dataset: tf.data.Dataset, cardinality: int) -> tf.data.Dataset:
     """Unlike `assert_cardinality`, this allows a short pass. An empty dataset that is repeated counts as endless."""
-    nothing = dataset.take(0).filter(tf.autograph.experimental.do_not_convert(lambda *_: True)).repeat()
-    return dataset.concatenate(nothing).take(cardinality)
+    return dataset.concatenate(dataset.take(0).filter(_plain(lambda *_: True)).repeat()).take(cardinality)
 
 
 def _with_options(dataset: tf.data.Dataset, is_tuned: bool = True) -> tf.data.Dataset:
@@ -73,68 +96,72 @@ def _with_options(dataset: tf.data.Dataset, is_tuned: bool = True) -> tf.data.Da
 
 
 class _Iterator(OwnedIterator):
+    """Reads its pass in the consumer's own thread, so that errors, Ctrl-C and the state are as with `Batches`.
+
+    If it is taken into a graph, it hands the rest of the pass over to `from_generator`.
+    """
+
     def __init__(self, dataset: BridgedDataset) -> None:
         self._owner = dataset  # whose workers would stop if it were collected
-        self._bridge, self._handover = dataset._bridge, Handover()
-        super().__init__(dataset._direct)
+        self._layout, self._is_batched = dataset._feeds.layout, bool(dataset._bridge.batch_axis)
+        self._ticket = 0
+        with tf.device("CPU:0"):
+            self._device = tf.constant(0).device
+        self._dtypes = [tf.as_dtype(field.dtype).as_datatype_enum for field in self._layout.fields]
 
     def __del__(self) -> None:
-        self._handover.drop()
+        self._owner._handed_over.pop(self._ticket, None)
+        if current := vars(self).get("_pass"):
+            current.close()  # first, or TensorFlow would sit out its wait for a batch
 
     @property
-    def _type_spec(self) -> Any:
-        self._handover.is_watched = False
-        if self._handover.is_hushed:  # the graph would take it for the end of the data
-            self._end()
-        return super()._type_spec
+    def element_spec(self) -> Any:
+        return self._owner.element_spec
 
     def __next__(self) -> Any:
-        try:
-            return self.get_next()
-        except tf.errors.OutOfRangeError:
-            raise StopIteration from None
+        if self._is_in_graph():
+            return next(self._for_graphs)
+        if (element := self._take(counts=False)) is None:
+            raise StopIteration
+        return element
 
     def get_next(self) -> Any:
-        return self._watched(super().get_next, lambda _: True)
+        if self._is_in_graph():
+            return self._for_graphs.get_next()
+        if (element := self._take(counts=False)) is None:
+            raise tf.errors.OutOfRangeError(None, None, "End of sequence")
+        return element
 
     def get_next_as_optional(self) -> Any:
-        """This is how Keras reads. It does not ask beyond a known length, so the last batch ends the epoch."""
-        return self._watched(super().get_next_as_optional, lambda optional: optional.has_value(), self._bridge.length)
+        """This is how Keras reads."""
+        if self._is_in_graph():
+            return self._for_graphs.get_next_as_optional()
+        if (element := self._take(counts=True)) is None:
+            return tf.experimental.Optional.empty(self.element_spec)
+        return tf.experimental.Optional.from_value(element)
 
-    def _watched(self, fetch: Callable[[], Any], has_value: Callable[[Any], Any], last: int | None = None) -> Any:
-        bridge, handover = self._bridge, self._handover
-        if not tf.executing_eagerly():
-            handover.is_watched = False
-            return fetch()
-        if handover.current is None and handover.error is None:
-            bridge.claim, handover.is_watched = handover, True
-        handover.interrupts, asked_at = interrupts.count(), perf_counter()  # earlier ones have been raised by now
-        try:
-            result = fetch()
-            if not has_value(result):
-                self._end()
-                return result
-        except tf.errors.OutOfRangeError:
-            if handover.error is None:
-                self._end()
-                raise
-        except RuntimeError as error:
-            if "REPLACED BY KeyboardInterrupt" in str(error):  # Ctrl-C came while TensorFlow was reporting the end
-                raise KeyboardInterrupt from None
-            raise
-        else:
-            if handover.is_watched and handover.current:
-                handover.waited_s += perf_counter() - asked_at
-                if not bridge.is_in_fit and handover.deliver().batch == last:
-                    handover.current.finish()
-            return result
-        finally:
-            if bridge.claim is handover:  # the generator was not started by us after all
-                bridge.claim = None
-        raise handover.error
+    def _take(self, counts: bool) -> Any:
+        if (batch := self._pass.take(counts=counts)) is None:
+            return None
+        columns = batch.columns if self._is_batched else [column[0, ...] for column in batch.columns]
+        wrap = tf.__internal__.EagerTensor
+        return self._layout.pack([wrap(column, self._device, dtype) for column, dtype in zip(columns, self._dtypes)])
 
-    def _end(self) -> None:
-        if self._handover.error:
-            raise self._handover.error
-        if self._handover.current and not self._bridge.is_in_fit:
-            self._handover.current.finish()
+    def _is_in_graph(self) -> bool:
+        return bool(self._ticket) or not tf.executing_eagerly()
+
+    @functools.cached_property
+    def _pass(self) -> Pass:
+        """Not before it is read, as Keras makes two iterators an epoch."""
+        return self._owner._begin()
+
+    @functools.cached_property
+    def _for_graphs(self) -> OwnedIterator:
+        self._ticket = next(_TICKETS)
+        self._owner._handed_over[self._ticket] = self._pass
+        with tf.init_scope():  # It has nothing to tune, and the tuning thread can hold up the end of a pass.
+            return iter(_with_options(self._owner._traced_batches(self._ticket), is_tuned=False))
+
+    @property
+    def _iterator_resource(self) -> Any:
+        return self._for_graphs._iterator_resource

@@ -1,4 +1,7 @@
-"""Lets TensorFlow's threads learn of Ctrl-C, which Python cannot act on while the main thread waits for them."""
+"""Lets TensorFlow's threads learn of Ctrl-C, which Python cannot act on while the main thread waits for them.
+
+Without the wake-up descriptor, Ctrl-C does nothing to `list(loader.map(f))` for as long as an item is stuck.
+"""
 
 import atexit
 import contextlib
@@ -6,6 +9,8 @@ import signal
 import socket
 import sys
 import threading
+from collections.abc import Callable
+from types import FrameType
 
 _sockets: list[socket.socket] = []
 _count = 0
@@ -24,20 +29,37 @@ def listen() -> None:
             signal.set_wakeup_fd(previous)
 
 
-def count() -> int:
-    """How many times Ctrl-C has come while it meant `KeyboardInterrupt`."""
-    global _count
-    with contextlib.suppress(OSError, IndexError):
-        signals = _sockets[0].recv(4096)
-        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            _count += signals.count(signal.SIGINT)
-    return _count
+def watch() -> Callable[[], None]:
+    """A function that raises `KeyboardInterrupt` once a Ctrl-C from now on is held up."""
+    before = _count_held_up()
+
+    def check() -> None:
+        if _count_held_up() > before:
+            raise KeyboardInterrupt
+
+    return check
 
 
 def awaits_one_element() -> bool:
     """Whether the main thread is in an eager `next()`, and so would raise before it could use the result."""
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    return frame is not None and frame.f_code.co_name.startswith("iterator_get_next")
+    return (frame := _main_frame()) is not None and frame.f_code.co_name.startswith("iterator_get_next")
+
+
+def _count_held_up() -> int:
+    """Counts a Ctrl-C if the main thread is in the same call of TensorFlow's as before it. Others have been raised."""
+    global _count
+    frame = _main_frame()
+    with contextlib.suppress(OSError, IndexError):
+        signals = _sockets[0].recv(4096)
+        if frame and not frame.f_trace_lines and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            _count += signals.count(signal.SIGINT)
+    if frame and frame.f_globals.get("__name__", "").startswith("tensorflow."):
+        frame.f_trace_lines = False  # as a mark. Keeping the frame would keep its iterator.
+    return _count
+
+
+def _main_frame() -> FrameType | None:
+    return sys._current_frames().get(threading.main_thread().ident or 0)
 
 
 def _stop_listening() -> None:

@@ -9,23 +9,21 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from genloader.errors import brief
+from genloader.arguments import optional_whole
 from genloader.frameworks import checkpoint
-from genloader.frameworks.api import Loader
-from genloader.frameworks.bridge import Bridge
 from genloader.frameworks.checkpoint import Progress
 from genloader.frameworks.dataset import BridgedDataset
-from genloader.stream import state
-from genloader.stream.options import is_whole
+from genloader.loading.batches import Feeder
+from genloader.loading.epochs import Pass
 
 _NO_CAP = 1 << 40  # Told of this many batches, Keras runs each epoch to its real end.
 
 
 def train(
-    model: keras.Model, loader: Loader, folder: str | os.PathLike | None, save_every: int | None, arguments: dict
+    model: keras.Model, loader: Feeder, folder: str | os.PathLike | None, save_every: int | None, arguments: dict
 ) -> keras.callbacks.History:
-    if save_every is not None and (folder is None or not is_whole(save_every) or save_every < 1):
-        raise ValueError(f"save_every must be a whole number of at least 1, with checkpoint=; got {brief(save_every)}.")
+    if optional_whole("save_every", save_every) and folder is None:
+        raise ValueError("save_every has no effect without checkpoint=.")
     if arguments.pop("steps_per_epoch", None) is not None:
         raise ValueError("fit does not take steps_per_epoch. Give the loader steps= instead.")
     if not model.compiled:
@@ -38,21 +36,22 @@ def train(
         return keras.callbacks.History()
 
     validation = arguments.get("validation_data")
-    theirs = tf.nest.flatten(arguments.pop("callbacks", None) or [])
-    callbacks = keras.callbacks.CallbackList(
-        [_Tracker(run), *theirs, _Saver(run, save_every, validation)],
+    callbacks = _Callbacks(
+        tf.nest.flatten(arguments.pop("callbacks", None) or []),
         add_history=True,
         add_progbar=verbose != 0,
         model=model,
-        **{"verbose": verbose, "epochs": epochs, "steps": run.bridge.length},
+        **{"verbose": verbose, "epochs": epochs, "steps": run.length},
     )
+    callbacks.run, callbacks.save_every, callbacks.validation = run, save_every, validation
     arguments |= {"initial_epoch": run.epoch, "shuffle": False, "callbacks": callbacks}
+    dataset = BridgedDataset(run.epochs.feeds, run.begin, _NO_CAP)
     try:
-        history = model.fit(BridgedDataset(run.bridge, _NO_CAP), **arguments)
+        history = model.fit(dataset, **arguments)
     except tf.errors.OpError:
-        for bridge in run.bridge, getattr(validation, "_bridge", None):
-            if bridge and bridge.latest and bridge.latest.error:
-                raise bridge.latest.error from None
+        for data in dataset, validation:
+            if isinstance(data, BridgedDataset) and data._bridge.error:
+                raise data._bridge.error from None
         raise
     finally:
         run.rewind()
@@ -63,43 +62,58 @@ def train(
 class _Run:
     """How far the training has got. It is kept apart from the loader's own position, which callbacks may move."""
 
-    def __init__(self, model: keras.Model, loader: Loader, folder: Path | None, epoch: int) -> None:
-        self.model, self.loader, self.folder = model, loader, folder
-        self.bridge = Bridge(loader._epochs, loader._layout, loader._bridge.length, is_in_fit=True)
-        self.position, self.epoch, self.step, self.stopped_within = loader._epochs.upcoming(), epoch, 0, 0
+    def __init__(self, model: keras.Model, loader: Feeder, folder: Path | None, epoch: int) -> None:
+        self.model, self.loader, self.folder, self.epochs = model, loader, folder, loader._epochs
+        self.length = self.epochs.plan.promise_length()
+        self.position, self.epoch, self.step, self.stopped_within = self.epochs.upcoming(), epoch, 0, 0
+        self.current: Pass | None = None
         self.resumed_values: list[np.ndarray] = []
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
             if found := checkpoint.load(folder):
                 self._resume(folder, *found)
-        self.rewind()
         if self.position.batch and self._is_at_end():  # Keras fails on an empty epoch
             self.next_epoch()
             self.epoch += bool(self.resumed_values)
             self.resumed_values = []
+        self.rewind()
+
+    def begin(self) -> Pass:
+        """A pass whose batches are delivered once they are trained on."""
+        self.rewind()
+        self.current = self.epochs.begin(self.position, is_deferred=True)
+        return self.current
+
+    def deliver(self, steps: int) -> None:
+        """Says that so many of this pass's batches have been trained on."""
+        while (current := self.current) and current.undelivered and current.taken - len(current.undelivered) < steps:
+            current.deliver()
+            self.position, self.step = current.position, self.step + 1
+
+    def next_epoch(self) -> None:
+        self.position = self.epochs.after(self.position)
+        self.rewind()
 
     def rewind(self) -> None:
         """Puts the loader where the training is."""
-        if self.bridge.latest:
-            self.bridge.latest.drop()
-        self.bridge.latest = None
-        self.loader._epochs.seek(self.position)
-
-    def next_epoch(self) -> None:
-        self.position = self.loader._epochs.start_of(self.position.epoch + 1, self.position)
-        self.rewind()
+        if self.current:
+            self.current.close()
+        self.current = None
+        self.epochs.seek(self.position)
 
     def save(self, stopped_within: int = 0) -> None:
         if self.folder:
-            loader = state.to_state(self.position, self.loader._identity)
+            loader = self.epochs.state_of(self.position)
             checkpoint.save(self.folder, self.model, Progress(loader, self.epoch, self.step, stopped_within))
 
     def _is_at_end(self) -> bool:
-        length = self.bridge.length
-        return next(iter(self.loader), None) is None if length is None else self.position.batch >= length
+        if self.length is not None:
+            return self.position.batch >= self.length
+        with contextlib.closing(self.begin()) as rest:
+            return rest.take() is None
 
     def _resume(self, folder: Path, progress: Progress, values: list[np.ndarray]) -> None:
-        self.position = state.from_state(progress.loader, self.loader._identity)
+        self.position = self.epochs.position_in(progress.loader)
         self.epoch, self.step, self.stopped_within = progress[1:]
         if len(checkpoint.variables_of(self.model)) < len(values):
             self._build()
@@ -118,49 +132,35 @@ class _Run:
             model.fit(self.loader.take(1), verbose=0, shuffle=False)  # type: ignore[attr-defined]
 
 
-class _Tracker(keras.callbacks.Callback):
-    """Runs before the user's callbacks, so that they see the loader's state after the step that was trained."""
+class _Callbacks(keras.callbacks.CallbackList):
+    """The user's callbacks see the state after the step that was trained, and what they change is saved.
 
-    def __init__(self, run: _Run) -> None:
-        super().__init__()
-        self._run, self._trained = run, 0
+    Callbacks of our own would do too, but then Keras would stop after each step to fetch its logs for them.
+    """
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._trained = 0
-
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        run = self._run
-        # With steps_per_execution there are several.
-        while run.bridge.latest and run.bridge.latest.receipts and self._trained <= batch:
-            run.position = run.bridge.latest.deliver()
-            run.step, self._trained = run.step + 1, self._trained + 1
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._run.next_epoch()
-        self._run.epoch = epoch + 1
-
-
-class _Saver(keras.callbacks.Callback):
-    """Runs after the user's callbacks, so that it saves what they change and undoes what they read."""
-
-    def __init__(self, run: _Run, every: int | None, validation: Any) -> None:
-        super().__init__()
-        self._run, self._every, self._validation, self._step = run, every, validation, run.step
+    run: _Run
+    save_every: int | None
+    validation: Any
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        run = self._run
-        if isinstance(self._validation, Loader):
-            self._validation.set_epoch(epoch)  # so that its draws are the same after a resume
+        super().on_epoch_begin(epoch, logs)
+        run = self.run
+        if isinstance(self.validation, Feeder):
+            self.validation.set_epoch(epoch)  # so that its draws are the same after a resume
         run.rewind()
         if run.folder and run.resumed_values:  # or a learning-rate schedule would be applied twice to this epoch
             checkpoint.restore(run.folder, run.model, run.resumed_values)
             run.resumed_values = []
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        run = self._run
-        before, self._step = self._step, run.step
-        if self._every and run.step // self._every > before // self._every and run.position.batch != run.bridge.length:
+        run, every, before = self.run, self.save_every, self.run.step
+        run.deliver(batch + 1)
+        super().on_train_batch_end(batch, logs)
+        if every and run.step // every > before // every and run.position.batch != run.length:
             run.save()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._run.save()
+        self.run.next_epoch()
+        self.run.epoch = epoch + 1
+        super().on_epoch_end(epoch, logs)
+        self.run.save()

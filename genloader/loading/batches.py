@@ -1,26 +1,19 @@
 """Batches as NumPy arrays, without TensorFlow."""
 
-import functools
+import contextlib
 import multiprocessing.util
 import os
 from collections.abc import Iterator, Mapping
-from time import perf_counter
 from typing import Any, Self
 
-from genloader.errors import brief
+from genloader.arguments import whole
 from genloader.loading.epochs import Epochs
+from genloader.loading.feeds import Feeds
 from genloader.loading.stats import Stats
-from genloader.pipeline.source import Source, traits_of
-from genloader.pipeline.stage import batch_stages
-from genloader.runtime import backends
-from genloader.runtime.messages import Job
+from genloader.pipeline.source import Source
 from genloader.runtime.skips import Skipped
-from genloader.spec.layout import Layout
 from genloader.spec.signature import Signature
-from genloader.stream import state
-from genloader.stream.batching import free_axis
-from genloader.stream.options import Options, is_whole
-from genloader.stream.plan import Plan
+from genloader.stream.options import Options
 from genloader.stream.rows import Columns
 
 
@@ -34,25 +27,18 @@ class Feeder:
     """The `Field`s of one sample after all transforms, without the batch axis."""
 
     def __init__(self, source: Source, batch_size: int | None = 32, **options: Any) -> None:
-        self._settings = settings = Options.from_keywords(batch_size=batch_size, **options)
-        traits = traits_of(source)
-        if settings.buckets:
-            free_axis(traits.signature)
-        stages = batch_stages(settings.batch_transforms, traits.signature)
-        self.source, self.signature = source, stages[-1].layout.signature if stages else traits.signature
-        self._layout = Layout(self.signature, traits.name)
-        job = Job(traits.name, source, stages, settings.seed, skips_failures=settings.on_error == "skip")
-        open_pool = functools.partial(backends.open_pool, job, settings)
-        self._epochs = Epochs(Plan(source, settings), backends.worker_count(settings), open_pool)
+        self._settings = Options.from_keywords(batch_size=batch_size, **options)
+        feeds = Feeds(source, self._settings)
+        self.source, self.signature, self._epochs = source, feeds.layout.signature, Epochs(feeds)
         # Runs on garbage collection, or at exit before multiprocessing waits for its children.
-        multiprocessing.util.Finalize(self, self._epochs.close, exitpriority=10)
+        multiprocessing.util.Finalize(self, feeds.close, exitpriority=10)
 
     @classmethod
     def from_config(
         cls, path_or_dict: str | os.PathLike | Mapping[str, Any], split: str | None = None, **options: Any
     ) -> Self:
         """Builds the loader that a dict, or a YAML, TOML or JSON file, describes. `options` override it."""
-        from genloader.config.loading import load
+        from genloader.config.loading import load  # not at the top, as every worker imports this module
 
         source, options = load(path_or_dict, split, **options)
         return cls(source, **options)
@@ -71,32 +57,28 @@ class Feeder:
 
     def set_epoch(self, n: int) -> None:
         """Makes the next pass the whole of epoch `n`, counted from 0."""
-        if not is_whole(n) or not 0 <= n < 2**63:
-            raise ValueError(f"An epoch is a whole number of at least 0; got {brief(n)}.")
-        self._epochs.seek(self._epochs.start_of(int(n), self._epochs.position))
+        self._epochs.set_epoch(whole("An epoch", n, 0, 2**63 - 1))
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the latest batch that was delivered, as a small dict that `json` can store."""
-        return state.to_state(self._epochs.position, self._identity)
+        return self._epochs.state_of(self._epochs.position)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], /) -> None:
         """Makes the next pass continue from a state. Raises `ValueError` if it is from another kind of loader."""
-        self._epochs.seek(state.from_state(state_dict, self._identity))
+        self._epochs.seek(self._epochs.position_in(state_dict))
 
     @property
     def skipped(self) -> list[Skipped]:
         """Each item that failed under `on_error="skip"`, once, as `(item, reason)`."""
-        return list(self._epochs.skips.items.values())
+        return list(self._epochs.feeds.skips.items.values())
 
     def stats(self) -> Stats:
         """Counts and timings since the loader was made. Print them to learn whether it is the bottleneck."""
-        epochs = self._epochs
-        times = dict(epochs.pace.stage_seconds), epochs.startup_s, epochs.waited_s, epochs.elapsed_s
-        return Stats(epochs.samples, epochs.batches, len(self.skipped), *times)
+        return self._epochs.stats()
 
     def close(self) -> None:
         """Stops the workers and frees their memory. Batches stay valid, and a later pass starts new workers."""
-        self._epochs.close()
+        self._epochs.feeds.close()
 
     def __enter__(self) -> Self:
         return self
@@ -111,24 +93,13 @@ class Feeder:
         is_single = self._settings.batch_size is None
         return ((c[-1][0] if is_single else c[-1].tolist(), self._packed(c[:-1])) for c in self._pass(with_items=True))
 
-    @functools.cached_property
-    def _identity(self) -> dict[str, Any]:
-        return state.identity(self._epochs.plan)
-
     def _packed(self, columns: Columns) -> Any:
-        return self._layout.pack(columns if self._settings.batch_size else [column[0] for column in columns])
+        return self._epochs.feeds.layout.pack(columns if self._settings.batch_size else [c[0] for c in columns])
 
     def _pass(self, with_items: bool) -> Iterator[Columns]:
-        current = self._epochs.begin(with_items)
-        asked_at = perf_counter()
-        try:
-            while batch := current.next():
-                current.deliver(batch.position, len(batch.columns[0]), perf_counter() - asked_at)
+        with contextlib.closing(self._epochs.begin(with_items=with_items)) as current:
+            while batch := current.take():
                 yield batch.columns
-                asked_at = perf_counter()
-            current.finish()
-        finally:
-            current.close()
 
 
 class Batches(Feeder):

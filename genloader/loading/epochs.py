@@ -1,175 +1,195 @@
-"""Which epoch comes next, how far its consumer has got, and the workers that serve it."""
+"""The one owner of a loader's place: which epoch comes next, what has been delivered, and the workers that serve it."""
 
 import contextlib
+import functools
 import threading
-from collections.abc import Callable
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
 from time import perf_counter
+from typing import Any
 
-from genloader.runtime.notices import Notices
-from genloader.runtime.pace import Pace
-from genloader.runtime.pool import Pool
-from genloader.runtime.prefetch import Feed, Prefetcher
-from genloader.runtime.production import Batch, Stream
-from genloader.runtime.skips import Skips
-from genloader.stream.cursor import Cursor, Position
-from genloader.stream.ordering import width_and_turn
-from genloader.stream.plan import Plan
+from genloader.loading.feeds import Feeds
+from genloader.loading.stats import Stats
+from genloader.stream import state
+from genloader.stream.cursor import Position
+from genloader.stream.flow import Batch
 
+_CLOSED = "The loader was closed during this pass. Begin a new one."
 _POLL_SECONDS = 0.1
 _TRAINING_STEP_SECONDS = 0.002  # a consumer that takes longer than this is taken for a training loop
 
 
 class Epochs:
-    def __init__(self, plan: Plan, workers: int, open_pool: Callable[[int, Notices], Pool]) -> None:
-        self.plan, self.notices = plan, Notices()
-        self.pace = Pace(plan, workers, open_items=width_and_turn(plan)[0])
-        self.skips = Skips(plan, self.notices)
-        self.position = Position()  # of the consumer of the latest pass
-        self.latest: Pass | None = None
-        self.samples = self.batches = self.passes = 0
-        self.startup_s = self.waited_s = self.elapsed_s = 0.0
-        self._open_pool = open_pool
-        self._pool: Pool | None = None
-        self._feeds: set[Feed] = set()
-        self._parked: tuple[int, bool, Feed] | None = None  # the feed of a finished pass, reading into the next epoch
+    """Only the latest pass moves the position. The next pass begins the epoch after it, whether or not it ended."""
+
+    def __init__(self, feeds: Feeds) -> None:
+        self.feeds, self.plan = feeds, feeds.plan
+        self.position = Position()
+        self._passes = 0
+        self._leader: int | None = None  # the number of the pass that moves the position
+        self._totals: dict[str, Any] = defaultdict(int)
         self._lock = threading.RLock()
 
-    def seek(self, position: Position) -> None:
-        self.position, self.latest = position, None
+    def begin(self, start: Position | None = None, *, with_items: bool = False, is_deferred: bool = False) -> "Pass":
+        with self._lock:
+            start = start or self.upcoming()
+            current = Pass(self, self._passes, start, with_items, is_deferred)
+            self.position, self._leader, self._passes = start, self._passes, self._passes + 1
+            return current
 
     def upcoming(self) -> Position:
         """Where the next pass starts."""
-        return self.start_of(self.latest.start.epoch + 1, self.position) if self.latest else self.position
-
-    def start_of(self, epoch: int, known: Position) -> Position:
-        """With `steps`, it may have to be reached by replaying batches, from a `known` position if that is earlier."""
-        options, per_item = self.plan.options, self.plan.traits.per_item
-        if not options.steps:
-            return Position(epoch, 0, Cursor(epoch))
-        known = known if known[:2] <= (epoch, 0) else Position()
-        behind = (epoch - known.epoch) * options.steps - known.batch
-        if behind and not options.buckets and (per_cycle := self.plan.samples):
-            cycle, sample = divmod(epoch * options.steps * (options.batch_size or 1), per_cycle)
-            if per_item and not self.plan.sample_group:
-                return Position(epoch, 0, Cursor(cycle, sample // per_item, offset=sample % per_item))
-            if sample < behind * (options.batch_size or 1):
-                return Position(epoch, 0, Cursor(cycle, offset=sample))
-        return Position(epoch, 0, known.cursor._replace(replay=known.cursor.replay + behind))
-
-    def begin(self, with_items: bool = False) -> "Pass":
         with self._lock:
-            start = self.upcoming()
-            parked, self._parked = self._parked, None
-            if parked and (*parked[:2], 0) == (start.epoch, with_items, start.batch):
-                feed = parked[2]
-            else:
-                if parked:
-                    self.drop(parked[2])
-                feed = self._new_feed(start, with_items)
-            self.passes += 1
-            self.position, self.latest = start, Pass(self, feed, start, with_items)
-            return self.latest
+            return self.position if self._leader is None else self.after(self.position)
 
-    def park(self, epoch: int, with_items: bool, feed: Feed) -> None:
+    def after(self, position: Position) -> Position:
+        """The start of the next epoch."""
+        return self.plan.start_of(position.epoch + 1, position)
+
+    def seek(self, position: Position) -> None:
         with self._lock:
-            if self._parked:
-                self.drop(self._parked[2])
-            self._parked = (epoch, with_items, feed) if feed in self._feeds else None
+            self.position, self._leader = position, None
 
-    def drop(self, feed: Feed) -> None:
-        self._feeds.discard(feed)
-        feed.close()
+    def set_epoch(self, epoch: int) -> None:
+        with self._lock:
+            self.seek(self.plan.start_of(epoch, self.position))
 
-    def close(self) -> None:
-        pool, self._pool, self._parked = self._pool, None, None
-        for feed in list(self._feeds):
-            self.drop(feed)
-        if pool:
-            pool.close()
+    def state_of(self, position: Position) -> dict[str, Any]:
+        return state.to_state(position, self._identity)
 
-    def _new_feed(self, start: Position, with_items: bool) -> Feed:
-        self._pool = pool = self._pool or self._open_pool(self.pace.memory_limit, self.notices)
-        stream = Stream(self.plan, self.pace, pool, self.skips, start, with_items)
-        feed = (
-            Prefetcher(stream, start.epoch, min(self.pace.memory_limit // 8, 16 << 20)) if pool.size else Feed(stream)
-        )
-        self._feeds.add(feed)
-        return feed
+    def position_in(self, stored: Mapping[str, Any]) -> Position:
+        return state.from_state(stored, self._identity)
+
+    def stats(self) -> Stats:
+        with self._lock:
+            totals = {name: self._totals[name] for name in ("samples", "batches", "startup_s", "waited_s", "elapsed_s")}
+        return Stats(skipped=len(self.feeds.skips.items), stage_seconds=dict(self.feeds.pace.stage_seconds), **totals)
+
+    @functools.cached_property
+    def _identity(self) -> dict[str, Any]:
+        return state.identity(self.plan)
+
+    def _delivered(self, number: int, position: Position, samples: int, waited_s: float, elapsed_s: float) -> None:
+        with self._lock:
+            totals = self._totals
+            totals["waited_s" if totals["batches"] else "startup_s"] += waited_s
+            totals["samples"] += samples
+            totals["batches"] += 1
+            totals["elapsed_s"] += elapsed_s
+            if self._leader == number:
+                self.position = position
+
+    def _ended(self, number: int, position: Position) -> None:
+        with self._lock:
+            if self._leader == number:
+                self.seek(position)
 
 
 class Pass:
-    """One epoch, or the rest of one. Batches are fetched with `next`, and count once they are `deliver`ed."""
+    """One epoch, or the rest of one.
 
-    def __init__(self, epochs: Epochs, feed: Feed, start: Position, with_items: bool) -> None:
-        self.start = self._delivered = start
-        self._is_at_end = False
-        self._epochs, self._with_items = epochs, with_items
-        self._feed: Feed | None = feed
-        self._fetched, self._away_s = 0, 0.0
+    A batch counts as delivered when it is taken, and the epoch ends when its consumer finds no more. A deferred pass
+    leaves both to its consumer, who calls `deliver` and `end`.
+    """
+
+    def __init__(self, epochs: Epochs, number: int, start: Position, with_items: bool, is_deferred: bool) -> None:
+        self.start = self.position = start
+        self._error: BaseException | None = None
+        self.undelivered: deque[tuple[Position, int, float]] = deque()  # with each batch's samples and seconds
+        self._epochs, self._feeds, self._number, self._is_deferred = epochs, epochs.feeds, number, is_deferred
+        self._feed = self._feeds.open(start, with_items)
+        self.is_read_out = self._is_dropped = False
+        self._ahead: Batch | None = None
+        self._warning = -1, ""
+        self.taken, self._away_s = 0, 0.0
         self._left_at = self._counted_to = perf_counter()
         # Work on the next epoch would be wasted on a loader that is read just once, so it waits for a sign of more.
-        self._reads_on = epochs.passes > 1
-        feed.allow(start.epoch + self._reads_on)
+        self._reads_on = number > 0
+        self._feed.allow(start.epoch + self._reads_on)
 
-    def next(self, wait: bool = True, check: Callable[[], None] = lambda: None) -> Batch | None:
-        """None at the end, or if nothing is ready and `wait` is false. `check` may raise to end a wait."""
-        if self._is_at_end:
-            return None
-        try:
-            if not (feed := self._feed):
-                raise CancelledError
-            self._watch_consumer(feed)
-            while (batch := feed.get(_POLL_SECONDS if wait else 0)) is None and wait:
-                self._epochs.notices.show()
-                check()
-            self._epochs.notices.show()
-        except BaseException as error:
-            self.close()
-            if isinstance(error, KeyboardInterrupt):
-                self._epochs.close()  # as the user may be interrupting a stuck worker
-            with contextlib.suppress(Warning):  # when warnings are errors, one must not hide this error
-                self._epochs.notices.show()
-            if isinstance(error, CancelledError):
-                raise ValueError("The loader was closed during this pass. Begin a new one.") from None
-            raise
+    def take(
+        self, wait: bool = True, check: Callable[[], None] = lambda: None, *, counts: bool = False
+    ) -> Batch | None:
+        """None at the end, or if nothing is ready and `wait` is false. `check` may raise to end a wait.
+
+        A consumer that `counts` will not ask beyond a known length, so the last batch ends its epoch.
+        """
+        if self._error:
+            raise self._error
+        asked_at = perf_counter()
+        self._watch_consumer(asked_at)
+        batch, self._ahead = self._ahead or self._fetch(wait, check), None
+        is_last = batch is not None and batch.position.batch == self._epochs.plan.promised_batches
+        if is_last:
+            self._ahead = self._fetch(True, check)  # the end, at once, so that the workers go on to the next epoch
         self._left_at = perf_counter()
-        if batch is None or batch.columns:
-            self._fetched += batch is not None
-            if batch and batch.position.batch == self._epochs.plan.options.steps:
-                self.next()  # takes the end now, since Keras will not ask, and the stream must go on from here
-            return batch
-        self._is_at_end, self._feed = True, None
-        self._epochs.park(batch.position.epoch, self._with_items, feed)
-        return None
+        if batch:
+            if self.taken == self._warning[0]:
+                self._feeds.notices.warn(self._warning[1])
+                self._feeds.notices.show()
+            self.taken += 1
+            self.undelivered.append((batch.position, len(batch.columns[0]), self._left_at - asked_at))
+        if not self._is_deferred:
+            if batch:
+                self.deliver()
+            if (is_last and counts) or (wait and not batch and not self._is_dropped):
+                self.end()
+        return batch
 
-    def deliver(self, position: Position, samples: int, waited_s: float) -> None:
-        epochs, now = self._epochs, perf_counter()
-        if epochs.batches:
-            epochs.waited_s += waited_s
-        else:
-            epochs.startup_s = waited_s
-        epochs.samples += samples
-        epochs.batches += 1
-        epochs.elapsed_s += now - self._counted_to
-        self._counted_to, self._delivered = now, position
-        if epochs.latest is self:
-            epochs.position = position
+    def warn_beyond(self, batches: int, text: str) -> None:
+        self._warning = batches, text
 
-    def finish(self) -> None:
-        """Says that the consumer has seen the end."""
-        if self._epochs.latest is self:
-            self._epochs.position = self._epochs.start_of(self.start.epoch + 1, self._delivered)
+    def deliver(self) -> None:
+        """Counts the oldest batch that was taken."""
+        (self.position, samples, waited_s), now = self.undelivered.popleft(), perf_counter()
+        self._epochs._delivered(self._number, self.position, samples, waited_s, now - self._counted_to)
+        self._counted_to = now
+
+    def end(self) -> None:
+        """Moves on to the next epoch, leaving out any rest of this one."""
+        self.close()
+        if self.position.epoch == self.start.epoch:
+            self.position = self._epochs.after(self.position)
+            self._epochs._ended(self._number, self.position)
 
     def close(self) -> None:
-        feed, self._feed = self._feed, None
-        if feed:
-            self._epochs.drop(feed)
+        """Any thread may call it, and so end a wait in `take`. It takes no lock, as the garbage collector may."""
+        self._is_dropped = True
+        if not self.is_read_out:  # or else the feed has been handed on
+            self._feeds.drop(self._feed)
 
-    def _watch_consumer(self, feed: Feed) -> None:
-        if not self._reads_on and self._fetched:
-            self._away_s += perf_counter() - self._left_at
-            self._left_at = perf_counter()
-            if self._away_s > max(10, self._fetched) * _TRAINING_STEP_SECONDS:
+    def _fetch(self, wait: bool, check: Callable[[], None]) -> Batch | None:
+        if self.is_read_out or self._is_dropped:
+            return None
+        notices = self._feeds.notices
+        try:
+            while (batch := self._feed.get(_POLL_SECONDS if wait else 0)) is None and wait:
+                notices.show()
+                check()
+            notices.show()
+        except BaseException as error:
+            if self._is_dropped:
+                return None
+            self.close()
+            if isinstance(error, KeyboardInterrupt):
+                self._feeds.close()  # as the user may be interrupting a stuck worker
+            with contextlib.suppress(Warning):  # when warnings are errors, one must not hide this error
+                notices.show()
+            self._error = error if isinstance(error, Exception) else ValueError(_CLOSED)
+            if isinstance(error, CancelledError):
+                self._error = ValueError(_CLOSED)
+                raise self._error from None
+            raise
+        if batch and not batch.columns:
+            self.is_read_out = True
+            self._feeds.park(self._feed, batch.position)
+            return None
+        return batch
+
+    def _watch_consumer(self, now: float) -> None:
+        if not self._reads_on and self.taken and not self.is_read_out:
+            self._away_s += now - self._left_at
+            if self._away_s > max(10, self.taken) * _TRAINING_STEP_SECONDS:
                 self._reads_on = True
-                feed.allow(self.start.epoch + 1)
+                self._feed.allow(self.start.epoch + 1)

@@ -4,24 +4,21 @@ Changing anything here changes users' data, and breaks the resuming of their sto
 """
 
 import enum
-import importlib.machinery
-import random
-import sys
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
+from genloader.arguments import whole
+
 
 class Purpose(enum.IntEnum):
-    """Keeps apart the draws that share a seed."""
+    """Keeps apart the draws that share a seed. `split` has 5."""
 
     SAMPLE = 0
     BATCH = 1
     ITEM_ORDER = 2
     SAMPLE_ORDER = 3
     MIX = 4
-    SPLIT = 5
     SETUP = 6
 
 
@@ -31,37 +28,44 @@ def permutation(size: int, seed: int, purpose: Purpose, *key: int) -> np.ndarray
     return np.argsort(bits.random_raw(size))
 
 
-class ItemRng(np.random.Generator):
-    """The `rng` of one item or batch. Moving it to the next costs a tenth of making a new generator.
+class Rng(np.random.Generator):
+    """The NumPy generator that sources and transforms get. `Rng(seed)` draws as the first item of epoch 0 does."""
 
-    As the one object that travels down a pipe, it also holds the stages' own generators and the time that they took.
-    """
+    seeds_globals: bool = True
+    """Whether `np.random` and `random` are this item's own, too. With `backend="threads"` they are shared."""
 
-    def __init__(self, seed: int, purpose: Purpose, stage: int = 0) -> None:
+    def __init__(self, seed: int = 0) -> None:
         super().__init__(np.random.Philox(key=0))
-        self.stage_seconds: defaultdict[str, float] = defaultdict(float)
-        self._seed, self._purpose = seed, purpose
-        self._stages: dict[int, ItemRng] = {}
-        self._counter = [0, 0, 0, 0]
-        words = {"counter": self._counter, "key": [seed, purpose << 32 | stage]}
+        self._key, self._counter = [whole("seed", seed, 0), 0], [0, 0, 0, 0]
+        words = {"counter": self._counter, "key": self._key}
         self._start: Any = {**self.bit_generator.state, "state": words, "buffer": [0] * 4}
+        self._stages: dict[int, Rng] = {}
+        self._move_to((0, 0))
 
-    def move_to(self, epoch: int, index: int) -> None:
-        self._counter[2:] = index, epoch
-        self.bit_generator.state = self._start
-        for rng in self._stages.values():
-            rng.move_to(epoch, index)
+    def for_stage(self, stage: int) -> "Rng":
+        """The generator that a pipe gives its transform of this number, from 1. No stage's draws move another's."""
+        if (rng := self._stages.get(stage)) is None:
+            rng = self._stages[stage] = keyed_rng(self._key[0], self._key[1] >> 32, self.seeds_globals, stage)
+        if rng._place is not self._place:
+            rng._move_to(self._place)
+        return rng
 
     def spawn(self, n_children: int) -> list[np.random.Generator]:
-        """NumPy's own would need a seed sequence for each item, which is slow to make."""
+        # NumPy's own would need a seed sequence for each item, which is slow to make.
         seeds = np.random.SeedSequence(self.bit_generator.random_raw(4)).spawn(n_children)
         return [np.random.default_rng(seed) for seed in seeds]
 
-    def for_stage(self, stage: int) -> "ItemRng":
-        if stage not in self._stages:
-            self._stages[stage] = ItemRng(self._seed, self._purpose, stage)
-            self._stages[stage].move_to(self._counter[3], self._counter[2])
-        return self._stages[stage]
+    def _move_to(self, index_and_epoch: tuple[int, int]) -> None:
+        """Starts another item's draws, for a tenth of the cost of a new generator."""
+        self._counter[2:] = self._place = index_and_epoch
+        self.bit_generator.state = self._start
+
+
+def keyed_rng(seed: int, purpose: int, seeds_globals: bool, stage: int = 0) -> Rng:
+    """A generator that is yet to be moved to its item or batch."""
+    rng = Rng(seed)
+    rng._key[1], rng._place, rng.seeds_globals = purpose << 32 | stage, (-1, -1), seeds_globals
+    return rng
 
 
 def global_seed(seed: int, purpose: Purpose, epoch: int, index: Any) -> Any:
@@ -70,45 +74,3 @@ def global_seed(seed: int, purpose: Purpose, epoch: int, index: Any) -> Any:
     word = (index + (start & 0xFFFFFFFF)) & 0xFFFFFFFF
     word = (word ^ word >> 16) * 0x45D9F3B & 0xFFFFFFFF
     return (word ^ word >> 16) * 0x45D9F3B & 0xFFFFFFFF
-
-
-def seed_globals(word: int) -> None:
-    np.random.seed(word)
-    random.seed(word)
-    seed_opencv(word)
-
-
-def seed_opencv(word: int) -> None:
-    if set_seed := getattr(sys.modules.get("cv2"), "setRNGSeed", None):
-        set_seed(word >> 1)
-    else:
-        if _SeedsOnImport.word is None:
-            sys.meta_path.insert(0, _SeedsOnImport())
-        _SeedsOnImport.word = word
-
-
-class _SeedsOnImport:
-    """For the item that imports OpenCV itself, which would otherwise be the one unseeded item of each worker."""
-
-    word: int | None = None
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        spec: Any = importlib.machinery.PathFinder.find_spec(name, path) if name == "cv2" else None
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_seed(module: Any) -> None:
-                execute(module)
-                seed_opencv(self.word or 0)
-
-            spec.loader.exec_module = execute_and_seed
-        return spec
-
-
-def save_globals() -> tuple:
-    return np.random.get_state(legacy=False), random.getstate()
-
-
-def restore_globals(state: tuple) -> None:
-    np.random.set_state(state[0])
-    random.setstate(state[1])

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from genloader.errors import SignatureError, brief
+from genloader.pipeline.functions import takes_rng
 from genloader.pipeline.source import Source
-from genloader.pipeline.transform import takes_rng
 from genloader.spec.signature import Signature, as_fields
 
 
@@ -19,6 +19,8 @@ class FromGenerator(Source):
     A function that loops over a list of paths goes parallel with `items=[[p] for p in paths]`. It gets `kwargs` as
     keyword arguments, and `rng=` if it has that parameter.
     """
+
+    _parent_only = ("_items",)
 
     def __init__(
         self,
@@ -39,9 +41,6 @@ class FromGenerator(Source):
         self.args, self.kwargs = tuple(args), dict(kwargs or {})
         self._items, self._is_serial = items, items is None
         self._takes_rng = takes_rng(fn)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_items": None}  # a worker is sent only the items that it works on
 
     def items(self) -> Iterable[Any]:
         return [getattr(self.fn, "__name__", "fn")] if self._items is None else self._items

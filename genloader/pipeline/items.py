@@ -1,17 +1,17 @@
 """What `Source.items()` may return."""
 
 from collections.abc import Iterable, Mapping, MappingView, Sequence
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from genloader.errors import brief
 from genloader.pipeline.source import Source, traits_of
 
 
-class Rotating(Sequence):
-    """Items that differ from one cycle over the source to the next, though not in number."""
+@runtime_checkable
+class Rotating(Protocol):
+    """A sequence of items that differ from one cycle over the source to the next, though not in number."""
 
-    def of_cycle(self, cycle: int) -> Sequence:
-        raise NotImplementedError
+    def of_cycle(self, cycle: int) -> Sequence: ...
 
 
 def items_of(source: Source) -> Iterable[Any]:

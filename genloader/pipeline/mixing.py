@@ -13,7 +13,7 @@ import numpy as np
 from genloader.errors import SignatureError, brief
 from genloader.pipeline.draws import Purpose, permutation
 from genloader.pipeline.items import Rotating, as_sequence, items_of
-from genloader.pipeline.source import Derived, Source, count_of, samples_of, traits_of
+from genloader.pipeline.source import Source, count_of, only_sample, samples_of, traits_of
 from genloader.spec.signature import named_fields
 
 
@@ -47,7 +47,7 @@ class Mixed(NamedTuple):
         return getattr(self.item, name)
 
 
-class Mix(Derived):
+class Mix(Source):
     def __init__(self, sources: list[Source], weights: list[float] | None) -> None:
         self.sources, self.weights = sources, weights
         all_traits = [traits_of(source) for source in sources]
@@ -100,6 +100,9 @@ class Mix(Derived):
     def generate(self, item: Mixed, rng: np.random.Generator) -> Iterator[Any]:
         return samples_of(self.sources[item.source], item.item, rng)
 
+    def sample(self, item: Mixed, rng: np.random.Generator) -> Any:
+        return only_sample(self, item, rng)
+
     def count(self, item: Mixed) -> int | None:
         return count_of(self.sources[item.source], item.item)
 
@@ -108,8 +111,11 @@ class Mix(Derived):
             source.setup()
 
 
+traits_of.register(Mix, lambda mixed: mixed.traits)
+
+
 def _check_alike(first: Source, other: Source, number: int) -> None:
-    ours, theirs = (dict(named_fields(traits_of(source).signature)) for source in (first, other))
+    ours, theirs = (named_fields(traits_of(source).signature) for source in (first, other))
     if ours != theirs:
         raise SignatureError(
             f"Mixed sources need one signature, but source 0 has {traits_of(first).signature} "
@@ -150,7 +156,7 @@ class _Interleaved(Sequence):
         return Mixed(number, self._now[number][int(self._index[at])])
 
 
-class _RotatingMix(_Interleaved, Rotating):
+class _RotatingMix(_Interleaved):
     def of_cycle(self, cycle: int) -> Sequence:
         return _Interleaved(self._sequences, self._shares, cycle)
 

@@ -1,6 +1,7 @@
-"""What users subclass, and the sources that wrap one."""
+"""What users subclass, what is known of it, and the pipe that it makes."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from genloader.errors import SignatureError, brief
-from genloader.pipeline.stage import Stage
+from genloader.pipeline.stage import Stage, run_stages, stages_of
 from genloader.pipeline.transform import Transform
 from genloader.spec.layout import Layout
 from genloader.spec.signature import Signature, as_fields
@@ -63,25 +64,33 @@ class Source:
 
     def pipe(self, *transforms: Transform) -> "Source":
         """A new source, whose samples have gone through the transforms in turn."""
-        return Piped(self, transforms)
+        return Pipe(self, transforms)
 
 
 @dataclasses.dataclass(frozen=True)
 class Traits:
-    """What can be known of a source without running it. It is kept off `Source`, whose names are the user's."""
+    """What can be known of a source without running it. It is kept off `Source`, whose names are the user's.
 
-    name: str  # of the source that makes the items
+    Attributes:
+        name: Of the source that makes the items.
+        signature: With a `Field` at every leaf.
+        first_signature: The same before any transform: a hint at the size of lazy items.
+        per_item: How many samples every item yields, if that is fixed.
+        at_most_one: Whether no item yields more than one, so that permuting the items is a full shuffle.
+        stages: The names of the transforms so far.
+    """
+
+    name: str
     signature: Signature
-    first_signature: Signature  # before any transform: a hint at the size of lazy items
-    per_item: int | None  # samples, if every item yields equally many
-    at_most_one: bool  # sample for an item, so that permuting the items is a full shuffle
+    first_signature: Signature
+    per_item: int | None
+    at_most_one: bool
     stages: tuple[str, ...] = ()
 
 
+@functools.singledispatch
 def traits_of(source: Source) -> Traits:
-    """Checks that a source is complete, and describes it."""
-    if isinstance(source, Derived):
-        return source.traits
+    """Checks that a source is complete, and describes it. A source that is made of others registers its own way."""
     if not isinstance(source, Source):
         fix = "Subclass Source, or wrap it in Arrays, FromGenerator or FromDataset from genloader.sources."
         raise TypeError(f"Expected a Source; got {brief(source)}. {'Add ().' if isinstance(source, type) else fix}")
@@ -114,74 +123,66 @@ def samples_of(source: Source, item: Any, rng: np.random.Generator) -> Iterator[
     return samples
 
 
+def only_sample(source: Source, item: Any, rng: np.random.Generator) -> Any:
+    samples = samples_of(source, item, rng)
+    for sample in samples:
+        for _ in samples:
+            raise ValueError(f"Item {brief(item)} has several samples. Use generate() instead of sample().")
+        return sample
+    raise ValueError(f"Item {brief(item)} has no sample. Use generate() instead of sample().")
+
+
 def count_of(source: Source, item: Any) -> int | None:
-    per_item = traits_of(source).per_item if isinstance(source, Derived) else None
-    if per_item is not None:
-        return per_item
     if type(source).generate is Source.generate:
         return 1
     count = type(source).count  # `self.count`, or a dataclass's default for it, may well be a number
     return count(source, item) if callable(count) else None
 
 
-class Derived(Source):
-    """A source made of another. It passes on all that a subclass does not override."""
+class Pipe(Source):
+    """`source.pipe(*transforms)`. A pipe of a pipe has the same `root`, and one longer list of `stages`."""
 
-    def __init__(self, base: Source) -> None:
-        self.base = base
-        self.traits = traits_of(base)
-        self.signature = self.traits.signature
-        if hasattr(base, "class_names"):
-            self.class_names = base.class_names
+    def __init__(self, source: Source, transforms: Iterable[Transform]) -> None:
+        before = traits_of(source)
+        added = stages_of(transforms, before.signature, len(before.stages) + 1)
+        self.source, self.transforms = source, [stage.transform for stage in added]
+        self.root: Source = source.root if isinstance(source, Pipe) else source
+        self.stages: list[Stage] = [*source.stages, *added] if isinstance(source, Pipe) else added
+        self.signature = added[-1].layout.signature if added else before.signature
+        self.traits = dataclasses.replace(
+            before,
+            signature=self.signature,
+            per_item=_fanned_out(before.per_item, added),
+            at_most_one=before.at_most_one and all(stage.at_most_one for stage in added),
+            stages=(*before.stages, *(stage.name for stage in added)),
+        )
+        self._layout: Layout = source._layout if isinstance(source, Pipe) else Layout(before.signature, before.name)
+        if hasattr(source, "class_names"):
+            self.class_names = source.class_names
 
     def items(self) -> Iterable[Any]:
-        return self.base.items()
+        return self.root.items()
 
     def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
-        return samples_of(self.base, item, rng)
+        return run_stages(self.stages, map(self._layout.conform, samples_of(self.root, item, rng)), rng)
+
+    def sample(self, item: Any, rng: np.random.Generator) -> Any:
+        return only_sample(self, item, rng)
 
     def count(self, item: Any) -> int | None:
-        return count_of(self.base, item)
+        is_fixed = all(stage.fan_out is not None for stage in self.stages)
+        return _fanned_out(count_of(self.root, item), self.stages) if is_fixed else None
 
     def setup(self) -> None:
-        self.base.setup()
-
-
-class Piped(Derived):
-    """A source followed by transforms."""
-
-    def __init__(self, base: Source, transforms: Iterable[Transform]) -> None:
-        super().__init__(base)
-        self._layout = Layout(self.signature, self.traits.name)
-        self._fan_out: int | None = 1
-        self.stages: list[Stage] = []
-        for number, transform in enumerate(transforms, len(self.traits.stages) + 1):
-            stage = Stage(transform, self.signature, number)
-            self.stages.append(stage)
-            self.signature = stage.layout.signature
-            self._fan_out = _times(self._fan_out, stage.fan_out)
-        self.traits = dataclasses.replace(
-            self.traits,
-            signature=self.signature,
-            per_item=_times(self.traits.per_item, self._fan_out),
-            at_most_one=self.traits.at_most_one and all(stage.at_most_one for stage in self.stages),
-            stages=(*self.traits.stages, *(stage.name for stage in self.stages)),
-        )
-
-    def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
-        samples: Iterator[Any] = (self._layout.conform(sample) for sample in samples_of(self.base, item, rng))
-        for stage in self.stages:
-            samples = stage.run(samples, rng)
-        return samples
-
-    def count(self, item: Any) -> int | None:
-        return None if self._fan_out is None else _times(count_of(self.base, item), self._fan_out)
-
-    def setup(self) -> None:
-        self.base.setup()
+        self.root.setup()
         for stage in self.stages:
             stage.transform.setup()
 
 
-def _times(a: int | None, b: int | None) -> int | None:
-    return None if a is None or b is None else a * b
+traits_of.register(Pipe, lambda pipe: pipe.traits)
+
+
+def _fanned_out(count: int | None, stages: list[Stage]) -> int | None:
+    for stage in stages:
+        count = None if count is None or stage.fan_out is None else count * stage.fan_out
+    return count

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from genloader.arguments import whole
 from genloader.errors import brief
-from genloader.pipeline.draws import Purpose, permutation
-from genloader.pipeline.items import Rotating, as_sequence, items_of
-from genloader.pipeline.source import Derived, Source, traits_of
-from genloader.stream.options import checked_option
+from genloader.pipeline.source import Source
+from genloader.pipeline.wrapper import SourceWrapper
 
 Key = str | Callable[[Any], Hashable] | Sequence[Hashable] | np.ndarray
+
+_DRAW_KEY = (5,)  # apart from the loader's draws with the same seed. Changing it changes users' parts.
 
 
 def split(
@@ -32,16 +33,19 @@ def split(
             The items of each value are divided in those shares.
         group: The same kind of thing. Items with equal values, such as one speaker's, stay together.
     """
-    shares, name = _checked(fractions), traits_of(source).name
-    items = as_sequence(items_of(source))
-    if items is None or isinstance(items, Rotating):
+    shares, wrapped = _checked(fractions), SourceWrapper(source)
+    name = wrapped.traits.name
+    items: Any = wrapped.items()
+    is_sequence = hasattr(items, "__len__") and hasattr(items, "__getitem__")
+    if not is_sequence or hasattr(items, "of_cycle"):  # a weighted mix has other items in each epoch
         advice = (
             "Split its sources, and mix the parts"
-            if items
+            if is_sequence
             else "Return a list from items(), or divide a dataset with take() and skip()"
         )
         raise TypeError(f"split needs a fixed sequence of items, which {name} does not have. {advice}.")
-    order = permutation(len(items), checked_option("seed", seed), Purpose.SPLIT).tolist()
+    bits = np.random.PCG64(np.random.SeedSequence(whole("seed", seed, 0), spawn_key=_DRAW_KEY))
+    order = np.argsort(bits.random_raw(len(items))).tolist()
     strata: list[Any] = _values(items, stratify, "stratify") if stratify is not None else [None] * len(items)
     if group is not None:
         sides = _divide_groups(order, strata, _values(items, group, "group"), shares)
@@ -56,15 +60,14 @@ def split(
     return {part: Part(source, [items[index] for index in indices.tolist()]) for part, indices in parts.items()}
 
 
-class Part(Derived):
+class Part(SourceWrapper):
     """Some of a source's items."""
 
-    def __init__(self, base: Source, items: list) -> None:
-        super().__init__(base)
-        self._items = items
+    _parent_only = ("_items",)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_items": None}  # a worker is sent only the items that it works on
+    def __init__(self, source: Source, items: list) -> None:
+        super().__init__(source)
+        self._items = items
 
     def items(self) -> list:
         return list(self._items)

@@ -1,17 +1,22 @@
-"""A transform fixed at its place in a pipe."""
+"""Transforms fixed at their places in a pipe, and the one loop that runs them."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from genloader.errors import SignatureError, brief
-from genloader.pipeline.draws import ItemRng
-from genloader.pipeline.transform import Filter, FlatMap, FunctionTransform, Map, Transform
+from genloader.pipeline.draws import Rng
+from genloader.pipeline.functions import Filter, FlatMap, FunctionTransform, Map
+from genloader.pipeline.transform import Transform
 from genloader.spec.layout import Layout
 from genloader.spec.signature import Signature, as_fields
+
+STAGE_SECONDS: ContextVar[defaultdict[str, float]] = ContextVar("stage_seconds")  # by label, for the worker to report
 
 
 class Stage:
@@ -37,42 +42,58 @@ class Stage:
         self.at_most_one = self.fan_out == 1 or isinstance(transform, Filter)
         self.transform = copy.copy(transform)
 
-    def run(self, samples: Iterable[Any], rng: np.random.Generator) -> Iterator[Any]:
-        """What the transform makes of one item's samples. An `rng` that is not a loader's is shared by all stages."""
-        seconds = {self.label: 0.0}
-        if isinstance(rng, ItemRng):
-            seconds, rng = rng.stage_seconds, rng.for_stage(self.number)
-        return (self._apply if self.one_to_one else self._generate)(samples, rng, seconds)
+    def expand(self, sample: Any, rng: np.random.Generator) -> Iterator[Any]:
+        made = self.transform.generate(sample, rng)
+        if isinstance(made, tuple | Mapping | str | bytes) or not np.iterable(made):
+            raise SignatureError(
+                f"{self.layout.maker} returned {brief(made)}. Use `yield` for each sample, or return a list."
+            )
+        return map(self.layout.conform, made)
 
-    def _apply(self, samples: Iterable[Any], rng: np.random.Generator, seconds: dict[str, float]) -> Iterator[Any]:
-        for sample in samples:
-            start = perf_counter()
-            sample = self.layout.conform(self.transform.apply(sample, rng))
-            seconds[self.label] += perf_counter() - start
-            yield sample
 
-    def _generate(self, samples: Iterable[Any], rng: np.random.Generator, seconds: dict[str, float]) -> Iterator[Any]:
-        for sample in samples:
-            start = perf_counter()
-            made = self.transform.generate(sample, rng)
-            if isinstance(made, tuple | Mapping | str | bytes) or not np.iterable(made):
-                raise SignatureError(
-                    f"{self.layout.maker} returned {brief(made)}. Use `yield` for each sample, or return a list."
-                )
-            for new in made:
-                new = self.layout.conform(new)
-                seconds[self.label] += perf_counter() - start
-                yield new
-                start = perf_counter()
-            seconds[self.label] += perf_counter() - start
+def stages_of(transforms: Iterable[Transform], signature: Signature, first_number: int = 1) -> list[Stage]:
+    stages = []
+    for number, transform in enumerate(transforms, first_number):
+        stages.append(Stage(transform, signature, number))
+        signature = stages[-1].layout.signature
+    return stages
 
 
 def batch_stages(transforms: Iterable[Transform], signature: Signature) -> list[Stage]:
-    stages = []
-    for number, transform in enumerate(transforms, 1):
-        stage = Stage(transform, signature, number)
+    stages = stages_of(transforms, signature)
+    for stage in stages:
         if not stage.one_to_one:
             raise ValueError(f"A batch transform makes one batch of another with apply(), which {stage.name} does not.")
-        stages.append(stage)
-        signature = stage.layout.signature
     return stages
+
+
+def run_stages(stages: Sequence[Stage], samples: Iterator[Any], rng: np.random.Generator) -> Iterator[Any]:
+    """What the stages make of one item's samples. Each sample goes all the way before the next is made."""
+    seconds = STAGE_SECONDS.get(None)
+    seconds = defaultdict(float) if seconds is None else seconds
+    rngs = [rng.for_stage(stage.number) if isinstance(rng, Rng) else rng for stage in stages]
+    unfinished = [(samples, 0)]  # the source and each one-to-many stage under way, with the place of the next stage
+    while unfinished:
+        made, first = unfinished[-1]
+        start = perf_counter()
+        for sample in made:
+            if first:
+                seconds[stages[first - 1].label] += perf_counter() - start
+            for place in range(first, len(stages)):
+                stage, start = stages[place], perf_counter()
+                if stage.one_to_one:
+                    sample = stage.layout.conform(stage.transform.apply(sample, rngs[place]))
+                else:
+                    unfinished.append((stage.expand(sample, rngs[place]), place + 1))
+                seconds[stage.label] += perf_counter() - start
+                if not stage.one_to_one:
+                    break
+            else:
+                yield sample
+                start = perf_counter()
+                continue
+            break
+        else:
+            unfinished.pop()
+            if first:
+                seconds[stages[first - 1].label] += perf_counter() - start

@@ -6,6 +6,7 @@ from typing import Any
 from genloader.pipeline.failures import Failure
 from genloader.pipeline.source import Source
 from genloader.pipeline.stage import Stage
+from genloader.runtime.notices import Printed, Warned
 from genloader.stream.rows import Columns, for_pickling
 
 # A worker shows its step as one number: the item's place in the request * STEPS_PER_ITEM + the sample's in the item.
@@ -22,6 +23,8 @@ class Job:
     batch_stages: list[Stage]
     seed: int
     skips_failures: bool
+    timeout_s: float | None
+    memory_limit: int
 
 
 @dataclass(kw_only=True)
@@ -58,13 +61,15 @@ class TransformBatch(Request):
 class Block:
     """The reply to either request."""
 
-    columns: Columns
-    seconds: dict[str, float]  # by stage
-    failures: dict[int, Failure]  # by the item's place in the request
+    columns: Columns = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)  # by stage
+    failures: dict[int, Failure] = field(default_factory=dict)  # by the item's place in the request
     counts: list[int] = field(default_factory=list)  # rows of each item that was begun
     is_open: bool = False  # the last of them has more to come, best asked of the same worker
     nbytes: int = 0
     worker: int = 0
+    notices: list[Warned | Printed] = field(default_factory=list)
+    fatal: Failure | None = None  # the worker could not begin
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "columns": [for_pickling(column) for column in self.columns]}

@@ -13,10 +13,8 @@ _WHOLE_BATCH_SECONDS = 0.2  # up to here a run is stretched to a whole batch, wh
 
 
 class Pace:
-    """`open_items` is how many items are read from in turn."""
-
-    def __init__(self, plan: Plan, workers: int, open_items: int) -> None:
-        fields = [field for _, field in named_fields(plan.traits.signature)]
+    def __init__(self, plan: Plan, workers: int) -> None:
+        fields = named_fields(plan.traits.signature).values()
         self._batch_size = plan.options.batch_size or 1
         self._is_plain = all(map(rows.is_plain, fields))
         self._row_bytes = sum(map(rows.plain_bytes, fields))
@@ -24,7 +22,7 @@ class Pace:
         self.memory_limit = plan.options.memory_limit or max(1 << 30, workers << 27, 8 * batch_bytes)
         rows.check_fits(min(self._batch_size, _samples_at_most(plan)) * self._row_bytes, self.memory_limit)
         self.budget = self.memory_limit // 2  # the rest is for batches on their way to the consumer
-        self._max_bytes = min(self.budget // (2 * (workers + open_items)), max(32 << 20, batch_bytes))
+        self._max_bytes = min(self.budget // (2 * (workers + plan.width)), max(32 << 20, batch_bytes))
         wanted_rows = max(self._batch_size, min(2048, max(256, 32 * self._batch_size)))
         self._max_rows = max(1, min(wanted_rows, self._max_bytes // max(1, self._row_bytes)))
         # Lazy items, such as a dataset's elements, may be as large as samples.

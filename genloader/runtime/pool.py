@@ -47,7 +47,7 @@ class Link:
         """Makes `call` raise `Lost`, if that can be done."""
 
     def close(self) -> None:
-        """Lets the worker go."""
+        """Lets the worker go, if there is one."""
 
 
 class _Task(NamedTuple):
@@ -70,11 +70,11 @@ class _Attempt:
 class Pool:
     """A thread for each link takes the most urgent request that is its own or anyone's."""
 
-    def __init__(self, links: Sequence[Link], job: Job, timeout_s: float | None, notices: Notices) -> None:
+    def __init__(self, links: Sequence[Link], job: Job, notices: Notices) -> None:
         self.size = len(links)
         self.readers: frozenset[int] = frozenset()
         self.resources = contextlib.ExitStack()  # of the back end, freed once the workers have ended
-        self._links, self._name, self._timeout_s, self._notices = links, job.name, timeout_s, notices
+        self._links, self._name, self._timeout_s, self._notices = links, job.name, job.timeout_s, notices
         self._reader_ids = itertools.count()
         self._tasks: list[_Task] = []
         self._held: dict[tuple[int, int], tuple[int, int]] = {}  # by worker and reader: the rank of its one open item
@@ -188,7 +188,9 @@ class Pool:
             attempt = self._attempts[number] = _Attempt(request, time.monotonic())
             try:
                 block = self._links[number].call(request)
-                block.worker = number
+                if block.fatal:
+                    self._links[number].close()  # so that the next pass tries afresh
+                self._unpack(block).worker = number
                 self._note_open_item(number, task, block)
                 return block
             except Lost as error:
@@ -206,6 +208,13 @@ class Pool:
                 losses.clear()
             elif losses.total() >= _TRIES_IN_ALL or (losses[lost.step] >= _TRIES and not lost.from_outside):
                 raise WorkerError(f"{self._describe(request, lost.step)}: {how}")
+
+    def _unpack(self, block: Block) -> Block:
+        for notice in block.notices:
+            self._notices.add(notice)
+        if block.fatal:
+            raise block.fatal.error
+        return block
 
     def _describe(self, request: Request, step: int | None) -> str:
         if step is None:

@@ -4,8 +4,9 @@ import threading
 from collections import deque
 from concurrent.futures import CancelledError
 
-from genloader.runtime.production import Batch, Stream
+from genloader.runtime.production import Production
 from genloader.runtime.threads import is_engine_thread, start_thread, wait_for
+from genloader.stream.flow import Batch
 
 _MOST_BATCHES = 16
 
@@ -13,7 +14,7 @@ _MOST_BATCHES = 16
 class Feed:
     """Makes each batch when it is asked for, in the consumer's thread."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Production) -> None:
         self._stream, self._batches = stream, iter(stream)
 
     def allow(self, epoch: int) -> None:
@@ -30,7 +31,7 @@ class Feed:
 class Prefetcher(Feed):
     """Makes them in a thread, so that shuffling and padding overlap with the training step."""
 
-    def __init__(self, stream: Stream, epoch: int, max_bytes: int) -> None:
+    def __init__(self, stream: Production, epoch: int, max_bytes: int) -> None:
         super().__init__(stream)
         self._last_epoch, self._max_bytes = epoch, max_bytes
         self._ready: deque[tuple[Batch, int]] = deque()

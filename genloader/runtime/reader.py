@@ -13,6 +13,7 @@ from genloader.pipeline.failures import Failure
 from genloader.runtime.messages import Block, Read
 from genloader.runtime.pace import Pace
 from genloader.runtime.pool import Pool
+from genloader.runtime.skips import Audit, Skips
 from genloader.stream import rows
 from genloader.stream.plan import Entry, Plan
 from genloader.stream.rows import Span
@@ -55,10 +56,10 @@ class _Run(_Work):
 
 
 class Reader:
-    """Reads from a position on, cycle after cycle. Items with `turn` rows or more are always handed out open."""
+    """The stream's `Supply`."""
 
-    def __init__(self, plan: Plan, pace: Pace, pool: Pool, turn: int, with_items: bool) -> None:
-        self._plan, self._pace, self._pool, self._turn, self._with_items = plan, pace, pool, turn, with_items
+    def __init__(self, plan: Plan, pace: Pace, pool: Pool, skips: Skips, with_items: bool) -> None:
+        self._plan, self._pace, self._pool, self._skips, self._with_items = plan, pace, pool, skips, with_items
         self.id = pool.join()
         self._replies: queue.SimpleQueue[_Work | None] = queue.SimpleQueue()
         self._runs: list[_Run] = []
@@ -67,7 +68,7 @@ class Reader:
         self.last_cycle = 0  # that may be read ahead into
 
     def start(self, cycle: int, position: int, taken: Sequence[tuple[int, int]]) -> list[OpenItem]:
-        """Begins at a position, and reopens the earlier ones from which so many rows were `taken`."""
+        self._audit = Audit(self._plan, self._skips, is_from_the_start=position == 0)
         self.cycle, self.position = self._next_cycle, self._next_position = cycle, position
         earlier = sorted(at for at, _ in taken)
         self._entries: Iterator[Entry] | None = self._plan.entries(cycle, earlier, position)
@@ -84,13 +85,14 @@ class Reader:
         self._pool.leave(self.id)
 
     def next_items(self, max_rows: int) -> Span | OpenItem | None:
-        """The rows of as many whole items as fit, or else the next item, opened. None at the end of the cycle."""
         while not self._runs or (self._runs[0].entries and not self._runs[0].block):
             self._wait(self._runs[0] if self._runs else None)
         run = self._runs[0]
         if run.error:
             raise run.error
         if not run.block:
+            if not self._open:
+                self._audit.end(self.position)
             return None
         place, first_row = run.place, run.starts[run.place]
         # The item with the last row stays open, whether or not its end is known yet: states must not vary with timing.
@@ -99,6 +101,7 @@ class Reader:
         result: Span | OpenItem
         if stop > place:
             result = Span(run.block.columns, first_row, run.starts[stop])
+            self._audit.is_barren &= not result.size
         else:
             stop = place + 1
             result = run.last if run.last and stop == len(run.entries) else self._opened(run, place)
@@ -110,10 +113,11 @@ class Reader:
         return result
 
     def next_rows(self, item: OpenItem, max_rows: int) -> Span | None:
-        """Some more rows of an open item, or None at its end."""
         while not item.spans:
             if item.is_done:
                 self._open.remove(item)
+                if item.failure:
+                    self._audit.fail(*item.entries[0], item.failure)
                 return None
             self._wait(item)
         (columns, start, stop), nbytes = item.spans.popleft()
@@ -124,12 +128,13 @@ class Reader:
             item.nbytes -= nbytes
             if not item.is_done:
                 self._ask()
-        item.taken += stop - start
+        item.taken, self._audit.is_barren = item.taken + stop - start, False
         return Span(columns, start, stop)
 
     def next_cycle(self) -> None:
         self._runs.pop(0)
         self.cycle, self.position = self.cycle + 1, 0
+        self._audit = Audit(self._plan, self._skips, is_from_the_start=True)
 
     def keep_up(self) -> None:
         """Takes in the replies that have come, without waiting for more."""
@@ -267,8 +272,8 @@ class Reader:
             self._split(run, length)
         run.block, run.starts = block, [0, *itertools.accumulate(block.counts)]
         singles = {*block.failures, length - block.is_open, length}
-        if max(block.counts) >= self._turn:
-            singles.update(place for place, count in enumerate(block.counts) if count >= self._turn)
+        if max(block.counts) >= self._plan.turn:
+            singles.update(place for place, count in enumerate(block.counts) if count >= self._plan.turn)
         run.singles = sorted(singles)
         if block.is_open:
             run.last = self._opened(run, length - 1)

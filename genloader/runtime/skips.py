@@ -4,7 +4,6 @@ from typing import Any, NamedTuple, NoReturn
 
 from genloader.errors import brief
 from genloader.pipeline.failures import Failure
-from genloader.pipeline.items import Rotating
 from genloader.runtime.notices import Notices
 from genloader.stream.plan import Plan
 
@@ -29,18 +28,40 @@ class Skips:
         if options.on_error == "raise" or getattr(failure.error, "fatal", False) is True:
             raise failure.error
         is_first = not self.items
-        self.items[brief(item) if isinstance(self._plan.sequence, Rotating) else index] = Skipped(item, failure.reason)
+        self.items[brief(item) if self._plan.rotates else index] = Skipped(item, failure.reason)
         if options.max_errors is not None and len(self.items) > options.max_errors:
-            self.give_up(failure, f"{len(self.items):,} items have failed, more than max_errors={options.max_errors}.")
+            _give_up(failure, f"{len(self.items):,} items have failed, more than max_errors={options.max_errors}.")
         if options.max_errors is None and self._plan.size is None and all_so_far >= _HOPELESS:
-            self.give_up(failure, f"Every item failed, the first {all_so_far:,} of them. Set max_errors to go on.")
+            _give_up(failure, f"Every item failed, the first {all_so_far:,} of them. Set max_errors to go on.")
         if is_first:
             self._notices.warn(
                 f"Skipped {failure.place}: {brief(failure.reason)}. "
                 "There will be no more of these warnings; the loader's `skipped` lists every such item."
             )
 
-    @staticmethod
-    def give_up(failure: Failure, why: str) -> NoReturn:
-        failure.note(f"{why} The loader's `skipped` lists them.")
-        raise failure.error
+
+class Audit:
+    """Watches one cycle for a source that gives nothing, which would otherwise make empty epochs or an endless loop."""
+
+    def __init__(self, plan: Plan, skips: Skips, is_from_the_start: bool) -> None:
+        self._plan, self._skips = plan, skips
+        self.is_barren = is_from_the_start
+        self._failed = 0
+        self._last: Failure | None = None
+
+    def fail(self, index: int, item: Any, failure: Failure) -> None:
+        self._failed, self._last = self._failed + 1, failure
+        self._skips.add(index, item, failure, all_so_far=self._failed * self.is_barren)
+
+    def end(self, items: int) -> None:
+        if self._last and (self.is_barren or self._failed == items):
+            _give_up(self._last, f"Every item failed, all {self._failed:,} of them.")
+        if self.is_barren:
+            advice = " It must start afresh each time it is called." if self._plan.sequence is None else ""
+            cause = "none of its items gave a sample." if items else f"its items() gave no items.{advice}"
+            raise ValueError(f"{self._plan.traits.name} is empty: {cause}")
+
+
+def _give_up(failure: Failure, why: str) -> NoReturn:
+    failure.note(f"{why} The loader's `skipped` lists them.")
+    raise failure.error

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from genloader.errors import SignatureError, WorkerError, brief
-from genloader.pipeline import draws as seeding
-from genloader.pipeline.draws import ItemRng, Purpose, global_seed, restore_globals, save_globals
+from genloader.pipeline.draws import Purpose, global_seed, keyed_rng
 from genloader.pipeline.failures import Failure
 from genloader.pipeline.source import samples_of, traits_of
+from genloader.pipeline.stage import STAGE_SECONDS
+from genloader.runtime import seeding
 from genloader.runtime.messages import IDLE, STEPS_PER_ITEM, Block, Job, Read, Request, TransformBatch
 from genloader.spec.layout import Layout
 from genloader.spec.signature import batched
@@ -22,6 +23,7 @@ Allocate = Callable[[tuple, Any], np.ndarray]
 
 _BLOCK_SECONDS = 0.5  # after which a block is sent as it is, since the parent may be waiting for its first rows
 _OBJECT_BYTES = 128  # that Python spends on an array or string beside its contents
+_NOT_ONE = "One sample was promised, by `same_count` or `fan_out`, but {} came."
 
 
 class _Suspended(NamedTuple):
@@ -47,10 +49,25 @@ class Worker:
         self._plain_bytes = sum(map(rows.plain_bytes, self._layout.fields))
         self._loose = [(n, f.dtype == "string") for n, f in enumerate(self._layout.fields) if not rows.is_plain(f)]
         self._seconds: defaultdict[str, float] = defaultdict(float)
-        self._rng = self._new_rng(Purpose.SAMPLE)
+        self._rng = keyed_rng(job.seed, Purpose.SAMPLE, bool(seed_globals))
+        self._is_set_up = False
         self._suspended: dict[tuple[int, int, int], _Suspended] = {}
 
-    def setup(self) -> Failure | None:
+    def answer(self, request: Request, allocate: Allocate = rows.aligned_empty) -> Block:
+        timing = STAGE_SECONDS.set(self._seconds)
+        try:
+            if not self._is_set_up and (failure := self._set_up()):
+                return Block(fatal=failure)
+            self._seconds.clear()
+            if isinstance(request, Read):
+                return self._read(request, allocate)
+            assert isinstance(request, TransformBatch)
+            return self._transform(request)
+        finally:
+            self.progress[0] = IDLE
+            STAGE_SECONDS.reset(timing)
+
+    def _set_up(self) -> Failure | None:
         try:
             if self._seed_globals:  # at once, so that a draw here does not count as one of an item's
                 seeding.seed_globals(global_seed(self._job.seed, Purpose.SETUP, 0, 0))
@@ -59,22 +76,8 @@ class Worker:
                 stage.transform.setup()
         except (Exception, SystemExit) as error:
             return Failure.of(error, f"setup() of {self._traits.name}")
+        self._is_set_up = True
         return None
-
-    def answer(self, request: Request, allocate: Allocate = rows.aligned_empty) -> Block:
-        self._seconds.clear()
-        try:
-            if isinstance(request, Read):
-                return self._read(request, allocate)
-            assert isinstance(request, TransformBatch)
-            return self._transform(request)
-        finally:
-            self.progress[0] = IDLE
-
-    def _new_rng(self, purpose: Purpose) -> ItemRng:
-        rng = ItemRng(self._job.seed, purpose)
-        rng.stage_seconds = self._seconds
-        return rng
 
     def _read(self, request: Read, allocate: Allocate) -> Block:
         """The loop that runs for every sample, and so is written out in one piece."""
@@ -86,22 +89,25 @@ class Worker:
             else np.empty((request.max_rows, *(() if None in field.shape else field.shape)), object)
             for field in self._layout.fields
         ]
-        block = Block(columns, {}, {})
+        block = Block(columns)
         source, flatten, progress, counts = self._job.source, self._layout.flatten, self.progress, block.counts
-        move_rng, seed_globals, epoch = self._rng.move_to, self._seed_globals, request.epoch
+        move_rng, seed_globals, epoch = self._rng._move_to, self._seed_globals, request.epoch
         words = global_seed(self._job.seed, Purpose.SAMPLE, epoch, np.array(request.indices, np.int64)).tolist()
         max_rows, max_bytes, deadline = request.max_rows, request.max_bytes, start + _BLOCK_SECONDS
         is_simple = not (request.skip or request.doomed or request.counts)
+        at_most_one, is_one_each = self._traits.at_most_one, self._traits.per_item == 1
         row = nbytes = 0
         for place, (index, item, word) in enumerate(zip(request.indices, request.items, words)):
             first_row, skip = row, 0 if place else request.skip
             progress[0] = step = place * STEPS_PER_ITEM + skip
             try:
-                move_rng(epoch, index)
+                move_rng((index, epoch))
                 if seed_globals:
                     seed_globals(word)
                 samples = samples_of(source, item, self._rng) if is_simple else self._open(request, place, skip)
                 for sample in samples:
+                    if at_most_one and row > first_row:
+                        raise SignatureError(_NOT_ONE.format("more"))
                     values = flatten(sample)
                     nbytes += self._plain_bytes + (self._detach(values) if self._loose else 0)
                     for column, value in zip(columns, values):
@@ -110,10 +116,12 @@ class Worker:
                     progress[0] = step = step + 1
                     # An item that is late with its first sample may well have no other.
                     is_late = row > first_row + 1 and perf_counter() > deadline
-                    if (row == max_rows or nbytes > max_bytes or is_late) and not self._traits.at_most_one:
+                    if (row == max_rows or nbytes > max_bytes or is_late) and not at_most_one:
                         self._suspend(request, place, samples, skip + row - first_row)
                         block.is_open = True
                         break
+                if is_one_each and row == first_row and not skip:
+                    raise SignatureError(_NOT_ONE.format("none"))
             except KeyboardInterrupt:
                 raise
             except BaseException as error:
@@ -134,7 +142,7 @@ class Worker:
             raise WorkerError(doom[1])
         if skip and (held := self._suspended.pop((request.reader, request.epoch, index), None)) and held.made == skip:
             if held.global_state:
-                restore_globals(held.global_state)
+                seeding.restore_globals(held.global_state)
             samples = held.samples
         else:
             samples = samples_of(self._job.source, request.items[place], self._rng)
@@ -155,9 +163,9 @@ class Worker:
                 del self._suspended[key]
 
     def _suspend(self, request: Read, place: int, samples: Iterator[Any], made: int) -> None:
-        state = save_globals() if self._seed_globals else None
+        state = seeding.save_globals() if self._seed_globals else None
         self._suspended[request.reader, request.epoch, request.indices[place]] = _Suspended(samples, made, state)
-        self._rng = self._new_rng(Purpose.SAMPLE)  # the suspended item keeps the old one
+        self._rng = keyed_rng(self._job.seed, Purpose.SAMPLE, bool(self._seed_globals))  # the item keeps the old one
 
     def _detach(self, values: list) -> int:
         """Copies the values that a column will only refer to, as the user may reuse them. Returns their size."""
@@ -170,8 +178,8 @@ class Worker:
         return nbytes
 
     def _transform(self, request: TransformBatch) -> Block:
-        rng = self._new_rng(Purpose.BATCH)
-        rng.move_to(request.epoch, request.number)
+        rng = keyed_rng(self._job.seed, Purpose.BATCH, bool(self._seed_globals))
+        rng._move_to((request.number, request.epoch))
         if self._seed_globals:
             self._seed_globals(global_seed(self._job.seed, Purpose.BATCH, request.epoch, request.number))
         self.progress[0] = 0
@@ -191,9 +199,9 @@ class Worker:
             raise
         except BaseException as error:
             place = f"{self._traits.name}, batch {request.number} of epoch {request.epoch}"
-            return Block([], {}, {0: Failure.of(error, place)})
+            return Block(failures={0: Failure.of(error, place)})
         columns = [rows.encoded(value) if value.dtype == object else value.copy() for value in values]
-        return Block(columns, dict(self._seconds), {})
+        return Block(columns, dict(self._seconds))
 
 
 def _counted(samples: Iterator[Any], promised: int) -> Iterator[Any]:

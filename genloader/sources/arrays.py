@@ -8,7 +8,7 @@ import numpy as np
 
 from genloader.errors import SignatureError
 from genloader.pipeline.source import Source
-from genloader.spec.signature import Field
+from genloader.spec.field import Field
 
 
 class Arrays(Source):

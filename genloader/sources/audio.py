@@ -3,17 +3,17 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from genloader.arguments import whole
 from genloader.errors import brief
 from genloader.extras import require
 from genloader.sources.files import bad_file, refuse_empty
 from genloader.sources.folder import Folder
-from genloader.spec.signature import Field
+from genloader.spec.field import Field
 
 MAX_SAMPLES = 2**30  # of all channels together: three hours of stereo at 48 kHz
 
@@ -62,9 +62,7 @@ def chosen_rate(sample_rate: int | None, paths: Iterable[Path]) -> int:
     """The given rate, or else the one that the files share. A file that cannot be opened fails later, as its item."""
     require("soundfile", "audio")
     if sample_rate is not None:
-        if isinstance(sample_rate, bool) or not isinstance(sample_rate, Integral) or sample_rate < 1:
-            raise ValueError(f"sample_rate is a whole number of Hz, such as 16000; got {brief(sample_rate)}.")
-        return int(sample_rate)
+        return whole("sample_rate", sample_rate)
     examples: dict[int, Path] = {}
     first_error = None
     for path in paths:

@@ -15,13 +15,12 @@ class FromDataset(Source):
     comes from its `element_spec`. A dataset that shuffles itself cannot be resumed exactly: shuffle in the loader.
     """
 
+    _parent_only = ("_elements",)
+
     def __init__(self, dataset: Any) -> None:
-        from genloader.frameworks.elements import elements_of  # not at the top, as workers import this module
+        from genloader.sources.dataset_elements import elements_of  # not at the top, as workers import this module
 
         self._elements, self.signature = elements_of(dataset)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_elements": None}
 
     def items(self) -> Iterable[Any]:
         return self._elements

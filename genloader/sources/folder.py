@@ -12,7 +12,7 @@ from genloader.errors import GenloaderWarning, brief
 from genloader.pipeline.source import Source
 from genloader.sources.files import full_path
 from genloader.sources.labels import given_class_names, label_field
-from genloader.spec.signature import Field
+from genloader.spec.field import Field
 
 # Left by editors, archivers and file servers, and often full of thumbnails that look like data.
 _CLUTTER_PREFIXES = (".", "~$")

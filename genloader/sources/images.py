@@ -10,7 +10,7 @@ import numpy as np
 
 from genloader.sources.files import bad_file, refuse_empty
 from genloader.sources.folder import Folder
-from genloader.spec.signature import Field
+from genloader.spec.field import Field
 
 MAX_PIXELS = 2**28  # a 200-megapixel photo fits
 

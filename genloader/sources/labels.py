@@ -8,7 +8,7 @@ from pathlib import Path
 
 from genloader.errors import GenloaderWarning, brief
 from genloader.sources.files import bad_file
-from genloader.spec.signature import Field
+from genloader.spec.field import Field
 
 LABEL_HEADINGS = ("label", "labels", "class", "target", "category")
 

@@ -16,7 +16,7 @@ from genloader.sources.files import bad_file, full_path
 from genloader.sources.labels import LABEL_HEADINGS, Classes
 from genloader.sources.manifest_columns import FILE_KINDS, Column, Kind, kind_of_cell, kind_of_column
 from genloader.sources.table import Table, column_key
-from genloader.spec.signature import Field
+from genloader.spec.field import Field
 
 _USUAL_HEADINGS = {"path", "file", "filename", "filepath", "image", "img", "photo", "mask", "audio", *LABEL_HEADINGS}
 _IDENTIFIER = re.compile(r"(.*[ _])?(id|index|fold)")  # a number by such a name describes the row, and is not data

@@ -12,7 +12,7 @@ from genloader.sources.files import bad_file
 from genloader.sources.images import IMAGE_FIELD, IMAGE_SUFFIXES, MASK_FIELD, read_image, read_mask
 from genloader.sources.labels import LABEL_HEADINGS, Classes, is_missing, label_field, whole_number
 from genloader.sources.table import column_key, is_number, to_number
-from genloader.spec.signature import Field
+from genloader.spec.field import Field
 
 Kind = Literal["image", "mask", "audio", "label", "number", "text"]
 FILE_KINDS = ("image", "mask", "audio")

@@ -13,7 +13,7 @@ from genloader.sources.fastx import records
 from genloader.sources.files import bad_file, format_suffix, full_path
 from genloader.sources.labels import LABEL_HEADINGS, Classes, label_field
 from genloader.sources.table import Table, column_key
-from genloader.spec.signature import Field
+from genloader.spec.field import Field
 
 _SEQUENCE_HEADINGS = ("sequence", "sequences", "seq")
 _NAME_HEADINGS = ("name", "id")

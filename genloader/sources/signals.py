@@ -1,20 +1,19 @@
 """Recordings of shape (time, channels), from CSV and NPY files."""
 
 import itertools
-import math
 from collections import Counter
 from collections.abc import Sequence
-from numbers import Real
 from pathlib import Path
 
 import numpy as np
 
+from genloader.arguments import positive
 from genloader.errors import brief
 from genloader.sources.files import bad_file, refuse_empty, text_lines
 from genloader.sources.folder import Folder
 from genloader.sources.labels import is_missing, whole_number
 from genloader.sources.table import Row, Table, column_key, is_number, to_number
-from genloader.spec.signature import Field
+from genloader.spec.field import Field
 
 MAX_CSV_BYTES = 2**31
 MAX_NPY_VALUES = 2**30
@@ -51,8 +50,8 @@ class SignalFolder(Folder):
     ) -> None:
         if columns is not None and (isinstance(columns, str) or {isinstance(name, str) for name in columns} != {True}):
             raise ValueError(f"columns is a list of names, such as ['x', 'y']; got {brief(columns)}.")
-        if sample_rate is not None and not (isinstance(sample_rate, Real) and 0 < sample_rate < math.inf):
-            raise ValueError(f"sample_rate is a positive number of Hz; got {brief(sample_rate)}.")
+        if sample_rate is not None:
+            positive("sample_rate", sample_rate)
         super().__init__(root, class_names)
         self.columns = None if columns is None else list(columns)
         self.sample_rate, self.missing, self.encoding = sample_rate, missing, encoding

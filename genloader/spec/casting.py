@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from genloader.errors import brief
-from genloader.spec.signature import Field
+from genloader.spec.field import Field
 
 
 class Mismatch(Exception):

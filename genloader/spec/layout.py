@@ -5,7 +5,9 @@ from typing import Any
 
 from genloader.errors import SignatureError, brief
 from genloader.spec.casting import Mismatch, caster
-from genloader.spec.signature import Field, Signature, map_fields, named_fields
+from genloader.spec.field import Field
+from genloader.spec.signature import Path, Signature, branches, name_of, named_fields
+from genloader.spec.slot import Slot
 
 
 class Layout:
@@ -14,7 +16,7 @@ class Layout:
     def __init__(self, signature: Signature, maker: str) -> None:
         self.signature, self.maker = signature, maker
         self._prefix = f"{maker}: " if maker else ""
-        self.names, self.fields = zip(*named_fields(signature))
+        self.names, self.fields = zip(*named_fields(signature).items())
         self._casters = [caster(field) for field in self.fields]
         self._is_plain_tuple = type(signature) is tuple and all(isinstance(part, Field) for part in signature)
 
@@ -24,7 +26,7 @@ class Layout:
     def flatten(self, sample: Any) -> list:
         """The sample's values in declared order, each cast to its field."""
         if not (self._is_plain_tuple and type(sample) is tuple and len(sample) == len(self.fields)):
-            sample = self.leaves(sample)
+            sample = self._leaves(self.signature, sample, ())
         values = []
         try:
             for cast, value in zip(self._casters, sample):
@@ -36,34 +38,25 @@ class Layout:
 
     def pack(self, values: Sequence) -> Any:
         """The inverse of `flatten`."""
-        if self._is_plain_tuple:
-            return tuple(values)
-        remaining = iter(values)
-        return map_fields(lambda _: next(remaining), self.signature)
+        return tuple(values) if self._is_plain_tuple else Slot.fill(self.signature, values)
 
     def conform(self, sample: Any) -> Any:
         """The sample with every value cast to its field."""
         return self.pack(self.flatten(sample))
 
-    def leaves(self, sample: Any) -> list:
-        """The sample's values in declared order, as they are."""
-        return self._leaves(self.signature, sample, "sample")
-
-    def _leaves(self, declared: Signature, value: Any, path: str) -> list:
+    def _leaves(self, declared: Signature, value: Any, path: Path) -> list:
         if isinstance(declared, Field):
             return [value]
         if isinstance(declared, dict):
-            keys: Any = declared
             fits = isinstance(value, Mapping) and value.keys() == declared.keys()
         else:
-            keys = range(len(declared))
             fits = isinstance(value, tuple | list) and len(value) == len(declared)
         if not fits:
             raise SignatureError(
-                f"{self._prefix}{path} is declared as {_outline(declared)}, {declared}, but got {_outline(value)}. "
-                "Change the sample or the signature so that they agree."
+                f"{self._prefix}{name_of(path)} is declared as {_outline(declared)}, {declared}, "
+                f"but got {_outline(value)}. Change the sample or the signature so that they agree."
             )
-        return [leaf for key in keys for leaf in self._leaves(declared[key], value[key], f"{path}[{key!r}]")]
+        return [leaf for key, part in branches(declared) for leaf in self._leaves(part, value[key], (*path, key))]
 
 
 def _outline(value: Any) -> str:

@@ -11,7 +11,7 @@ class Cursor(NamedTuple):
     open: tuple[tuple[int, int], ...] = ()  # position and rows taken of each item that was, in the order of turns
     group: int = 0  # the number of the shuffle group that starts there
     offset: int = 0  # samples to pass over from there
-    buckets: tuple[tuple[int, int], ...] = ()  # rows waiting in each by then, and for how long
+    memo: tuple[tuple[int, int], ...] = ()  # what the batcher had to remember by then, as pairs of counts
     replay: int = 0  # batches to pass over after that
 
 

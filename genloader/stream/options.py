@@ -3,18 +3,17 @@
 import dataclasses
 import difflib
 import itertools
-import math
-from collections.abc import Sequence
-from numbers import Integral, Real
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
-from genloader.errors import brief
+from genloader.arguments import choice, flag, is_whole, positive, require, whole
 from genloader.pipeline.transform import Transform
 
-_LEAST = {"batch_size": 1, "shuffle_buffer": 1, "seed": 0, "workers": 0, "steps": 1, "max_errors": 0, "memory_limit": 1}
-_CHOICES = {"on_error": ("raise", "skip"), "backend": ("processes", "threads", "ray")}
+OnError = Literal["raise", "skip"]
+Backend = Literal["processes", "threads", "ray"]  # each names a module in runtime/backends
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,11 +50,11 @@ class Options:
     buckets: Sequence[int] | None = None
     batch_transforms: Sequence[Transform] = ()
     shard: tuple[int, int] | None = None
-    on_error: Literal["raise", "skip"] = "raise"
+    on_error: OnError = "raise"
     max_errors: int | None = None
     timeout_s: float | None = None
     memory_limit: int | None = None
-    backend: Literal["processes", "threads", "ray"] = "processes"
+    backend: Backend = "processes"
 
     @classmethod
     def from_keywords(cls, **keywords: Any) -> "Options":
@@ -83,40 +82,38 @@ def checked_option(name: str, value: Any) -> Any:
     """One option's value in its plain Python form, or a `ValueError` that says what it must be."""
     if value is None and (name == "batch_size" or getattr(Options, name) is None):
         return None
-    if name in _LEAST:
-        wanted = f"a whole number of at least {_LEAST[name]}"
-        if is_whole(value) and _LEAST[name] <= value < 2**64:
-            return int(value)
-    elif name in _CHOICES:
-        wanted = " or ".join(map(repr, _CHOICES[name]))
-        if value in _CHOICES[name]:
-            return value
-    elif name == "timeout_s":
-        wanted = "a positive number of seconds"
-        if isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf:
-            return float(value)
-    elif name == "shard":
-        wanted = "(index, count) with 0 <= index < count"
-        if _are_whole(value) and len(value) == 2 and 0 <= value[0] < value[1]:
-            return int(value[0]), int(value[1])
-    elif name == "buckets":
-        wanted = "a list of rising lengths, such as [50, 100]"
-        if _are_whole(value) and len(value) and all(a < b for a, b in itertools.pairwise([0, *value])):
-            return tuple(map(int, value))
-    elif name == "batch_transforms":
-        wanted = "a list of transforms, such as [Map(fn)]"
-        if value is None or isinstance(value, Sequence):
-            return tuple(value or ())
-    else:
-        wanted = "True or False"
-        if isinstance(value, bool | np.bool_):
-            return bool(value)
-    raise ValueError(f"{name} must be {wanted}; got {brief(value)}.")
+    return _CHECKS[name](name, value)
 
 
-def is_whole(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
+def _shard(name: str, value: Any) -> tuple[int, int]:
+    suits = _are_whole(value) and len(value) == 2 and 0 <= value[0] < value[1]
+    require(suits, name, "(index, count) with 0 <= index < count", value)
+    return int(value[0]), int(value[1])
+
+
+def _lengths(name: str, value: Any) -> tuple[int, ...]:
+    suits = _are_whole(value) and len(value) and all(a < b for a, b in itertools.pairwise([0, *value]))
+    require(suits, name, "a list of rising lengths, such as [50, 100]", value)
+    return tuple(map(int, value))
+
+
+def _transforms(name: str, value: Any) -> tuple:
+    require(value is None or isinstance(value, Sequence), name, "a list of transforms, such as [Map(fn)]", value)
+    return tuple(value or ())
 
 
 def _are_whole(values: Any) -> bool:
     return isinstance(values, Sequence | np.ndarray) and all(map(is_whole, values))
+
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    **dict.fromkeys(["batch_size", "shuffle_buffer", "steps", "memory_limit"], whole),
+    **dict.fromkeys(["seed", "workers", "max_errors"], partial(whole, least=0)),
+    **dict.fromkeys(["shuffle", "drop_remainder"], flag),
+    "buckets": _lengths,
+    "batch_transforms": _transforms,
+    "shard": _shard,
+    "on_error": partial(choice, literal=OnError),
+    "timeout_s": positive,
+    "backend": partial(choice, literal=Backend),
+}

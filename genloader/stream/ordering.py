@@ -1,90 +1,91 @@
 """The order of the samples in a cycle. It follows from the items' counts alone, never from how blocks were cut."""
 
-import sys
 from collections import deque
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from genloader.pipeline.draws import Purpose, permutation
-from genloader.runtime.reader import OpenItem, Reader
-from genloader.runtime.skips import Skips
 from genloader.spec.signature import nominal_bytes
 from genloader.stream import rows
+from genloader.stream.batching import Samples
 from genloader.stream.cursor import Cursor
 from genloader.stream.plan import Plan
 from genloader.stream.rows import Columns, Span
 
 
-def width_and_turn(plan: Plan) -> tuple[int, int]:
-    """How many items are open at once, and how many samples each gives in its turn. One round fills a group."""
-    if not plan.sample_group:
-        return 1, sys.maxsize
-    width = min(32, plan.sample_group)
-    return width, plan.sample_group // width
+class Supply(Protocol):
+    """The rows of the plan's items, cycle after cycle. An open item has a `position`, and counts the rows `taken`."""
+
+    cycle: int
+    position: int  # of the first item not yet begun
+
+    def start(self, cycle: int, position: int, taken: Sequence[tuple[int, int]]) -> list[Any]:
+        """Begins at a position, and reopens the earlier ones from which so many rows were `taken`."""
+
+    def next_items(self, max_rows: int) -> Any:
+        """A `Span` of whole items that are shorter than a turn, or the next item, opened. None at the cycle's end."""
+
+    def next_rows(self, item: Any, max_rows: int) -> Span | None:
+        """Some more rows of an open item, or None at its end."""
+
+    def next_cycle(self) -> None: ...
+
+
+def ordered(plan: Plan, supply: Supply, cursor: Cursor) -> Samples:
+    """The samples from a cursor on."""
+    samples: Samples = Interleaver(plan, supply, cursor)
+    if plan.sample_group:
+        samples = Shuffler(plan, samples, cursor)
+    size = plan.options.batch_size or 1
+    for passed in range(0, cursor.offset, size):
+        samples.take(min(size, cursor.offset - passed))
+    return samples
 
 
 class Interleaver:
     """Takes samples from open items in turns. A new item takes its turn as soon as there is room for it."""
 
-    def __init__(self, plan: Plan, reader: Reader, skips: Skips, cursor: Cursor) -> None:
-        self._plan, self._reader, self._skips = plan, reader, skips
-        self._width, self._turn = width_and_turn(plan)
-        self._open = deque(reader.start(cursor.cycle, cursor.position, cursor.open))
-        self._is_barren = cursor.position == 0
-        self._failed = 0
-        self._last_failed: OpenItem | None = None
+    def __init__(self, plan: Plan, supply: Supply, cursor: Cursor) -> None:
+        self._supply, self._width, self._turn = supply, plan.width, plan.turn
+        self._open = deque(supply.start(cursor.cycle, cursor.position, cursor.open))
 
     def cursor(self) -> Cursor:
-        return Cursor(self._reader.cycle, self._reader.position, tuple([(i.position, i.taken) for i in self._open]))
+        return Cursor(self._supply.cycle, self._supply.position, tuple([(i.position, i.taken) for i in self._open]))
 
     def take(self, count: int) -> list[Span]:
-        """So many samples, or fewer at the end of the cycle."""
         spans: list[Span] = []
         while count:
-            found: Span | OpenItem | None = None
+            found = None
             if len(self._open) < self._width and not (self._open and self._open[0].taken % self._turn):
-                found = self._reader.next_items(count)
-                if isinstance(found, OpenItem):
-                    self._open.appendleft(found)
-                elif found is None and not self._open:
-                    self._check_not_barren()
+                found = self._supply.next_items(count)
+                if found is None and not self._open:
                     break
+                if found is not None and not isinstance(found, Span):
+                    self._open.appendleft(found)
             if span := found if isinstance(found, Span) else self._take_turn(count):
                 rows.append(spans, span)
                 count -= span.size
-                self._is_barren = self._is_barren and not spans
         return spans
 
     def next_cycle(self) -> None:
-        self._reader.next_cycle()
-        self._is_barren, self._failed = True, 0
+        self._supply.next_cycle()
 
     def _take_turn(self, count: int) -> Span | None:
         item = self._open[0]
-        span = self._reader.next_rows(item, min(count, self._turn - item.taken % self._turn))
+        span = self._supply.next_rows(item, min(count, self._turn - item.taken % self._turn))
         if span is None:
             self._open.popleft()
-            if item.failure:
-                self._failed, self._last_failed = self._failed + 1, item
-                self._skips.add(*item.entries[0], item.failure, all_so_far=self._failed * self._is_barren)
         elif item.taken % self._turn == 0:
             self._open.rotate(-1)
         return span
-
-    def _check_not_barren(self) -> None:
-        if self._failed and (self._is_barren or self._failed == self._reader.position):
-            assert self._last_failed and self._last_failed.failure
-            self._skips.give_up(self._last_failed.failure, f"Every item failed, all {self._failed:,} of them.")
-        if self._is_barren:
-            cause = "none of its items gave a sample" if self._reader.position else "its items() gave no items"
-            advice = " It must start afresh each time it is called." if self._plan.sequence is None else ""
-            raise ValueError(f"{self._plan.traits.name} is empty: {cause}.{'' if self._reader.position else advice}")
 
 
 class Shuffler:
     """Permutes successive groups of the interleaved samples."""
 
-    def __init__(self, plan: Plan, samples: Interleaver, cursor: Cursor) -> None:
+    def __init__(self, plan: Plan, samples: Samples, cursor: Cursor) -> None:
         self._plan, self._samples = plan, samples
         self._buffer: Columns = []
         self._start = samples.cursor()._replace(group=cursor.group)

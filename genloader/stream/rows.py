@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from genloader.spec.signature import Field
+from genloader.spec.field import Field
 
 Columns = list[np.ndarray]
 
@@ -85,12 +85,8 @@ def _unflattened(values: np.ndarray, shapes: list[tuple]) -> np.ndarray:
     return objects([values[start:end].reshape(shape) for start, end, shape in zip([0, *ends], ends, shapes)])
 
 
-def follows(span: Span, previous: Span) -> bool:
-    return previous.columns is span.columns and previous.stop == span.start
-
-
 def append(spans: list[Span], span: Span) -> None:
-    if spans and follows(span, spans[-1]):
+    if spans and spans[-1].columns is span.columns and spans[-1].stop == span.start:
         span = Span(span.columns, spans.pop().start, span.stop)
     if span.stop > span.start:
         spans.append(span)

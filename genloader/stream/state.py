@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
+from genloader.arguments import is_whole
 from genloader.errors import brief
 from genloader.spec.signature import named_fields
 from genloader.stream.cursor import Cursor, Position
-from genloader.stream.options import is_whole
 from genloader.stream.plan import Plan
 
 VERSION = 1
+_CURSOR_KEYS = "cycle", "position", "open", "group", "offset", "buckets", "replay"
 
 
 def identity(plan: Plan) -> dict[str, Any]:
@@ -23,14 +24,14 @@ def identity(plan: Plan) -> dict[str, Any]:
     facts = {
         "source": traits.name,
         "transforms": traits.stages,
-        "signature": sorted([name, field.shape, field.dtype] for name, field in named_fields(traits.signature)),
+        "signature": sorted([name, field.shape, field.dtype] for name, field in named_fields(traits.signature).items()),
         "number of items": plan.total,
         "checksum of items": _checksum(plan),
         "shuffle_buffer": [plan.item_group, plan.sample_group],
         "batch_transforms": [type(transform).__name__ for transform in options.batch_transforms],
     }
-    for name in "batch_size", "seed", "shuffle", "drop_remainder", "steps", "buckets", "shard":
-        facts[name] = getattr(options, name)
+    facts |= {name: getattr(options, name) for name in ("seed", "steps", "shard")}
+    facts |= plan.sampler.facts() | plan.batcher.facts()
     return json.loads(json.dumps(facts))
 
 
@@ -52,7 +53,8 @@ def _name(item: Any) -> Any:
 
 
 def to_state(position: Position, loader: dict[str, Any]) -> dict[str, Any]:
-    state = {"version": VERSION, **position._asdict(), "cursor": position.cursor._asdict(), "loader": loader}
+    cursor = dict(zip(_CURSOR_KEYS, position.cursor))
+    state = {"version": VERSION, **position._asdict(), "cursor": cursor, "loader": loader}
     return json.loads(json.dumps(state))
 
 
@@ -62,19 +64,18 @@ def from_state(state: Any, loader: dict[str, Any]) -> Position:
     if state["version"] != VERSION:
         raise ValueError(f"The state has version {brief(state['version'])}, but this genloader reads only {VERSION}.")
     try:
-        saved = {name: state["loader"][name] for name in loader}
-        cursor = Cursor(*(_counts(state["cursor"][name], like) for name, like in Cursor()._asdict().items()))
+        saved = dict(state["loader"])
+        cursor = Cursor(*(_counts(state["cursor"][key], like) for key, like in zip(_CURSOR_KEYS, Cursor())))
         position = Position(_counts(state["epoch"], 0), _counts(state["batch"], 0), cursor)
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"The state is damaged: {error!r}.") from None
-    if differences := [
-        f"{name} was {saved[name]!r}, and is {now!r}" for name, now in loader.items() if saved[name] != now
-    ]:
+    pairs = {name: (saved.get(name), loader.get(name)) for name in loader | saved}
+    if differences := [f"{name} was {then!r}, and is {now!r}" for name, (then, now) in pairs.items() if then != now]:
         raise ValueError(f"The state is from another loader: {'; '.join(differences)}.")
     return position
 
 
-def _counts(value: Any, like: int | tuple) -> Any:
+def _counts(value: Any, like: Any) -> Any:
     if isinstance(like, tuple):
         return tuple((_counts(first, 0), _counts(second, 0)) for first, second in value)
     if not is_whole(value) or value < 0:

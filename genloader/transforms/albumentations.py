@@ -13,7 +13,7 @@ import numpy as np
 
 from genloader.errors import SignatureError, brief
 from genloader.extras import opencv
-from genloader.transforms.fields import Key, Slot
+from genloader.transforms.fields import Key, Operand
 from genloader.transforms.scene import SceneTransform, has_area
 
 _TRIALS = 12
@@ -178,7 +178,7 @@ def _numbered(rows: np.ndarray, coordinates: int) -> np.ndarray:
     return np.column_stack([rows[:, :coordinates], np.arange(len(rows))]).astype(np.float32)
 
 
-def _in_their_rows(slot: Slot, before: np.ndarray, survivors: np.ndarray, columns: int) -> np.ndarray:
+def _in_their_rows(slot: Operand, before: np.ndarray, survivors: np.ndarray, columns: int) -> np.ndarray:
     after = np.atleast_2d(before).astype(float)
     after[:, : columns - 1] = slot.field.pad
     if len(survivors):

@@ -7,14 +7,15 @@ from typing import Literal
 import numpy as np
 
 from genloader import arguments
-from genloader.arguments import Span
-from genloader.spec.signature import Field
-from genloader.transforms.fields import FieldTransform, Key, Slot
+from genloader.spec.field import Field
+from genloader.transforms import spans
+from genloader.transforms.fields import FieldTransform, Key, Operand
+from genloader.transforms.spans import Span
 
 Position = Literal["start", "center", "random"]
 
 
-def _placed(series: np.ndarray, length: int, start: int, slot: Slot) -> np.ndarray:
+def _placed(series: np.ndarray, length: int, start: int, slot: Operand) -> np.ndarray:
     """`length` steps of padding, over which the series lies from `start`. It may overhang either end."""
     if start <= 0 and length - start <= len(series):
         return series[-start : length - start]
@@ -24,7 +25,7 @@ def _placed(series: np.ndarray, length: int, start: int, slot: Slot) -> np.ndarr
     return result
 
 
-def _require_waveform(slot: Slot) -> None:
+def _require_waveform(slot: Operand) -> None:
     suits = len(slot.field.shape) in (1, 2) and slot.holds("f") and slot.kind != "spectrogram"
     slot.require(suits, "a waveform of floats, (time,) or (time, channels)", "Put it before LogMel or MFCC.")
 
@@ -53,7 +54,7 @@ class PadOrTrim(FieldTransform):
         self.duration_s = None if duration_s is None else arguments.positive("duration_s", duration_s)
         self.position = arguments.choice("position", position, Position)
 
-    def _prepare(self, slot: Slot) -> Field:
+    def _prepare(self, slot: Operand) -> Field:
         slot.require(slot.field.shape, "an array", "Encode text with OneHot first, or name another field with field=.")
         rate = slot.field.meta.get("sample_rate")
         slot.require(self.length or rate, "a sample rate for duration_s", "Give length instead.")
@@ -79,9 +80,9 @@ class TimeShift(FieldTransform):
 
     def __init__(self, fraction: Span = 0.1, *, p: float = 1.0, field: Key | None = None) -> None:
         super().__init__(field, p)
-        self.fraction = arguments.centred_span("fraction", fraction, 1)
+        self.fraction = spans.centred_span("fraction", fraction, 1)
 
-    def _prepare(self, slot: Slot) -> Field:
+    def _prepare(self, slot: Operand) -> Field:
         slot.require(slot.field.shape, "an array whose first axis is time")
         return slot.field
 
@@ -99,9 +100,9 @@ class RandomGain(FieldTransform):
 
     def __init__(self, gain_db: Span = 6.0, *, p: float = 1.0, field: Key | None = None) -> None:
         super().__init__(field, p)
-        self.gain_db = arguments.centred_span("gain_db", gain_db, 200)
+        self.gain_db = spans.centred_span("gain_db", gain_db, 200)
 
-    def _prepare(self, slot: Slot) -> Field:
+    def _prepare(self, slot: Operand) -> Field:
         _require_waveform(slot)
         return slot.field
 
@@ -119,9 +120,9 @@ class AddNoise(FieldTransform):
 
     def __init__(self, snr_db: Span = (10.0, 30.0), *, p: float = 1.0, field: Key | None = None) -> None:
         super().__init__(field, p)
-        self.snr_db = arguments.span("snr_db", snr_db, -200, 200)
+        self.snr_db = spans.span("snr_db", snr_db, -200, 200)
 
-    def _prepare(self, slot: Slot) -> Field:
+    def _prepare(self, slot: Operand) -> Field:
         _require_waveform(slot)
         return slot.field
 
@@ -161,7 +162,7 @@ class SpecAugment(FieldTransform):
         self.frequency_fraction = arguments.number("frequency_fraction", frequency_fraction, 0, 1)
         self.fill = None if fill is None else arguments.number("fill", fill)
 
-    def _prepare(self, slot: Slot) -> Field:
+    def _prepare(self, slot: Operand) -> Field:
         suits = len(slot.field.shape) in (2, 3) and slot.holds("f")
         slot.require(suits, "a spectrogram of floats, (time, bands)", "Put it after LogMel or MFCC.")
         return slot.field

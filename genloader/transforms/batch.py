@@ -8,7 +8,7 @@ import numpy as np
 from genloader import arguments
 from genloader.errors import SignatureError
 from genloader.pipeline.transform import Transform
-from genloader.transforms.fields import Key, Slot, all_slots, find_slot
+from genloader.transforms.fields import Key, Operand, all_operands, find_operand
 from genloader.transforms.geometry import Direction, flip_matrix, flipped
 from genloader.transforms.images import require_image
 from genloader.transforms.scene import SceneTransform, moved_boxes, moved_keypoints
@@ -22,10 +22,10 @@ class Mixing(Transform):
         self.field, self.label = field, label
 
     def output_signature(self, signature: Any) -> Any:
-        self._data = find_slot(self, signature, self.field)
-        others = [slot for slot in all_slots(self, signature) if slot.path != self._data.path]
+        self._data = find_operand(self, signature, self.field)
+        others = [slot for slot in all_operands(self, signature) if slot.path != self._data.path]
         marked = [slot for slot in others if slot.kind in ("one_hot", "label")]
-        labels = (marked or others) if self.label is None else [find_slot(self, signature, self.label)]
+        labels = (marked or others) if self.label is None else [find_operand(self, signature, self.label)]
         if len(labels) != 1 or labels[0] not in others:
             raise SignatureError(f"{self._data.user} needs one label beside the data. Name it with label=.")
         self._label = label = labels[0]
@@ -56,7 +56,7 @@ class Mixing(Transform):
         raise NotImplementedError
 
 
-def _as_floats(slot: Slot, signature: Any) -> Any:
+def _as_floats(slot: Operand, signature: Any) -> Any:
     return signature if slot.holds("f") else slot.put(signature, replace(slot.field, dtype="float32"))
 
 
@@ -142,7 +142,7 @@ class AppendFlipped(SceneTransform):
 
     def output_signature(self, signature: Any) -> Any:
         self._find_scene(signature)
-        self._slots = list(all_slots(self, signature))
+        self._slots = all_operands(self, signature)
         return self._scene_signature(signature, None)
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from genloader.spec.signature import Field
-from genloader.transforms.fields import FieldTransform, Key, Slot
+from genloader.spec.field import Field
+from genloader.transforms.fields import FieldTransform, Key, Operand
 
 # IUPAC's codes, ambiguous ones included, and the gaps of an alignment.
 _BASES = b"ACGTRYKMBVDHSWN-.acgtrykmbvdhswn"
@@ -18,7 +18,7 @@ class ReverseComplement(FieldTransform):
     def __init__(self, *, p: float = 1.0, field: Key | None = None) -> None:
         super().__init__(field, p)
 
-    def _prepare(self, slot: Slot) -> Field:
+    def _prepare(self, slot: Operand) -> Field:
         field = slot.field
         if field.dtype != "string" or field.shape:
             bases = [str(category).encode() for category in field.meta.get("categories", ())]

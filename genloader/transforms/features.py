@@ -10,8 +10,8 @@ import numpy as np
 
 from genloader import arguments
 from genloader.errors import SignatureError, brief
-from genloader.spec.signature import Field
-from genloader.transforms.fields import FieldTransform, Key, Slot
+from genloader.spec.field import Field
+from genloader.transforms.fields import FieldTransform, Key, Operand
 
 Statistic = Literal[
     "mean", "std", "var", "min", "max", "range", "median", "iqr", "rms", "skew", "kurtosis", "zero_crossings"
@@ -38,7 +38,7 @@ class Features(FieldTransform):
             raise ValueError(f"features must be a list, such as ['mean', np.ptp]; got {brief(features)}.")
         self.features = [item if callable(item) else arguments.choice("features", item, Statistic) for item in features]
 
-    def _prepare(self, slot: Slot) -> Field:
+    def _prepare(self, slot: Operand) -> Field:
         shape = slot.field.shape
         suits = shape and shape[0] != 0 and all(shape[1:]) and slot.holds("biuf")
         slot.require(suits, "real numbers with time first and every other axis fixed")

@@ -1,29 +1,25 @@
-"""Finds the field that a transform acts on, and swaps its value in a sample."""
+"""The field that a built-in transform acts on, and the checks that it suits."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from genloader.arguments import number
-from genloader.errors import SignatureError, brief
+from genloader.errors import SignatureError
 from genloader.pipeline.transform import Transform
-from genloader.spec.signature import Field
+from genloader.spec.field import Field
+from genloader.spec.slot import Slot
 
 Key = int | str | Sequence[int | str]  # a position, a key, or a path of them
 
 
 @dataclasses.dataclass(frozen=True)
-class Slot:
-    """The place of one field in a signature, and so in each sample. `user` names the transform, for errors."""
+class Operand(Slot):
+    """A slot whose errors name the transform that is its `user`."""
 
-    path: tuple[int | str, ...]
-    field: Field
     user: str
-
-    def __str__(self) -> str:
-        return "sample" + "".join(f"[{key!r}]" for key in self.path)
 
     @property
     def kind(self) -> str | None:
@@ -38,11 +34,6 @@ class Slot:
             marked = f", marked as {self.kind}" if self.kind else ""
             raise SignatureError(f"{self.user} needs {wanted}, but {self} is {self.field}{marked}. {fix}")
 
-    def get(self, sample: Any) -> Any:
-        for key in self.path:
-            sample = sample[key]
-        return sample
-
     def get_single(self, sample: Any) -> Any:
         """As `get`, but refuses a batch, whose first axis would be taken for time or height."""
         value = self.get(sample)
@@ -56,57 +47,17 @@ class Slot:
             raise SignatureError(f"{self.user} acts on whole batches. Pass it to batch_transforms, not to pipe().")
         return value
 
-    def put(self, sample: Any, value: Any) -> Any:
-        """A new sample, or signature, with the value in this place."""
-        return _replaced(sample, self.path, value)
+
+def all_operands(user: Transform, signature: Any) -> list[Operand]:
+    return [Operand(slot.path, slot.field, type(user).__name__) for slot in Slot.all(signature)]
 
 
-def _replaced(tree: Any, path: tuple, value: Any) -> Any:
-    if not path:
-        return value
-    parts = dict(tree) if isinstance(tree, dict) else list(tree)
-    parts[path[0]] = _replaced(parts[path[0]], path[1:], value)
-    if isinstance(parts, dict):
-        return parts
-    return tuple(parts) if type(tree) in (tuple, list) else type(tree)(*parts)
-
-
-def all_slots(user: Transform, signature: Any, path: tuple = ()) -> Iterator[Slot]:
-    if isinstance(signature, Field):
-        yield Slot(path, signature, type(user).__name__)
-    else:
-        for key, part in signature.items() if isinstance(signature, dict) else enumerate(signature):
-            yield from all_slots(user, part, (*path, key))
-
-
-def find_slot(user: Transform, signature: Any, key: Key | None) -> Slot:
-    """The field that `key` names, or the first one. A name may be at any depth, if only one field has it."""
-    slots = list(all_slots(user, signature))
-    if key is None or (isinstance(signature, Field) and key == 0):
-        return slots[0]
-    path = _resolved(signature, key if isinstance(key, tuple | list) else [key])
-    found = [slot for slot in slots if slot.path == path]
-    if not found and isinstance(key, str):
-        found = [slot for slot in slots if slot.path[-1:] == (key,)]
-    if len(found) != 1:
-        names = ", ".join(repr(slot.path[0] if len(slot.path) == 1 else slot.path or 0) for slot in slots)
-        raise SignatureError(f"{slots[0].user}: {brief(key)} does not name one field. The fields are {names}.")
-    return found[0]
-
-
-def _resolved(tree: Any, keys: Sequence) -> tuple | None:
-    """The path with negative positions and the names of named tuples made positions. None if it leads nowhere."""
-    path = []
-    for key in keys:
-        if key in getattr(tree, "_fields", ()):
-            key = tree._fields.index(key)
-        if isinstance(tree, tuple) and isinstance(key, int) and -len(tree) <= key < len(tree):
-            key %= len(tree)
-        elif not (isinstance(tree, dict) and key in tree):
-            return None
-        path.append(key)
-        tree = tree[key]
-    return tuple(path)
+def find_operand(user: Transform, signature: Any, key: Key | None) -> Operand:
+    try:
+        slot = Slot.find(signature, key)
+    except SignatureError as error:
+        raise SignatureError(f"{type(user).__name__}: {error}") from None
+    return Operand(slot.path, slot.field, type(user).__name__)
 
 
 class FieldTransform(Transform):
@@ -118,7 +69,7 @@ class FieldTransform(Transform):
         self.field, self.p = field, number("p", p, 0, 1)
 
     def output_signature(self, signature: Any) -> Any:
-        self._slot = find_slot(self, signature, self.field)
+        self._slot = find_operand(self, signature, self.field)
         return self._slot.put(signature, self._prepare(self._slot))
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
@@ -127,7 +78,7 @@ class FieldTransform(Transform):
             return sample
         return self._slot.put(sample, self._change(value, rng))
 
-    def _prepare(self, slot: Slot) -> Field:
+    def _prepare(self, slot: Operand) -> Field:
         """Checks the field, works out once what every sample needs, and returns the field after this step."""
         raise NotImplementedError
 

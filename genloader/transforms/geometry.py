@@ -6,11 +6,12 @@ from typing import Any, Literal
 import numpy as np
 
 from genloader import arguments
-from genloader.arguments import Size, Span
 from genloader.extras import opencv
-from genloader.transforms.fields import Key, Slot
+from genloader.transforms import spans
+from genloader.transforms.fields import Key, Operand
 from genloader.transforms.images import OPENCV_DTYPES, random_rectangle, require_fill, require_image, through_opencv
 from genloader.transforms.scene import SceneTransform, moved_boxes, moved_keypoints
+from genloader.transforms.spans import Size, Span
 
 Interpolation = Literal["linear", "area", "cubic", "nearest"]
 Direction = Literal["horizontal", "vertical"]
@@ -47,7 +48,7 @@ class Geometric(SceneTransform):
                 sample = slot.put(sample, moved_keypoints(slot, slot.get(sample), matrix))
         return sample
 
-    def _check(self, image: Slot) -> None:
+    def _check(self, image: Operand) -> None:
         require_image(image, for_opencv=image.kind != "mask")
 
     def _draw(self, height: int, width: int, rng: np.random.Generator) -> Any:
@@ -56,10 +57,10 @@ class Geometric(SceneTransform):
     def _matrix(self, move: Any) -> np.ndarray:
         return move
 
-    def _move_image(self, image: np.ndarray, move: Any, slot: Slot) -> np.ndarray:
+    def _move_image(self, image: np.ndarray, move: Any, slot: Operand) -> np.ndarray:
         raise NotImplementedError
 
-    def _move_mask(self, mask: np.ndarray, move: Any, slot: Slot) -> np.ndarray:
+    def _move_mask(self, mask: np.ndarray, move: Any, slot: Operand) -> np.ndarray:
         return self._move_image(mask, move, slot)
 
 
@@ -74,7 +75,7 @@ class Cropping(Geometric):
         down, across = self.size[0] / height, self.size[1] / width
         return np.array([[across, 0, -left * across], [0, down, -top * down]])
 
-    def _move_image(self, image: np.ndarray, move: Any, slot: Slot) -> np.ndarray:
+    def _move_image(self, image: np.ndarray, move: Any, slot: Operand) -> np.ndarray:
         top, left, height, width = move
         if self.interpolation == "nearest" or (height, width) == self.size:
             return self._move_mask(image, move, slot)
@@ -83,7 +84,7 @@ class Cropping(Geometric):
         part = image[top : top + height, left : left + width]
         return through_opencv(lambda planes: cv2.resize(planes, self.size[::-1], interpolation=method), part)
 
-    def _move_mask(self, mask: np.ndarray, move: Any, slot: Slot) -> np.ndarray:
+    def _move_mask(self, mask: np.ndarray, move: Any, slot: Operand) -> np.ndarray:
         top, left, height, width = move
         if (height, width) == self.size:
             return mask[top : top + height, left : left + width]
@@ -113,7 +114,7 @@ class Resize(Cropping):
         keypoints: Key | None = None,
     ) -> None:
         super().__init__(field, mask, boxes, keypoints)
-        self.size, self.crop_to_aspect_ratio = arguments.height_width(size), crop_to_aspect_ratio
+        self.size, self.crop_to_aspect_ratio = spans.height_width(size), crop_to_aspect_ratio
         self.interpolation = arguments.choice("interpolation", interpolation, Interpolation)
 
     def _draw(self, height: int, width: int, rng: np.random.Generator) -> Any:
@@ -137,9 +138,9 @@ class CenterCrop(Cropping):
         keypoints: Key | None = None,
     ) -> None:
         super().__init__(field, mask, boxes, keypoints)
-        self.size = arguments.height_width(size)
+        self.size = spans.height_width(size)
 
-    def _check(self, image: Slot) -> None:
+    def _check(self, image: Operand) -> None:
         fits = all(old is None or old >= new for old, new in zip(image.field.shape, self.size))
         image.require(fits, f"an image of at least {self.size}", "Resize it first.")
 
@@ -176,8 +177,8 @@ class RandomResizedCrop(Cropping):
         keypoints: Key | None = None,
     ) -> None:
         super().__init__(field, mask, boxes, keypoints)
-        self.size = arguments.height_width(size)
-        self.scale, self.ratio = arguments.positive_span("scale", scale, 1), arguments.positive_span("ratio", ratio)
+        self.size = spans.height_width(size)
+        self.scale, self.ratio = spans.positive_span("scale", scale, 1), spans.positive_span("ratio", ratio)
         self.interpolation = arguments.choice("interpolation", interpolation, Interpolation)
 
     def _draw(self, height: int, width: int, rng: np.random.Generator) -> Any:
@@ -213,7 +214,7 @@ class RandomFlip(Geometric):
         super().__init__(field, mask, boxes, keypoints)
         self.direction, self.p = arguments.choice("direction", direction, Direction), arguments.number("p", p, 0, 1)
 
-    def _check(self, image: Slot) -> None:
+    def _check(self, image: Operand) -> None:
         pass  # nothing is interpolated, so any dtype will do
 
     def _draw(self, height: int, width: int, rng: np.random.Generator) -> Any:
@@ -222,7 +223,7 @@ class RandomFlip(Geometric):
     def _matrix(self, move: Any) -> np.ndarray:
         return flip_matrix(self.direction, *move)
 
-    def _move_image(self, image: np.ndarray, move: Any, slot: Slot) -> np.ndarray:
+    def _move_image(self, image: np.ndarray, move: Any, slot: Operand) -> np.ndarray:
         return flipped(image, self.direction)
 
 
@@ -254,14 +255,14 @@ class RandomAffine(Geometric):
         keypoints: Key | None = None,
     ) -> None:
         super().__init__(field, mask, boxes, keypoints)
-        self.degrees = arguments.centred_span("degrees", degrees)
-        self.translate = arguments.centred_span("translate", translate, 1)
-        self.scale = arguments.positive_span("scale", scale)
-        self.shear = arguments.centred_span("shear", shear, 89)
+        self.degrees = spans.centred_span("degrees", degrees)
+        self.translate = spans.centred_span("translate", translate, 1)
+        self.scale = spans.positive_span("scale", scale)
+        self.shear = spans.centred_span("shear", shear, 89)
         self.fill = None if fill is None else arguments.number("fill", fill)
         self.p = arguments.number("p", p, 0, 1)
 
-    def _check(self, image: Slot) -> None:
+    def _check(self, image: Operand) -> None:
         super()._check(image)
         require_fill(image, self.fill or 0)
 
@@ -274,10 +275,10 @@ class RandomAffine(Geometric):
         shift = (width * (0.5 + across), height * (0.5 + down)) - linear @ (width / 2, height / 2)
         return np.concatenate([linear, shift[:, None]], axis=1)
 
-    def _move_image(self, image: np.ndarray, move: Any, slot: Slot) -> np.ndarray:
+    def _move_image(self, image: np.ndarray, move: Any, slot: Operand) -> np.ndarray:
         return self._warp(image, move, opencv().INTER_LINEAR, self.fill or 0)
 
-    def _move_mask(self, mask: np.ndarray, move: Any, slot: Slot) -> np.ndarray:
+    def _move_mask(self, mask: np.ndarray, move: Any, slot: Operand) -> np.ndarray:
         if mask.dtype == np.uint8:
             return self._warp(mask, move, opencv().INTER_NEAREST, slot.field.pad)
         # OpenCV lacks most integer types, so it moves each pixel's number, and the values are looked up.

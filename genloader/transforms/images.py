@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from genloader.transforms.fields import Slot
+from genloader.transforms.fields import Operand
 
 OPENCV_DTYPES = "uint8", "uint16", "int16", "float32", "float64"
 
 
-def require_image(slot: Slot, *, for_opencv: bool) -> None:
+def require_image(slot: Operand, *, for_opencv: bool) -> None:
     slot.require(
         len(slot.field.shape) in (2, 3) and slot.holds("biuf") and slot.kind not in ("boxes", "keypoints", "signal"),
         "an image, (height, width) or (height, width, channels)",
@@ -19,7 +19,7 @@ def require_image(slot: Slot, *, for_opencv: bool) -> None:
         slot.require(slot.field.dtype in OPENCV_DTYPES, f"one of {', '.join(OPENCV_DTYPES)}", "Convert it first.")
 
 
-def require_fill(slot: Slot, fill: float) -> None:
+def require_fill(slot: Operand, fill: float) -> None:
     with np.errstate(all="ignore"):
         fits = slot.holds("f") or np.array(fill).astype(slot.field.dtype) == fill
     slot.require(fits, f"a dtype that holds fill={fill:g}", "Give fill in the image's own units.")

@@ -14,8 +14,8 @@ import numpy as np
 from genloader import arguments
 from genloader.errors import GenloaderWarning
 from genloader.extras import require
-from genloader.spec.signature import Field
-from genloader.transforms.fields import FieldTransform, Key, Slot
+from genloader.spec.field import Field
+from genloader.transforms.fields import FieldTransform, Key, Operand
 
 Convention = Literal["librosa", "python_speech_features"]
 WindowName = Literal["hann", "hamming", "rectangular"]
@@ -58,7 +58,7 @@ class MelTransform(FieldTransform):
         if librosa and (self.win_length or 0) > self.n_fft:
             raise ValueError(f"win_length={win_length} is longer than n_fft={self.n_fft}. Raise n_fft.")
 
-    def _prepare(self, slot: Slot) -> Field:
+    def _prepare(self, slot: Operand) -> Field:
         require("scipy.fft", "audio")
         slot.require(len(slot.field.shape) == 1 and slot.holds("if"), "a mono waveform, (time,)")
         rate = self._rate(slot)
@@ -87,7 +87,7 @@ class MelTransform(FieldTransform):
         frames = None if samples is None else self._frame_count(samples)
         return Field((frames, self.n_mels), "float32", pad=_FLOOR_DB, meta={"kind": "spectrogram"})
 
-    def _rate(self, slot: Slot) -> float:
+    def _rate(self, slot: Operand) -> float:
         known = slot.field.meta.get("sample_rate")
         slot.require(known or self.sample_rate, "a sample rate", "Give sample_rate=, or put it in the field's meta.")
         fix = f"Its rate is {known} Hz. Leave sample_rate out, or resample in the source."
@@ -221,7 +221,7 @@ class MFCC(MelTransform):
         if self.n_mfcc > self.n_mels:
             raise ValueError(f"n_mfcc={self.n_mfcc} is more than n_mels={self.n_mels}, the bands that they sum up.")
 
-    def _prepare(self, slot: Slot) -> Field:
+    def _prepare(self, slot: Operand) -> Field:
         bands = super()._prepare(slot)
         self._cosines = require("scipy.fft", "audio").dct(np.eye(self.n_mels), norm="ortho")[:, : self.n_mfcc].copy()
         if self.lifter:

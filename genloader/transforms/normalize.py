@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from genloader import arguments
-from genloader.spec.signature import Field
-from genloader.transforms.fields import FieldTransform, Key, Slot
+from genloader.spec.field import Field
+from genloader.transforms.fields import FieldTransform, Key, Operand
 
 _FULL_SCALE = {"uint8": 255, "uint16": 65535}
 
@@ -29,7 +29,7 @@ class Normalize(FieldTransform):
         self.mean = [arguments.number("mean", value) for value in np.ravel(mean).tolist()]
         self.std = [arguments.positive("std", value) for value in np.ravel(std).tolist()]
 
-    def _prepare(self, slot: Slot) -> Field:
+    def _prepare(self, slot: Operand) -> Field:
         field = slot.field
         slot.require(slot.holds("biuf"), "real numbers")
         for count in len(self.mean), len(self.std):

@@ -9,8 +9,8 @@ import numpy as np
 
 from genloader import arguments
 from genloader.errors import brief
-from genloader.spec.signature import Field
-from genloader.transforms.fields import FieldTransform, Key, Slot
+from genloader.spec.field import Field
+from genloader.transforms.fields import FieldTransform, Key, Operand
 
 Unknown = Literal["error", "zeros"]
 
@@ -53,7 +53,7 @@ class OneHot(FieldTransform):
         if self.dtype == "string":
             raise ValueError("dtype must be a number type or 'bool'.")
 
-    def _prepare(self, slot: Slot) -> Field:
+    def _prepare(self, slot: Operand) -> Field:
         field, count = slot.field, len(self.categories)
         symbols = all(isinstance(category, str) and len(category) == 1 for category in self.categories)
         self._spells = symbols and field.dtype == "string" and not field.shape and slot.kind != "label"
@@ -71,7 +71,7 @@ class OneHot(FieldTransform):
         kind = "mask" if slot.kind == "mask" else "one_hot"  # a mask must go on moving with its image
         return Field(shape, self.dtype, meta={"kind": kind, "categories": self.categories})
 
-    def _column_of_each_value(self, slot: Slot, symbols: bool) -> dict[Any, int]:
+    def _column_of_each_value(self, slot: Operand, symbols: bool) -> dict[Any, int]:
         columns = {self._key(category): column for column, category in enumerate(self.categories)}
         named = isinstance(self.categories[0], str)
         if slot.field.dtype == "string":

@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from genloader import arguments
-from genloader.arguments import Span
 from genloader.extras import opencv
-from genloader.spec.signature import Field
-from genloader.transforms.fields import FieldTransform, Key, Slot
+from genloader.spec.field import Field
+from genloader.transforms import spans
+from genloader.transforms.fields import FieldTransform, Key, Operand
 from genloader.transforms.images import random_rectangle, require_fill, require_image, through_opencv
+from genloader.transforms.spans import Span
 
 _LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601, as in OpenCV's RGB2GRAY
 _IDENTITY = np.eye(3)
@@ -45,7 +46,7 @@ class ColorJitter(FieldTransform):
         self.saturation = arguments.number("saturation", saturation, 0, 1)
         self.hue = arguments.number("hue", hue, 0, 0.5)
 
-    def _prepare(self, slot: Slot) -> Field:
+    def _prepare(self, slot: Operand) -> Field:
         require_image(slot, for_opencv=True)
         slot.require(slot.field.shape[2:] in ((), (1,), (3,)) and slot.kind != "mask", "an RGB or grey image")
         return slot.field
@@ -75,9 +76,9 @@ class GaussianBlur(FieldTransform):
 
     def __init__(self, sigma: Span = (0.1, 2.0), *, p: float = 1.0, field: Key | None = None) -> None:
         super().__init__(field, p)
-        self.sigma = arguments.positive_span("sigma", sigma)
+        self.sigma = spans.positive_span("sigma", sigma)
 
-    def _prepare(self, slot: Slot) -> Field:
+    def _prepare(self, slot: Operand) -> Field:
         require_image(slot, for_opencv=True)
         slot.require(slot.kind != "mask", "an image")
         return slot.field
@@ -106,10 +107,10 @@ class RandomErasing(FieldTransform):
         field: Key | None = None,
     ) -> None:
         super().__init__(field, p)
-        self.scale, self.ratio = arguments.positive_span("scale", scale, 1), arguments.positive_span("ratio", ratio)
+        self.scale, self.ratio = spans.positive_span("scale", scale, 1), spans.positive_span("ratio", ratio)
         self.fill = arguments.number("fill", fill)
 
-    def _prepare(self, slot: Slot) -> Field:
+    def _prepare(self, slot: Operand) -> Field:
         require_image(slot, for_opencv=False)
         require_fill(slot, self.fill)
         return slot.field

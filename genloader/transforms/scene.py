@@ -11,7 +11,7 @@ import numpy as np
 
 from genloader.errors import SignatureError
 from genloader.pipeline.transform import Transform
-from genloader.transforms.fields import Key, Slot, all_slots, find_slot
+from genloader.transforms.fields import Key, Operand, all_operands, find_operand
 from genloader.transforms.images import require_image
 
 
@@ -22,14 +22,14 @@ class SceneTransform(Transform):
         self.field, self.mask, self.boxes, self.keypoints = field, mask, boxes, keypoints
 
     def _find_scene(self, signature: Any) -> None:
-        self._image = image = find_slot(self, signature, self.field)
+        self._image = image = find_operand(self, signature, self.field)
         require_image(image, for_opencv=False)
         keys = {"mask": self.mask, "boxes": self.boxes, "keypoints": self.keypoints}
-        named = {kind: find_slot(self, signature, key) for kind, key in keys.items() if key is not None}
+        named = {kind: find_operand(self, signature, key) for kind, key in keys.items() if key is not None}
         taken = [slot.path for slot in (image, *named.values())]
         if len(set(taken)) < len(taken):
             raise SignatureError(f"{image.user}: field=, mask=, boxes= and keypoints= must name different fields.")
-        others = [slot for slot in all_slots(self, signature) if slot.path not in taken]
+        others = [slot for slot in all_operands(self, signature) if slot.path not in taken]
         if image.kind == "mask" or any(slot.kind == "image" for slot in others):
             others = []  # a mark does not say which image it belongs to
         self._masks, self._boxes, self._keypoints = (
@@ -57,14 +57,14 @@ class SceneTransform(Transform):
                 signature = slot.put(signature, replace(slot.field, dtype=_coordinate_dtype(slot), meta=meta))
         return signature
 
-    def _get_mask(self, slot: Slot, sample: Any, image: np.ndarray) -> np.ndarray:
+    def _get_mask(self, slot: Operand, sample: Any, image: np.ndarray) -> np.ndarray:
         mask = slot.get(sample)
         if mask.shape[:2] != image.shape[:2]:
             raise ValueError(f"{slot.user}: the mask {slot} is {mask.shape[:2]}, but its image is {image.shape[:2]}.")
         return mask
 
 
-def _coordinate_dtype(slot: Slot) -> str:
+def _coordinate_dtype(slot: Operand) -> str:
     return slot.field.dtype if slot.holds("f") else "float32"
 
 
@@ -72,7 +72,7 @@ def has_area(boxes: np.ndarray) -> np.ndarray:
     return (boxes[..., 2] > boxes[..., 0]) & (boxes[..., 3] > boxes[..., 1])
 
 
-def moved_boxes(slot: Slot, boxes: np.ndarray, matrix: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+def moved_boxes(slot: Operand, boxes: np.ndarray, matrix: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     """The upright boxes around the moved ones, clipped to the image. Those with no area become padding."""
     moved = boxes.astype(_coordinate_dtype(slot))
     start, end = boxes[..., :2].astype(float), boxes[..., 2:4].astype(float)
@@ -84,7 +84,7 @@ def moved_boxes(slot: Slot, boxes: np.ndarray, matrix: np.ndarray, size: tuple[i
     return moved
 
 
-def moved_keypoints(slot: Slot, keypoints: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+def moved_keypoints(slot: Operand, keypoints: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     moved = keypoints.astype(_coordinate_dtype(slot))
     moved[..., :2] = (keypoints[..., :2] + 0.5) @ matrix[:, :2].T + (matrix[:, 2] - 0.5)
     return moved

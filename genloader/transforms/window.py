@@ -10,8 +10,8 @@ import numpy as np
 from genloader import arguments
 from genloader.errors import GenloaderWarning, brief
 from genloader.pipeline.transform import Transform
-from genloader.spec.signature import Field
-from genloader.transforms.fields import Key, find_slot
+from genloader.spec.field import Field
+from genloader.transforms.fields import Key, find_operand
 
 
 class Window(Transform):
@@ -44,8 +44,8 @@ class Window(Transform):
         self._reach = self.size + (self.horizon or 0)
 
     def output_signature(self, signature: Any) -> Any:
-        self._series = series = find_slot(self, signature, self.field)
-        self._aligned = [find_slot(self, signature, key) for key in self.aligned]
+        self._series = series = find_operand(self, signature, self.field)
+        self._aligned = [find_operand(self, signature, key) for key in self.aligned]
         lengths = set()
         for slot in series, *self._aligned:
             field = slot.field

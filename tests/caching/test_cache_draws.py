@@ -9,7 +9,6 @@ import pytest
 
 import genloader as gl
 from genloader.caching import cache
-from genloader.pipeline.draws import ItemRng, Purpose, global_seed, seed_globals
 
 DRAWS = {
     "rng": lambda rng: rng.random(),
@@ -46,13 +45,9 @@ AFTER = gl.Map(with_draws, gl.Field((4,), "float64"))
 
 
 def epoch(source, number=0):
-    """Seeds each item as a worker does."""
-    rng, samples = ItemRng(0, Purpose.SAMPLE), []
-    for item in source.items():
-        rng.move_to(number, item)
-        seed_globals(global_seed(0, Purpose.SAMPLE, number, item))
-        samples += source.generate(item, rng)
-    return np.array(samples)
+    with gl.Batches(source, batch_size=None, workers=0) as samples:
+        samples.set_epoch(number)
+        return np.array(list(samples))
 
 
 @pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")

@@ -6,8 +6,8 @@ import genloader as gl
 
 EVERY_WAY_IN = """
     import copy, random, numpy as np
-    from genloader.runtime.lazy_seeding import LazySeeder
-    from genloader.pipeline.draws import seed_globals
+    from genloader.runtime.backends.lazy_seeding import LazySeeder
+    from genloader.runtime.seeding import seed_globals
 
     def shuffled(module, values):
         module.shuffle(values)

@@ -6,7 +6,7 @@ import pytest
 from support import INT, Does, Draws, Numbers, epochs, flat, log, logged
 
 import genloader as gl
-from genloader.stream import batching
+from genloader.stream import buckets
 
 
 class Endless(Numbers):
@@ -64,7 +64,7 @@ def test_buckets_hold_similar_lengths_and_lose_nothing():
 
 @pytest.mark.parametrize("drop", [False, True])
 def test_a_bucket_that_never_fills_is_let_go_and_resumes_exactly(drop, monkeypatch):
-    monkeypatch.setattr(batching, "_PATIENCE", 5)
+    monkeypatch.setattr(buckets, "_PATIENCE", 5)
     source = Endless().pipe(gl.Map(lambda n: [n] * (3 if n == 6 else 1), gl.Field((None,), "int64")))
     batches = gl.Batches(source, 4, buckets=[2], steps=12, drop_remainder=drop, workers=0)
     whole, states = zip(*[(batch.tolist(), batches.state_dict()) for batch in batches])

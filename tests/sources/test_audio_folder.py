@@ -43,7 +43,7 @@ def test_mixed_rates_are_refused_or_resampled(tmp_path, write, read):
 @pytest.mark.parametrize("rate", [0, -1, 16000.5, "16000", True])
 def test_a_bad_rate_is_refused(tmp_path, write, rate):
     write("a.wav", encoded(tone(8000), 8000, "WAV"))
-    with pytest.raises(ValueError, match="sample_rate is a whole number"):
+    with pytest.raises(ValueError, match="sample_rate must be a whole number"):
         AudioFolder(tmp_path, rate)
 
 

@@ -8,14 +8,13 @@ import pickle
 import signal
 import sys
 import time
-from multiprocessing.connection import Connection
+from collections.abc import Sequence
 from multiprocessing.process import BaseProcess
 
-from genloader.pipeline.failures import Failure
 from genloader.runtime.backends import child, shipping, wire
 from genloader.runtime.backends.arena import Arena, aligned
 from genloader.runtime.backends.environment import are_prints_redirected, worker_variables
-from genloader.runtime.backends.loky import start_process
+from genloader.runtime.backends.loky import start_process, usable_cores
 from genloader.runtime.backends.shared_file import SharedFile
 from genloader.runtime.backends.stacks import stack_in_dump
 from genloader.runtime.messages import IDLE, Block, Job, Request
@@ -24,33 +23,29 @@ from genloader.runtime.pool import Link, Lost, Pool
 
 _SLACK = 1 << 12  # in a region, for aligning each column
 
+default_workers = usable_cores
 
-def process_pool(job: Job, workers: int, timeout_s: float | None, memory_limit: int, notices: Notices) -> Pool:
+
+def open_pool(job: Job, workers: int, notices: Notices) -> Pool:
     body, buffers = shipping.dump_job(job)
     stored, parts = SharedFile(), []
     for part in memoryview(body), *buffers:
         parts.append((stored.file.seek(aligned(stored.file.tell())), part.nbytes))
         stored.file.write(part)
     stored.file.flush()
-    arena = Arena(memory_limit)
+    arena = Arena(job.memory_limit)
     kit = child.Kit(os.getpid(), job.name, stored, parts, arena.file, are_prints_redirected())
-    pool = Pool(
-        [_ProcessLink(kit, arena, number / workers, notices) for number in range(workers)], job, timeout_s, notices
-    )
+    pool = Pool([_ProcessLink(kit, arena, number / workers) for number in range(workers)], job, notices)
     pool.resources.callback(stored.file.close)
     pool.resources.callback(arena.close)
     return pool
 
 
 class _ProcessLink(Link):
-    def __init__(self, kit: child.Kit, arena: Arena, home: float, notices: Notices) -> None:
-        self._kit, self._arena, self._home, self._notices = kit, arena, home, notices
+    def __init__(self, kit: child.Kit, arena: Arena, home: float) -> None:
+        self._kit, self._arena, self._home = kit, arena, home
         self._process: BaseProcess | None = None
-        self._step_file, self._dump = SharedFile(), SharedFile()
-        self._step_file.file.write(IDLE.to_bytes(8, sys.byteorder, signed=True))
-        self._step = memoryview(self._step_file.map()).cast("q")
-        self._dump_read = 0
-        self._connection: Connection
+        self._step: Sequence[int] = [IDLE]
 
     def call(self, request: Request) -> Block:
         body, buffers = shipping.dump_request(request)
@@ -64,14 +59,8 @@ class _ProcessLink(Link):
         except (EOFError, OSError):
             if not self._process:
                 raise
-            raise self._autopsy() from None
-        reply, notices = pickle.loads(body, buffers=buffers)
-        for notice in notices:
-            self._notices.add(notice)
-        if isinstance(reply, Failure):
-            self._end(patience_s=0.3)  # so that the next pass tries afresh
-            raise reply.error
-        return reply
+            raise self._end() from None
+        return pickle.loads(body, buffers=buffers)
 
     def step(self) -> int:
         return self._step[0]
@@ -93,34 +82,28 @@ class _ProcessLink(Link):
 
     def close(self) -> None:
         if self._process:
-            self._end(patience_s=0.5)
-        self._step_file.file.close()
-        self._dump.file.close()
-        self._step = memoryview(IDLE.to_bytes(8, sys.byteorder, signed=True)).cast("q")
+            self._end()
 
     def _start(self) -> None:
-        ours, theirs = multiprocessing.Pipe()
-        with theirs:
-            self._connection = ours
-            self._process = start_process(
-                child.serve, (self._kit, theirs, self._step_file, self._dump), worker_variables()
-            )
+        self._dump, self._dump_read, step = SharedFile(), 0, SharedFile()
+        self._connection, theirs = multiprocessing.Pipe()
+        with theirs, step.file:
+            step.file.write(IDLE.to_bytes(8, sys.byteorder, signed=True))
+            self._step = memoryview(step.map()).cast("q")
+            self._process = start_process(child.serve, (self._kit, theirs, step, self._dump), worker_variables())
 
-    def _end(self, patience_s: float) -> int:
-        """Lets the process end by itself if it will, so that the user's files are flushed. Returns its exit code."""
+    def _end(self) -> Lost:
+        """Lets the process end by itself if it will, so that the user's files are flushed. Says how it ended."""
         assert self._process
         self._connection.close()
-        deadline = time.monotonic() + patience_s
+        deadline = time.monotonic() + 0.5
         while (code := self._process.exitcode) is None and time.monotonic() < deadline + 1:
             if time.monotonic() > deadline:
                 self.kill()
             time.sleep(0.005)
-        self._process = None
-        return code or 0
-
-    def _autopsy(self) -> Lost:
-        code, step, dump = self._end(patience_s=0.5), self._step[0], self._new_dump()
-        self._step[0] = IDLE
+        code, step, dump = code or 0, self._step[0], self._new_dump()
+        self._process, self._step = None, [IDLE]
+        self._dump.file.close()
         name = {member.value: member.name for member in signal.Signals}.get(-code, f"signal {-code}")
         how = f"of {name}" if code < 0 else f"with exit code {code}"
         if name == "SIGKILL":

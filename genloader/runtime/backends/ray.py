@@ -14,16 +14,16 @@ import numpy as np
 
 from genloader.errors import WorkerError
 from genloader.extras import require
-from genloader.pipeline.draws import seed_globals
-from genloader.pipeline.failures import Failure
 from genloader.runtime.backends import shipping
-from genloader.runtime.backends.environment import Outbox, worker_variables
+from genloader.runtime.backends.environment import worker_variables
+from genloader.runtime.backends.host import Host
+from genloader.runtime.backends.shipping import Pickled
 from genloader.runtime.backends.stacks import stack_in_dump, stack_of_thread
 from genloader.runtime.messages import IDLE, Block, Job, Request
 from genloader.runtime.notices import Notices
 from genloader.runtime.pool import Link, Lost, Pool
-from genloader.runtime.worker import Worker
-from genloader.stream.rows import aligned_copy
+from genloader.runtime.seeding import seed_globals
+from genloader.stream.rows import aligned_copy, aligned_empty
 
 ray = require("ray", "ray")
 
@@ -33,7 +33,11 @@ PLACEMENT_S = 15.0
 _SHARED_FROM = 32 << 20  # bytes. The source's smaller arrays are copied, since those in the store are read-only.
 
 
-def cluster_cores() -> int:
+def default_workers() -> int:
+    return max(1, _cluster_cores())
+
+
+def _cluster_cores() -> int:
     """Connects if need be. Ray is never started or shut down from here."""
     if not ray.is_initialized():
         if not os.environ.get("RAY_ADDRESS"):
@@ -45,11 +49,12 @@ def cluster_cores() -> int:
     return int(ray.cluster_resources().get("CPU", 0))
 
 
-def ray_pool(job: Job, workers: int, timeout_s: float | None, notices: Notices) -> Pool:
-    if workers > (cores := cluster_cores()):
+def open_pool(job: Job, workers: int, notices: Notices) -> Pool:
+    if workers > (cores := _cluster_cores()):
         raise ValueError(f"workers={workers}, but the Ray cluster has {cores} CPUs. Lower workers, or add nodes.")
-    stored = ray.put(_packed(*shipping.dump_job(job)))
-    pool = Pool([_ActorLink(number, stored, job.name, notices) for number in range(workers)], job, timeout_s, notices)
+    stored = [ray.put(_for_store(shipping.dump_job(job)))]  # in a list, or Ray would fetch it for every call
+    pool = Pool([_ActorLink(number, stored, job.name) for number in range(workers)], job, notices)
+    pool.resources.callback(stored.clear)
     atexit.register(pool.close)  # runs before Ray's own, after which our threads must not call it
     pool.resources.callback(atexit.unregister, pool.close)
     return pool
@@ -62,12 +67,12 @@ def _node_for(worker: int) -> str:
     return places[worker % len(places)][1] if places else next(iter(cpus))
 
 
-def _packed(body: bytes, buffers: list[memoryview]) -> tuple[bytes, list[np.ndarray]]:
-    return body, [np.frombuffer(buffer, np.uint8) for buffer in buffers]
+def _for_store(pickled: Pickled) -> Pickled:
+    return pickled[0], [np.frombuffer(buffer, np.uint8) for buffer in pickled[1]]
 
 
-def _unpacked(packed: tuple[bytes, list[np.ndarray]], copy_below: int = sys.maxsize) -> Any:
-    return pickle.loads(packed[0], buffers=[aligned_copy(a) if a.nbytes < copy_below else a for a in packed[1]])
+def _from_store(stored: Pickled, copy_below: int = sys.maxsize) -> Pickled:
+    return stored[0], [aligned_copy(array) if array.nbytes < copy_below else array for array in stored[1]]
 
 
 @ray.remote(num_cpus=0)
@@ -95,53 +100,46 @@ class _Witnessed(list):
 
 @ray.remote(num_cpus=_CPUS, concurrency_groups={"watch": 1})
 class _Actor:
-    def __init__(self, paths: list[str], folder: str) -> None:
+    def __init__(self, paths: list[str], folder: str, name: str, job: list) -> None:
         sys.path += [path for path in paths if path not in sys.path]
         with contextlib.suppress(OSError):
             os.chdir(folder)
-        self._outbox = Outbox(takes_prints=True)
-        self._worker: Worker | None = None
-        self._thread = 0
+        self._host, self._job = Host(name, seed_globals, takes_prints=True), job[0]
+        self._progress, self._thread = [IDLE], 0
 
-    def start(self, job: Any, name: str) -> Any:
-        self._thread = threading.get_ident()
-        try:
-            self._worker = Worker(_unpacked(job, copy_below=_SHARED_FROM), seed_globals)
-        except (Exception, SystemExit) as error:
-            return self._reply(Failure.of(error, f"the unpickling of {name} on Ray"))
-        return self._reply(self._worker.setup())
-
-    def answer(self, request: Any, witness: Any) -> Any:
-        assert self._worker
-        self._worker.progress = _Witnessed(witness) if witness else [IDLE]
-        return self._reply(self._worker.answer(_unpacked(request)))
+    def answer(self, request: Pickled, witness: Any) -> Pickled:
+        self._progress, self._thread = _Witnessed(witness) if witness else [IDLE], threading.get_ident()
+        return _for_store(self._host.answer(self._fetch_job, _from_store(request), self._progress, aligned_empty))
 
     @ray.method(concurrency_group="watch")
     def step(self) -> int:
-        return self._worker.progress[0] if self._worker else IDLE
+        return self._progress[0]
 
     @ray.method(concurrency_group="watch")
     def where(self) -> str:
         return stack_of_thread(self._thread)
 
-    def _reply(self, result: Any) -> Any:
-        return _packed(*shipping.dumps((result, self._outbox.empty())))
+    def _fetch_job(self) -> Pickled:
+        return _from_store(ray.get(self._job), copy_below=_SHARED_FROM)
 
 
 class _ActorLink(Link):
-    def __init__(self, number: int, job: Any, name: str, notices: Notices) -> None:
-        self._number, self._job, self._name, self._notices = number, job, name, notices
+    def __init__(self, number: int, job: list, name: str) -> None:
+        self._number, self._job, self._name = number, job, name
         self._actor: Any = None
         self._witness: Any = None
         self._is_ready = self._is_killed = False
 
     def call(self, request: Request) -> Block:
-        packed = _packed(*shipping.dump_request(request))
+        packed = _for_store(shipping.dump_request(request))
         _check_connected()
         try:
             if not self._is_ready:
                 self._start()
-            block = self._result(self._actor.answer.remote(packed, self._witness))
+            reply = self._actor.answer.remote(packed, self._witness)
+            while not self._is_done(reply):
+                pass
+            body, buffers = _from_store(ray.get(reply))
         except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError, ray.exceptions.OutOfMemoryError) as error:
             step = _asked(self._witness, "step") if self._is_ready else IDLE
             self._drop_actor()
@@ -149,7 +147,7 @@ class _ActorLink(Link):
                 self._witness = _Witness.remote()  # type: ignore[attr-defined]
             raise Lost(f"and Ray says: {error}", step, from_outside=step is None) from None
         self._witness = None
-        return block
+        return pickle.loads(body, buffers=buffers)
 
     def step(self) -> int | None:
         return _asked(self._witness or self._actor, "step") if self._is_ready else IDLE
@@ -162,7 +160,7 @@ class _ActorLink(Link):
 
     def close(self) -> None:
         self._drop_actor()
-        self._job = self._witness = None
+        self._witness = None
 
     def _start(self) -> None:
         self._is_killed = False
@@ -176,12 +174,12 @@ class _ActorLink(Link):
                     "Ray could not place a worker, as all CPUs are taken. "
                     "Close other loaders or jobs, lower workers, or add nodes."
                 )
-        self._result(self._actor.start.remote(self._job, self._name))
         self._is_ready = True
 
     def _is_placed(self, strategy: Any, patience_s: float) -> bool:
         options = {"scheduling_strategy": strategy, "runtime_env": {"env_vars": worker_variables()}}
-        self._actor = _Actor.options(**options).remote(sys.path, os.getcwd())  # type: ignore[attr-defined]
+        arguments = sys.path, os.getcwd(), self._name, self._job
+        self._actor = _Actor.options(**options).remote(*arguments)  # type: ignore[attr-defined]
         placed, deadline = self._actor.step.remote(), time.monotonic() + patience_s
         while not self._is_done(placed):
             if time.monotonic() > deadline:
@@ -194,17 +192,6 @@ class _ActorLink(Link):
         if self._is_killed:
             raise ray.exceptions.RayActorError(error_msg="it was stopped.")
         return bool(ray.wait([future], timeout=0.2)[0])
-
-    def _result(self, future: Any) -> Any:
-        while not self._is_done(future):
-            pass
-        result, notices = _unpacked(ray.get(future))
-        for notice in notices:
-            self._notices.add(notice)
-        if isinstance(result, Failure):
-            self._drop_actor()
-            raise result.error
-        return result
 
     def _drop_actor(self) -> None:
         actor, self._actor, self._is_ready = self._actor, None, False

@@ -15,17 +15,19 @@ import cloudpickle
 import numpy as np
 
 from genloader.errors import SignatureError
-from genloader.pipeline.source import Derived, Source
+from genloader.pipeline.source import Pipe, Source
 from genloader.pipeline.stage import Stage
 from genloader.pipeline.transform import Transform
+from genloader.pipeline.wrapper import SourceWrapper
 from genloader.runtime.messages import Job, Request
 from genloader.spec.signature import as_fields, is_tensor_spec
 
 LARGE = 1 << 16  # bytes
 
+Pickled = tuple[Any, list]  # a pickle, and the large buffers that `pickle.loads` must be given with it
 
-def dumps(value: Any) -> tuple[bytes, list[memoryview]]:
-    """A pickle, and the large buffers that `pickle.loads` must be given with it."""
+
+def dumps(value: Any) -> Pickled:
     file, buffers = io.BytesIO(), []
 
     def is_small(buffer: pickle.PickleBuffer) -> bool:
@@ -37,7 +39,7 @@ def dumps(value: Any) -> tuple[bytes, list[memoryview]]:
     return file.getvalue(), buffers
 
 
-def dump_job(job: Job) -> tuple[bytes, list[memoryview]]:
+def dump_job(job: Job) -> Pickled:
     try:
         return dumps(job)
     except Exception as error:
@@ -47,7 +49,7 @@ def dump_job(job: Job) -> tuple[bytes, list[memoryview]]:
         ) from error
 
 
-def dump_request(request: Request) -> tuple[bytes, list[memoryview]]:
+def dump_request(request: Request) -> Pickled:
     try:
         return dumps(request)
     except Exception as error:
@@ -66,7 +68,7 @@ def _culprit(value: Any, name: str, seen: set[int]) -> str:
         outer |= {key: cell.cell_contents for key, cell in zip(value.__code__.co_freevars, value.__closure__ or ())}
         parts = {f"{key}, which {value.__qualname__} uses,": part for key, part in outer.items()}
     elif isinstance(value, Source | Transform | Stage | types.SimpleNamespace):
-        owner = name if isinstance(value, Derived | Stage) else type(value).__name__
+        owner = name if isinstance(value, Pipe | SourceWrapper | Stage) else type(value).__name__
         parts = {f"{owner}.{key}": part for key, part in (dict(vars(type(value))) | vars(value)).items()}
     elif isinstance(value, list | tuple | dict):
         parts = {f"{name}[{k!r}]": v for k, v in (value.items() if isinstance(value, dict) else enumerate(value))}
@@ -100,6 +102,10 @@ class _Pickler(cloudpickle.Pickler):
         if is_tensor_spec(value):  # or the worker would import TensorFlow for a signature
             with contextlib.suppress(SignatureError):
                 return as_fields, (as_fields(value),)
+        if isinstance(value, Source) and (left_out := getattr(type(value), "_parent_only", ())):  # such as its items
+            reduced: Any = value.__reduce_ex__(5)
+            if len(reduced) > 2 and type(reduced[2]) is dict:
+                return *reduced[:2], reduced[2] | dict.fromkeys(left_out), *reduced[3:]
         reduced = super().reducer_override(value)
         if isinstance(value, types.FunctionType) and reduced is not NotImplemented:
             # tf.numpy_function leaves this wrapper on a function, and it would bring TensorFlow along.

@@ -5,6 +5,7 @@ import sys
 import traceback
 
 _MOST_FRAMES = 12
+_PASSES_SAMPLES_ALONG = r"genloader.pipeline.(source|stage|transform|functions|wrapper)\.py$"
 
 
 def stack_of_thread(ident: int) -> str:
@@ -24,6 +25,6 @@ def _described(innermost_first: list[tuple[str, int, str]]) -> str:
     for file, line, name in innermost_first[:_MOST_FRAMES]:
         if re.search(r"genloader.runtime.worker\.py$", file) and frames:
             break
-        if not re.search(r"genloader.pipeline.(source|stage|transform)\.py$", file):  # which only pass samples along
+        if not re.search(_PASSES_SAMPLES_ALONG, file):
             frames.append(traceback.FrameSummary(file, line, name))
     return "".join(traceback.format_list(frames[::-1])).rstrip() or "  (unknown)"

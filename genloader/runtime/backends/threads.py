@@ -8,15 +8,18 @@ from typing import Any
 from genloader.pipeline.source import Source
 from genloader.pipeline.stage import Stage
 from genloader.pipeline.transform import Transform
+from genloader.runtime.backends.loky import usable_cores
 from genloader.runtime.backends.stacks import stack_of_thread
 from genloader.runtime.messages import IDLE, Block, Job, Request
 from genloader.runtime.notices import Notices
 from genloader.runtime.pool import Link, Pool
 from genloader.runtime.worker import Worker
 
+default_workers = usable_cores
 
-def thread_pool(job: Job, workers: int, notices: Notices) -> Pool:
-    return Pool([_ThreadLink(_own_copy(job, {})) for _ in range(workers)], job, None, notices)
+
+def open_pool(job: Job, workers: int, notices: Notices) -> Pool:
+    return Pool([_ThreadLink(_own_copy(job, {})) for _ in range(workers)], job, notices)
 
 
 def _own_copy(value: Any, copies: dict[int, Any]) -> Any:
@@ -38,11 +41,7 @@ class _ThreadLink(Link):
         self._thread = 0
 
     def call(self, request: Request) -> Block:
-        if not self._worker:
-            self._thread, worker = threading.get_ident(), Worker(self._job, seed_globals=None)
-            if failure := worker.setup():
-                raise failure.error
-            self._worker = worker
+        self._thread, self._worker = threading.get_ident(), self._worker or Worker(self._job, seed_globals=None)
         return self._worker.answer(request)
 
     def step(self) -> int:

@@ -1,5 +1,6 @@
 """`genloader check`: one pass that finds every failing item and describes the rest."""
 
+import copy
 import os
 import warnings
 from typing import Any
@@ -11,7 +12,8 @@ from genloader.errors import GenloaderWarning, brief
 from genloader.loading.batches import Batches
 from genloader.pipeline.items import as_sequence, items_of
 from genloader.pipeline.mixing import Mix, Mixed
-from genloader.pipeline.source import Derived, Source
+from genloader.pipeline.source import Pipe, Source, traits_of
+from genloader.pipeline.wrapper import SourceWrapper
 from genloader.sources.folder import FolderItem
 from genloader.spec.signature import named_fields
 from genloader.tools.cli.measuring import Measure, Totals
@@ -23,7 +25,7 @@ _MOST_CLASSES_SHOWN = 40
 
 def check(split: str | None, source: Source, options: dict[str, Any]) -> dict[str, Any]:
     """The report on one split, ready for JSON."""
-    fields = dict(named_fields(source.signature))
+    fields = named_fields(traits_of(source).signature)
     totals = list(map(Totals, fields, fields.values(), label_names(list(fields.values()), source)))
     samples, failures = _read_all(split, source, options, totals)
     if not failures and not samples:
@@ -70,14 +72,14 @@ def _read_all(split: str | None, source: Source, options: dict, totals: list[Tot
 
 def _unweighted(source: Source) -> Source:
     """The source with every item once. An epoch of a weighted mix leaves some out, and repeats others."""
-    if not isinstance(source, Derived):
-        return source
-    twin = object.__new__(type(source))  # not copy.copy, which leaves out what workers are not sent
     if isinstance(source, Mix):
-        vars(twin).update(vars(source), sources=list(map(_unweighted, source.sources)), weights=None)
-    else:
-        vars(twin).update(vars(source), base=_unweighted(source.base))
-    return twin
+        return Mix(list(map(_unweighted, source.sources)), None)
+    if isinstance(source, Pipe):
+        return _unweighted(source.source).pipe(*source.transforms)
+    if isinstance(source, SourceWrapper):
+        source = copy.copy(source)
+        source.source = _unweighted(source.source)
+    return source
 
 
 def _name(item: Any) -> str:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from genloader.pipeline.transform import Transform
+from genloader.spec.field import Field
 from genloader.spec.layout import Layout
-from genloader.spec.signature import Field, Signature
+from genloader.spec.signature import Signature
 
 _MOST_CLASSES = 25_000  # a field with more values than this holds no labels
 

@@ -3,9 +3,8 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from genloader.errors import brief
+from genloader.arguments import whole
 from genloader.extras import require
-from genloader.stream.options import is_whole
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -21,8 +20,7 @@ def preview(data: Any, samples: int = 12, *, output: str | os.PathLike | None = 
         samples: How many to draw, up to 100. They are picked at random, by the loader's seed.
         output: A file to save the picture to, such as `samples.png`.
     """
-    if not is_whole(samples) or not 1 <= samples <= MAX_SAMPLES:
-        raise ValueError(f"samples must be a whole number from 1 to {MAX_SAMPLES}; got {brief(samples)}.")
+    samples = whole("samples", samples, 1, MAX_SAMPLES)
     require("matplotlib", "cli")
     from genloader.tools.previewing.grid import draw_grid
     from genloader.tools.previewing.sampling import take_samples

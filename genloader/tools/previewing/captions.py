@@ -12,7 +12,7 @@ from genloader.pipeline.mixing import Mixed
 from genloader.pipeline.source import Source
 from genloader.sources.manifest import ManifestItem
 from genloader.sources.sequences import SequenceItem
-from genloader.spec.signature import Field
+from genloader.spec.field import Field
 
 AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # or a $ in a name would start a formula
 _WIDTH = 34

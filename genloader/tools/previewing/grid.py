@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from genloader.config.faults import plain
 from genloader.pipeline.source import Source
-from genloader.spec.signature import Field
+from genloader.spec.field import Field
 from genloader.tools.previewing import panels
 from genloader.tools.previewing.captions import AS_TEXT, item_caption, label_names, value_caption
 from genloader.tools.previewing.kinds import OVERLAYS, kinds_of

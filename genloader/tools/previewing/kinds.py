@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from genloader.spec.signature import Field
+from genloader.spec.field import Field
 
 OVERLAYS = "mask", "boxes", "keypoints"
 _MOST_NUMBERS_AS_TEXT = 6

@@ -8,7 +8,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from genloader.spec.signature import Field
+from genloader.spec.field import Field
 from genloader.tools.previewing.captions import AS_TEXT, shorten
 
 _MOST_TICKS = 24

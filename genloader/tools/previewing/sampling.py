@@ -9,8 +9,9 @@ import numpy as np
 
 from genloader.loading.batches import Batches, Feeder
 from genloader.pipeline.source import Source, traits_of
+from genloader.spec.field import Field
 from genloader.spec.layout import Layout
-from genloader.spec.signature import Field, map_fields, named_fields
+from genloader.spec.signature import map_fields, named_fields
 from genloader.stream.options import Options
 
 Sample = tuple[Any, list[np.ndarray]]  # its item, or None if that cannot be told, and a value for each field
@@ -32,7 +33,7 @@ def take_samples(data: Any, count: int) -> tuple[dict[str, Field], list[Sample],
         samples = list(itertools.islice(_rows(pairs, Layout(batched, "A batch"), count), count))
     if not samples:
         raise ValueError("There is nothing to draw: the loader gave no samples.")
-    return dict(named_fields(signature)), samples, source
+    return named_fields(signature), samples, source
 
 
 def _source_and_options(data: Any) -> tuple[Source, Options]:

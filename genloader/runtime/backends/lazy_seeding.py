@@ -1,7 +1,7 @@
 """Puts off seeding `np.random` and `random` for an item until it touches them, in a process that is wholly ours.
 
 Seeding both takes longer than many a sample, and most code uses neither. The numbers are exactly those of seeding at
-once, which is what each generator goes back to after its first use. `tests/core/test_lazy_seeding.py` pins the two
+once, which is what each generator goes back to after its first use. `tests/runtime/test_lazy_seeding.py` pins the two
 facts about NumPy that this leans on: every draw takes the bit generator's `lock`, and `seed` calls `_legacy_seeding`.
 """
 
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from genloader.pipeline.draws import seed_opencv
+from genloader.runtime.seeding import seed_opencv
 
 
 class _Trap:

@@ -1,5 +1,7 @@
 """Reads a `tf.data.Dataset` into Python, many elements to a call."""
 
+import functools
+import math
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -8,11 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from genloader.errors import SignatureError, brief
-from genloader.spec.layout import Layout
-from genloader.spec.signature import Signature, as_fields, nominal_bytes
+from genloader.spec.field import Field
+from genloader.spec.slot import Slot
 
 
-def elements_of(dataset: Any) -> tuple["Elements", Signature]:
+def elements_of(dataset: Any) -> tuple["Elements", Any]:
     if not isinstance(dataset, tf.data.Dataset):
         raise TypeError(f"FromDataset takes a tf.data.Dataset; got {brief(dataset)}.")
     for spec in tf.nest.flatten(dataset.element_spec):
@@ -21,23 +23,37 @@ def elements_of(dataset: Any) -> tuple["Elements", Signature]:
                 f"FromDataset needs dense tensors of known rank, but the dataset has {spec}. "
                 "Add a .map() with tf.ensure_shape, or one that makes it dense."
             )
-    signature = as_fields(dataset.element_spec)
+    slots = Slot.all(dataset.element_spec)
+    signature = Slot.fill(dataset.element_spec, [slot.field for slot in slots])
     is_sized = int(dataset.cardinality()) >= 0
     return (_SizedElements if is_sized else Elements)(dataset, signature), signature
 
 
 class Elements:
-    def __init__(self, dataset: tf.data.Dataset, signature: Signature) -> None:
-        self._dataset, self._layout = dataset, Layout(signature, "FromDataset")
+    def __init__(self, dataset: tf.data.Dataset, signature: Any) -> None:
+        self._dataset, self._signature = dataset, signature
+
+    def __deepcopy__(self, memo: dict) -> "Elements":
+        return self  # a dataset never changes
+
+    def __reduce__(self) -> tuple:
+        """As its graph, which is the only form that TensorFlow has for it."""
+        try:
+            graph = tf.raw_ops.DatasetToGraphV2(input_dataset=tf.data.experimental.to_variant(self._dataset)).numpy()
+        except tf.errors.OpError as error:
+            raise TypeError(f"FromDataset cannot be pickled, as its dataset cannot be saved: {error.message}") from None
+        if b"PyFunc" in graph:
+            raise TypeError("FromDataset cannot be pickled, as its dataset calls Python functions.")
+        return _from_graph, (graph, self._dataset.element_spec)
 
     def __iter__(self) -> Iterator[Any]:
-        fields, pack = self._layout.fields, self._layout.pack
+        slots, pack = Slot.all(self._signature), functools.partial(Slot.fill, self._signature)
         # Each call costs a quarter of a millisecond, so elements come in batches: flat, with their shapes, if free.
-        free = [None in field.shape for field in fields]
-        size = max(1, min(64 if any(free) else 1024, (4 << 20) // nominal_bytes(self._layout.signature)))
+        free = [None in slot.field.shape for slot in slots]
+        size = max(1, min(64 if any(free) else 1024, (4 << 20) // (sum(_bytes(slot.field) for slot in slots) or 1)))
 
         def flat(*arguments: Any) -> tuple:
-            parts = self._layout.leaves(arguments if type(self._layout.signature) is tuple else arguments[0])
+            parts = [slot.get(arguments if type(self._signature) is tuple else arguments[0]) for slot in slots]
             return tuple((tf.reshape(p, [-1]), tf.shape(p)) if is_free else p for p, is_free in zip(parts, free))
 
         dataset = self._dataset.map(tf.autograph.experimental.do_not_convert(flat))
@@ -59,6 +75,16 @@ class Elements:
 class _SizedElements(Elements):
     def __len__(self) -> int:
         return int(self._dataset.cardinality())
+
+
+def _from_graph(graph: bytes, element_spec: Any) -> Elements:
+    return elements_of(tf.data.experimental.from_variant(tf.raw_ops.DatasetFromGraph(graph_def=graph), element_spec))[0]
+
+
+def _bytes(field: Field) -> int:
+    """A guess, where there are strings or free axes."""
+    unit = 256 if field.dtype == "string" else np.dtype(field.dtype).itemsize
+    return unit * math.prod(n or 256 for n in field.shape)
 
 
 def _unpadded(values: tf.Tensor, shapes: tf.Tensor) -> list[np.ndarray]:

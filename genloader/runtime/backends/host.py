@@ -1,0 +1,35 @@
+"""A worker in a process of its own, wherever that is: pickles come in, and pickles go out."""
+
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+from genloader.pipeline.failures import Failure
+from genloader.runtime.backends import shipping
+from genloader.runtime.backends.environment import Outbox
+from genloader.runtime.backends.shipping import Pickled
+from genloader.runtime.messages import Block
+from genloader.runtime.worker import Allocate, Worker
+
+
+class Host:
+    def __init__(self, name: str, seed_globals: Callable[[int], None], takes_prints: bool) -> None:
+        self._name, self._seed_globals, self._outbox = name, seed_globals, Outbox(takes_prints)
+        self._worker: Worker | None = None
+
+    def answer(self, job: Callable[[], Pickled], request: Pickled, progress: Any, allocate: Allocate) -> Pickled:
+        """The job is fetched for the first request only."""
+        what = self._name
+        try:
+            if not self._worker:
+                body, buffers = job()
+                self._worker = Worker(pickle.loads(body, buffers=buffers), self._seed_globals)
+            what = f"an item of {what}"
+            asked = pickle.loads(request[0], buffers=request[1])
+        except (Exception, SystemExit) as error:
+            block = Block(fatal=Failure.of(error, f"the unpickling of {what} in a worker"))
+        else:
+            self._worker.progress = progress
+            block = self._worker.answer(asked, allocate)
+        block.notices = self._outbox.empty()
+        return shipping.dumps(block)
