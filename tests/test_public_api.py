@@ -36,7 +36,7 @@ def names():
 
 
 def members():
-    for kind in gl.Batches, gl.Loader, gl.Field, gl.Source, gl.Transform, Stats:
+    for kind in gl.Batches, gl.Loader, gl.Field, gl.Slot, gl.Source, gl.SourceWrapper, gl.Transform, Stats:
         declared = {name for base in kind.__mro__ for name in inspect.get_annotations(base)}
         for name in sorted(declared.union(dir(kind))):
             if not name.startswith("_") or name in ("__enter__", "__exit__", "__iter__", "__len__"):

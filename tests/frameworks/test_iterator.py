@@ -1,0 +1,111 @@
+"""How TensorFlow and Keras read a loader. These fail if a private name that genloader leans on changes."""
+
+import copy
+import os
+import pickle
+import signal
+import threading
+import time
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from models import classifier
+from support import Does, Numbers, Pairs, epochs, flat, frozen
+
+import genloader as gl
+from genloader.sources import Arrays, FromDataset
+
+
+def test_an_iterator_has_every_way_of_asking():
+    loader = gl.Loader(Numbers(6), 2, workers=0)
+    running = iter(loader)
+    assert isinstance(running, tf.data.Iterator)
+    assert running.element_spec == loader.element_spec
+    assert flat([next(running), running.get_next(), running.get_next_as_optional().get_value()]) == list(range(6))
+    assert not running.get_next_as_optional().has_value()
+    with pytest.raises(tf.errors.OutOfRangeError):
+        running.get_next()
+
+
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_tensors_are_those_of_the_graph(batch_size):
+    kinds = "bool", "uint8", "uint64", "float16", "float64", "complex64"
+    empty = {"no text": np.empty((3, 0), object), "no numbers": np.empty((3, 0))}
+    source = Arrays({kind: np.arange(3).astype(kind) for kind in kinds} | {"text": ["", "é", "a\0"]} | empty)
+    loader = gl.Loader(source, batch_size, workers=0)
+    for direct, through_graph in zip(list(loader), list(loader.take(9)), strict=True):
+        for name, tensor in through_graph.items():
+            assert (direct[name].dtype, direct[name].shape) == (tensor.dtype, tensor.shape)
+            assert direct[name].device == tensor.device
+            np.testing.assert_array_equal(direct[name], tensor)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_pass_goes_on_inside_a_graph(workers):
+    loader = gl.Loader(Numbers(40), 4, shuffle=True, workers=workers, backend="threads")
+    passed, seen = tf.function(lambda iterator: next(iterator)), []
+    for _ in range(2):
+        running = iter(loader)
+        captured = tf.function(running.get_next)
+        seen.append(frozen([next(running), captured(), passed(running), next(running), captured(), *running]))
+    assert seen == epochs(Numbers(40), 4, shuffle=True, workers=0, count=2)
+
+
+@pytest.mark.parametrize("through", [lambda loader: loader, lambda loader: loader.map(abs)])
+def test_a_ctrl_c_that_was_handled_is_not_raised_again(through):
+    seen = []
+    with gl.Loader(Does(lambda _: time.sleep(0.25), 6), 1, workers=1, backend="threads") as loader:
+        for batch in through(loader):
+            seen += flat([batch])
+            if len(seen) == 2:
+                with pytest.raises(KeyboardInterrupt):
+                    os.kill(os.getpid(), signal.SIGINT)
+                    time.sleep(5)
+                time.sleep(0.3)
+    assert seen == list(range(6))
+
+
+def test_a_model_that_another_thread_builds_costs_no_epoch():
+    is_building, may_go_on = threading.Event(), threading.Event()
+
+    class Slow(keras.Model):
+        def call(self, x):
+            is_building.set()
+            may_go_on.wait(30)
+            return x
+
+    model = Slow()
+    model.compile("sgd", "mse")
+    builder = threading.Thread(target=model._symbolic_build, kwargs={"data_batch": (tf.ones((1, 1)),) * 2})
+    builder.start()
+    try:
+        assert is_building.wait(30)
+        loader = gl.Loader(Numbers(), shuffle=True, workers=0)
+        assert [frozen(loader), frozen(loader)] == epochs(Numbers(), shuffle=True, workers=0, count=2)
+    finally:
+        may_go_on.set()
+        builder.join()
+
+
+@pytest.mark.parametrize("steps", [None, 3])
+def test_a_callback_may_peek_before_any_step(steps):
+    def trained(peeks):
+        model, loader = classifier(), gl.Loader(Pairs(32), 8, shuffle=True, steps=steps, workers=0)
+        peek = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda *_, **__: peeks and next(iter(loader)))
+        gl.fit(model, loader, epochs=2, verbose=0, callbacks=[peek])
+        return [weight.tolist() for weight in model.get_weights()], loader.state_dict()
+
+    assert trained(True) == trained(False)
+
+
+def test_from_dataset_survives_copying_and_pickling_or_says_why_not():
+    source = FromDataset(tf.data.Dataset.range(5).map(lambda n: {"b": n * 2, "a": tf.fill([n], "x")}))
+    for twin in copy.deepcopy(source), pickle.loads(pickle.dumps(source)):
+        (batch,) = batches = gl.Batches(twin, workers=0)
+        assert (batch["b"].tolist(), batch["a"].shape, len(batches)) == ([0, 2, 4, 6, 8], (5, 4), 1)
+    in_python = FromDataset(tf.data.Dataset.from_generator(lambda: [1, 2], output_signature=tf.TensorSpec((), "int64")))
+    assert flat(gl.Batches(copy.deepcopy(in_python), workers=1)) == [1, 2]
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        pickle.dumps(in_python)

@@ -1,0 +1,84 @@
+import copy
+import pickle
+import sys
+
+import numpy as np
+import pytest
+from support import INT, Numbers, epochs, flat
+
+import genloader as gl
+from genloader.sources import Arrays, FromGenerator
+
+
+def test_map_with_a_field_sees_and_changes_that_field_alone():
+    source = Arrays({"x": np.arange(3), "name": ["a", "b", "c"]}, np.arange(3.0))
+    repeat = gl.Map(lambda x, rng: [x] * 2, gl.Field((2,), "int8"), field="x")
+    piped = source.pipe(repeat, gl.Map(np.negative, field=1))
+    assert piped.signature == ({"x": gl.Field((2,), "int8"), "name": gl.Field((), "string")}, gl.Field((), "float64"))
+    ((inputs, y),) = gl.Batches(piped, workers=1)
+    assert (inputs["x"].tolist(), inputs["name"].tolist()) == ([[0, 0], [1, 1], [2, 2]], [b"a", b"b", b"c"])
+    assert y.tolist() == [0, -1, -2]
+
+
+def test_map_with_a_field_serves_two_pipes_and_batches():
+    negate, x = gl.Map(np.negative, field=-1), np.arange(3)
+    short, long = Arrays(x, x).pipe(negate), Arrays(x, x, x).pipe(negate)
+    assert (short.sample(2, gl.Rng()), long.sample(2, gl.Rng())) == ((2, -2), (2, 2, -2))
+    ((_, y),) = gl.Batches(Arrays(x, x), batch_transforms=[negate], workers=0)
+    assert y.tolist() == [0, -1, -2]
+    with pytest.raises(gl.SignatureError, match="does not name one field"):
+        Arrays(x).pipe(gl.Map(abs, field="y"))
+
+
+def test_sample_draws_as_the_loader_does_and_refuses_other_counts():
+    drawn = Numbers(1).pipe(gl.Map(lambda n, rng: rng.integers(1 << 40)))
+    assert [drawn.sample(0, gl.Rng(5))] == flat(gl.Batches(drawn, seed=5, workers=0))
+    assert gl.mix([Numbers(2)]).pipe(gl.Map(np.negative)).sample(gl.mix([Numbers(2)]).items()[1], gl.Rng()) == -1
+    copies = Numbers().pipe(gl.FlatMap(lambda n: [n] * n))
+    assert copies.sample(1, np.random.default_rng()) == 1
+    for item, fault in (0, "no sample"), (2, "several samples"):
+        with pytest.raises(ValueError, match=fault):
+            copies.sample(item, gl.Rng())
+
+
+def test_a_pipe_is_flat_however_it_was_built():
+    source = Numbers(1)
+    for _ in range(sys.getrecursionlimit()):
+        source = source.pipe(gl.FlatMap(lambda n: [n + 1]))
+    assert source.sample(0, gl.Rng()) == sys.getrecursionlimit()
+
+
+def ends(n):
+    return next(iter(()))
+
+
+def test_stop_iteration_in_any_step_is_an_error():
+    for step in gl.Map(ends), gl.Filter(ends), gl.FlatMap(ends):
+        with pytest.raises(gl.WorkerError, match="StopIteration"):
+            list(gl.Batches(Numbers().pipe(step), workers=0))
+
+
+def letters(word):
+    yield from word.encode()
+
+
+@pytest.mark.parametrize("twin", [copy.copy, copy.deepcopy, lambda source: pickle.loads(pickle.dumps(source))])
+def test_a_source_survives_copying_and_pickling(twin, tmp_path):
+    words = FromGenerator(letters, INT, items=["cat", "dog", "eel"])
+    part = gl.split(Arrays(np.arange(10)), {"a": 0.8, "b": 0.2})["a"]
+    both = gl.mix([words, part.pipe(gl.Map(np.negative))], [1, 2])
+    for source in words, part, both, gl.SourceWrapper(both), gl.cache(both, tmp_path):
+        assert epochs(twin(source), workers=0, count=2) == epochs(source, workers=0, count=2)
+
+
+def test_workers_are_not_sent_the_items_of_others():
+    class Tells(gl.SourceWrapper):
+        def sample(self, item, rng):
+            return len(pickle.dumps(self.source))
+
+        def items(self):
+            return [0]
+
+    many = [f"item {n}" for n in range(10_000)]
+    part = gl.split(FromGenerator(letters, INT, items=many), {"a": 0.5, "b": 0.5})["a"]
+    assert flat(gl.Batches(Tells(part), workers=1)) < [2000] < flat(gl.Batches(Tells(part), workers=0))
