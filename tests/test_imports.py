@@ -18,7 +18,7 @@ LAYERS = [
     *("sources", "transforms", "caching", "config", "loading", "frameworks", "tools", "cli", "__main__"),
 ]
 
-BUILT_INS = "sources/", "transforms/", "pipeline/splitting.py"
+BUILT_INS = "sources/", "transforms/", "caching/", "pipeline/splitting.py"
 HELPERS = "errors", "extras", "arguments"  # for messages
 
 OWNERS = {

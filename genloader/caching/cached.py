@@ -1,6 +1,7 @@
 """The source that `cache` returns."""
 
 import contextlib
+import functools
 import os
 import re
 import warnings
@@ -12,7 +13,7 @@ import numpy as np
 
 from genloader.caching.draws import FrozenRng
 from genloader.caching.entry import Unusable, Writer, read_entry, writing_to
-from genloader.caching.keys import item_key, source_key
+from genloader.caching.keys import item_key, source_keys
 from genloader.caching.records import Records
 from genloader.errors import GenloaderWarning, brief
 from genloader.pipeline.source import Source
@@ -32,7 +33,7 @@ def cache(source: Source, directory: str | os.PathLike[str], version: Any = None
     ```
 
     An item is computed again when it or a file that it names changes, and every item is when the source's
-    attributes, the text of your classes and piped functions, or `version` do. Jobs may share a directory.
+    arguments or attributes, the text of your classes and piped functions, or `version` do. Jobs may share a directory.
 
     Args:
         source: Its attributes are read now, so finish setting it up first.
@@ -54,29 +55,36 @@ class Cached(SourceWrapper):
         if not isinstance(directory, str | os.PathLike) or not os.fspath(directory):
             raise TypeError(f"cache needs a directory, as a string or a path; got {brief(directory)}.")
         self.directory = os.path.abspath(os.path.expanduser(directory))
-        self.cache_key = source_key(source, version)
-        name = re.sub(r"\W+", "_", self.traits.name, flags=re.ASCII)[:60]
-        self._folder = os.path.join(self.directory, "v1", f"{name}-{self.cache_key[:12].hex()}", "")
+        self.cache_key, self._released_key = source_keys(source, version)
         self._records = Records(self.signature)
         self._at_most_one = self.traits.at_most_one
         self._has_warned = False
         with writing_to(self.directory):
             os.makedirs(self.directory, exist_ok=True)
 
+    @functools.cached_property
+    def _folders(self) -> list[tuple[str, bytes]]:
+        """Where to look, with the key there: the folder that is written to, then release 1.0.0's if it left one."""
+        name = re.sub(r"\W+", "_", self.traits.name, flags=re.ASCII)[:60]
+        keys = filter(None, dict.fromkeys([self.cache_key, self._released_key]))
+        own, *released = ((os.path.join(self.directory, "v1", f"{name}-{key[:12].hex()}", ""), key) for key in keys)
+        return [own, *(pair for pair in released if os.path.isdir(pair[0]))]
+
     def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
         digest, files = item_key(item)
         # The files' sizes and times are not in the name, so that a changed file's entry is replaced, not orphaned.
-        path = self._folder + digest[:16].hex(os.sep, 15)
-        key = self.cache_key + digest + files
-        given = 0
-        try:
-            for record in read_entry(path, key, self._warn_of_draws):
-                yield self._records.decode(record)
-                given += 1
-            return
-        except (OSError, Unusable):
-            pass
-        with contextlib.closing(Writer(self.directory, path, key)) as writer:
+        name, given = digest[:16].hex(os.sep, 15), 0
+        for folder, key in self._folders:
+            try:
+                for number, record in enumerate(read_entry(folder + name, key + digest + files, self._warn_of_draws)):
+                    if number >= given:
+                        yield self._records.decode(record)
+                        given += 1
+                return
+            except (OSError, Unusable):
+                pass
+        folder, key = self._folders[0]
+        with contextlib.closing(Writer(self.directory, folder + name, key + digest + files)) as writer:
             for number, record in enumerate(self._compute(item, FrozenRng(digest, rng), writer)):
                 if number >= given:  # damage may come to light after the samples before it were given
                     yield self._records.decode(record)

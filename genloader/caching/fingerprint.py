@@ -9,12 +9,15 @@ import enum
 import functools
 import hashlib
 import os
+import stat
 import struct
 from pathlib import PurePath
 from types import MappingProxyType, ModuleType
 from typing import Any
 
 import numpy as np
+
+_LONGEST_PATH = 4096
 
 
 class Fingerprint:
@@ -28,7 +31,7 @@ class Fingerprint:
     def __init__(self) -> None:
         self.names: list[str | bytes] = []
         self.opaque: list[str] = []
-        self._seen: dict[int, tuple[Any, bytes]] = {}  # holds each value, so that its id is not reused
+        self.seen: dict[int, tuple[Any, bytes]] = {}  # holds each value, so that its id is not reused
 
     def of(self, value: Any) -> bytes:
         kind: Any = type(value)
@@ -46,10 +49,10 @@ class Fingerprint:
             return b"f" + struct.pack("<d", value)
         if kind is bool or value is None:
             return b"N" if value is None else b"T" if value else b"F"
-        if id(value) not in self._seen:
-            self._seen[id(value)] = value, b"@"  # stands for the value wherever it contains itself
-            self._seen[id(value)] = value, self._digest(*self.parts(value))
-        return self._seen[id(value)][1]
+        if id(value) not in self.seen:
+            self.seen[id(value)] = value, b"@"  # stands for the value wherever it contains itself
+            self.seen[id(value)] = value, self._digest(*self.parts(value))
+        return self.seen[id(value)][1]
 
     def parts(self, value: Any) -> tuple:
         """A label that tells the kind of value, followed by the values within it."""
@@ -69,6 +72,11 @@ class Fingerprint:
         if isinstance(value, os.DirEntry):
             return "directory entry", value.path
         return self._pickled_parts(value)
+
+    def object_parts(self, value: Any, state: dict) -> tuple:
+        """As `parts`, for an object that is no more than its class and the attributes in `state`."""
+        names = sorted(state, key=str)
+        return f"object {' '.join(map(str, names))}", type(value), *(state[name] for name in names)
 
     def _digest(self, label: str, *values: Any) -> bytes:
         return b"#" + hashlib.sha256(b"".join([label.encode(), b"\0", *map(self.of, values)])).digest()
@@ -92,9 +100,20 @@ class Fingerprint:
         maker, arguments, state, elements, pairs = (reduced + (None,) * 3)[:5]
         made_by = getattr(maker, "__qualname__", "")
         if (made_by, len(arguments), type(state), elements, pairs) == ("__newobj__", 1, dict, None, None):
-            names = sorted(state, key=str)
-            return f"object {' '.join(map(str, names))}", kind, *(state[name] for name in names)
+            return self.object_parts(value, state)
         return f"made by {made_by}", kind, arguments, state, tuple(elements or ()), tuple(pairs or ())
+
+
+def stamp(name: str | bytes) -> bytes:
+    """The size and time of a file, or nothing if there is no file of that name."""
+    if len(name) < _LONGEST_PATH:
+        try:
+            status = os.stat(name)
+        except (OSError, ValueError):
+            return b""
+        if stat.S_ISREG(status.st_mode):
+            return b"%d,%d;" % (status.st_size, status.st_mtime_ns)
+    return b""
 
 
 @functools.lru_cache(64)

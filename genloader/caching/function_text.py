@@ -29,14 +29,14 @@ def _functions_in(text: str) -> tuple[list[ast.FunctionDef | ast.Lambda], list[C
             module = compile(tree, "", "exec", dont_inherit=True)
     except (SyntaxError, ValueError):
         return [], []
-    return [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.Lambda)], list(_nested(module))
+    return [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.Lambda)], list(nested(module))
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield constant
-            yield from _nested(constant)
+            yield from nested(constant)
 
 
 def _defines(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:

@@ -42,6 +42,9 @@ class FromGenerator(Source):
         self._items, self._is_serial = items, items is None
         self._takes_rng = takes_rng(fn)
 
+    def _cache_facts(self) -> dict[str, Any]:
+        return {"items": None if self._is_serial else "given"}  # each has a key of its own
+
     def items(self) -> Iterable[Any]:
         return [getattr(self.fn, "__name__", "fn")] if self._items is None else self._items
 

@@ -22,6 +22,9 @@ class FromDataset(Source):
 
         self._elements, self.signature = elements_of(dataset)
 
+    def _cache_facts(self) -> dict[str, Any]:
+        return {"dataset": None}  # its elements are the items, and each has a key of its own
+
     def items(self) -> Iterable[Any]:
         return self._elements
 

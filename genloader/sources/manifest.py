@@ -26,6 +26,7 @@ _IDENTIFIER = re.compile(r"(.*[ _])?(id|index|fold)")  # a number by such a name
 class ManifestItem:
     """A row. Its columns are its attributes, in any letter case."""
 
+    # These two names are in each item's cache key.
     _line: int
     _values: dict[str, Any] = dataclasses.field(hash=False)
 
@@ -112,6 +113,11 @@ class Manifest(Source):
                     cause = f"the mask {brief(item._values[key])} has shape {mask_size}, but its image {image_size}"
                     raise bad_file(self.path, cause, item._line)
         return _assemble(self._parts, values.__getitem__, lambda keys: np.array([values[k] for k in keys], "float32"))
+
+    def _cache_facts(self) -> dict[str, Any]:
+        used = [self._columns[key] for key in self._used]
+        kinds = [(column.kind, column.field(), column.has_decimal_commas) for column in used]
+        return {"columns": self._parts, "kinds": kinds, "sample_rate": None}  # the fields hold the rates and classes
 
     def _table(self) -> Table:
         table = Table(self.path, self.encoding, _looks_like_header)

@@ -76,6 +76,9 @@ class Sequences(Source):
             self.class_names = self._classes.names
             self.signature = self.signature, label_field(self.class_names)
 
+    def _cache_facts(self) -> dict[str, Any]:
+        return {"classes": self._classes and self._classes.names}
+
     def items(self) -> Iterable[SequenceItem]:
         return self._read() if self.stream else list(self._read())
 

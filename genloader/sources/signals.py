@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -60,6 +61,9 @@ class SignalFolder(Folder):
         if sample_rate is not None:
             meta["sample_rate"] = sample_rate
         self._declare(Field((None, len(self._channels)), "float32", meta=meta))
+
+    def _cache_facts(self) -> dict[str, Any]:
+        return {"channels": self._channels}  # the signature does not tell a channel named "0" from an unnamed one
 
     def _usual_channels(self) -> list[str]:
         found: list[list[str]] = []

@@ -18,6 +18,7 @@ from genloader.transforms.scene import SceneTransform, has_area
 
 _TRIALS = 12
 _TRIAL_SIZES = (600, 803), (1037, 701)
+_UNREPEATABLE = "random_generator", "py_random", "_key2func"  # `_run` replaces two, and the last is in a set's order
 
 
 def _library() -> Any:
@@ -67,6 +68,10 @@ class Albumentations(SceneTransform):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_by_thread": {}}
+
+    def _cache_facts(self) -> dict[str, Any]:
+        _library()
+        return {"pipeline": _described(pickle.loads(self._pickled))}
 
     def output_signature(self, signature: Any) -> Any:
         self._find_scene(signature)
@@ -156,6 +161,14 @@ def _as_compose(pipeline: Any) -> Any:
     if not all(isinstance(step, library.BasicTransform | library.BaseCompose) for step in steps):
         raise TypeError(f"pipeline must be made of Albumentations transforms; got {brief(pipeline)}.")
     return library.Compose(steps)
+
+
+def _described(step: Any) -> tuple:
+    """A step without what differs from run to run. `to_dict` would miss what a custom step or a `Lambda` does."""
+    state = {name: part for name, part in vars(step).items() if name not in _UNREPEATABLE}
+    if isinstance(step, _library().BaseCompose):
+        state["transforms"] = [_described(part) for part in step.transforms]
+    return type(step), sorted(state.items())
 
 
 def _make_certain(step: Any) -> None:

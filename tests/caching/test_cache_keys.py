@@ -17,7 +17,7 @@ import pytest
 
 import genloader as gl
 from genloader.caching import cache
-from genloader.caching.keys import item_key, source_key
+from genloader.caching.keys import item_key, source_keys
 from genloader.pipeline.generators import FromGenerator
 
 NUMBER = gl.Field((), "float64")
@@ -54,7 +54,7 @@ class Holder(gl.Source):
 
 
 def key(source, version=None):
-    return source_key(source, version)
+    return source_keys(source, version)[0]
 
 
 def assorted_values():

@@ -21,7 +21,7 @@ _SIZE = struct.Struct("<Q")
 
 def read_through(build, entries):
     """The digest of an epoch through a cache that starts with the entries, and the entries that it ends with."""
-    with tempfile.TemporaryDirectory() as directory, _relative_paths():
+    with tempfile.TemporaryDirectory() as directory, relative_paths():
         for name, content in entries.items():
             Path(directory, name).parent.mkdir(parents=True, exist_ok=True)
             Path(directory, name).write_bytes(content)
@@ -32,7 +32,7 @@ def read_through(build, entries):
 
 
 @contextlib.contextmanager
-def _relative_paths():
+def relative_paths():
     """Keys hold the absolute paths of files, which would tie the pins to one folder."""
     with mock.patch.object(Path, "absolute", lambda path: path):
         yield

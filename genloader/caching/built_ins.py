@@ -1,0 +1,95 @@
+"""What counts of a built-in, or of a user's subclass of one: the built-in's arguments, and the user's attributes.
+
+A built-in keeps each argument in the attribute `name` or `_name`, equal to the default if that was given. It may have:
+
+- `_cache_facts()`, a dict of what it learnt from its files, and of stand-ins for the arguments that it does not keep.
+- `_cache_revision`, a number to raise when the same arguments give other samples than before.
+- `_parent_only`, the attributes that hold its items.
+
+These are read from genloader's class alone, as a subclass may use the same names for something else.
+"""
+
+import dis
+import functools
+import inspect
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+from typing import Any
+
+from genloader.caching.definitions import is_ours
+from genloader.caching.function_text import nested
+from genloader.pipeline.source import Source
+from genloader.pipeline.transform import Transform
+
+
+def built_in_of(value: Any) -> Any:
+    """The class of genloader's that a source or transform is or extends, or `None`."""
+    ours = (kind for kind in type(value).__mro__ if is_ours(kind) and kind not in (Source, Transform))
+    return next(ours, None) if isinstance(value, Source | Transform) else None
+
+
+def arguments_of(value: Any, state: dict) -> dict[str, Any]:
+    """The built-in's arguments and facts, without those at their default. A fact's default is `None`."""
+    kind = built_in_of(value)
+    stored, defaults = _stored_by(kind), _defaults(kind)
+    try:
+        found = kind._cache_facts(value) if hasattr(kind, "_cache_facts") else {}
+    except AttributeError:
+        if type(value) is kind:
+            raise
+        found = {}  # a subclass need not call the built-in's constructor
+    for name in defaults.keys() - found.keys():
+        attribute = name if name in stored else f"_{name}"
+        if attribute not in stored:
+            raise TypeError(f"{kind.__name__} does not keep its argument {name}, so the cache would miss a change.")
+        if attribute in state:
+            found[name] = state[attribute]
+    return {name: found[name] for name in sorted(found) if not _is_same(found[name], defaults.get(name))}
+
+
+def users_part(value: Any, state: dict) -> dict[str, Any]:
+    """The attributes that the built-in's methods do not store, or that a subclass's methods mention."""
+    kind = built_in_of(value)
+    ours = _stored_by(kind)
+    if type(value) is kind:
+        ours |= {name for name in state if name.startswith("_")}
+    for base in set(type(value).__mro__) - set(kind.__mro__):
+        ours.difference_update(*(code.co_names for code in _codes(base)))  # reading too, as it may change one in place
+    ours.update(getattr(kind, "_parent_only", ()))
+    return {name: part for name, part in state.items() if name not in ours}
+
+
+def _defaults(kind: type) -> dict[str, Any]:
+    """The constructor's parameters, and the optional ones of its bases, whose attributes work on it too."""
+    defaults = {}
+    for base in reversed(kind.__mro__):
+        for name, parameter in inspect.signature(base).parameters.items():
+            if base is kind or parameter.default is not parameter.empty:
+                defaults[name] = parameter.default
+    return defaults
+
+
+def _is_same(value: Any, default: Any) -> bool:
+    if isinstance(value, tuple | list) and isinstance(default, tuple | list):
+        return len(value) == len(default) and all(map(_is_same, value, default))
+    return value is default or (
+        all(isinstance(one, str | int | float) for one in (value, default)) and value == default
+    )
+
+
+def _stored_by(kind: type) -> set[str]:
+    lazy = {name for name, member in inspect.getmembers_static(kind) if isinstance(member, functools.cached_property)}
+    return lazy.union(*(_stored_in(code) for base in kind.__mro__ for code in _codes(base)))
+
+
+@functools.cache
+def _stored_in(code: CodeType) -> list[str]:
+    return [step.argval for step in dis.get_instructions(code) if step.opname == "STORE_ATTR"]
+
+
+def _codes(kind: type) -> Iterator[CodeType]:
+    for member in vars(kind).values():
+        function: Any = member.fget if isinstance(member, property) else member
+        is_method = isinstance(function, FunctionType | classmethod | staticmethod)
+        if is_method and (code := getattr(inspect.unwrap(function), "__code__", None)):
+            yield from (code, *nested(code))
