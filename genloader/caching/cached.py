@@ -56,25 +56,30 @@ class Cached(SourceWrapper):
             raise TypeError(f"cache needs a directory, as a string or a path; got {brief(directory)}.")
         self.directory = os.path.abspath(os.path.expanduser(directory))
         self.cache_key, self._released_key = source_keys(source, version)
+        self._name = re.sub(r"\W+", "_", self.traits.name, flags=re.ASCII)[:60]
         self._records = Records(self.signature)
         self._at_most_one = self.traits.at_most_one
         self._has_warned = False
         with writing_to(self.directory):
             os.makedirs(self.directory, exist_ok=True)
 
+    def _folder(self, key: bytes) -> str:
+        return os.path.join(self.directory, "v1", f"{self._name}-{key[:12].hex()}", "")
+
     @functools.cached_property
-    def _folders(self) -> list[tuple[str, bytes]]:
-        """Where to look, with the key there: the folder that is written to, then release 1.0.0's if it left one."""
-        name = re.sub(r"\W+", "_", self.traits.name, flags=re.ASCII)[:60]
-        keys = filter(None, dict.fromkeys([self.cache_key, self._released_key]))
-        own, *released = ((os.path.join(self.directory, "v1", f"{name}-{key[:12].hex()}", ""), key) for key in keys)
-        return [own, *(pair for pair in released if os.path.isdir(pair[0]))]
+    def _places(self) -> list[tuple[str, bytes]]:
+        """The folders to look in, with their keys: today's, then release 1.0.0's if it left one."""
+        own, key = (self._folder(self.cache_key), self.cache_key), self._released_key
+        if key is None or key == self.cache_key or not os.path.isdir(self._folder(key)):
+            return [own]
+        released = self._folder(key), key
+        return [own, released] if os.path.isdir(own[0]) else [released, own]  # a miss adds a third to a small hit
 
     def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
         digest, files = item_key(item)
         # The files' sizes and times are not in the name, so that a changed file's entry is replaced, not orphaned.
         name, given = digest[:16].hex(os.sep, 15), 0
-        for folder, key in self._folders:
+        for folder, key in self._places:
             try:
                 for number, record in enumerate(read_entry(folder + name, key + digest + files, self._warn_of_draws)):
                     if number >= given:
@@ -83,8 +88,8 @@ class Cached(SourceWrapper):
                 return
             except (OSError, Unusable):
                 pass
-        folder, key = self._folders[0]
-        with contextlib.closing(Writer(self.directory, folder + name, key + digest + files)) as writer:
+        path, key = self._folder(self.cache_key) + name, self.cache_key + digest + files
+        with contextlib.closing(Writer(self.directory, path, key)) as writer:
             for number, record in enumerate(self._compute(item, FrozenRng(digest, rng), writer)):
                 if number >= given:  # damage may come to light after the samples before it were given
                     yield self._records.decode(record)
