@@ -94,6 +94,9 @@ class Cached(SourceWrapper):
                 if number >= given:  # damage may come to light after the samples before it were given
                     yield self._records.decode(record)
 
+    def sample(self, item: Any, rng: np.random.Generator) -> Any:
+        return SourceWrapper(self).sample(item, rng)
+
     def _compute(self, item: Any, rng: FrozenRng, writer: Writer) -> Iterator[bytes]:
         records = self._encoded(item, rng)
         while not rng.is_finished:

@@ -161,10 +161,10 @@ class Pipe(Source):
             self.class_names = source.class_names
 
     def items(self) -> Iterable[Any]:
-        return self.root.items()
+        return self.source.items()
 
     def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
-        return run_stages(self.stages, map(self._layout.conform, samples_of(self.root, item, rng)), rng)
+        return run_stages(self.stages, (self._layout.conform(one) for one in samples_of(self.root, item, rng)), rng)
 
     def sample(self, item: Any, rng: np.random.Generator) -> Any:
         return only_sample(self, item, rng)
@@ -174,8 +174,8 @@ class Pipe(Source):
         return _fanned_out(count_of(self.root, item), self.stages) if is_fixed else None
 
     def setup(self) -> None:
-        self.root.setup()
-        for stage in self.stages:
+        self.source.setup()
+        for stage in self.stages[len(self.stages) - len(self.transforms) :]:
             stage.transform.setup()
 
 

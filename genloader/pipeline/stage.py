@@ -48,7 +48,7 @@ class Stage:
             raise SignatureError(
                 f"{self.layout.maker} returned {brief(made)}. Use `yield` for each sample, or return a list."
             )
-        return map(self.layout.conform, made)
+        return (self.layout.conform(one) for one in made)  # not map(), which would end at a StopIteration
 
 
 def stages_of(transforms: Iterable[Transform], signature: Signature, first_number: int = 1) -> list[Stage]:

@@ -1,12 +1,15 @@
 """What users subclass to make a source of another."""
 
 import dataclasses
+import inspect
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from genloader.pipeline.items import as_sequence, items_of
+from genloader.errors import GenloaderWarning
+from genloader.pipeline.items import Rotating, as_sequence, items_of
 from genloader.pipeline.source import Source, Traits, count_of, only_sample, samples_of, traits_of
 from genloader.spec.signature import as_fields
 
@@ -40,8 +43,8 @@ class SourceWrapper(Source):
             cls.generate = Source.generate  # type: ignore[method-assign]
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "source":
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        if name.startswith("_") or name == "source" or hasattr(type(self), name):  # the last is a property that failed
+            return object.__getattribute__(self, name)
         return traits_of(self.source).signature if name == "signature" else getattr(self.source, name)
 
     @property
@@ -52,6 +55,9 @@ class SourceWrapper(Source):
     def items(self) -> Iterable[Any]:
         """The source's items. They are indexed by position, unless they are lazy."""
         items = items_of(self.source)
+        if type(self).items is not SourceWrapper.items and isinstance(items, Rotating):
+            advice = "gets only the first epoch's items of a weighted mix. Wrap its sources, and mix the wrappers."
+            warnings.warn(f"{type(self).__name__}.items() {advice}", GenloaderWarning, stacklevel=2)
         return items if (sequence := as_sequence(items)) is None else sequence
 
     def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
@@ -59,12 +65,12 @@ class SourceWrapper(Source):
         return samples_of(self.source, item, rng)
 
     def sample(self, item: Any, rng: np.random.Generator) -> Any:
-        """The source's only sample of the item. Raises `ValueError` if it has none or several."""
+        """The source's only sample of the item, whatever our `generate` does. Raises `ValueError` unless it has one."""
         return only_sample(self.source, item, rng)
 
     def count(self, item: Any) -> int | None:
         """How many samples the source has for the item, if that is known."""
-        is_ours_too = _keeps_count(self) or type(self).count is not SourceWrapper.count
+        is_ours_too = _keeps_count(self) or _has_own_count(self)
         return count_of(self.source, item) if is_ours_too else None
 
     def setup(self) -> None:
@@ -76,11 +82,21 @@ def _keeps_count(wrapper: SourceWrapper) -> bool:
     return wrapper.same_count or type(wrapper).generate is SourceWrapper.generate
 
 
+def _has_own_count(wrapper: SourceWrapper) -> bool:
+    return type(wrapper).count is not SourceWrapper.count and callable(type(wrapper).count)
+
+
 @traits_of.register
 def _traits_of_wrapper(wrapper: SourceWrapper) -> Traits:
-    traits = dataclasses.replace(traits_of(wrapper.source), signature=as_fields(wrapper.signature))
-    if type(wrapper).generate is Source.generate:
+    traits, kind = traits_of(wrapper.source), type(wrapper)
+    if inspect.getattr_static(wrapper, "signature", None) is not None:
+        traits = dataclasses.replace(traits, signature=as_fields(wrapper.signature))
+    if not kind.__module__.startswith("genloader."):  # a split's part or a cache shares its source's states
+        traits = dataclasses.replace(traits, name=f"{kind.__name__}({traits.name})")
+    if kind.generate is Source.generate:
         return dataclasses.replace(traits, per_item=1, at_most_one=True)
-    if not _keeps_count(wrapper):
-        return dataclasses.replace(traits, per_item=None, at_most_one=False)
-    return traits if type(wrapper).count is SourceWrapper.count else dataclasses.replace(traits, per_item=None)
+    if _keeps_count(wrapper) and not _has_own_count(wrapper):
+        return traits
+    return dataclasses.replace(
+        traits, per_item=None, at_most_one=traits.at_most_one and kind.generate is SourceWrapper.generate
+    )

@@ -53,7 +53,11 @@ def ends(n):
 
 
 def test_stop_iteration_in_any_step_is_an_error():
-    for step in gl.Map(ends), gl.Filter(ends), gl.FlatMap(ends):
+    class EndsWhenCast:
+        def __array__(self, *_, **__):
+            ends(0)
+
+    for step in gl.Map(ends), gl.Filter(ends), gl.FlatMap(ends), gl.FlatMap(lambda n: [EndsWhenCast()]):
         with pytest.raises(gl.WorkerError, match="StopIteration"):
             list(gl.Batches(Numbers().pipe(step), workers=0))
 

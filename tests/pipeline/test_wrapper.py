@@ -116,3 +116,34 @@ def test_a_false_claim_to_the_same_count_is_an_error(source, copies):
 def test_only_a_source_can_be_wrapped():
     with pytest.raises(TypeError, match="Expected a Source"):
         gl.SourceWrapper([1, 2])
+
+
+def test_a_wrapper_is_named_in_errors_and_states():
+    with pytest.raises(ValueError, match=r"source was 'Numbers', and is 'Same\(Numbers\)'"):
+        gl.Batches(Same(Numbers())).load_state_dict(gl.Batches(Numbers()).state_dict())
+
+
+def test_a_count_of_its_own_outweighs_the_claim_and_a_number_is_no_count():
+    class Counted(Twice):
+        same_count = True
+
+        def count(self, item):
+            return 2
+
+    assert flat(gl.Batches(Counted(Numbers(2)), workers=0)) == [0, 0, 1, 1]
+    assert length(type("Kept", (gl.SourceWrapper,), {"count": 2})(Numbers(5))) == 5
+
+
+def test_a_property_that_fails_is_not_passed_over():
+    broken = type("Broken", (gl.SourceWrapper,), {"signature": property(lambda self: self.source.missing)})
+    with pytest.raises(AttributeError, match="missing"):
+        gl.Batches(broken(Numbers()))
+
+
+def test_choosing_among_a_weighted_mixs_items_warns():
+    class Half(gl.SourceWrapper):
+        def items(self):
+            return super().items()[::2]
+
+    with pytest.warns(gl.GenloaderWarning, match="Wrap its sources"):
+        gl.Batches(Half(SOURCES["weighted mix"]))
