@@ -134,6 +134,7 @@ DEFAULT_BUFFERS = {
     "least": piped(declared((None, None, 8), "float32", 70), gl.FlatMap(user.both)),
     "by size": piped(declared((None, 250), "float64", 140), gl.FlatMap(user.both)),
     "by size of strings": declared((None, 40), "string", 220),
+    "by size of fewer strings": declared((None, 3), "string", 360),
     "by size before the pipe": piped(
         declared((None, 400), "float64", 90), gl.Map(user.first_only, user.NUMBER), gl.FlatMap(user.both)
     ),
