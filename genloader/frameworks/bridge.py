@@ -21,27 +21,32 @@ _CHUNK_BYTES = 4 << 20
 
 
 class Bridge:
-    def __init__(self, feeds: Feeds) -> None:
-        options, self._layout = feeds.plan.options, feeds.layout
+    def __init__(self, feeds: Feeds, begin: Callable[[], Pass]) -> None:
+        options, self.layout, self.begin = feeds.plan.options, feeds.layout, begin
+        self.handed_over: dict[int, Pass] = {}  # by ticket: passes that an eager iterator began, for a graph to go on
+        # Without workers, reading ahead would seed np.random behind the back of the caller's own code.
+        self.may_prefetch = options.workers != 0
         self.error: BaseException | None = None  # of the latest pass, as TensorFlow passes on only its text
-        batch_bytes = (options.batch_size or 1) * nominal_bytes(self._layout.signature)
-        is_fixed = not any(None in field.shape for field in self._layout.fields)
+        batch_bytes = (options.batch_size or 1) * nominal_bytes(self.layout.signature)
+        is_fixed = not any(None in field.shape for field in self.layout.fields)
         self.is_chunked = is_fixed and batch_bytes <= _SMALL_BATCH and not options.batch_transforms
         self._most_in_chunk = min(_CHUNK_BYTES, feeds.pace.memory_limit // 16) // batch_bytes if self.is_chunked else 1
-        is_full = options.drop_remainder and not options.batch_transforms
+        is_full = options.drop_remainder and feeds.plan.batcher.fixed_size and not options.batch_transforms
         self.batch_axis = () if options.batch_size is None else (options.batch_size if is_full else None,)
 
-    def generate(self, begin: Callable[[], Pass]) -> Iterator[Any]:
+    def generate(self, ticket: int) -> Iterator[Any]:
+        """The rest of the pass that has the ticket, or else a new one."""
         current, self.error = None, None
         try:
-            yield from map(self._element, self._chunks(current := begin()))
+            current = self.handed_over.pop(ticket, None) or self.begin()
+            yield from map(self._element, self._chunks(current))
         except (Exception, KeyboardInterrupt) as error:
             self.error = error
             if not threading.main_thread().is_alive():  # nobody is left to tell, and TensorFlow would log it
                 return
             if isinstance(error, KeyboardInterrupt) and self.batch_axis == (None,) and interrupts.awaits_one_element():
                 # If its call fails while Ctrl-C is pending, TensorFlow raises RuntimeError instead.
-                yield self._element([list(map(_no_rows, self._layout.fields))])
+                yield self._element([list(map(_no_rows, self.layout.fields))])
             raise
         finally:
             if current:
@@ -64,7 +69,7 @@ class Bridge:
             columns = [column.reshape(len(chunk), len(column) // len(chunk), *column.shape[1:]) for column in columns]
         elif not self.batch_axis and not self.is_chunked:
             columns = [column[0, ...] for column in columns]
-        return self._layout.pack(columns)
+        return self.layout.pack(columns)
 
 
 def _no_rows(field: Field) -> np.ndarray:

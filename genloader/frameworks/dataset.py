@@ -1,14 +1,16 @@
 """A loader's passes as a `tf.data.Dataset`. Every private name of TensorFlow's that feeding it takes is here.
 
 - A `Dataset` subclass must pass on a `_variant_tensor` and list its `_inputs`: there is no public way to make one.
-- `OwnedIterator` is subclassed, as Keras and `tf.function` take no other. A graph asks for its `_iterator_resource`.
+- `OwnedIterator` is subclassed, as Keras and `tf.function` take no other. Its inherited members read
+  `_element_spec`, and a graph asks for its `_iterator_resource`.
 - `tf.__internal__.EagerTensor` wraps an array in 3 µs. `convert_to_tensor` copies it, in 18 to 235.
 """
 
 import functools
 import itertools
+import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -28,9 +30,12 @@ class BridgedDataset(tf.data.Dataset):
     """`cardinality` is what Keras is told. A pass may be shorter, as a resumed one is."""
 
     def __init__(self, feeds: Feeds, begin: Callable[[], Pass], cardinality: int | None) -> None:
-        self._feeds, self._begin, self._bridge = feeds, begin, Bridge(feeds)
-        self._handed_over: dict[int, Pass] = {}  # by ticket: passes that an eager iterator has begun for a graph
-        batches = self._batches(0)
+        self._bridge = Bridge(feeds, begin)
+        batches = _batches(self._bridge, 0)
+        # For iterators that enter a graph. It is traced once, as building a dataset takes longer than many an epoch.
+        self._direct = tf.function(
+            functools.partial(_batches, self._bridge), [tf.TensorSpec((), tf.int64)], autograph=False
+        )
         self._pipeline = _with_options(batches if cardinality is None else _told(batches, cardinality))
         interrupts.listen()
         tf.data.Dataset.__init__(self, self._pipeline._variant_tensor)
@@ -43,42 +48,33 @@ class BridgedDataset(tf.data.Dataset):
         return self._pipeline.element_spec
 
     def __iter__(self) -> Any:
+        interrupts.listen()  # again, as an event loop or another thread may have been in the way
         return _Iterator(self) if tf.executing_eagerly() else super().__iter__()
 
-    def _batches(self, ticket: Any) -> tf.data.Dataset:
-        """The rest of the pass that has the ticket, or else a new one."""
-        reference, bridge = weakref.ref(self), self._bridge  # as TensorFlow may keep the function for good
 
-        def generate(ticket: int) -> Iterator[Any]:
-            if (dataset := reference()) is None:
-                return iter(())
-            rest = dataset._handed_over.pop(ticket, None)
-            return dataset._bridge.generate((lambda: rest) if rest else dataset._begin)
-
-        def slices(*arguments: Any) -> tf.data.Dataset:
-            return tf.data.Dataset.from_tensor_slices(arguments if type(specs) is tuple else arguments[0])
-
-        axes = (None, *bridge.batch_axis) if bridge.is_chunked else bridge.batch_axis
-        specs = map_fields(
-            lambda field: tf.TensorSpec((*axes, *field.shape), field.dtype), self._feeds.layout.signature
-        )
-        batches = tf.data.Dataset.from_generator(generate, args=[ticket], output_signature=specs)
-        if bridge.is_chunked:  # not unbatch(), which copies, and crashes TensorFlow 2.18 on an empty tensor
-            batches = batches.flat_map(_plain(slices))
-        # Without workers, reading ahead would seed np.random behind the back of the caller's own code.
-        return batches if self._feeds.plan.options.workers == 0 else batches.prefetch(2)
-
-    @functools.cached_property
-    def _traced_batches(self) -> Any:
-        """Building a dataset for each pass would take longer than many an epoch."""
-        return tf.function(self._batches, [tf.TensorSpec((), tf.int64)], autograph=False)
+def loaders_in(dataset: Any) -> list[BridgedDataset]:
+    """Those that the dataset is made from, as far as it tells."""
+    if isinstance(dataset, BridgedDataset):
+        return [dataset]
+    inputs = dataset._inputs() if isinstance(dataset, tf.data.Dataset) else ()
+    return [loader for earlier in inputs for loader in loaders_in(earlier)]
 
 
-def leads_to(dataset: Any, loader: tf.data.Dataset) -> bool:
-    """Whether the dataset is the loader, or is made from it."""
-    return dataset is loader or (
-        isinstance(dataset, tf.data.Dataset) and any(leads_to(earlier, loader) for earlier in dataset._inputs())
-    )
+def _batches(bridge: Bridge, ticket: Any) -> tf.data.Dataset:
+    reference = weakref.ref(bridge)  # as TensorFlow may keep the function for good
+
+    def generate(ticket: int) -> Any:
+        return living.generate(ticket) if (living := reference()) else ()
+
+    def slices(*arguments: Any) -> tf.data.Dataset:
+        return tf.data.Dataset.from_tensor_slices(arguments if type(specs) is tuple else arguments[0])
+
+    axes = (None, *bridge.batch_axis) if bridge.is_chunked else bridge.batch_axis
+    specs = map_fields(lambda field: tf.TensorSpec((*axes, *field.shape), field.dtype), bridge.layout.signature)
+    batches = tf.data.Dataset.from_generator(generate, args=[ticket], output_signature=specs)
+    if bridge.is_chunked:  # not unbatch(), which copies, and crashes TensorFlow 2.18 on an empty tensor
+        batches = batches.flat_map(_plain(slices))
+    return batches.prefetch(2) if bridge.may_prefetch else batches
 
 
 def _told(dataset: tf.data.Dataset, cardinality: int) -> tf.data.Dataset:
@@ -103,20 +99,16 @@ class _Iterator(OwnedIterator):
 
     def __init__(self, dataset: BridgedDataset) -> None:
         self._owner = dataset  # whose workers would stop if it were collected
-        self._layout, self._is_batched = dataset._feeds.layout, bool(dataset._bridge.batch_axis)
-        self._ticket = 0
+        self._bridge, self._element_spec = dataset._bridge, dataset.element_spec
+        self._pass: Pass | None = None  # not begun until it is read, as Keras makes two iterators an epoch
+        self._ticket, self._lock = 0, threading.Lock()
         with tf.device("CPU:0"):
             self._device = tf.constant(0).device
-        self._dtypes = [tf.as_dtype(field.dtype).as_datatype_enum for field in self._layout.fields]
+        self._dtypes = [tf.as_dtype(field.dtype).as_datatype_enum for field in self._bridge.layout.fields]
 
     def __del__(self) -> None:
-        self._owner._handed_over.pop(self._ticket, None)
-        if current := vars(self).get("_pass"):
-            current.close()  # first, or TensorFlow would sit out its wait for a batch
-
-    @property
-    def element_spec(self) -> Any:
-        return self._owner.element_spec
+        if self._pass and not self._ticket:  # a graph may have returned another iterator over it
+            self._pass.close()
 
     def __next__(self) -> Any:
         if self._is_in_graph():
@@ -141,26 +133,24 @@ class _Iterator(OwnedIterator):
         return tf.experimental.Optional.from_value(element)
 
     def _take(self, counts: bool) -> Any:
-        if (batch := self._pass.take(counts=counts)) is None:
-            return None
-        columns = batch.columns if self._is_batched else [column[0, ...] for column in batch.columns]
+        with self._lock:  # as threads may share an iterator
+            self._pass = self._pass or self._bridge.begin()
+            if (batch := self._pass.take(counts=counts)) is None:
+                return None
+        columns = batch.columns if self._bridge.batch_axis else [column[0, ...] for column in batch.columns]
         wrap = tf.__internal__.EagerTensor
-        return self._layout.pack([wrap(column, self._device, dtype) for column, dtype in zip(columns, self._dtypes)])
+        return self._bridge.layout.pack([wrap(c, self._device, dtype) for c, dtype in zip(columns, self._dtypes)])
 
     def _is_in_graph(self) -> bool:
         return bool(self._ticket) or not tf.executing_eagerly()
 
     @functools.cached_property
-    def _pass(self) -> Pass:
-        """Not before it is read, as Keras makes two iterators an epoch."""
-        return self._owner._begin()
-
-    @functools.cached_property
     def _for_graphs(self) -> OwnedIterator:
         self._ticket = next(_TICKETS)
-        self._owner._handed_over[self._ticket] = self._pass
+        if self._pass:
+            self._bridge.handed_over[self._ticket] = self._pass
         with tf.init_scope():  # It has nothing to tune, and the tuning thread can hold up the end of a pass.
-            return iter(_with_options(self._owner._traced_batches(self._ticket), is_tuned=False))
+            return iter(_with_options(self._owner._direct(self._ticket), is_tuned=False))
 
     @property
     def _iterator_resource(self) -> Any:

@@ -6,11 +6,16 @@ epoch's last batch would give it an empty epoch, on which it fails, and it would
 
 import os
 import sys
+import threading
 import traceback
 import weakref
+from collections.abc import Generator, Iterator
+from types import FrameType
 from typing import Any
 
-from genloader.frameworks.dataset import leads_to
+import tensorflow as tf
+
+from genloader.frameworks.dataset import loaders_in
 from genloader.loading.epochs import Epochs, Pass
 
 _ADVICE = (
@@ -42,15 +47,32 @@ class KerasCalls:
         return current
 
     def _purpose(self) -> tuple[str, Any]:
-        """Of the innermost call of Keras' that was given this loader, with an object that tells it from others."""
-        for top in sys._current_frames().values():
-            is_look = False
-            for frame, _ in traceback.walk_stack(top):
-                name = frame.f_code.co_name
-                if name in _READS + _LOOKS and f"{os.sep}keras{os.sep}" in frame.f_code.co_filename:
-                    is_look = is_look or name in _LOOKS
-                    if name in _READS:
-                        if leads_to(frame.f_locals.get("x"), self._loader()):
-                            return "look" if is_look else name, frame.f_locals.get("epoch_iterator")
-                        is_look = False
-        return "", None
+        """Of the call of Keras' that is reading this loader, with an object that tells it from others."""
+        calls = list(_calls(sys._getframe()))
+        if not calls and _is_foreign_thread():
+            # This thread is TensorFlow's own, so the reader is another one, which waits for a graph.
+            calls = [call for top in sys._current_frames().values() for call in _calls(top) if _is_graph(call[2])]
+            sure = [call for call in calls if any(one is self._loader() for one in loaders_in(call[2]))]
+            calls = sure or [call for call in calls if not loaders_in(call[2])]
+        return calls[0][:2] if calls else ("", None)
+
+
+def _calls(top: FrameType) -> Iterator[tuple[str, Any, Any]]:
+    """The purpose, `epoch_iterator` and `x` of each call of Keras' on a stack, from the innermost."""
+    is_look = False
+    for frame, _ in traceback.walk_stack(top):
+        name = frame.f_code.co_name
+        if name in _READS + _LOOKS and f"{os.sep}keras{os.sep}" in frame.f_code.co_filename:
+            if name in _READS:
+                yield "look" if is_look else name, frame.f_locals.get("epoch_iterator"), frame.f_locals.get("x")
+            is_look = name in _LOOKS
+
+
+def _is_foreign_thread() -> bool:
+    """Without `current_thread()`, which would register it for good. Other code may have done that."""
+    known = {thread.ident for thread in threading.enumerate() if not isinstance(thread, threading._DummyThread)}
+    return threading.get_ident() not in known
+
+
+def _is_graph(data: Any) -> bool:
+    return isinstance(data, tf.data.Dataset | tf.distribute.DistributedDataset | Generator)

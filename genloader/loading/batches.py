@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from genloader.arguments import whole
+from genloader.arguments import is_whole, require
 from genloader.loading.epochs import Epochs
 from genloader.loading.feeds import Feeds
 from genloader.loading.stats import Stats
@@ -57,7 +57,8 @@ class Feeder:
 
     def set_epoch(self, n: int) -> None:
         """Makes the next pass the whole of epoch `n`, counted from 0."""
-        self._epochs.set_epoch(whole("An epoch", n, 0, 2**63 - 1))
+        require(is_whole(n) and 0 <= n < 2**63, "An epoch", "a whole number of at least 0", n)
+        self._epochs.set_epoch(int(n))
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the latest batch that was delivered, as a small dict that `json` can store."""

@@ -2,18 +2,20 @@
 
 from genloader.pipeline.source import Source
 from genloader.pipeline.stage import batch_stages
+from genloader.runtime import feed as feeding
 from genloader.runtime.backends import backend_for
 from genloader.runtime.messages import Job
 from genloader.runtime.notices import Notices
 from genloader.runtime.pace import Pace
 from genloader.runtime.pool import Pool
-from genloader.runtime.prefetch import Feed, Prefetcher
-from genloader.runtime.production import Production
+from genloader.runtime.prefetch import Prefetcher
 from genloader.runtime.skips import Skips
 from genloader.spec.layout import Layout
 from genloader.stream.cursor import Position
 from genloader.stream.options import Options
 from genloader.stream.plan import Plan
+
+Feed = feeding.Feed | Prefetcher
 
 
 class Feeds:
@@ -39,8 +41,8 @@ class Feeds:
             self.drop(feed)
         backend, limit = backend_for(self.plan.options), self.pace.memory_limit
         self._pool = pool = self._pool or backend.open_pool(self._job, self._workers, self.notices)
-        production = Production(self.plan, self.pace, pool, self.skips, start, with_items)
-        feed = Prefetcher(production, start.epoch, min(limit // 8, 16 << 20)) if pool.size else Feed(production)
+        inner = feeding.Feed(self.plan, self.pace, pool, self.skips, start, with_items)
+        feed = Prefetcher(inner, start.epoch, min(limit // 8, 16 << 20)) if pool.size else inner
         self._open[feed] = with_items
         return feed
 

@@ -15,26 +15,25 @@ from genloader.stream.flow import Batch, flow
 from genloader.stream.plan import Plan
 
 
-class Production:
+class Feed:
+    """Makes each batch when it is asked for, in the consumer's thread."""
+
     def __init__(self, plan: Plan, pace: Pace, pool: Pool, skips: Skips, start: Position, with_items: bool) -> None:
-        self._plan, self._pace, self._pool, self._start = plan, pace, pool, start
+        self._plan, self._pace, self._pool = plan, pace, pool
         self._reader = Reader(plan, pace, pool, skips, with_items)
+        batches = _keeping_up(self._reader, flow(plan, self._reader, start, pace.memory_limit))
+        self.batches = self._transformed(batches) if plan.options.batch_transforms else batches
 
     def allow(self, epoch: int) -> None:
         """Lets the workers read ahead into an epoch."""
         self._reader.last_cycle = sys.maxsize if self._plan.options.steps else epoch
 
-    def cancel(self) -> None:
+    def get(self, timeout: float) -> Batch | None:
+        """The next batch, or None if it is not ready in time. Raises the stream's error in its turn."""
+        return next(self.batches) if timeout else None
+
+    def close(self) -> None:
         self._reader.cancel()
-
-    def __iter__(self) -> Iterator[Batch]:
-        return self._transformed(self._read()) if self._plan.options.batch_transforms else self._read()
-
-    def _read(self) -> Iterator[Batch]:
-        for batch in flow(self._plan, self._reader, self._start, self._pace.memory_limit):
-            if batch.columns:
-                self._reader.keep_up()
-            yield batch
 
     def _transformed(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         """Has the workers transform several batches at once. Those before an error or an end arrive first."""
@@ -64,3 +63,10 @@ class Production:
                 raise block.failures[0].error
             self._pace.count_time(block)
             yield Batch(block.columns, position)
+
+
+def _keeping_up(reader: Reader, batches: Iterator[Batch]) -> Iterator[Batch]:
+    for batch in batches:
+        if batch.columns:
+            reader.keep_up()
+        yield batch

@@ -1,38 +1,21 @@
-"""Runs a stream a few batches ahead of its consumer."""
+"""Runs a feed a few batches ahead of its consumer."""
 
 import threading
 from collections import deque
 from concurrent.futures import CancelledError
 
-from genloader.runtime.production import Production
+from genloader.runtime.feed import Feed
 from genloader.runtime.threads import is_engine_thread, start_thread, wait_for
 from genloader.stream.flow import Batch
 
 _MOST_BATCHES = 16
 
 
-class Feed:
-    """Makes each batch when it is asked for, in the consumer's thread."""
+class Prefetcher:
+    """Makes the batches in a thread, so that shuffling and padding overlap with the training step."""
 
-    def __init__(self, stream: Production) -> None:
-        self._stream, self._batches = stream, iter(stream)
-
-    def allow(self, epoch: int) -> None:
-        self._stream.allow(epoch)
-
-    def get(self, timeout: float) -> Batch | None:
-        """The next batch, or None if it is not ready in time. Raises the stream's error in its turn."""
-        return next(self._batches) if timeout else None
-
-    def close(self) -> None:
-        self._stream.cancel()
-
-
-class Prefetcher(Feed):
-    """Makes them in a thread, so that shuffling and padding overlap with the training step."""
-
-    def __init__(self, stream: Production, epoch: int, max_bytes: int) -> None:
-        super().__init__(stream)
+    def __init__(self, feed: Feed, epoch: int, max_bytes: int) -> None:
+        self._feed = feed
         self._last_epoch, self._max_bytes = epoch, max_bytes
         self._ready: deque[tuple[Batch, int]] = deque()
         self._nbytes = 0
@@ -41,7 +24,7 @@ class Prefetcher(Feed):
         self._thread = start_thread(self._produce)
 
     def allow(self, epoch: int) -> None:
-        super().allow(epoch)
+        self._feed.allow(epoch)
         with self._changed:
             self._last_epoch = epoch
             self._changed.notify_all()
@@ -61,7 +44,7 @@ class Prefetcher(Feed):
             return batch
 
     def close(self) -> None:
-        super().close()
+        self._feed.close()
         with self._changed:
             self._error = CancelledError()
             self._ready.clear()
@@ -71,7 +54,7 @@ class Prefetcher(Feed):
 
     def _produce(self) -> None:
         try:
-            for batch in self._batches:
+            for batch in self._feed.batches:
                 nbytes = sum([column.nbytes for column in batch.columns])
                 with self._changed:
                     if not self._error:
@@ -84,12 +67,12 @@ class Prefetcher(Feed):
                     if self._error:
                         return
         except BaseException as error:
-            self._stream.cancel()
+            self._feed.close()
             with self._changed:
                 self._error = self._error or error
                 self._changed.notify_all()
         finally:
-            del self._batches  # and with it the rows that were read ahead
+            self._feed.batches = iter(())  # which frees the rows that were read ahead
 
     def _is_full(self) -> bool:
         return len(self._ready) >= _MOST_BATCHES or self._nbytes > self._max_bytes

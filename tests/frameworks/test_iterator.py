@@ -1,6 +1,8 @@
 """How TensorFlow and Keras read a loader. These fail if a private name that genloader leans on changes."""
 
+import concurrent.futures
 import copy
+import itertools
 import os
 import pickle
 import signal
@@ -11,7 +13,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from models import classifier
+from models import StepCounter, classifier
 from support import Does, Numbers, Pairs, epochs, flat, frozen
 
 import genloader as gl
@@ -76,14 +78,17 @@ def test_a_model_that_another_thread_builds_costs_no_epoch():
             may_go_on.wait(30)
             return x
 
-    model = Slow()
-    model.compile("sgd", "mse")
-    builder = threading.Thread(target=model._symbolic_build, kwargs={"data_batch": (tf.ones((1, 1)),) * 2})
+    with tf.distribute.OneDeviceStrategy("CPU:0").scope():  # under which Keras builds it from a batch
+        model = Slow()
+        model.compile("sgd", "mse")
+    builder = threading.Thread(target=model.evaluate, args=[np.ones((1, 1))] * 2, kwargs={"verbose": 0})
     builder.start()
     try:
         assert is_building.wait(30)
         loader = gl.Loader(Numbers(), shuffle=True, workers=0)
-        assert [frozen(loader), frozen(loader)] == epochs(Numbers(), shuffle=True, workers=0, count=2)
+        assert [frozen(data) for data in (loader, loader.take(9), loader)] == epochs(
+            Numbers(), shuffle=True, workers=0, count=3
+        )
     finally:
         may_go_on.set()
         builder.join()
@@ -109,3 +114,44 @@ def test_from_dataset_survives_copying_and_pickling_or_says_why_not():
     assert flat(gl.Batches(copy.deepcopy(in_python), workers=1)) == [1, 2]
     with pytest.raises(TypeError, match="cannot be pickled"):
         pickle.dumps(in_python)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_threads_may_share_an_iterator(workers):
+    loader = gl.Loader(Does(lambda _: time.sleep(0.002), 20), 1, workers=workers, backend="threads")
+    with concurrent.futures.ThreadPoolExecutor(3) as threads:
+        for _ in range(5):
+            assert sorted(itertools.chain(*threads.map(flat, [iter(loader)] * 3))) == list(range(20))
+
+
+def test_an_iterator_that_a_graph_returns_lives_on():
+    @tf.function
+    def skipping(iterator):
+        next(iterator)
+        return iterator
+
+    loader = gl.Loader(Numbers(400), 2, workers=1, backend="threads")
+    assert flat(skipping(iter(loader))) == list(range(2, 400))
+    begun = iter(loader)
+    next(begun)
+    begun = skipping(begun)
+    assert flat(begun) == list(range(4, 400))
+
+
+@pytest.mark.parametrize("hidden", [lambda loader: tf.data.Dataset.range(1).flat_map(lambda _: loader), iter])
+def test_keras_gets_no_empty_epoch_from_a_loader_that_it_cannot_see(hidden):
+    loader, counter = gl.Loader(Pairs(), 25, workers=0), StepCounter()
+    loader.load_state_dict([loader.state_dict() for _ in loader][-1])
+    data = (batch for batch in loader) if hidden is iter else hidden(loader)
+    classifier().fit(data, callbacks=[counter], verbose=0, shuffle=False)
+    assert counter.steps == [4]
+
+
+def test_a_subclass_of_loader_keeps_its_own_attributes():
+    class Mine(gl.Loader):
+        def __init__(self):
+            self._batches = self._begin = self._feeds = 0
+            super().__init__(Numbers(3), workers=0)
+            self._batches = self._begin = self._feeds = 0
+
+    assert flat(Mine()) == flat(Mine().map(abs)) == [0, 1, 2]

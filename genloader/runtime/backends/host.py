@@ -19,11 +19,11 @@ class Host:
 
     def answer(self, job: Callable[[], Pickled], request: Pickled, progress: Any, allocate: Allocate) -> Pickled:
         """The job is fetched for the first request only."""
-        what = self._name
+        what, pickled = self._name, None if self._worker else job()
         try:
-            if not self._worker:
-                body, buffers = job()
-                self._worker = Worker(pickle.loads(body, buffers=buffers), self._seed_globals)
+            if pickled:
+                self._worker = Worker(pickle.loads(pickled[0], buffers=pickled[1]), self._seed_globals)
+            assert self._worker
             what = f"an item of {what}"
             asked = pickle.loads(request[0], buffers=request[1])
         except (Exception, SystemExit) as error:
