@@ -1,5 +1,7 @@
 """Sources and helpers that many tests share. Workers import this module, so it must not import TensorFlow."""
 
+import collections
+import itertools
 import os
 import random
 import subprocess
@@ -61,6 +63,25 @@ class Does(Numbers):
     def sample(self, item, rng):
         self.action(item)
         return item
+
+
+class Endless(Numbers):
+    def items(self):
+        return itertools.count()
+
+
+Take = collections.namedtuple("Take", "number label speaker")
+
+
+class Takes(gl.Source):
+    signature = INT
+    class_names = ("a", "b", "c", "d")
+
+    def items(self):
+        return [Take(n, min(n % 10, 3), n // 20) for n in range(200)]
+
+    def sample(self, item, rng):
+        return item.number
 
 
 class Pairs(gl.Source):

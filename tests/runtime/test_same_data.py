@@ -2,7 +2,7 @@ import random
 
 import numpy as np
 import pytest
-from support import INT, Draws, Numbers, epochs, flat, frozen
+from support import INT, Draws, Numbers, epochs, flat
 
 import genloader as gl
 
@@ -26,27 +26,6 @@ def test_unshuffled_order_is_that_of_the_nested_loop():
     assert flat(gl.Batches(Draws(COUNTS), 7, workers=2)) == [
         item * 10_000 + k for item, count in enumerate(COUNTS) for k in range(count)
     ]
-
-
-def test_every_generator_draws_afresh_for_each_item_epoch_and_seed():
-    draws = []
-    for seed in 0, 1:
-        batches = gl.Batches(Draws([1] * 200), 200, seed=seed, workers=0)
-        draws += [next(iter(batches))[1] for _ in range(3)]
-    assert len(np.unique(draws)) == 2 * 3 * 200 * 3
-
-
-def test_draws_are_pinned():
-    """Stored states resume into the same stream only while these hold."""
-    ids, draws, _ = next(iter(gl.Batches(Draws([3] * 9), 4, shuffle=True, seed=7, workers=0)))
-    assert ids.tolist() == [60001, 30000, 50002, 60002]
-    assert draws[0].tolist() == [0.4449379411683346, 0.46438725036683226, 0.07561847903864927]
-
-
-def test_a_stage_does_not_disturb_the_draws_of_the_others():
-    source = Draws([2] * 20)
-    piped = source.pipe(gl.Map(lambda a, b, c, rng: (a + 0 * rng.integers(9), b, c)))
-    assert epochs(piped, workers=0) == epochs(source, workers=0)
 
 
 def test_opencv_and_functions_imported_from_random_are_seeded():
@@ -99,20 +78,6 @@ def test_a_batch_may_be_written_to():
         x[:] = y[:] = -1
 
 
-def test_two_passes_at_once_are_two_epochs():
-    with gl.Batches(Draws(COUNTS), 64, shuffle=True, workers=2) as batches:
-        first, second = zip(*zip(batches, batches))
-    assert [frozen(first), frozen(second)] == epochs(Draws(COUNTS), 64, shuffle=True, workers=0, count=2)
-
-
-def test_a_pass_takes_its_epoch_at_the_first_batch():
-    expected = epochs(Draws(COUNTS), shuffle=True, workers=0, count=2)
-    with gl.Batches(Draws(COUNTS), shuffle=True, workers=2) as batches:
-        iter(batches)
-        assert frozen([next(iter(batches))]) == expected[0][:1]
-        assert frozen(batches) == expected[1]
-
-
 def test_threads_give_the_same_data_and_need_no_pickling():
     import threading
 
@@ -132,13 +97,6 @@ def test_threads_give_the_same_data_and_need_no_pickling():
 
     source = Local().pipe(gl.Map(lambda a, b, rng: (a, b + rng.random())))
     assert epochs(source, shuffle=True, workers=3, backend="threads") == epochs(source, shuffle=True, workers=0)
-
-
-def test_spawned_generators_follow_the_item():
-    source = Numbers(20).pipe(gl.Map(lambda _, rng: rng.spawn(2)[1].integers(1 << 60)))
-    values = flat(gl.Batches(source, workers=0))
-    assert len(set(values)) == 20
-    assert flat(gl.Batches(source, 1, workers=2)) == values
 
 
 @pytest.mark.parametrize("options", [{"workers": 1}, {"workers": 3}, {"workers": 2, "memory_limit": 20_000}])

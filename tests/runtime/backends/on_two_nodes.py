@@ -31,7 +31,7 @@ def test_without_a_cluster_it_says_how_to_start_one():
 
 @pytest.fixture(scope="module")
 def cluster():
-    os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
+    os.environ["PYTHONPATH"] = str(Path(__file__).parents[2])
     os.environ.update(RAY_health_check_period_ms="500", RAY_health_check_initial_delay_ms="0")  # to miss a node soon
     cluster = Cluster(initialize_head=True, head_node_args=NODE | {"include_dashboard": False})
     cluster.add_node(**NODE)

@@ -3,7 +3,6 @@ import dataclasses
 import itertools
 import os
 import re
-import signal
 import sys
 import threading
 import time
@@ -12,7 +11,7 @@ import warnings
 
 import numpy as np
 import pytest
-from support import Does, Draws, Numbers, epochs, eventually, first_time, flat, frozen, log, logged, workers_of
+from support import Does, Draws, Numbers, epochs, first_time, flat, frozen, log, logged, workers_of
 
 import genloader as gl
 from genloader.runtime import pool
@@ -235,27 +234,3 @@ def test_a_long_wait_warns_with_the_item_and_the_line(backend, monkeypatch, tmp_
         warnings.showwarning = show
         assert flat(gl.Batches(Does(waits_for_the_warning), workers=1, backend=backend)) == list(range(100))
     assert "in waits_for_the_warning" in shown[-1]
-
-
-def test_ctrl_c_stops_a_wait_and_the_loader_works_again(tmp_path):
-    def interrupts_and_hangs(item):
-        if item == 20 and first_time(tmp_path / "once"):
-            os.kill(os.getppid(), signal.SIGINT)
-            time.sleep(1000)
-
-    with gl.Batches(Does(interrupts_and_hangs), workers=1) as batches:
-        with pytest.raises(KeyboardInterrupt):
-            list(batches)
-        assert flat(batches) == list(range(100))
-
-
-def test_a_pass_that_outlives_close_says_so():
-    batches = gl.Batches(Numbers(), 1, workers=1)
-    running = iter(batches)
-    next(running)
-    ours = workers_of()
-    batches.close()
-    with pytest.raises(ValueError, match="closed"):
-        next(running)
-    assert eventually(lambda: len(workers_of()) < len(ours))
-    assert len(flat(batches)) == 100

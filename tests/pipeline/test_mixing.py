@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+from support import Draws, Endless, Numbers, Takes, flat
+
+import genloader as gl
+
+
+def negative(source):
+    return source.pipe(gl.Map(lambda n: -1 - n))
+
+
+def test_an_unweighted_mix_has_every_sample_once():
+    assert sorted(flat(gl.Batches(gl.mix([Numbers(30), negative(Numbers(10))]), workers=1))) == list(range(-10, 30))
+
+
+def test_a_weighted_mix_keeps_its_proportions_and_reaches_every_item():
+    batches = gl.Batches(gl.mix([Numbers(90), negative(Numbers(10))], [1, 3]), 20, workers=0)
+    values = np.array([flat(batches) for _ in range(4)])
+    assert ((values.reshape(-1, 20) < 0).sum(1) == 15).all()
+    assert set(values.flat) == set(range(-10, 90))
+
+
+def test_a_mix_of_endless_and_finite_sources():
+    values = np.array(flat(gl.Batches(gl.mix([Endless(), negative(Numbers(3))], [3, 1]), 40, steps=1, workers=0)))
+    assert values[values >= 0].tolist() == list(range(30))
+    assert values[values < 0].tolist() == ([-1, -2, -3] * 4)[:10]
+
+
+def test_a_share_of_under_one_item_still_gets_its_turns():
+    batches = gl.Batches(gl.mix([Numbers(99), negative(Numbers(1))], [0.996, 0.004]), workers=0)
+    assert sum(flat(batches).count(-1) for _ in range(50)) in range(18, 23)
+
+
+def test_unlike_sources_are_not_mixed():
+    with pytest.raises(gl.SignatureError, match="one signature"):
+        gl.mix([Numbers(), Draws([1])])
+    with pytest.raises(gl.SignatureError, match="class_names"):
+        gl.mix([Takes(), type("Others", (Takes,), {"class_names": ("x", "y")})()])
