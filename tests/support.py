@@ -1,4 +1,4 @@
-"""Sources and helpers that many tests share. Workers import this module, so it must not import TensorFlow."""
+"""Sources and helpers that many tests share. Workers import this module, so it imports no TensorFlow or pytest."""
 
 import collections
 import itertools
@@ -52,6 +52,17 @@ class Draws(gl.Source):
             yield item * 10_000 + k, (rng.random(), np.random.rand(), random.random()), np.arange((item + k) % 7)
         if item in self.bad:
             raise KeyError(item)
+
+
+class Single(Draws):
+    """The first sample of each item, through `sample`."""
+
+    generate = gl.Source.generate
+
+    def sample(self, item, rng):
+        if item in self.bad:
+            raise KeyError(item)
+        return next(Draws.generate(self, item, rng))
 
 
 class Does(Numbers):

@@ -138,8 +138,8 @@ class Varies(Pairs):
 
 
 def test_plain_fit_warns_once_of_an_epoch_that_grows_and_genloaders_fit_loses_nothing():
-    lengths = [len(epoch) for epoch in epochs(Varies(2), 2, seed=2, workers=0, count=5)]
-    assert max(lengths) > lengths[0] + 1
+    lengths = [len(epoch) for epoch in epochs(Varies(2), 2, seed=2, workers=0, count=10)]
+    assert min(max(lengths[:5]), max(lengths[5:])) > lengths[0] + 1
     with pytest.warns(gl.GenloaderWarning, match="genloader.fit") as warned:
         classifier().fit(gl.Loader(Varies(2), 2, seed=2, workers=0), epochs=5, verbose=0, shuffle=False)
     assert len(warned.list) == 1
@@ -154,8 +154,8 @@ def test_plain_fit_warns_once_of_an_epoch_that_grows_and_genloaders_fit_loses_no
             verbose=0,
             callbacks=[counter],
         )
-        assert [sum(1 for _ in loader) for _ in range(5)]
-    assert counter.steps == lengths
+        assert [sum(1 for _ in loader) for _ in range(5)] == lengths[5:]
+    assert counter.steps == lengths[:5]
 
 
 @pytest.mark.parametrize("workers", [0, 1])

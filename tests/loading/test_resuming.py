@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import HealthCheck, Phase, assume, given, settings
 from hypothesis import strategies as st
-from support import Does, Draws, Numbers, flat, frozen, log, logged
+from support import Does, Draws, Numbers, Single, flat, frozen, log, logged
 
 import genloader as gl
 
@@ -15,15 +15,6 @@ PIPES = {
     "twice": (gl.FlatMap(lambda a, b, c: [(a, b, c), (a, -b, c)]), lambda ids: [n for n in ids for _ in range(2)]),
     "even": (gl.Filter(lambda a, b, c: a % 2 == 0), lambda ids: [n for n in ids if n % 2 == 0]),
 }
-
-
-class Single(Draws):
-    generate = gl.Source.generate
-
-    def sample(self, item, rng):
-        if item in self.bad:
-            raise KeyError(item)
-        return next(Draws.generate(self, item, rng))
 
 
 @st.composite
@@ -48,13 +39,16 @@ def cases(draw):
         "on_error": "skip" if bad else "raise",
     }
     assume(len(ids) >= (options["batch_size"] * 3 if options["drop_remainder"] else 1))
+    assume((options["steps"] or 0) * options["batch_size"] <= 100 * len(ids))  # more rounds an epoch only cost time
     return source, ids, options
 
 
 def check(case, stop, elsewhere):
     source, ids, options = case
     reference = gl.Batches(source, workers=0, **options)
-    whole = [list(reference) for _ in range(3)]
+    first, states = list(reference), [reference.state_dict()]
+    second = [states.append(reference.state_dict()) or batch for batch in reference]
+    whole = [first, second, list(reference)]
     if not options["steps"] and not options["drop_remainder"]:
         assert all(sorted(flat(epoch)) == sorted(ids) for epoch in whole)
     if not options["shuffle"] and not options["buckets"]:
@@ -64,16 +58,23 @@ def check(case, stop, elsewhere):
     reference.set_epoch(1)
     head = list(itertools.islice(reference, stop))
     state = json.loads(json.dumps(reference.state_dict()))
+    assert (state["epoch"], state["batch"]) == (1, stop)
+    if options["steps"]:  # set_epoch() may spell a place differently, so the state that reading gave must resume too
+        reference.load_state_dict(states[stop])
+        assert frozen(reference) == frozen(whole[1][stop:])
+    else:
+        assert state == states[stop]
     with gl.Batches(source, **options, **elsewhere) as other:
         assert frozen(other) == frozen(whole[0])
         assert frozen(itertools.islice(other, stop)) == frozen(head)
-        assert not stop or other.state_dict() == state or options["steps"]
+        assert other.state_dict() == states[stop]
         other.load_state_dict(state)
         assert frozen([*head, *other]) == frozen(whole[1])
         assert frozen(other) == frozen(whole[2])
 
 
 SEEDED = {"derandomize": True, "deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+SEEDED["phases"] = [Phase.generate]  # shrinking would take the time limit for a failure, and go on without one
 
 
 @pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")

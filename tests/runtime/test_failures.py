@@ -1,8 +1,8 @@
 import ctypes
-import dataclasses
+import functools
+import hashlib
 import itertools
 import os
-import re
 import sys
 import threading
 import time
@@ -11,26 +11,11 @@ import warnings
 
 import numpy as np
 import pytest
-from support import Does, Draws, Numbers, epochs, first_time, flat, frozen, log, logged, workers_of
+from runtime.user_code import Frozen, Rewords, TwoArguments, explode, holds_the_gil, sleeps
+from support import INT, Does, Draws, Numbers, first_time, flat, frozen, log, logged, workers_of
 
 import genloader as gl
 from genloader.runtime import pool
-
-
-class TwoArguments(Exception):
-    def __init__(self, path, line):
-        super().__init__(f"{path} at {line}")
-        self.line = line
-
-
-class Rewords(OSError):
-    def __init__(self, path):
-        super().__init__(2, f"no {path}")
-
-
-@dataclasses.dataclass(frozen=True)
-class Frozen(Exception):
-    code: int
 
 
 def raising(make, at=(50,)):
@@ -67,10 +52,6 @@ def test_awkward_exceptions_arrive_as_they_were(make):
 def test_what_cannot_be_raised_as_it_is_becomes_a_worker_error(make, workers):
     with pytest.raises(gl.WorkerError, match=f"Does, item 50 raised {type(make()).__name__}"):
         list(gl.Batches(raising(make), workers=workers))
-
-
-def explode(*_):
-    raise TwoArguments("here", 1)
 
 
 @pytest.mark.parametrize("method", ["setup", "items", "__setstate__"])
@@ -112,16 +93,24 @@ def test_skipping_gives_up():
         list(gl.Batches(endless, on_error="skip", steps=3, workers=1))
 
 
+WIDE = Draws([3000, 1, 0, 900, 20] * 4).pipe(
+    gl.Map(lambda a, b, c: (a, b.repeat(300), c), (INT, gl.Field((900,), "float64"), Draws.signature[2]))
+)
+
+
+def digests(batches):
+    return [[(*form, hashlib.sha1(data).digest()) for *form, data in batch] for batch in frozen(batches)]
+
+
+@functools.cache
+def undisturbed(shuffle):
+    return digests(gl.Batches(WIDE, 100, shuffle=shuffle, workers=0))
+
+
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_killed_workers_change_no_byte(shuffle, transport):
-    source = Draws([3000, 1, 0, 900, 20] * 4).pipe(
-        gl.Map(
-            lambda a, b, c: (a, np.tile(b, 300), c),
-            (*Draws.signature[:1], gl.Field((900,), "float64"), Draws.signature[2]),
-        )
-    )
     seen, kills = [], 0
-    with gl.Batches(source, 100, shuffle=shuffle, workers=2, memory_limit=32 << 20) as batches:
+    with gl.Batches(WIDE, 100, shuffle=shuffle, workers=2, memory_limit=32 << 20) as batches:
         for number, batch in enumerate(batches):
             seen.append(batch)
             if number % 30 == 0:
@@ -129,7 +118,7 @@ def test_killed_workers_change_no_byte(shuffle, transport):
                     worker.kill()
                     kills += 1
     assert kills >= 5
-    assert [frozen(seen)] == epochs(source, 100, shuffle=shuffle, workers=0)
+    assert digests(seen) == undisturbed(shuffle)
 
 
 def test_a_worker_killed_while_it_sends_is_replaced(tmp_path, monkeypatch):
@@ -181,16 +170,6 @@ def test_an_item_that_crashes_is_skipped_alone_and_keeps_its_earlier_samples():
 def test_a_crash_in_setup_is_not_retried_for_ever():
     with pytest.raises(gl.WorkerError, match=r"in setup\(\).*SIGABRT"):
         list(gl.Batches(type("Crashes", (Numbers,), {"setup": lambda self: os.abort()})(), workers=1, on_error="skip"))
-
-
-def sleeps(item):
-    if item == 20:
-        time.sleep(1000)
-
-
-def holds_the_gil(item):
-    if item == 20:
-        re.match("(a+)+$", "a" * 60 + "b")
 
 
 @pytest.mark.parametrize(("action", "line"), [(sleeps, r"time.sleep\(1000\)"), (holds_the_gil, "re.match")])

@@ -1,5 +1,6 @@
 """Loose guards against hangs, leaks and copies."""
 
+import ctypes
 import gc
 import itertools
 import os
@@ -11,24 +12,17 @@ import warnings
 import numpy as np
 import psutil
 import pytest
+from runtime.user_code import MB, Megabytes, memory_of
 from support import INT, Does, Numbers, eventually, flat, is_running, log, logged, workers_of
 
 import genloader as gl
 
-MB = 1 << 20
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's memory figures")
 
 
 def memory():
-    """Of this process and its workers, with shared pages counted once."""
-    return sum(process.memory_full_info().pss for process in [psutil.Process(), *workers_of()])
-
-
-class Megabytes(Numbers):
-    signature = gl.Field((MB,), "uint8")
-
-    def sample(self, item, rng):
-        return np.full(MB, item % 256, np.uint8)
+    """Of this process and its workers."""
+    return sum(memory_of(process.pid) for process in [psutil.Process(), *workers_of()])
 
 
 def test_reading_ahead_is_bounded_behind_a_slow_consumer(tmp_path):
@@ -43,19 +37,26 @@ def test_reading_ahead_is_bounded_behind_a_slow_consumer(tmp_path):
 
 @on_linux
 @pytest.mark.parametrize("shuffle", [False, True])
-def test_memory_stays_within_the_limit_whatever_an_item_yields(shuffle, transport):
+def test_memory_stays_within_the_limit_whatever_an_item_yields(shuffle, transport, tmp_path):
     class Floods(Megabytes):
+        def setup(self):
+            self.row = np.ones(MB, np.uint8)
+            log(tmp_path / "idle", memory_of(os.getpid()))
+
         def generate(self, item, rng):
-            return itertools.repeat(np.ones(MB, np.uint8), 10**6)
+            return itertools.repeat(self.row, 10**6)
 
     gc.collect()
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)  # or growth could hide in what earlier tests freed
     before, peak = memory(), 0
     with gl.Batches(Floods(50), 4, shuffle=shuffle, workers=2, memory_limit=64 * MB) as batches:
         for number, _ in zip(range(200), batches):
             if number % 40 == 0:
                 time.sleep(0.2)
                 peak = max(peak, memory())
-    assert peak - before < (64 + 64 * shuffle + 2 * 90) * MB
+    idle = sum(map(int, logged(tmp_path / "idle")))
+    # Beside the limit: six batches in transit and, to shuffle, a buffer of 64 rows and a row of each of 32 open items.
+    assert 8 * MB < peak - before - idle < (64 + 6 * 4 + (64 + 32) * shuffle) * MB
 
 
 def test_a_padded_batch_past_the_limit_is_refused():

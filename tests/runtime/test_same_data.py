@@ -2,6 +2,7 @@ import random
 
 import numpy as np
 import pytest
+from runtime.user_code import Reuses
 from support import INT, Draws, Numbers, epochs, flat
 
 import genloader as gl
@@ -49,19 +50,6 @@ def test_the_callers_random_state_is_left_alone():
     np.random.seed(1)
     random.seed(1)
     assert seen == [(np.random.rand(), random.random()) for _ in range(10)]
-
-
-class Reuses(gl.Source):
-    signature = gl.Field((20_000,), "float32"), gl.Field((None,), "float32")
-
-    def items(self):
-        return range(6)
-
-    def generate(self, item, rng):
-        buffer = np.empty(20_000, np.float32)
-        for k in range(50):
-            buffer[:] = item * 50 + k
-            yield buffer, buffer
 
 
 @pytest.mark.parametrize("workers", [0, 2])

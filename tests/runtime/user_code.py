@@ -1,0 +1,69 @@
+"""What these tests send to workers by name. In a test module, it would make every worker import pytest."""
+
+import dataclasses
+import re
+import time
+from pathlib import Path
+
+import numpy as np
+from support import Numbers
+
+import genloader as gl
+
+MB = 1 << 20
+
+
+class TwoArguments(Exception):
+    def __init__(self, path, line):
+        super().__init__(f"{path} at {line}")
+        self.line = line
+
+
+class Rewords(OSError):
+    def __init__(self, path):
+        super().__init__(2, f"no {path}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen(Exception):
+    code: int
+
+
+def explode(*_):
+    raise TwoArguments("here", 1)
+
+
+def sleeps(item):
+    if item == 20:
+        time.sleep(1000)
+
+
+def holds_the_gil(item):
+    if item == 20:
+        re.match("(a+)+$", "a" * 60 + "b")
+
+
+def memory_of(pid):
+    """With shared pages counted once. Libraries are left out, as its share of them depends on what else runs."""
+    figures = re.findall(r"Pss_(?:Anon|Shmem): +(\d+) kB", Path(f"/proc/{pid}/smaps_rollup").read_text())
+    return sum(map(int, figures)) << 10
+
+
+class Megabytes(Numbers):
+    signature = gl.Field((MB,), "uint8")
+
+    def sample(self, item, rng):
+        return np.full(MB, item % 256, np.uint8)
+
+
+class Reuses(gl.Source):
+    signature = gl.Field((20_000,), "float32"), gl.Field((None,), "float32")
+
+    def items(self):
+        return range(6)
+
+    def generate(self, item, rng):
+        buffer = np.empty(20_000, np.float32)
+        for k in range(50):
+            buffer[:] = item * 50 + k
+            yield buffer, buffer
