@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -5,6 +6,16 @@ from pathlib import Path
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("first"))
+
+
+def pytest_collection_finish():
+    """Many tests call `gc.collect()`, which need not go through all of TensorFlow each time."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -21,6 +32,12 @@ def transport(request, monkeypatch):
     """Runs a test again as on macOS and Windows, which have no memfd."""
     if request.param == "pipes":
         monkeypatch.delattr(os, "memfd_create", raising=False)
+
+
+@pytest.fixture
+def one_worker_by_default(monkeypatch):
+    """For code that leaves `workers` to the number of cores, and has too little to do to repay starting them."""
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -43,7 +43,7 @@ def test_blocks_keep_their_lines_and_can_be_left_out():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run_without_a_warning(page, tmp_path, monkeypatch):
+def test_the_examples_run_without_a_warning(page, tmp_path, monkeypatch, one_worker_by_default):
     code = script_of(read(page))
     assert not re.search(r"\bray\b", code), "A block that uses Ray needs <!-- not run --> on the line before it."
     script, folder = tmp_path / f"{page.stem}.py", tmp_path / "empty"

@@ -68,7 +68,7 @@ def accuracy(output):
 
 
 @pytest.mark.parametrize(("name", "flags"), [*((name, []) for name in FOLDERS), ("spoken_digits", ["--built-in"])])
-def test_an_example_trains_on_generated_data(name, flags, made_data, run_script):
+def test_an_example_trains_on_generated_data(name, flags, made_data, run_script, one_worker_by_default):
     output = run_script(name, made_data / FOLDERS[name], "--epochs", 1, *flags)
     assert np.isfinite(float(re.search(r"val_loss: (\S+)", output)[1]))
     assert "Accuracy on held-out" in output

@@ -1,3 +1,6 @@
+import functools
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,7 +10,6 @@ from transforms.piping import after, noise, quick, run
 import genloader as gl
 from genloader import transforms as T
 
-librosa = pytest.importorskip("librosa")
 speech_features = pytest.importorskip("python_speech_features")
 soundfile = pytest.importorskip("soundfile")
 
@@ -22,6 +24,27 @@ SOUNDS = {
 }
 
 
+def on_first_call(compiler):
+    def with_options(*arguments, **options):
+        def decorate(function):
+            compiled = functools.cache(lambda: compiler(*arguments, **options)(function))
+            return lambda *values, **named: compiled()(*values, **named)
+
+        return decorate
+
+    return with_options
+
+
+@pytest.fixture(scope="module")
+def librosa():
+    """Left alone, its import has Numba compile ufuncs that MFCCs never use, for most of a minute when it is new."""
+    librosa, numba = pytest.importorskip("librosa"), pytest.importorskip("numba")
+    lazy = {"vectorize": on_first_call(numba.vectorize), "guvectorize": on_first_call(numba.guvectorize)}
+    with mock.patch.multiple(numba, **lazy):
+        assert librosa.feature.mfcc  # which imports it
+    return librosa
+
+
 def ours(sound, transform, rate):
     return run(sound, transform, signature=gl.Field(sound.shape, sound.dtype, meta={"sample_rate": rate}))
 
@@ -32,7 +55,7 @@ def assert_matches(found, expected):
 
 @pytest.mark.parametrize("name", SOUNDS)
 @pytest.mark.parametrize("rate", [8000, 16000, 22050])
-def test_defaults_match_librosa(name, rate):
+def test_defaults_match_librosa(name, rate, librosa):
     sound = SOUNDS[name]
     assert_matches(ours(sound, T.MFCC("librosa"), rate), librosa.feature.mfcc(y=sound, sr=rate).T)
     decibels = librosa.power_to_db(librosa.feature.melspectrogram(y=sound, sr=rate))
@@ -47,7 +70,7 @@ def test_defaults_match_librosa(name, rate):
         {"n_mels": 20, "n_fft": 512, "hop_length": 700, "win_length": 255, "fmax": 900, "lifter": 22},
     ],
 )
-def test_options_match_librosa(options):
+def test_options_match_librosa(options, librosa):
     sound = SOUNDS["noise"][:7000]
     assert_matches(ours(sound, T.MFCC(**options), 16000), librosa.feature.mfcc(y=sound, sr=16000, **options).T)
 
@@ -79,7 +102,7 @@ def test_frames_longer_than_the_fft_are_cut_as_there_with_a_warning(rate):
     assert_matches(found, speech_features.mfcc(SOUNDS["noise"], rate))
 
 
-def test_spoken_digits_match_both(shared_data):
+def test_spoken_digits_match_both(shared_data, librosa):
     paths = sorted((shared_data / "audio" / "spoken_digits").glob("*/*.wav"))[::15]
     assert paths
     for path in paths:

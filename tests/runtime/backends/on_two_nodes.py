@@ -6,7 +6,6 @@ import signal
 import time
 from pathlib import Path
 
-import numpy as np
 import psutil
 import pytest
 from support import INT, Does, Draws, Fails, Numbers, Refused, epochs, eventually, flat, frozen, log, logged, run_script
@@ -33,6 +32,7 @@ def test_without_a_cluster_it_says_how_to_start_one():
 def cluster():
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[2])
     os.environ.update(RAY_health_check_period_ms="500", RAY_health_check_initial_delay_ms="0")  # to miss a node soon
+    os.environ.update(RAY_worker_niceness="0")  # by default they give way, and starve beside the other tests
     cluster = Cluster(initialize_head=True, head_node_args=NODE | {"include_dashboard": False})
     cluster.add_node(**NODE)
     ray.init(address=cluster.address, log_to_driver=False)
@@ -81,7 +81,8 @@ def test_items_that_raise_crash_or_hang_are_skipped_alone(cluster):
     def misbehaves(item):
         {10: lambda: 1 / 0, 25: os.abort, 70: lambda: time.sleep(1000)}.get(item, int)()
 
-    with gl.Batches(Does(misbehaves), backend="ray", workers=2, on_error="skip", timeout_s=3) as batches:
+    # The timeout has to outlast the start of the actor that witnesses a retry, on a busy machine too.
+    with gl.Batches(Does(misbehaves), backend="ray", workers=2, on_error="skip", timeout_s=10) as batches:
         assert flat(batches) == [n for n in range(100) if n not in (10, 25, 70)]
     raised, crashed, hung = (reason for _, reason in batches.skipped)
     assert "ZeroDivisionError" in raised
@@ -108,11 +109,11 @@ def test_a_killed_actor_and_then_a_killed_node_change_no_byte(cluster, tmp_path)
         def setup(self):
             log(tmp_path / "actors", f"{os.getpid()},{ray.get_runtime_context().get_node_id()}")
 
-    wide = gl.Map(lambda a, b, c: (a, np.tile(b, 100)), (INT, gl.Field((300,), "float64")))
+    # Rows are wide and few, as each one that a retry replays costs a call to Ray. Long items still take many blocks.
+    wide = gl.Map(lambda a, b, c: (a, b.repeat(500)), (INT, gl.Field((1500,), "float64")))
+    counts, options = [180, 1, 0, 600, 4] * 8, {"batch_size": 20, "shuffle": True, "shuffle_buffer": 416}
     seen = []
-    with gl.Batches(
-        Spread(COUNTS * 2).pipe(wide), 100, shuffle=True, backend="ray", workers=3, memory_limit=16 << 20
-    ) as batches:
+    with gl.Batches(Spread(counts).pipe(wide), backend="ray", workers=3, memory_limit=16 << 20, **options) as batches:
         for number, batch in enumerate(batches):
             seen.append(batch)
             if number == 30:
@@ -123,4 +124,4 @@ def test_a_killed_actor_and_then_a_killed_node_change_no_byte(cluster, tmp_path)
             if number == 120:
                 cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
     assert len(logged(tmp_path / "actors")) >= 5
-    assert [frozen(seen)] == epochs(Draws(COUNTS * 2).pipe(wide), 100, shuffle=True, workers=0)
+    assert [frozen(seen)] == epochs(Draws(counts).pipe(wide), workers=0, **options)

@@ -6,6 +6,7 @@ import isolation
 import pytest
 
 
+@pytest.mark.first
 @pytest.mark.timeout(300)
 def test_on_a_cluster_of_two_nodes():
     if not importlib.util.find_spec("ray"):
