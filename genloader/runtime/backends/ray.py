@@ -174,6 +174,10 @@ class _ActorLink(Link):
                     "Ray could not place a worker, as all CPUs are taken. "
                     "Close other loaders or jobs, lower workers, or add nodes."
                 )
+        if self._witness:  # whose silence while it starts would be taken for a stuck item
+            started = self._witness.step.remote()
+            while not self._is_done(started):
+                pass
         self._is_ready = True
 
     def _is_placed(self, strategy: Any, patience_s: float) -> bool:
