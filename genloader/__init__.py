@@ -7,6 +7,7 @@ from genloader.config.registry import register
 from genloader.errors import ConfigError, GenloaderWarning, SignatureError, WorkerError
 from genloader.frameworks.api import Loader, fit, predict
 from genloader.loading.batches import Batches
+from genloader.pipeline.blocks import rowwise
 from genloader.pipeline.draws import Rng
 from genloader.pipeline.functions import Filter, FlatMap, Map
 from genloader.pipeline.mixing import mix
@@ -46,6 +47,7 @@ __all__ = [
     "predict",
     "preview",
     "register",
+    "rowwise",
     "sources",
     "split",
     "transforms",

@@ -1,6 +1,7 @@
 """What counts of a built-in, or of a user's subclass of one: the built-in's arguments, and the user's attributes.
 
-A built-in keeps each argument in the attribute `name` or `_name`, equal to the default if that was given. It may have:
+A built-in keeps each argument in the attribute `name`, `_name` or `__name`, equal to the default if that was given.
+The last is for new arguments of released classes, whose subclasses may own the others. It may have:
 
 - `_cache_facts()`, a dict of what it learnt from its files, and of stand-ins for the arguments that it does not keep.
 - `_cache_revision`, a number to raise when the same arguments give other samples than before.
@@ -39,8 +40,8 @@ def arguments_of(value: Any, state: dict) -> dict[str, Any]:
             raise
         found = {}  # a subclass need not call the built-in's constructor
     for name in defaults.keys() - found.keys():
-        attribute = name if name in stored else f"_{name}"
-        if attribute not in stored:
+        attribute = next((one for one in (name, f"_{name}", f"_{kind.__name__}__{name}") if one in stored), None)
+        if attribute is None:
             raise TypeError(f"{kind.__name__} does not keep its argument {name}, so the cache would miss a change.")
         if attribute in state:
             found[name] = state[attribute]

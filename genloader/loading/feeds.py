@@ -29,7 +29,7 @@ class Feeds:
         self.pace, self.notices = Pace(plan, self._workers), Notices()
         self.skips = Skips(plan, self.notices)
         skips_failures, memory_limit = options.on_error == "skip", self.pace.memory_limit
-        self._job = Job(name, source, stages, options.seed, skips_failures, options.timeout_s, memory_limit)
+        self._job = Job(name, source, stages, options.seed, skips_failures, options.timeout_s, memory_limit, plan.tile)
         self._pool: Pool | None = None
         self._open: dict[Feed, bool] = {}  # with whether each gives the items too
         self._parked: dict[Feed, int] = {}  # of a finished pass, with the epoch that it is reading into

@@ -55,17 +55,17 @@ class Rng(np.random.Generator):
         seeds = np.random.SeedSequence(self.bit_generator.random_raw(4)).spawn(n_children)
         return [np.random.default_rng(seed) for seed in seeds]
 
-    def _move_to(self, index_and_epoch: tuple[int, int]) -> None:
+    def _move_to(self, index_and_epoch: tuple[int, int]) -> "Rng":
         """Starts another item's draws, for a tenth of the cost of a new generator."""
         self._counter[2:] = self._place = index_and_epoch
         self.bit_generator.state = self._start
+        return self
 
 
 def keyed_rng(seed: int, purpose: int, seeds_globals: bool, stage: int = 0) -> Rng:
-    """A generator that is yet to be moved to its item or batch."""
     rng = Rng(seed)
-    rng._key[1], rng._place, rng.seeds_globals = purpose << 32 | stage, (-1, -1), seeds_globals
-    return rng
+    rng._key[1], rng.seeds_globals = purpose << 32 | stage, seeds_globals
+    return rng._move_to((0, 0))
 
 
 def global_seed(seed: int, purpose: Purpose, epoch: int, index: Any) -> Any:

@@ -20,6 +20,7 @@ class Failure:
     error: Exception
     reason: str  # without the place
     place: str
+    is_fatal: bool = False  # skipping the item would not help
 
     @classmethod
     def of(cls, error: BaseException, place: str) -> "Failure":
@@ -38,7 +39,7 @@ class Failure:
         _note(self.error, text)
 
     def __reduce__(self) -> tuple:
-        return _unpacked, (_packed(self.error), _traceback(self.error), self.reason, self.place)
+        return _unpacked, (_packed(self.error), _traceback(self.error), self.reason, self.place, self.is_fatal)
 
 
 def _means_the_end(error: Exception) -> bool:
@@ -90,11 +91,11 @@ def _packed(error: Exception) -> bytes:
     return b""
 
 
-def _unpacked(packed: bytes, trace: str, reason: str, place: str) -> Failure:
+def _unpacked(packed: bytes, trace: str, reason: str, place: str, is_fatal: bool) -> Failure:
     try:
         error = pickle.loads(packed)
     except Exception:
-        return Failure(_stand_in(place, reason, trace), reason, place)
+        return Failure(_stand_in(place, reason, trace), reason, place, is_fatal)
     if trace:
         _note(error, trace)
-    return Failure(error, reason, place)
+    return Failure(error, reason, place, is_fatal)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from genloader.arguments import flag
 from genloader.errors import brief
 from genloader.pipeline.transform import Transform
 from genloader.spec.field import Field
@@ -16,9 +17,9 @@ from genloader.spec.slot import Slot
 _COMPANIONS = "mask", "boxes", "keypoints"
 
 
-def takes_rng(fn: Callable) -> bool:
+def takes_rng(fn: Callable, name: str = "rng") -> bool:
     try:
-        return "rng" in inspect.signature(fn).parameters
+        return name in inspect.signature(fn).parameters
     except (TypeError, ValueError):  # some functions written in C have no signature
         return False
 
@@ -56,26 +57,49 @@ class Map(FunctionTransform):
 
     A tuple is unpacked into arguments, and `fn` gets `rng=` if it has that parameter. Give `signature` if it changes.
     With `field`, `fn` gets and returns that field alone, `signature` describes it alone, and the others pass untouched.
+    If `vectorized`, it gets and returns blocks, as `Transform.apply_many` does, and `rngs=` if it has that parameter.
     """
 
-    _slot: Slot | None = None
+    # Private to this class, as released subclasses may use the plain names.
+    __slot: Slot | None = None
+    __vectorized = False
 
     def __init__(
-        self, fn: Callable, signature: Signature = None, *, field: int | str | Sequence[int | str] | None = None
+        self,
+        fn: Callable,
+        signature: Signature = None,
+        *,
+        field: int | str | Sequence[int | str] | None = None,
+        vectorized: bool = False,
     ) -> None:
         super().__init__(fn, signature)
-        self._field = field
+        self.__field = field
+        if flag("vectorized", vectorized):
+            if self._takes_rng and inspect.signature(fn).parameters["rng"].default is inspect.Parameter.empty:
+                raise TypeError("A vectorized function gets rngs=, with a generator for each row, instead of rng=.")
+            self.__vectorized, self._takes_rng = True, takes_rng(fn, "rngs")
 
     def output_signature(self, signature: Signature) -> Signature:
-        if self._field is None:
+        if self.__field is None:
             return super().output_signature(signature)
-        self._slot = slot = Slot.find(signature, self._field)
+        self.__slot = slot = Slot.find(signature, self.__field)
         return slot.put(signature, super().output_signature(slot.field))
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
-        if slot := self._slot:
+        if slot := self.__slot:
             return slot.put(sample, self._call(slot.get(sample), rng))
-        return self._call(sample, rng)
+        if self._takes_rng:
+            return self._call(sample, rng)
+        return self.fn(*sample) if type(sample) is tuple else self.fn(sample)
+
+    def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
+        value = self.__slot.get(samples) if self.__slot else samples
+        made = self.fn(*(value if type(value) is tuple else (value,)), **({"rngs": rngs} if self._takes_rng else {}))
+        return self.__slot.put(samples, made) if self.__slot else made
+
+
+def is_vectorized(transform: Transform) -> bool:
+    return getattr(transform, "_Map__vectorized", False)
 
 
 class FlatMap(FunctionTransform):

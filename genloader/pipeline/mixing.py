@@ -13,7 +13,8 @@ import numpy as np
 from genloader.errors import SignatureError, brief
 from genloader.pipeline.draws import Purpose, permutation
 from genloader.pipeline.items import Rotating, as_sequence, items_of
-from genloader.pipeline.source import Source, count_of, only_sample, samples_of, traits_of
+from genloader.pipeline.source import Source, SourceStage, count_of, only_sample, samples_of, stages_of, traits_of
+from genloader.pipeline.stage import Stage
 from genloader.spec.signature import named_fields
 
 
@@ -112,6 +113,13 @@ class Mix(Source):
 
 
 traits_of.register(Mix, lambda mixed: mixed.traits)
+
+
+@stages_of.register
+def _stages_of_mix(mixed: Mix) -> list[Stage]:
+    stage = SourceStage(mixed)
+    stage.branches = [stages_of(source) for source in mixed.sources]
+    return [stage]
 
 
 def _check_alike(first: Source, other: Source, number: int) -> None:

@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 
 from genloader.errors import SignatureError, brief
-from genloader.pipeline.stage import Stage, run_stages, stages_of
+from genloader.pipeline.blocks import block_method
+from genloader.pipeline.running import run_item, samples_in
+from genloader.pipeline.stage import Stage, TransformStage, stages_for
 from genloader.pipeline.transform import Transform
+from genloader.spec.block import Rows
 from genloader.spec.layout import Layout
 from genloader.spec.signature import Signature, as_fields
 
@@ -30,6 +33,10 @@ class Source:
     ```
 
     There is no `super().__init__()` to call. Each worker gets a copy of the source when the first pass begins.
+
+    `sample_many(items, rngs)` may stand beside `sample` or replace it. It returns a block: the sample's structure with
+    a leading axis, in which a field with a free axis is a list of arrays. `rngs[i]` is the generator of item i. Beside
+    `generate`, `generate_blocks(item, rng)` may yield the same samples in blocks.
     """
 
     signature: Signature
@@ -49,7 +56,9 @@ class Source:
 
     def sample(self, item: Any, rng: np.random.Generator) -> Any:
         """Returns the only sample of one item. Write it instead of `generate`, and the loader knows its length."""
-        raise NotImplementedError
+        if not (many := block_method(self, "sample_many", is_alone=True)):
+            raise NotImplementedError
+        return next(iter(Rows.of(Layout(as_fields(self.signature), type(self).__name__), many(self, [item], [rng]), 1)))
 
     def count(self, item: Any) -> int | None:
         """How many samples `generate` yields for the item, if that is cheap to tell. It gives the loader a length."""
@@ -107,8 +116,10 @@ def traits_of(source: Source) -> Traits:
             raise TypeError(f"{name}.{method} must be a method, but an attribute hides it. Rename the attribute.")
     if kind.items is Source.items:
         raise TypeError(f"{name} needs an items() method that returns the work to do, such as a list of paths.")
-    if single and kind.sample is Source.sample:
-        raise TypeError(f"{name} needs a generate(item, rng) or a sample(item, rng) method.")
+    if single and kind.sample is Source.sample and not block_method(source, "sample_many", is_alone=True):
+        raise TypeError(
+            f"{name} needs a generate(item, rng) or a sample(item, rng) method, or sample_many(items, rngs)."
+        )
     signature = as_fields(source.signature)
     return Traits(name, signature, signature, per_item=1 if single else None, at_most_one=single)
 
@@ -139,15 +150,31 @@ def count_of(source: Source, item: Any) -> int | None:
     return count(source, item) if callable(count) else None
 
 
+class SourceStage(Stage):
+    def __init__(self, source: Source) -> None:
+        traits, kind = traits_of(source), type(source)
+        self.actor, self.layout, self.fan_out = source, Layout(traits.signature, traits.name), traits.per_item
+        self.one_to_one = kind.generate is Source.generate
+        self._find_block_forms(traits.per_item == 1, not self.one_to_one or kind.sample is not Source.sample)
+
+    def generate(self, value: Any, rng: np.random.Generator) -> Iterable[Any]:
+        return samples_of(self.actor, value, rng)
+
+
+@functools.singledispatch
+def stages_of(source: Source) -> list[Stage]:
+    """The source as one flat pipe. One that is made of others registers its own way."""
+    return [SourceStage(source)]
+
+
 class Pipe(Source):
-    """`source.pipe(*transforms)`. A pipe of a pipe has the same `root`, and one longer list of `stages`."""
+    """`source.pipe(*transforms)`."""
 
     def __init__(self, source: Source, transforms: Iterable[Transform]) -> None:
         before = traits_of(source)
-        added = stages_of(transforms, before.signature, len(before.stages) + 1)
-        self.source, self.transforms = source, [stage.transform for stage in added]
-        self.root: Source = source.root if isinstance(source, Pipe) else source
-        self.stages: list[Stage] = [*source.stages, *added] if isinstance(source, Pipe) else added
+        added = stages_for(transforms, before.signature, len(before.stages) + 1)
+        self.source, self.transforms = source, [stage.actor for stage in added]
+        self.stages, self._added = [*stages_of(source), *added], added
         self.signature = added[-1].layout.signature if added else before.signature
         self.traits = dataclasses.replace(
             before,
@@ -156,7 +183,6 @@ class Pipe(Source):
             at_most_one=before.at_most_one and all(stage.at_most_one for stage in added),
             stages=(*before.stages, *(stage.name for stage in added)),
         )
-        self._layout: Layout = source._layout if isinstance(source, Pipe) else Layout(before.signature, before.name)
         if hasattr(source, "class_names"):
             self.class_names = source.class_names
 
@@ -164,25 +190,26 @@ class Pipe(Source):
         return self.source.items()
 
     def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
-        return run_stages(self.stages, (self._layout.conform(one) for one in samples_of(self.root, item, rng)), rng)
+        return samples_in(run_item(self.stages, item, rng))
 
     def sample(self, item: Any, rng: np.random.Generator) -> Any:
         return only_sample(self, item, rng)
 
     def count(self, item: Any) -> int | None:
-        is_fixed = all(stage.fan_out is not None for stage in self.stages)
-        return _fanned_out(count_of(self.root, item), self.stages) if is_fixed else None
+        is_fixed = all(stage.fan_out is not None for stage in self._added)
+        return _fanned_out(count_of(self.source, item), self._added) if is_fixed else None
 
     def setup(self) -> None:
         self.source.setup()
-        for stage in self.stages[len(self.stages) - len(self.transforms) :]:
-            stage.transform.setup()
+        for stage in self._added:
+            stage.actor.setup()
 
 
+stages_of.register(Pipe, lambda pipe: pipe.stages)
 traits_of.register(Pipe, lambda pipe: pipe.traits)
 
 
-def _fanned_out(count: int | None, stages: list[Stage]) -> int | None:
+def _fanned_out(count: int | None, stages: list[TransformStage]) -> int | None:
     for stage in stages:
         count = None if count is None or stage.fan_out is None else count * stage.fan_out
     return count

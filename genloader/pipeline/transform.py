@@ -13,6 +13,10 @@ class Transform:
 
     A sample arrives cast to the signature of the step before: as NumPy arrays and scalars, and `str` or `bytes`.
     Its arrays may be views of the source's own, so make new ones instead of changing them in place.
+
+    `apply_many(samples, rngs)` may stand beside `apply` or replace it. It gets and returns a block: the sample's
+    structure with a leading axis, in which a field with a free axis is a list of arrays. `rngs[i]` is the generator of
+    row i. Beside `generate`, `generate_blocks(sample, rng)` may yield the same samples in blocks.
     """
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:

@@ -3,14 +3,25 @@
 import dataclasses
 import inspect
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from genloader.errors import GenloaderWarning
 from genloader.pipeline.items import Rotating, as_sequence, items_of
-from genloader.pipeline.source import Source, Traits, count_of, only_sample, samples_of, traits_of
+from genloader.pipeline.source import (
+    Source,
+    SourceStage,
+    Traits,
+    count_of,
+    only_sample,
+    samples_of,
+    stages_of,
+    traits_of,
+)
+from genloader.pipeline.stage import Stage
+from genloader.spec.block import Sheet
 from genloader.spec.signature import as_fields
 
 
@@ -39,8 +50,11 @@ class SourceWrapper(Source):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        if cls.sample is not SourceWrapper.sample and cls.generate is SourceWrapper.generate:
+        is_one_each = cls.sample is not SourceWrapper.sample or cls.sample_many is not SourceWrapper.sample_many
+        if is_one_each and cls.generate is SourceWrapper.generate:
             cls.generate = Source.generate  # type: ignore[method-assign]
+            if cls.sample is SourceWrapper.sample:
+                cls.sample = Source.sample  # type: ignore[method-assign]
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "source" or hasattr(type(self), name):  # the last is a property that failed
@@ -68,6 +82,16 @@ class SourceWrapper(Source):
         """The source's only sample of the item, whatever our `generate` does. Raises `ValueError` unless it has one."""
         return only_sample(self.source, item, rng)
 
+    def sample_many(self, items: Sequence, rngs: Sequence[np.random.Generator]) -> Any:
+        """A block of the source's only samples of the items."""
+        stage = SourceStage(self.source)
+        if not stage.takes_blocks or (rows := stage.many(items, rngs)) is NotImplemented:
+            sheet = Sheet(stage.layout, len(items))
+            for item, rng in zip(items, rngs):
+                sheet.add(only_sample(self.source, item, rng))
+            rows = sheet.rows()
+        return rows.block()
+
     def count(self, item: Any) -> int | None:
         """How many samples the source has for the item, if that is known."""
         is_ours_too = _keeps_count(self) or _has_own_count(self)
@@ -76,6 +100,16 @@ class SourceWrapper(Source):
     def setup(self) -> None:
         """Sets the source up."""
         self.source.setup()
+
+
+@stages_of.register
+def _stages_of_wrapper(wrapper: SourceWrapper) -> list[Stage]:
+    if type(wrapper).generate is SourceWrapper.generate and as_fields(wrapper.signature) == wrapper.traits.signature:
+        return stages_of(wrapper.source)
+    stage = SourceStage(wrapper)
+    if type(wrapper).sample_many is SourceWrapper.sample_many:  # it is there for subclasses to call
+        stage.takes_blocks = False
+    return [stage]
 
 
 def _keeps_count(wrapper: SourceWrapper) -> bool:

@@ -5,13 +5,10 @@ from typing import Any
 
 from genloader.pipeline.failures import Failure
 from genloader.pipeline.source import Source
-from genloader.pipeline.stage import Stage
+from genloader.pipeline.stage import TransformStage
+from genloader.runtime import items as sending
 from genloader.runtime.notices import Printed, Warned
 from genloader.stream.rows import Columns, for_pickling
-
-# A worker shows its step as one number: the item's place in the request * STEPS_PER_ITEM + the sample's in the item.
-STEPS_PER_ITEM = 1 << 40
-IDLE = -1
 
 
 @dataclass(frozen=True)
@@ -20,11 +17,12 @@ class Job:
 
     name: str
     source: Source
-    batch_stages: list[Stage]
+    batch_stages: list[TransformStage]
     seed: int
     skips_failures: bool
     timeout_s: float | None
     memory_limit: int
+    tile: int  # the items that share a call, or 0 if that does not matter
 
 
 @dataclass(kw_only=True)
@@ -41,12 +39,18 @@ class Read(Request):
     reader: int
     live_readers: frozenset[int]  # the open items of any other can be dropped
     is_alone: bool  # the reader takes items one after another, so a worker has one open at a time, as in a plain loop
+    is_tiled: bool  # no item gives more than one sample, so that several can share a call
     indices: list[int]
     items: list[Any]
     counts: list[int] | None  # as promised by the source
     skip: int  # samples of the first item that the parent has already
     max_rows: int
     max_bytes: int
+    apart: set[int] = field(default_factory=set)  # the places of items to read one by one, to find one that kills
+    cleared: set[int] = field(default_factory=set)  # those that were, and did not
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "items": sending.for_pickling(self.items)}
 
 
 @dataclass(kw_only=True)

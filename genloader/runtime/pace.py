@@ -4,6 +4,8 @@ import math
 import sys
 
 from genloader.runtime.messages import Block
+from genloader.runtime.progress import MOST_ITEMS
+from genloader.spec.block import is_plain, plain_bytes
 from genloader.spec.signature import named_fields, nominal_bytes
 from genloader.stream import rows
 from genloader.stream.plan import Plan
@@ -16,19 +18,24 @@ class Pace:
     def __init__(self, plan: Plan, workers: int) -> None:
         fields = named_fields(plan.traits.signature).values()
         self._batch_size = plan.options.batch_size or 1
-        self._is_plain = all(map(rows.is_plain, fields))
-        self._row_bytes = sum(map(rows.plain_bytes, fields))
+        self._is_plain = all(map(is_plain, fields))
+        self._row_bytes = sum(map(plain_bytes, fields))
         batch_bytes = self._batch_size * self._row_bytes
         self.memory_limit = plan.options.memory_limit or max(1 << 30, workers << 27, 8 * batch_bytes)
         rows.check_fits(min(self._batch_size, _samples_at_most(plan)) * self._row_bytes, self.memory_limit)
         self.budget = self.memory_limit // 2  # the rest is for batches on their way to the consumer
         self._max_bytes = min(self.budget // (2 * (workers + plan.width)), max(32 << 20, batch_bytes))
         wanted_rows = max(self._batch_size, min(2048, max(256, 32 * self._batch_size)))
-        self._max_rows = max(1, min(wanted_rows, self._max_bytes // max(1, self._row_bytes)))
+        if self._is_plain:  # Small rows go in larger numbers, or a message would cost more than they do.
+            wanted_rows = max(wanted_rows, min(8192, 256 * self._batch_size, (2 << 20) // max(1, self._row_bytes)))
+        self.tile = plan.tile or 1
+        self._max_rows = max(self.tile, min(wanted_rows, self._max_bytes // max(1, self._row_bytes)))
         # Lazy items, such as a dataset's elements, may be as large as samples.
         self.item_bytes = nominal_bytes(plan.traits.first_signature) if plan.sequence is None else 0
         self.rows_per_item = float(plan.traits.per_item or self._max_rows)
         self._seconds_per_item, self._bytes_per_item, self._longest_run = _RUN_SECONDS, 0.0, 1
+        # A short epoch is still shared among the workers, as no more than the next one is read ahead.
+        self._most_items = min(MOST_ITEMS // 2, max(self._batch_size, (plan.size or sys.maxsize) // max(1, workers)))
         self.stage_seconds: dict[str, float] = {}
 
     def count_time(self, block: Block) -> None:
@@ -45,8 +52,13 @@ class Pace:
 
     def run_length(self, position: int) -> int:
         """How many items to ask for, from `position` on."""
+        return max(1, self._wanted_length(position) // self.tile) * self.tile
+
+    def _wanted_length(self, position: int) -> int:
         by_bytes = self._max_bytes / max(1, self._bytes_per_item, self.item_bytes)
-        most = int(min(self._max_rows / max(self.rows_per_item, 0.125), by_bytes, 16 * self._longest_run))
+        most = int(
+            min(self._max_rows / max(self.rows_per_item, 0.125), by_bytes, 16 * self._longest_run, self._most_items)
+        )
         length = max(1, min(most, round(_RUN_SECONDS / self._seconds_per_item)))
         unit = self._batch_size // math.gcd(self._batch_size, round(self.rows_per_item) or 1)
         if unit <= most and unit * self._seconds_per_item < _WHOLE_BATCH_SECONDS:

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from genloader.errors import WorkerError, brief
-from genloader.runtime.messages import IDLE, STEPS_PER_ITEM, Block, Job, Read, Request
+from genloader.runtime.messages import Block, Job, Read, Request
 from genloader.runtime.notices import Notices
+from genloader.runtime.progress import IDLE, place_and_sample, rows_in_call
 from genloader.runtime.threads import is_engine_thread, start_thread, wait_for
 
 WARN_AFTER_S = 60.0
@@ -36,7 +37,7 @@ class Link:
         raise NotImplementedError
 
     def step(self) -> int | None:
-        """The worker's `progress[0]`, or None if it cannot be had."""
+        """The worker's progress, or None if it cannot be had."""
         raise NotImplementedError
 
     def where(self) -> str:
@@ -75,6 +76,7 @@ class Pool:
         self.readers: frozenset[int] = frozenset()
         self.resources = contextlib.ExitStack()  # of the back end, freed once the workers have ended
         self._links, self._name, self._timeout_s, self._notices = links, job.name, job.timeout_s, notices
+        self._tile, self._is_patient = job.tile, False
         self._reader_ids = itertools.count()
         self._tasks: list[_Task] = []
         self._held: dict[tuple[int, int], tuple[int, int]] = {}  # by worker and reader: the rank of its one open item
@@ -191,8 +193,10 @@ class Pool:
                 if block.fatal:
                     self._links[number].close()  # so that the next pass tries afresh
                 self._unpack(block).worker = number
-                self._note_open_item(number, task, block)
-                return block
+                if not (isinstance(request, Read) and self._was_only_slow(request, block)):
+                    self._note_open_item(number, task, block)
+                    return block
+                continue
             except Lost as error:
                 lost = attempt.timed_out or error
             finally:
@@ -203,11 +207,32 @@ class Pool:
             if task.reader not in self.readers:
                 raise WorkerError(how)
             if lost.step not in (None, IDLE) and losses[lost.step] >= tries:
-                place, sample = divmod(lost.step or 0, STEPS_PER_ITEM)
-                request.doomed[place] = sample, how
+                self._blame(request, lost.step or 0, how)
                 losses.clear()
             elif losses.total() >= _TRIES_IN_ALL or (losses[lost.step] >= _TRIES and not lost.from_outside):
                 raise WorkerError(f"{self._describe(request, lost.step)}: {how}")
+
+    def _blame(self, request: Request, step: int, how: str) -> None:
+        place, sample = place_and_sample(step)
+        if isinstance(request, Read) and self._can_narrow(request, step):
+            if place in request.cleared:
+                raise WorkerError(f"{self._describe(request, step)}: {how}\nNone of these items does so alone.")
+            request.apart |= set(range(place, place + rows_in_call(step)))
+        else:
+            request.doomed[place] = sample, how
+
+    def _can_narrow(self, request: Read, step: int) -> bool:
+        """Whether the step is a call for several items."""
+        return request.is_tiled and rows_in_call(step) > 1
+
+    def _was_only_slow(self, request: Read, block: Block) -> bool:
+        """Items that are innocent when apart must share a call after all, and from now on get the time for that."""
+        innocent = {at for at in request.apart if self._tile and at < len(block.counts)}
+        innocent -= {at for at in innocent for bad in block.failures if bad // self._tile == at // self._tile}
+        if innocent:
+            self._is_patient, request.apart = True, request.apart - innocent
+            request.cleared |= innocent
+        return bool(innocent)
 
     def _unpack(self, block: Block) -> Block:
         for notice in block.notices:
@@ -222,8 +247,18 @@ class Pool:
         if step == IDLE:
             return f"{self._name}, in setup() or as its worker started"
         if isinstance(request, Read):
-            return f"{self._name}, item {brief(request.items[step // STEPS_PER_ITEM])}"
+            place, size = place_and_sample(step)[0], rows_in_call(step)
+            if self._can_narrow(request, step):
+                return f"{self._name}, items {brief(request.items[place : place + size])}"
+            return f"{self._name}, item {brief(request.items[place])}"
         return f"{self._name}, in a batch transform"
+
+    def _samples_allowed(self, attempt: _Attempt) -> int:
+        """A call for a block gets the time of all its rows, once trying them apart has shown that it needs that."""
+        is_hasty = (
+            isinstance(attempt.request, Read) and attempt.request.is_tiled and self._tile and not self._is_patient
+        )
+        return 1 if is_hasty else max(1, rows_in_call(attempt.step))
 
     def _watch(self) -> None:
         """Stops or reports a worker that stays at one step for too long."""
@@ -239,7 +274,7 @@ class Pool:
                 if step != attempt.step:
                     attempt.step, attempt.since = step, now
                 elif self._timeout_s and step != IDLE:
-                    if now - attempt.since > self._timeout_s:
+                    if now - attempt.since > self._timeout_s * self._samples_allowed(attempt):
                         how = f"no sample came within timeout_s={self._timeout_s:g}. It was stuck in:\n{link.where()}"
                         attempt.timed_out, attempt.is_reported = Lost(how, step, from_outside=False), True
                         link.kill()

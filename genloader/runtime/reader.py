@@ -4,7 +4,7 @@ import bisect
 import itertools
 import queue
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -14,8 +14,8 @@ from genloader.runtime.messages import Block, Read
 from genloader.runtime.pace import Pace
 from genloader.runtime.pool import Pool
 from genloader.runtime.skips import Audit, Skips
-from genloader.stream import rows
-from genloader.stream.plan import Entry, Plan
+from genloader.spec.block import objects
+from genloader.stream.plan import Entries, Plan
 from genloader.stream.rows import Span
 
 _LAZY_SECONDS = 0.05  # spent on a slow items() before the rows that are ready get their turn
@@ -25,7 +25,8 @@ _LAZY_SECONDS = 0.05  # spent on a slow items() before the rows that are ready g
 class _Work:
     cycle: int
     position: int
-    entries: list[Entry]
+    indices: list[int]
+    items: list
     nbytes: int = 0  # of the rows that it holds
     reserved: int = 0  # for the reply
     future: Future | None = None
@@ -45,7 +46,7 @@ class OpenItem(_Work):
 
 @dataclass(eq=False)
 class _Run(_Work):
-    """Items asked for together. One without entries marks the end of a cycle, or the error that items() raised."""
+    """Items asked for together. One without items marks the end of a cycle, or the error that items() raised."""
 
     error: Exception | None = None
     block: Block | None = None
@@ -69,13 +70,16 @@ class Reader:
 
     def start(self, cycle: int, position: int, taken: Sequence[tuple[int, int]]) -> list[OpenItem]:
         self._audit = Audit(self._plan, self._skips, is_from_the_start=position == 0)
-        self.cycle, self.position = self._next_cycle, self._next_position = cycle, position
-        earlier = sorted(at for at, _ in taken)
-        self._entries: Iterator[Entry] | None = self._plan.entries(cycle, earlier, position)
-        entries = dict(zip(earlier, self._entries))
-        if len(entries) < len(earlier):
+        # The items of a tile that were given already are read again, as the others must share a call with them.
+        self._given = position % self._pace.tile
+        self.cycle = self._next_cycle = cycle
+        self.position, self._next_position = position, position - self._given
+        entries = Entries(self._plan, cycle)
+        self._entries: Entries | None = entries
+        found = {at: entries.at(at) for at in sorted(at for at, _ in taken)}
+        if not all(indices for indices, _ in found.values()):
             raise ValueError(f"{self._plan.traits.name}.items() gives fewer items than when the state was saved.")
-        self._open = [OpenItem(cycle, at, [entries[at]], made=count, taken=count) for at, count in taken]
+        self._open = [OpenItem(cycle, at, *found[at], made=count, taken=count) for at, count in taken]
         return list(self._open)
 
     def cancel(self) -> None:
@@ -85,11 +89,15 @@ class Reader:
         self._pool.leave(self.id)
 
     def next_items(self, max_rows: int) -> Span | OpenItem | None:
-        while not self._runs or (self._runs[0].entries and not self._runs[0].block):
+        while not self._runs or (self._runs[0].items and not self._runs[0].block):
             self._wait(self._runs[0] if self._runs else None)
         run = self._runs[0]
         if run.error:
             raise run.error
+        run.place, self._given = max(run.place, self._given), 0
+        if run.block and run.place >= len(run.items):
+            self._runs.pop(0)
+            return self.next_items(max_rows)
         if not run.block:
             if not self._open:
                 self._audit.end(self.position)
@@ -104,10 +112,10 @@ class Reader:
             self._audit.is_barren &= not result.size
         else:
             stop = place + 1
-            result = run.last if run.last and stop == len(run.entries) else self._opened(run, place)
+            result = run.last if run.last and stop == len(run.items) else self._opened(run, place)
             self._open.append(result)
         run.place, self.position = stop, run.position + stop
-        if stop == len(run.entries):
+        if stop == len(run.items):
             self._runs.pop(0)
             self._ask()
         return result
@@ -117,7 +125,7 @@ class Reader:
             if item.is_done:
                 self._open.remove(item)
                 if item.failure:
-                    self._audit.fail(*item.entries[0], item.failure)
+                    self._audit.fail(item.indices[0], item.items[0], item.failure)
                 return None
             self._wait(item)
         (columns, start, stop), nbytes = item.spans.popleft()
@@ -167,11 +175,11 @@ class Reader:
                     is_wanted = len(work.spans) < 2 or (is_starved and work.worker not in engaged)
                     engaged.add(work.worker)
             else:
-                is_wanted = isinstance(work, _Run) and bool(work.entries) and not work.block
+                is_wanted = isinstance(work, _Run) and bool(work.items) and not work.block
             if is_wanted and work.future is None and room > 0:
                 room -= self._send(work)
-        runs = [run for run in self._runs if run.entries]
-        planned_rows = sum(len(run.entries) for run in runs[2 * workers :]) * self._pace.rows_per_item
+        runs = [run for run in self._runs if run.items]
+        planned_rows = sum(len(run.items) for run in runs[2 * workers :]) * self._pace.rows_per_item
         count, idle = len(runs), self._pool.idle if is_starved else 0
         deadline = perf_counter() + _LAZY_SECONDS
         while room > 0 and self._next_cycle <= max(self.cycle, self.last_cycle) and perf_counter() < deadline:
@@ -182,48 +190,50 @@ class Reader:
                 break
             if run := self._plan_run():
                 room -= self._send(run)
-                planned_rows += len(run.entries) * max(1, self._pace.rows_per_item) * (count >= 2 * workers)
+                planned_rows += len(run.items) * max(1, self._pace.rows_per_item) * (count >= 2 * workers)
                 count, idle = count + 1, idle - 1
 
     def _is_first_item_running(self) -> bool:
         """It may be a serial generator, even an endless one, which must not be started again beside itself."""
+        if self._plan.traits.at_most_one:
+            return False
         items = [*self._open, *(run.last for run in self._runs if run.last)]
-        is_unanswered = any(run.position == 0 and run.entries and not run.block for run in self._runs)
+        is_unanswered = any(run.position == 0 and run.items and not run.block for run in self._runs)
         return is_unanswered or any(item.position == 0 and not item.is_done for item in items)
 
     def _plan_run(self) -> _Run | None:
-        run = _Run(self._next_cycle, self._next_position, [])
+        run = _Run(self._next_cycle, self._next_position, [], [])
         end: _Run | None = None
         length, deadline = self._pace.run_length(run.position), perf_counter() + _LAZY_SECONDS
+        self._entries = self._entries or Entries(self._plan, run.cycle)
         try:
-            self._entries = self._entries or self._plan.entries(run.cycle, (), 0)
-            for entry in self._entries:
-                run.entries.append(entry)
-                if len(run.entries) == length or perf_counter() > deadline:
+            for indices, items in self._entries.between(run.position, run.position + length):
+                run.indices += indices
+                run.items += items
+                if perf_counter() > deadline and not len(run.items) % self._pace.tile:
                     break
             else:
-                end = _Run(run.cycle, 0, [])
+                end = _Run(run.cycle, 0, [], []) if len(run.items) < length else None
         except Exception as error:  # raised in its turn, after the batches before it
-            end = _Run(run.cycle, 0, [], error=Failure.of(error, f"items() of {self._plan.traits.name}").error)
-        self._next_position += len(run.entries)
-        if run.entries:
-            run.nbytes = len(run.entries) * self._pace.item_bytes
+            end = _Run(run.cycle, 0, [], [], error=Failure.of(error, f"items() of {self._plan.traits.name}").error)
+        self._next_position += len(run.items)
+        if run.items:
+            run.nbytes = len(run.items) * self._pace.item_bytes
             self._runs.append(run)
         if end:
             self._runs.append(end)
             self._entries, self._next_cycle, self._next_position = None, run.cycle + 1, 0
-        return run if run.entries else None
+        return run if run.items else None
 
     def _send(self, work: _Work) -> int:
         if isinstance(work, OpenItem):
             length, skip, worker = None, work.made, work.worker
         else:
             length, skip, worker = self._pace.run_length(work.position), 0, None
-            if len(work.entries) > 2 * length:  # left over from a run that proved too long
+            if len(work.items) > 2 * length:  # left over from a run that proved too long
                 assert isinstance(work, _Run)
                 self._split(work, length)
-            length = len(work.entries)
-        indices, items = map(list, zip(*work.entries))
+            length = len(work.items)
         max_rows, max_bytes, work.reserved = self._pace.limits(length)
         request = Read(
             epoch=work.cycle,
@@ -231,9 +241,10 @@ class Reader:
             reader=self.id,
             live_readers=self._pool.readers,
             is_alone=not self._plan.sample_group,
-            indices=indices,
-            items=items,
-            counts=self._plan.promised(indices),
+            is_tiled=self._plan.traits.at_most_one,
+            indices=work.indices,
+            items=work.items,
+            counts=self._plan.promised(work.indices),
             skip=skip,
             max_rows=max_rows,
             max_bytes=max_bytes,
@@ -244,8 +255,9 @@ class Reader:
         return work.reserved + work.nbytes
 
     def _split(self, run: _Run, length: int) -> None:
-        run.entries, rest = run.entries[:length], run.entries[length:]
-        self._runs.insert(self._runs.index(run) + 1, _Run(run.cycle, run.position + length, rest))
+        rest = _Run(run.cycle, run.position + length, run.indices[length:], run.items[length:])
+        run.indices, run.items = run.indices[:length], run.items[:length]
+        self._runs.insert(self._runs.index(run) + 1, rest)
 
     def _receive(self, work: _Work | None) -> None:
         if work is None:
@@ -256,7 +268,7 @@ class Reader:
         work.nbytes += block.nbytes
         self._pace.count_time(block)
         if self._with_items:
-            items = rows.objects([item for _, item in work.entries[: len(block.counts)]])
+            items = objects(work.items[: len(block.counts)])
             block.columns.append(items.repeat(block.counts))
         if isinstance(work, OpenItem):
             self._extend(work, Span(block.columns, 0, block.counts[0]), block.nbytes)
@@ -268,7 +280,7 @@ class Reader:
     def _fill(self, run: _Run, block: Block) -> None:
         self._pace.observe(block)
         length = len(block.counts)
-        if length < len(run.entries):
+        if length < len(run.items):
             self._split(run, length)
         run.block, run.starts = block, [0, *itertools.accumulate(block.counts)]
         singles = {*block.failures, length - block.is_open, length}
@@ -284,7 +296,7 @@ class Reader:
         span = Span(run.block.columns, run.starts[place], run.starts[place + 1])
         nbytes = run.block.nbytes * span.size // max(1, run.starts[-1])
         run.nbytes -= nbytes
-        item = OpenItem(run.cycle, run.position + place, [run.entries[place]], nbytes, is_done=True)
+        item = OpenItem(run.cycle, run.position + place, [run.indices[place]], [run.items[place]], nbytes, is_done=True)
         item.failure = run.block.failures.get(place)
         self._extend(item, span, nbytes)
         return item

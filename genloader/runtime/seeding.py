@@ -8,10 +8,19 @@ from typing import Any
 import numpy as np
 
 
-def seed_globals(word: int) -> None:
-    np.random.seed(word)
-    random.seed(word)
-    seed_opencv(word)
+class Seeder:
+    """Gives the global generators to one item after another."""
+
+    def seed(self, word: int, saved: tuple | None = None) -> None:
+        """Begins an item's draws, or goes on from where they were `saved`."""
+        np.random.seed(word)
+        random.seed(word)
+        seed_opencv(word)
+        if saved:
+            restore_globals(saved)
+
+    def save(self) -> tuple | None:
+        return save_globals()
 
 
 def save_globals() -> tuple:

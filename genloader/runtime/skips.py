@@ -25,7 +25,7 @@ class Skips:
     def add(self, index: int, item: Any, failure: Failure, all_so_far: int) -> None:
         """Records the failure, or raises it. `all_so_far` counts the cycle's failures if it has had nothing else."""
         options = self._plan.options
-        if options.on_error == "raise" or getattr(failure.error, "fatal", False) is True:
+        if options.on_error == "raise" or failure.is_fatal or getattr(failure.error, "fatal", False) is True:
             raise failure.error
         is_first = not self.items
         self.items[brief(item) if self._plan.rotates else index] = Skipped(item, failure.reason)

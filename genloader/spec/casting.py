@@ -53,7 +53,7 @@ def _shaped(array: np.ndarray, shape: tuple[int | None, ...]) -> Any:
 
 def _text(value: Any) -> np.ndarray:
     array = np.asarray(value, dtype=object)
-    for element in array.flat:
+    for element in () if {str, bytes}.issuperset(map(type, array.flat)) else array.flat:
         if not isinstance(element, str | bytes):
             raise Mismatch(f"{type(element).__name__} {brief(element)}. A string field takes str or bytes")
     return array

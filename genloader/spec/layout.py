@@ -1,11 +1,15 @@
 """Checks samples against a signature, and takes them apart and puts them together."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from genloader.errors import SignatureError, brief
 from genloader.spec.casting import Mismatch, caster
 from genloader.spec.field import Field
+from genloader.spec.shortcut import shortcut
 from genloader.spec.signature import Path, Signature, branches, name_of, named_fields
 from genloader.spec.slot import Slot
 
@@ -17,32 +21,60 @@ class Layout:
         self.signature, self.maker = signature, maker
         self._prefix = f"{maker}: " if maker else ""
         self.names, self.fields = zip(*named_fields(signature).items())
-        self._casters = [caster(field) for field in self.fields]
+        self.is_ragged = any(None in field.shape for field in self.fields)
+        self._is_plain_dict = type(signature) is dict and all(isinstance(part, Field) for part in signature.values())
         self._is_plain_tuple = type(signature) is tuple and all(isinstance(part, Field) for part in signature)
 
     def __reduce__(self) -> tuple:
         return Layout, (self.signature, self.maker)
 
-    def flatten(self, sample: Any) -> list:
-        """The sample's values in declared order, each cast to its field."""
-        if not (self._is_plain_tuple and type(sample) is tuple and len(sample) == len(self.fields)):
-            sample = self._leaves(self.signature, sample, ())
-        values = []
-        try:
-            for cast, value in zip(self._casters, sample):
-                values.append(cast(value))
-        except Mismatch as mismatch:
-            name, field = self.names[len(values)], self.fields[len(values)]
-            raise SignatureError(f"{self._prefix}{name} is declared as {field}, but got {mismatch}.") from None
-        return values
+    @functools.cached_property
+    def flatten(self) -> Callable[[Any], list]:
+        """Gives a sample's values in declared order, each cast to its field."""
+        return shortcut(self.signature, self._flattened, is_flat=True)
+
+    @functools.cached_property
+    def conform(self) -> Callable[[Any], Any]:
+        """Gives the sample with every value cast to its field."""
+        return shortcut(self.signature, lambda sample: self.pack(self._flattened(sample)), is_flat=False)
+
+    def flatten_many(self, block: Any, size: int | None) -> list:
+        """A block's columns, each cast to its field and of so many rows, or else of as many as the first."""
+        columns = self._cast(self._column_casters, block, "a block of ")
+        for name, column in zip(self.names, columns):
+            if len(column) != (wanted := len(columns[0]) if size is None else size):
+                raise SignatureError(f"{self._prefix}{name} has {len(column)} rows in a block of {wanted}.")
+        return columns
 
     def pack(self, values: Sequence) -> Any:
         """The inverse of `flatten`."""
-        return tuple(values) if self._is_plain_tuple else Slot.fill(self.signature, values)
+        if self._is_plain_tuple:
+            return tuple(values)
+        return dict(zip(self.signature, values)) if self._is_plain_dict else Slot.fill(self.signature, values)
 
-    def conform(self, sample: Any) -> Any:
-        """The sample with every value cast to its field."""
-        return self.pack(self.flatten(sample))
+    @functools.cached_property
+    def _casters(self) -> list[Callable]:
+        return [caster(field) for field in self.fields]
+
+    @functools.cached_property
+    def _column_casters(self) -> list[Callable]:
+        return [
+            functools.partial(_each, cast) if None in field.shape else caster(Field((None, *field.shape), field.dtype))
+            for field, cast in zip(self.fields, self._casters)
+        ]
+
+    def _flattened(self, sample: Any) -> list:
+        return self._cast(self._casters, sample, "")
+
+    def _cast(self, casters: list[Callable], tree: Any, what: str) -> list:
+        values = []
+        try:
+            for cast, value in zip(casters, self._leaves(self.signature, tree, ())):
+                values.append(cast(value))
+        except Mismatch as mismatch:
+            name, field = self.names[len(values)], self.fields[len(values)]
+            raise SignatureError(f"{self._prefix}{name} is declared as {what}{field}, but got {mismatch}.") from None
+        return values
 
     def _leaves(self, declared: Signature, value: Any, path: Path) -> list:
         if isinstance(declared, Field):
@@ -57,6 +89,12 @@ class Layout:
                 f"but got {_outline(value)}. Change the sample or the signature so that they agree."
             )
         return [leaf for key, part in branches(declared) for leaf in self._leaves(part, value[key], (*path, key))]
+
+
+def _each(cast: Callable, rows: Any) -> list:
+    if not isinstance(rows, list | tuple | np.ndarray) or not getattr(rows, "ndim", 1):
+        raise Mismatch(f"{_outline(rows)}. Give a list with an array for each row")
+    return list(map(cast, rows))
 
 
 def _outline(value: Any) -> str:

@@ -7,7 +7,7 @@ draws. Its position is its place in the cycle, after shuffling and sharding.
 import functools
 import itertools
 import sys
-from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
+from collections.abc import Generator, Iterable, Iterator, Sized
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,9 @@ from genloader.arguments import is_whole
 from genloader.errors import brief
 from genloader.pipeline.failures import Failure
 from genloader.pipeline.items import Rotating, as_sequence, items_of
-from genloader.pipeline.source import Source, count_of, traits_of
+from genloader.pipeline.running import MOST_ROWS
+from genloader.pipeline.source import Source, count_of, stages_of, traits_of
+from genloader.pipeline.stage import every
 from genloader.spec.signature import Signature, nominal_bytes
 from genloader.stream.batching import Batcher, ByCount
 from genloader.stream.buckets import ByBucket
@@ -56,6 +58,7 @@ class Plan:
         # How many items are open at once, and how many samples each gives in its turn. One round fills a group.
         self.width = min(32, self.sample_group or 1)
         self.turn = self.sample_group // self.width or sys.maxsize
+        self.tile = self._tile()
         self.rotates = isinstance(self.sequence, Rotating)
         self._counts: np.ndarray | None = None
         self.promised_batches = options.steps  # the length, once someone has been told it
@@ -65,27 +68,20 @@ class Plan:
         default = min(2048, max(64, (64 << 20) // nominal_bytes(signature)))
         return (self.options.shuffle_buffer or default) if self.options.shuffle else 0
 
-    def entries(self, cycle: int, earlier: Sequence[int], start: int) -> Iterator[Entry]:
-        """The entries at the `earlier` positions, which rise, and then all from `start` on."""
-        if self.sequence is None:
-            entries, position = self._lazy_entries(cycle), 0
-            for wanted in earlier:
-                yield from itertools.islice(entries, wanted - position, wanted - position + 1)
-                position = wanted + 1
-            yield from itertools.islice(entries, start - position, None)
-            return
-        items = self.sequence.of_cycle(cycle) if isinstance(self.sequence, Rotating) else self.sequence
-        order = self._share(self.sampler.order(items, cycle))
-        chunks = (order[at : at + 4096] for at in range(start, len(order), 4096))
-        for chunk in itertools.chain([[int(order[position]) for position in earlier]], chunks):
-            indices = chunk.tolist() if isinstance(chunk, np.ndarray) else chunk
-            yield from zip(indices, map(items.__getitem__, indices))
+    def _tile(self) -> int:
+        """How many items share a call, where the results may depend on that. Each tile begins at a multiple of it."""
+        stages = list(every(stages_of(self.source)))
+        if not (self.traits.at_most_one and any(stage.needs_blocks for stage in stages)):
+            return 0
+        row_bytes, batch = max(stage.row_bytes for stage in stages if stage.needs_blocks), self.batcher.size
+        batches = max(1, min(-(-32 // batch), (1 << 20) // (batch * row_bytes)))
+        return max(1, min(batches * batch, MOST_ROWS, (32 << 20) // row_bytes))
 
-    def _share(self, everyones: Any) -> Any:
+    def share(self, everyones: Any) -> Any:
         assert self.size
         return everyones[self._shard : self.size * self._shards : self._shards]
 
-    def _lazy_entries(self, cycle: int) -> Iterator[Entry]:
+    def lazy_entries(self, cycle: int) -> Iterator[Entry]:
         entries = self.sampler.arrange(enumerate(self._unread.pop() if self._unread else items_of(self.source)), cycle)
         if self._shards == 1:
             return entries
@@ -113,7 +109,7 @@ class Plan:
         if not has_same_items and counts.min() < counts.max():
             return None
         self._counts = counts
-        return int(counts[self._share(self.sampler.order(self.sequence, 0))].sum())
+        return int(counts[self.share(self.sampler.order(self.sequence, 0))].sum())
 
     def _known_counts(self, items: Iterable[Any]) -> Iterator[int]:
         for item in items:
@@ -148,3 +144,39 @@ class Plan:
             if sample < behind * size:
                 return Position(epoch, 0, Cursor(cycle, offset=sample))
         return Position(epoch, 0, known.cursor._replace(replay=known.cursor.replay + behind))
+
+
+class Entries:
+    """The indices and items at the positions of one cycle. Positions must be asked for in rising order."""
+
+    def __init__(self, plan: Plan, cycle: int) -> None:
+        self._plan, self._cycle, self._position = plan, cycle, 0
+
+    def at(self, position: int) -> tuple[list[int], list]:
+        return next(self.between(position, position + 1), ([], []))
+
+    def between(self, start: int, stop: int) -> Iterator[tuple[list[int], list]]:
+        """In bulk where that is safe, and else one at a time, as a user's item may be slow to get, or may raise."""
+        if self._plan.sequence is None:
+            for index, item in itertools.islice(self._lazy, start - self._position, stop - self._position):
+                self._position = start = start + 1
+                yield [index], [item]
+            return
+        items, order = self._ordered
+        indices = order[start:stop].tolist() if isinstance(order, np.ndarray) else list(order[start:stop])
+        if type(items) in (range, list) and indices:
+            yield indices, indices[:] if items == range(len(items)) else list(map(items.__getitem__, indices))
+        elif hasattr(type(items), "__getitems__") and type(items).__module__.startswith("genloader.") and indices:
+            yield indices, items.__getitems__(indices)
+        else:
+            yield from (([index], [items[index]]) for index in indices)
+
+    @functools.cached_property
+    def _lazy(self) -> Iterator[Entry]:
+        return self._plan.lazy_entries(self._cycle)
+
+    @functools.cached_property
+    def _ordered(self) -> tuple[Any, Any]:
+        sequence: Any = self._plan.sequence
+        items = sequence.of_cycle(self._cycle) if self._plan.rotates else sequence
+        return items, self._plan.share(self._plan.sampler.order(items, self._cycle))

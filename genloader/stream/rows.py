@@ -1,7 +1,4 @@
-"""Samples in bulk: a column for each field, a row for each sample.
-
-Strings are `bytes` in object arrays. A field with a free axis is an object array of arrays until it is padded.
-"""
+"""Joins, gathers and pads the columns that workers send, in which strings are `bytes`."""
 
 import itertools
 import math
@@ -9,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from genloader.spec.block import objects
 from genloader.spec.field import Field
 
 Columns = list[np.ndarray]
@@ -28,15 +26,6 @@ class Span(NamedTuple):
         return self.stop - self.start
 
 
-def is_plain(field: Field) -> bool:
-    """Whether the field's column is an ordinary array of numbers."""
-    return field.dtype != "string" and None not in field.shape
-
-
-def plain_bytes(field: Field) -> int:
-    return math.prod(n or 0 for n in field.shape) * np.dtype(field.dtype).itemsize if is_plain(field) else 0
-
-
 def aligned_empty(shape: tuple, dtype: Any) -> np.ndarray:
     dtype = np.dtype(dtype)
     size = math.prod(shape) * dtype.itemsize
@@ -50,18 +39,6 @@ def aligned_copy(array: np.ndarray) -> np.ndarray:
     copy = aligned_empty(array.shape, array.dtype)
     copy[...] = array
     return copy
-
-
-def objects(values: Any) -> np.ndarray:
-    """A column of the values themselves, even if they are arrays or tuples."""
-    return np.fromiter(values, object, len(values))
-
-
-def encoded(text: Any) -> Any:
-    """A string, or a new array of them, as `bytes`. File names that are not valid UTF-8 keep their bytes."""
-    if isinstance(text, np.ndarray):
-        return objects([encoded(element) for element in text.flat]).reshape(text.shape)
-    return text.encode(errors="surrogateescape") if isinstance(text, str) else bytes(text)
 
 
 def for_pickling(column: np.ndarray) -> Any:

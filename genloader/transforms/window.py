@@ -6,12 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from genloader import arguments
 from genloader.errors import GenloaderWarning, brief
 from genloader.pipeline.transform import Transform
 from genloader.spec.field import Field
+from genloader.spec.slot import Slot
 from genloader.transforms.fields import Key, find_operand
+
+_BLOCK_ROWS = 1024
 
 
 class Window(Transform):
@@ -46,7 +50,7 @@ class Window(Transform):
     def output_signature(self, signature: Any) -> Any:
         self._series = series = find_operand(self, signature, self.field)
         self._aligned = [find_operand(self, signature, key) for key in self.aligned]
-        lengths = set()
+        self._input_slots, lengths = Slot.all(signature), set()
         for slot in series, *self._aligned:
             field = slot.field
             slot.require(field.shape or field.dtype == "string", "text, or an array whose first axis is time")
@@ -64,7 +68,25 @@ class Window(Transform):
     def fan_out(self, signature: Any) -> int | None:
         return self._fan_out
 
-    def generate(self, sample: Any, rng: np.random.Generator) -> Iterator[Any]:
+    def generate_blocks(self, sample: Any, rng: np.random.Generator) -> Iterator[Any]:
+        series, starts = self._series.get_single(sample), self._checked_starts(sample)
+        cut = {slot.path for slot in (self._series, *self._aligned)}
+        for some in (starts[first : first + _BLOCK_ROWS] for first in range(0, len(starts), _BLOCK_ROWS)):
+            block = sample
+            for slot in self._input_slots:
+                value = slot.get(sample)
+                column = _windows(value, some, self.size) if slot.path in cut else _repeated(value, len(some))
+                if self.horizon and slot.path == self._series.path:
+                    steps = range(some.start + self._reach - 1, some[-1] + self._reach, some.step)
+                    is_array = isinstance(series, np.ndarray)
+                    column = (
+                        column,
+                        series[steps.start : steps.stop : steps.step] if is_array else _windows(series, steps, 1),
+                    )
+                block = slot.put(block, column)
+            yield block
+
+    def _checked_starts(self, sample: Any) -> range:
         series = self._series.get_single(sample)
         aligned = [(slot, slot.get(sample)) for slot in self._aligned]
         for slot, values in aligned:
@@ -73,7 +95,11 @@ class Window(Transform):
         if len(series) < self._reach:
             message = f"Window needs {self._reach} steps, so a series of {len(series)} gives no samples."
             warnings.warn(message, GenloaderWarning, stacklevel=1)
-        for start in self._starts(len(series)):
+        return self._starts(len(series))
+
+    def generate(self, sample: Any, rng: np.random.Generator) -> Iterator[Any]:
+        series, aligned = self._series.get_single(sample), [(slot, slot.get(sample)) for slot in self._aligned]
+        for start in self._checked_starts(sample):
             end = start + self.size
             window = series[start:end]
             if self.horizon:
@@ -86,3 +112,17 @@ class Window(Transform):
 
     def _starts(self, length: int) -> range:
         return range(0, length - self._reach + 1, self.shift)
+
+
+def _windows(series: Any, starts: range, size: int) -> Any:
+    """Views of an array, or pieces of a text."""
+    if not isinstance(series, np.ndarray):
+        return [series[start : start + size] for start in starts]
+    shape, strides = (len(starts), size, *series.shape[1:]), (starts.step * series.strides[0], *series.strides)
+    return as_strided(series[starts.start :], shape, strides)
+
+
+def _repeated(value: Any, count: int) -> Any:
+    if isinstance(value, str | bytes):
+        return [value] * count
+    return as_strided(value, (count, *value.shape), (0, *value.strides)) if value.ndim else np.full(count, value)

@@ -15,7 +15,7 @@ from genloader.stream.batching import Batcher, Cut
 from genloader.stream.cursor import Position
 from genloader.stream.flow import flow
 from genloader.stream.options import Options
-from genloader.stream.plan import Plan
+from genloader.stream.plan import Entries, Plan
 from genloader.stream.samplers import Sampler
 from genloader.stream.state import from_state, identity, to_state
 
@@ -51,7 +51,11 @@ class Lists:
         self.plan, self.random = plan, random.Random(seed)
 
     def start(self, cycle, position, taken):
-        self.cycle, self.position, self.entries = cycle, position, list(self.plan.entries(cycle, (), 0))
+        self.cycle, self.position, self.entries = (
+            cycle,
+            position,
+            list(zip(*next(Entries(self.plan, cycle).between(0, 99)))),
+        )
         return [Item(at, *self.entries[at], count) for at, count in taken]
 
     def next_items(self, max_rows):

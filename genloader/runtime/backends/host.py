@@ -8,13 +8,16 @@ from genloader.pipeline.failures import Failure
 from genloader.runtime.backends import shipping
 from genloader.runtime.backends.environment import Outbox
 from genloader.runtime.backends.shipping import Pickled
+from genloader.runtime.backends.stand_ins import imports_put_off
 from genloader.runtime.messages import Block
-from genloader.runtime.worker import Allocate, Worker
+from genloader.runtime.seeding import Seeder
+from genloader.runtime.worker import Worker
+from genloader.spec.block import Allocate
 
 
 class Host:
-    def __init__(self, name: str, seed_globals: Callable[[int], None], takes_prints: bool) -> None:
-        self._name, self._seed_globals, self._outbox = name, seed_globals, Outbox(takes_prints)
+    def __init__(self, name: str, seeder: Seeder, takes_prints: bool) -> None:
+        self._name, self._seeder, self._outbox = name, seeder, Outbox(takes_prints)
         self._worker: Worker | None = None
 
     def answer(self, job: Callable[[], Pickled], request: Pickled, progress: Any, allocate: Allocate) -> Pickled:
@@ -22,14 +25,15 @@ class Host:
         what, pickled = self._name, None if self._worker else job()
         try:
             if pickled:
-                self._worker = Worker(pickle.loads(pickled[0], buffers=pickled[1]), self._seed_globals)
+                with imports_put_off():
+                    self._worker = Worker(pickle.loads(pickled[0], buffers=pickled[1]), self._seeder)
             assert self._worker
             what = f"an item of {what}"
             asked = pickle.loads(request[0], buffers=request[1])
         except (Exception, SystemExit) as error:
             block = Block(fatal=Failure.of(error, f"the unpickling of {what} in a worker"))
         else:
-            self._worker.progress = progress
+            self._worker.progress.cell = progress
             block = self._worker.answer(asked, allocate)
         block.notices = self._outbox.empty()
         return shipping.dumps(block)

@@ -9,7 +9,7 @@ from genloader.runtime.backends.environment import is_single_threaded
 from genloader.runtime.messages import Job, Request
 from genloader.runtime.notices import Notices
 from genloader.runtime.pool import Pool
-from genloader.runtime.seeding import restore_globals, save_globals, seed_globals
+from genloader.runtime.seeding import Seeder, restore_globals, save_globals
 from genloader.runtime.worker import Worker
 
 _GLOBALS = threading.RLock()  # TensorFlow may read two loaders at once, and both seed np.random
@@ -22,7 +22,7 @@ def open_pool(job: Job, workers: int, notices: Notices) -> Pool:
 class _InlinePool(Pool):
     def __init__(self, job: Job, notices: Notices) -> None:
         super().__init__([], job, notices)
-        self._worker = Worker(job, seed_globals)
+        self._worker = Worker(job, Seeder())
         self._native = ThreadpoolController().select(user_api="blas" if is_single_threaded() else [])
 
     def submit(self, request: Request, reader: int, rank: tuple[int, int], worker: int | None = None) -> Future:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from genloader.runtime.seeding import seed_opencv
+from genloader.runtime.seeding import Seeder, restore_globals, save_globals, seed_opencv
 
 
 class _Trap:
@@ -28,7 +28,7 @@ class _Trap:
                 self.seed(word)
 
 
-class LazySeeder:
+class LazySeeder(Seeder):
     """Make it before the user's modules are imported, as they may take their own references to `random.random`."""
 
     def __init__(self) -> None:
@@ -38,12 +38,17 @@ class LazySeeder:
         # With a NumPy that works otherwise, the trap counts as sprung from the start.
         self._numpy.is_sprung = np.random.rand() != np.random.RandomState(1).rand()
 
-    def __call__(self, word: int) -> None:
+    def seed(self, word: int, saved: tuple | None = None) -> None:
         if self._numpy.is_sprung or self._python.is_sprung:
             self._seed_now(word)
         else:
             self._numpy.pending = self._python.pending = word
         seed_opencv(word)
+        if saved:
+            restore_globals(saved)
+
+    def save(self) -> tuple | None:
+        return save_globals() if self._numpy.is_sprung or self._python.is_sprung else None
 
     def _seed_now(self, word: int) -> None:
         for trap in self._numpy, self._python:

@@ -17,9 +17,10 @@ from genloader.runtime.backends.environment import are_prints_redirected, worker
 from genloader.runtime.backends.loky import start_process, usable_cores
 from genloader.runtime.backends.shared_file import SharedFile
 from genloader.runtime.backends.stacks import stack_in_dump
-from genloader.runtime.messages import IDLE, Block, Job, Request
+from genloader.runtime.messages import Block, Job, Request
 from genloader.runtime.notices import Notices
 from genloader.runtime.pool import Link, Lost, Pool
+from genloader.runtime.progress import IDLE
 
 _SLACK = 1 << 12  # in a region, for aligning each column
 

@@ -19,10 +19,11 @@ from genloader.runtime.backends.environment import worker_variables
 from genloader.runtime.backends.host import Host
 from genloader.runtime.backends.shipping import Pickled
 from genloader.runtime.backends.stacks import stack_in_dump, stack_of_thread
-from genloader.runtime.messages import IDLE, Block, Job, Request
+from genloader.runtime.messages import Block, Job, Request
 from genloader.runtime.notices import Notices
 from genloader.runtime.pool import Link, Lost, Pool
-from genloader.runtime.seeding import seed_globals
+from genloader.runtime.progress import IDLE
+from genloader.runtime.seeding import Seeder
 from genloader.stream.rows import aligned_copy, aligned_empty
 
 ray = require("ray", "ray")
@@ -94,6 +95,7 @@ class _Witnessed(list):
         self._witness = witness
 
     def __setitem__(self, index: Any, step: Any) -> None:
+        super().__setitem__(index, step)
         with contextlib.suppress(ray.exceptions.RayError):
             ray.get(self._witness.record.remote(step))
 
@@ -104,7 +106,7 @@ class _Actor:
         sys.path += [path for path in paths if path not in sys.path]
         with contextlib.suppress(OSError):
             os.chdir(folder)
-        self._host, self._job = Host(name, seed_globals, takes_prints=True), job[0]
+        self._host, self._job = Host(name, Seeder(), takes_prints=True), job[0]
         self._progress, self._thread = [IDLE], 0
 
     def answer(self, request: Pickled, witness: Any) -> Pickled:

@@ -1,0 +1,119 @@
+"""Puts off a worker's import of TensorFlow and Keras until they are used, which most sources never do.
+
+While the user's modules load, their `import` statements for those get stand-ins. All else in them runs as usual, and
+`sys.modules` holds nothing false. The first real use of any stand-in runs the imports, and replaces them all.
+"""
+
+import builtins
+import contextlib
+import re
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from genloader.pipeline.running import WATCH, Watch
+from genloader.runtime.seeding import restore_globals, save_globals
+
+_LIBRARY = re.compile(r"(tensorflow|keras)(\.|$)")
+_ALL_CODE = re.compile(r"(tensorflow\.)?keras(\.|$)")  # modules with no constants, for which nothing could stand in
+# What an annotation such as `keras.layers.Layer` or `tf.data.Dataset` is made of.
+_IN_ANNOTATIONS = re.compile(r"keras|data|layers|models|callbacks|utils|optimizers|losses|[A-Z][a-z]\w*(?<!Error)")
+
+_import = builtins.__import__
+_statements: list[Callable[[], Any]] = []  # that were put off
+_namespaces: list[dict] = []  # of the modules that made them
+
+
+@contextlib.contextmanager
+def imports_put_off() -> Iterator[None]:
+    builtins.__import__ = _import_later
+    try:
+        yield
+    finally:
+        if builtins.__import__ is _import_later:
+            builtins.__import__ = _import
+
+
+def _import_later(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+    def statement() -> Any:
+        return _import(name, globals, locals, fromlist, level)
+
+    if level or not _LIBRARY.match(name) or not _may_wait(name, globals, locals, fromlist):
+        return statement()
+    _statements.append(statement)
+    _namespaces.append(globals)
+    whole = last = _StandIn(statement)
+    for part in fromlist or ():
+        vars(whole)[part] = _member(whole, part)
+    for part in () if fromlist else name.split(".")[1:]:
+        last = vars(last).setdefault(part, _member(last, part))
+    return whole
+
+
+def _may_wait(name: str, namespace: Any, local: Any, members: Any) -> bool:
+    if builtins.__import__ is not _import_later or "tensorflow" in sys.modules or "keras" in sys.modules:
+        return False
+    # The import machinery itself passes a list, and looks in sys.modules afterwards.
+    if not namespace or namespace is not local or isinstance(members, list):
+        return False
+    if str(namespace.get("__file__")).startswith((sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))):
+        return False
+    return all(member[0] not in "*_" and _ALL_CODE.match(f"{name}.{member}") for member in members or ())
+
+
+def _member(parent: "_StandIn", name: str) -> "_StandIn":
+    return _StandIn(lambda: getattr(_real(parent), name))
+
+
+def _real(value: Any) -> Any:
+    if type(value) is not _StandIn:
+        return value
+    if _statements:
+        _import_now()
+    return vars(value)["_find"]()
+
+
+def _import_now() -> None:
+    """As it may happen within any item, it must neither move that item's draws nor count against its time."""
+    statements, namespaces, drawn = _statements[:], _namespaces[:], save_globals()
+    del _statements[:], _namespaces[:]
+    with (WATCH.get() or Watch()).paused():
+        for statement in statements:
+            statement()
+    restore_globals(drawn)
+    for namespace in namespaces:
+        namespace.update({name: _real(value) for name, value in namespace.items() if type(value) is _StandIn})
+
+
+class _StandIn:
+    def __init__(self, find: Callable[[], Any]) -> None:
+        vars(self)["_find"] = find
+
+    def __getattr__(self, name: str) -> Any:
+        if _statements and builtins.__import__ is _import_later and _IN_ANNOTATIONS.fullmatch(name):
+            return _member(self, name)
+        return getattr(_real(self), name)
+
+    def __or__(self, other: Any) -> "_StandIn":
+        return _StandIn(lambda: _real(self) | _real(other))
+
+    __ror__ = __or__
+
+    def __mro_entries__(self, bases: tuple) -> tuple:
+        return (_real(self),)
+
+
+def _passed_on(operation: Any) -> Callable:
+    return lambda *arguments, **keywords: operation(*map(_real, arguments), **keywords)
+
+
+for _name, _operation in {
+    "call": lambda function, /, *arguments, **keywords: function(*arguments, **keywords),
+    "instancecheck": lambda kind, value: isinstance(value, kind),
+    "subclasscheck": lambda kind, other: issubclass(other, kind),
+    "getitem": lambda kind, key: kind[key],
+    "eq": lambda one, other: one == other,
+    **{"setattr": setattr, "hash": hash, "repr": repr, "dir": dir},
+}.items():
+    setattr(_StandIn, f"__{_name}__", _passed_on(_operation))

@@ -1,0 +1,45 @@
+"""Where a worker is, as one number that the parent can read after a crash or during a hang.
+
+From the top, its bits are the item's place in the request, the sample's in the item, and the state of a block: how
+many rows are gathered for it, or how many it is being called with.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from genloader.pipeline.running import MOST_ROWS, Watch
+
+IDLE = -1
+SAMPLE = 2 * MOST_ROWS
+ITEM = SAMPLE << 40
+MOST_ITEMS = 16_000  # in a request, so that the number fits in 63 bits
+
+
+def place_and_sample(step: int) -> tuple[int, int]:
+    return step // ITEM, step % ITEM // SAMPLE
+
+
+def rows_in_call(step: int | None) -> int:
+    """0 outside a call for a block."""
+    return 0 if step is None or step == IDLE else max(0, step % SAMPLE - MOST_ROWS + 1)
+
+
+class Progress(Watch):
+    def __init__(self) -> None:
+        super().__init__()
+        self.cell: Any = [IDLE]
+
+    def gathered(self, rows: int) -> None:
+        self.cell[0] = self.cell[0] // SAMPLE * SAMPLE + rows
+
+    def calling(self, rows: int) -> None:
+        self.gathered(rows and MOST_ROWS - 1 + min(rows, MOST_ROWS))
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        step, self.cell[0] = self.cell[0], IDLE
+        try:
+            yield
+        finally:
+            self.cell[0] = step

@@ -1,0 +1,65 @@
+"""A worker's work on one `Read`: its draws, its limits, and the reply that is taking shape."""
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from time import perf_counter
+
+import numpy as np
+
+from genloader.errors import WorkerError, brief
+from genloader.pipeline.draws import Purpose, Rng, global_seed, keyed_rng
+from genloader.pipeline.failures import Failure
+from genloader.runtime.messages import Block, Job, Read
+from genloader.runtime.progress import Progress
+from genloader.runtime.seeding import Seeder
+from genloader.spec.block import Sheet
+
+_BLOCK_SECONDS = 0.5  # after which a block is sent as it is, since the parent may be waiting for its first rows
+
+
+class Desk:
+    """What a worker keeps from one request to the next. `seeder` is None where the global generators are shared."""
+
+    def __init__(self, job: Job, seeder: Seeder | None) -> None:
+        self.job, self.seeder, self.progress = job, seeder, Progress()
+        self.rng = self.new_rng()
+        self._spares: defaultdict[int, list[Rng]] = defaultdict(list)
+
+    def new_rng(self, purpose: Purpose = Purpose.SAMPLE, stage: int = 0) -> Rng:
+        return keyed_rng(self.job.seed, purpose, bool(self.seeder), stage)
+
+    def spare_rngs(self, stage: int) -> Iterator[Rng]:
+        """As many different generators as a block asks for. They serve every block, as they are slow to make."""
+        spares = self._spares[stage]
+        for number in itertools.count():
+            if number == len(spares):
+                spares.append(self.new_rng(stage=stage))
+            yield spares[number]
+
+
+class Reading:
+    def __init__(self, desk: Desk, request: Read, sheet: Sheet) -> None:
+        self.desk, self.request, self.sheet, self.block = desk, request, sheet, Block()
+        self.deadline = perf_counter() + _BLOCK_SECONDS
+
+    @functools.cached_property
+    def words(self) -> list[int]:
+        """What seeds the global generators for each item."""
+        indices = np.array(self.request.indices, np.int64)
+        return global_seed(self.desk.job.seed, Purpose.SAMPLE, self.request.epoch, indices).tolist()
+
+    def is_due(self) -> bool:
+        return self.sheet.nbytes > self.request.max_bytes or perf_counter() > self.deadline
+
+    def fail(self, place: int, error: BaseException) -> None:
+        self.block.failures[place] = Failure.of(error, f"{self.desk.job.name}, item {brief(self.request.items[place])}")
+        if not self.desk.job.skips_failures:
+            self.deadline = 0
+
+    def is_doomed(self, place: int) -> bool:
+        """Fails an item that has killed workers before."""
+        if doom := self.request.doomed.get(place):
+            self.fail(place, WorkerError(doom[1]))
+        return bool(doom)

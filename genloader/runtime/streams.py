@@ -1,0 +1,117 @@
+"""Reads a pipe whose items give any number of samples, an item at a time. One may be left open for a later request."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from genloader.errors import SignatureError, WorkerError
+from genloader.pipeline.running import run_item, samples_in
+from genloader.pipeline.stage import Stage
+from genloader.runtime.progress import ITEM, SAMPLE
+from genloader.runtime.reading import Reading
+from genloader.spec.block import Rows
+
+
+class _Suspended(NamedTuple):
+    values: Iterator[Any]
+    rest: Rows | None  # of a block that did not fit
+    made: int
+    global_state: tuple | None
+
+
+class Streams:
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        self._stages = stages
+        # A bare source is the commonest case, and the sheet casts its samples anyway.
+        is_bare = len(stages) == 1 and not (stages[0].yields_blocks or stages[0].takes_blocks or stages[0].branches)
+        self._begin = stages[0].generate if is_bare else lambda item, rng: run_item(stages, item, rng, False)
+        self._suspended: dict[tuple[int, int, int], _Suspended] = {}
+
+    def read(self, reading: Reading) -> None:
+        """The loop that runs for every sample, and so is written out in one piece."""
+        request, sheet, desk, counts = reading.request, reading.sheet, reading.desk, reading.block.counts
+        cell, seeder, rng, add = desk.progress.cell, desk.seeder, desk.rng, sheet.add
+        epoch, room, max_bytes = request.epoch, sheet.room, request.max_bytes
+        is_simple = not (request.skip or request.doomed or request.counts)
+        self._drop_stale(reading)
+        for place, (index, item, word) in enumerate(zip(request.indices, request.items, reading.words)):
+            first_row, skip, rest = sheet.size, 0 if place else request.skip, None
+            cell[0] = step = place * ITEM + skip * SAMPLE
+            try:
+                rng._move_to((index, epoch))
+                if seeder:
+                    seeder.seed(word)
+                values, held = (self._begin(item, rng), None) if is_simple else self._open(reading, place, skip)
+                for value in itertools.chain([held], values) if held else values:
+                    if type(value) is Rows:
+                        rest = sheet.fill(value, max_bytes)
+                    else:
+                        add(value)
+                    cell[0] = step + (made := sheet.size - first_row) * SAMPLE
+                    # An item that is late with its first sample may well have no other.
+                    if rest or sheet.size == room or sheet.nbytes > max_bytes or (made > 1 and reading.is_due()):
+                        state = seeder.save() if seeder else None
+                        self._suspended[request.reader, epoch, index] = _Suspended(
+                            iter(values), rest, skip + made, state
+                        )
+                        desk.rng, reading.block.is_open = desk.new_rng(), True  # the item keeps the old generator
+                        break
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
+                reading.fail(place, error)
+            counts.append(sheet.size - first_row)
+            if reading.block.is_open or perf_counter() > reading.deadline:
+                break
+
+    def _open(self, reading: Reading, place: int, skip: int) -> tuple[Any, Rows | None]:
+        """What follows an item's first `skip` samples: where it was suspended, or else by computing those again."""
+        request, desk = reading.request, reading.desk
+        doom = request.doomed.get(place)
+        if doom and doom[0] <= skip:
+            raise WorkerError(doom[1])
+        held = self._suspended.pop((request.reader, request.epoch, request.indices[place]), None) if skip else None
+        if held and held.made == skip:
+            if desk.seeder:
+                desk.seeder.seed(reading.words[place], held.global_state)
+            values, rest = held.values, held.rest
+        else:
+            values, rest = iter(self._begin(request.items[place], desk.rng)), None
+            if request.counts:
+                values = _counted(values, request.counts[place])
+            made = 0
+            desk.progress.cell[0] = place * ITEM
+            for value in values if skip else ():
+                size = len(value) if type(value) is Rows else 1
+                rest, made = value[skip - made :] if made + size > skip else None, made + size
+                desk.progress.cell[0] = min(made, skip) * SAMPLE
+                if made >= skip:
+                    break
+        if doom:
+            return _doomed(samples_in(itertools.chain([rest] if rest else [], values)), doom[0] - skip, doom[1]), None
+        return values, rest
+
+    def _drop_stale(self, reading: Reading) -> None:
+        request = reading.request
+        for key in list(self._suspended):
+            is_displaced = (
+                request.is_alone and key[0] == request.reader and key[1:] != (request.epoch, request.indices[0])
+            )
+            if is_displaced or key[0] not in request.live_readers:
+                del self._suspended[key]
+
+
+def _counted(values: Iterator[Any], promised: int) -> Iterator[Any]:
+    made = 0
+    for value in values:
+        if (made := made + (len(value) if type(value) is Rows else 1)) > promised:
+            break
+        yield value
+    if made != promised:
+        raise SignatureError(f"count() promised {promised} samples, but {'more' if made > promised else made} came.")
+
+
+def _doomed(samples: Iterator[Any], survivors: int, reason: str) -> Iterator[Any]:
+    yield from itertools.islice(samples, survivors)
+    raise WorkerError(reason)

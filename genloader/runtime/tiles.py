@@ -1,0 +1,224 @@
+"""Reads a pipe whose items give one sample at most, a tile of items at a time.
+
+Each block stage is called once for the tile. Between them, the rows go one by one through a stretch of single stages.
+"""
+
+import itertools
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from genloader.errors import SignatureError, brief
+from genloader.pipeline.blocks import Rngs
+from genloader.pipeline.failures import Failure
+from genloader.pipeline.running import PIECE_BYTES, run_stages, samples_in
+from genloader.pipeline.stage import Stage, every
+from genloader.runtime.progress import ITEM, MOST_ITEMS
+from genloader.runtime.reading import Reading
+from genloader.spec.block import Rows, Sheet
+
+_LARGE_ROW = 1 << 16  # bytes, from which a rowwise stage gains nothing by blocks
+_NOT_ONE = "One sample was promised, by `same_count` or `fan_out`, but {} came."
+
+Part = Stage | list[Stage]  # one that takes blocks, or a stretch of single ones
+
+
+def parts_of(stages: Sequence[Stage], is_apart: bool) -> list[Part]:
+    """A rowwise stage takes blocks unless it lies between single ones, or its rows are large, ragged or apart."""
+
+    def form(stage: Stage) -> str:
+        if stage.needs_blocks or any(inner.takes_blocks for inner in every([stage]) if inner is not stage):
+            return "block"
+        is_ragged = stage.input and (stage.input.is_ragged or stage.layout.is_ragged)
+        return (
+            "either"
+            if stage.takes_blocks and stage.row_bytes < _LARGE_ROW and not (is_ragged or is_apart)
+            else "single"
+        )
+
+    groups = [(kind, list(group)) for kind, group in itertools.groupby(stages, form)]
+    parts: list[Part] = []
+    for at, (kind, group) in enumerate(groups):
+        is_between = 0 < at < len(groups) - 1 and groups[at - 1][0] == groups[at + 1][0] == "single"
+        if kind == "block" or (kind == "either" and not is_between):
+            parts += group
+        elif parts and isinstance(parts[-1], list):
+            parts[-1] += group
+        else:
+            parts.append(group)
+    return parts
+
+
+class Tiles:
+    """With a `fixed` size, tiles are read whole. Without, any size gives the same data."""
+
+    def __init__(self, stages: Sequence[Stage], fixed: int) -> None:
+        self._parts, self._parts_apart, self._fixed = parts_of(stages, False), parts_of(stages, True), fixed
+        sizes = [PIECE_BYTES // stage.row_bytes for stage in every([p for p in self._parts if isinstance(p, Stage)])]
+        self._size = fixed or (max(16, min(sizes)) if sizes else MOST_ITEMS)
+
+    def read(self, reading: Reading) -> None:
+        request, counts = reading.request, reading.block.counts
+        while (start := len(counts)) < len(request.items) and not (start and reading.is_due()):
+            size = min(self._size, len(request.items) - start)
+            if size > (room := reading.sheet.room - reading.sheet.size) and (self._fixed or not room):
+                return
+            stop = start + min(size, room)
+            is_suspect = request.apart and not request.apart.isdisjoint(range(start, stop))
+            (self._apart if is_suspect else self._together)(reading, start, stop)
+
+    def _together(self, reading: Reading, start: int, stop: int) -> None:
+        block, sheet = reading.block, reading.sheet
+        size, deadline = sheet.size, reading.deadline
+        try:
+            block.counts += _Tile(reading, start, stop, may_stop_early=not self._fixed).read(self._parts)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            others = {place: failure for place, failure in block.failures.items() if place < start}
+            known, block.failures, sheet.size, reading.deadline = len(block.failures), others, size, deadline
+            self._apart(reading, start, stop)
+            if self._fixed and len(block.failures) <= known:
+                _only_together(reading, start, stop, error)
+
+    def _apart(self, reading: Reading, start: int, stop: int) -> None:
+        """Finds the items that a block fails for, and keeps the others."""
+        for place in range(start, stop):
+            size = reading.sheet.size
+            try:
+                reading.block.counts += _Tile(reading, place, place + 1, may_stop_early=False).read(self._parts_apart)
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
+                reading.fail(place, error)
+                reading.block.counts.append(0)
+                reading.sheet.size = size
+
+
+def _only_together(reading: Reading, start: int, stop: int, error: BaseException) -> None:
+    """Code that fails for a block and for none of its items is at fault itself, so there is nothing to skip."""
+    items, block = reading.request.items[start:stop], reading.block
+    failure = block.failures[start] = Failure.of(error, f"{reading.desk.job.name}, items {brief(items)}")
+    failure.note("None of these items fails in a block of its own.")
+    failure.is_fatal, reading.deadline = True, 0
+    reading.sheet.size -= sum(block.counts[start:])
+    block.counts[start:] = [0] * len(items)
+
+
+class _Tile:
+    """The items from `start` to `stop`. If it `may_stop_early`, `stop` moves back once the reply is due."""
+
+    def __init__(self, reading: Reading, start: int, stop: int, may_stop_early: bool) -> None:
+        self._reading, self._start, self._stop, self._may_stop_early = reading, start, stop, may_stop_early
+        self._global_states: dict[int, Any] = {}
+
+    def read(self, parts: list[Part]) -> list[int]:
+        """Adds the samples to the reading's sheet, and counts each item's. Raises if a block stage fails."""
+        reading, request = self._reading, self._reading.request
+        places: Sequence[int] = range(self._start, self._stop)
+        items = request.items[self._start : self._stop]
+        if request.doomed:
+            places = [place for place in places if not reading.is_doomed(place)]
+            items = [request.items[place] for place in places]
+        kept = self._through(parts, places, items, reading.sheet)
+        for place in request.doomed.keys() & range(self._stop, len(request.items)) if request.doomed else ():
+            reading.block.failures.pop(place, None)  # it stopped before them
+        if len(kept) == self._stop - self._start:
+            return [1] * len(kept)
+        return np.bincount(np.array(kept, int), minlength=self._stop)[self._start :].tolist()
+
+    def _through(self, parts: list[Part], places: Sequence[int], values: Any, out: Sheet, more: bool = False) -> Any:
+        """`more` says that single stages come after these."""
+        for at, part in enumerate(parts):
+            if not len(places):
+                return places
+            goes_on = more or any(isinstance(later, list) for later in parts[at + 1 :])
+            if isinstance(part, Stage) and part.branches:
+                places, values = self._mixed(part, places, values, goes_on)
+            elif isinstance(part, Stage) and (made := self._at_once(part, places, values)) is not NotImplemented:
+                values = made
+            else:
+                stretch, is_last = part if isinstance(part, list) else [part], at == len(parts) - 1
+                sheet = out if is_last else Sheet(stretch[-1].layout, len(places))
+                places = self._one_by_one(stretch, places, values, sheet, goes_on)
+                if is_last:
+                    return places
+                values = sheet.rows()
+        out.extend(values)
+        return places
+
+    def _at_once(self, stage: Stage, places: Sequence[int], values: Any) -> Any:
+        reading, desk, request = self._reading, self._reading.desk, self._reading.request
+        spare, progress = desk.spare_rngs(stage.number), desk.progress
+        rngs = Rngs(len(places), lambda row: next(spare)._move_to((request.indices[places[row]], request.epoch)))
+        if stage.needs_blocks and desk.seeder:  # It should not draw from them, but if it does, let that repeat.
+            desk.seeder.seed(reading.words[places[0]])
+        progress.cell[0] = self._start * ITEM
+        progress.calling(self._stop - self._start)
+        start, made = perf_counter(), stage.many(values, rngs)
+        progress.seconds[stage.label] += perf_counter() - start
+        return made
+
+    def _mixed(self, stage: Stage, places: Sequence[int], items: list, more: bool) -> tuple[list[int], Rows]:
+        self._may_stop_early, sheet, kept = False, Sheet(stage.layout, len(places)), []
+        for number, branch in enumerate(stage.branches):
+            if ours := [(place, item.item) for place, item in zip(places, items) if item.source == number]:
+                its_places, its_items = map(list, zip(*ours))
+                kept += self._through(parts_of(branch, is_apart=len(places) == 1), its_places, its_items, sheet, more)
+        return sorted(kept), sheet.rows()[np.argsort(kept)]
+
+    def _one_by_one(self, stages: list[Stage], places: Sequence[int], values: Any, sheet: Sheet, more: bool) -> list:
+        """The loop that runs for every sample, and so is written out in one piece."""
+        reading, kept, states, add = self._reading, [], self._global_states, sheet.add
+        desk, request = reading.desk, reading.request
+        cell, seeder, indices, epoch = desk.progress.cell, desk.seeder, request.indices, request.epoch
+        words, max_bytes = reading.words if seeder else (), request.max_bytes
+        stops, self._may_stop_early = self._may_stop_early, False  # later, that would waste the work done here
+        is_straight, root = all(stage.one_to_one for stage in stages), desk.rng
+        rngs = [root.for_stage(stage.number) if stage.number else root for stage in stages]
+        calls = [(s.single(), s.layout.conform, rngs[at], at) for at, s in enumerate(stages)] if is_straight else []
+        moving = [rng for rng, stage in zip(rngs, stages) if stage.draws] if is_straight else [root]
+        spent = [0.0] * len(calls)
+        for place, value in zip(places, values):
+            cell[0], position, size = place * ITEM, (indices[place], epoch), sheet.size
+            try:
+                for rng in moving:
+                    rng._move_to(position)
+                if seeder:
+                    seeder.seed(words[place], states.get(place))
+                now = perf_counter()
+                if is_straight:
+                    for call, conform, rng, at in calls:
+                        value, start = conform(call(value, rng)), now
+                        spent[at] += (now := perf_counter()) - start
+                    add(value)
+                else:
+                    self._add_at_most_one(stages, value, sheet)
+                if sheet.size > size:
+                    kept.append(place)
+                    if more and seeder:
+                        states[place] = seeder.save()
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
+                reading.fail(place, error)
+                if sheet.size > size:  # the sample that came before the failure still counts
+                    kept.append(place)
+            if stops and (perf_counter() > reading.deadline or sheet.nbytes > max_bytes):
+                self._stop = place + 1
+                break
+        for stage, seconds in zip(stages, spent):
+            desk.progress.seconds[stage.label] += seconds
+        return kept
+
+    def _add_at_most_one(self, stages: list[Stage], value: Any, sheet: Sheet) -> None:
+        desk, size = self._reading.desk, sheet.size
+        for sample in samples_in(run_stages(stages, iter([value]), desk.rng, desk.progress)):
+            if sheet.size > size:
+                sheet.size = size
+                raise SignatureError(_NOT_ONE.format("more"))
+            sheet.add(sample)
+        if sheet.size == size and all(stage.fan_out == 1 for stage in stages):
+            raise SignatureError(_NOT_ONE.format("none"))

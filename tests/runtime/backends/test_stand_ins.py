@@ -1,0 +1,59 @@
+"""A worker imports TensorFlow and Keras only if the source uses them. Small packages of those names play them."""
+
+from support import run_script
+
+LIBRARY = {
+    "tensorflow/__init__.py": "import keras, random, time; random.random(); time.sleep(1); float32, Tensor = 4, int",
+    "keras/__init__.py": "from keras import layers\nclass Model: pass",
+    "keras/layers.py": "class Dense:\n    def __init__(self, units): self.units = units",
+}
+
+MODULE = """
+import os, random, sys
+import genloader as gl
+import tensorflow as tf
+import keras.layers
+import keras.layers as L
+from tensorflow import keras as K
+from keras.layers import Dense
+
+os.environ["LOADED_IN"] = str(os.getpid())
+KINDS = {"dense": Dense}
+
+def build(x: tf.Tensor | None = None, kind=Dense) -> keras.Model:
+    is_same = isinstance(K.layers.Dense(1), KINDS["dense"]) + (Dense is L.Dense)
+    return kind(tf.float32).units + L.Dense(1).units + is_same
+
+class Uses(gl.Source):
+    signature = gl.Field((4,), "float64")
+
+    def items(self):
+        return range(3)
+
+    def sample(self, item, rng):
+        built = build() if item == 1 else 0
+        return built, "keras" in sys.modules, os.environ["LOADED_IN"] == str(os.getpid()), random.random()
+"""
+
+SCRIPT = """
+import warnings, numpy as np, genloader as gl, mine
+with warnings.catch_warnings(action="ignore"):
+    (there,), (here,) = gl.Batches(mine.Uses(), workers=1, timeout_s=0.4), gl.Batches(mine.Uses(), workers=0)
+print(there[:, :3].astype(int).tolist(), np.array_equal(there[:, 3], here[:, 3]))
+"""
+
+
+def run(folder, module):
+    for name, text in (LIBRARY | {"mine.py": module}).items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    return run_script(folder, SCRIPT)[0]
+
+
+def test_the_import_waits_for_the_first_use_and_costs_it_neither_draws_nor_time(tmp_path):
+    assert run(tmp_path, MODULE) == "[[0, 0, 1], [7, 1, 1], [0, 1, 1]] True\n"
+
+
+def test_a_module_that_uses_them_as_it_loads_gets_the_real_ones(tmp_path):
+    module = MODULE + "class Net(keras.Model): pass\nassert Net.__mro__[1].__name__ == 'Model'"
+    assert run(tmp_path, module) == "[[0, 1, 1], [7, 1, 1], [0, 1, 1]] True\n"

@@ -1,0 +1,307 @@
+"""Block steps keep every promise that single steps do."""
+
+import functools
+import os
+import random
+import time
+
+import numpy as np
+import pytest
+from support import INT, Numbers, epochs, first_time, flat, frozen, log, logged
+
+import genloader as gl
+from genloader.sources import Arrays
+from genloader.transforms import Window
+
+FLOAT = gl.Field((), "float64")
+PAIR = INT, FLOAT
+
+
+class Single(Numbers):
+    signature = PAIR
+
+    def sample(self, item, rng):
+        return item, rng.random()
+
+
+class Many(gl.Source):
+    signature, items, __init__ = PAIR, Numbers.items, Numbers.__init__
+
+    def sample_many(self, items, rngs):
+        return np.array(items), [rng.random() for rng in rngs]
+
+
+class Bursts(Single):
+    def generate(self, item, rng):
+        for k in range(item * 37 % 150):
+            yield item * 1000 + k, rng.random() + np.random.rand()
+
+
+def jitter(n, x, rng):
+    return n, x + rng.random()
+
+
+def jitter_many(n, x, rngs):
+    return n, x + [rng.random() for rng in rngs]
+
+
+def with_globals(n, x):
+    return n, x * np.random.normal() + random.random() if n % 3 else x
+
+
+def copies(n, x):
+    for k in range(n % 4):
+        yield n * 10 + k, x + np.random.rand()
+
+
+def company(n, x):
+    """Shows which rows shared the call."""
+    return n, x + n.sum() + len(n) / 1000
+
+
+COMPANY = gl.Map(company, vectorized=True)
+STEPS = {
+    "globals": gl.Map(with_globals),
+    "rng": gl.Map(jitter),
+    "filter": gl.Filter(lambda n, x: random.random() < 0.8),
+    "copies": gl.FlatMap(copies),
+}
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_block_steps_give_the_data_of_single_ones_in_any_pipe(seed):
+    draw = random.Random(seed)
+    names = [*draw.choices([*STEPS, "block"], k=draw.randint(0, 4)), "block"]
+    draw.shuffle(names)
+    roots = draw.choice([(Single(70), Many(70)), (Single(70),) * 2, (Bursts(4),) * 2])
+    cut, is_mixed = draw.randint(0, len(names)), draw.random() < 0.4
+
+    def build(root, block):
+        steps = [STEPS.get(name, block) for name in names]
+        inner = root.pipe(*steps[:cut])
+        return (gl.mix([inner, Single(9)]) if is_mixed else gl.SourceWrapper(inner)).pipe(*steps[cut:])
+
+    options = {"batch_size": 7, "shuffle": draw.random() < 0.5, "count": 2}
+    expected = epochs(build(roots[0], gl.Map(jitter)), workers=0, **options)
+    assert (
+        epochs(build(roots[1], gl.Map(jitter_many, vectorized=True)), workers=0 if seed % 8 else 2, **options)
+        == expected
+    )
+
+
+class Lazy(Single):
+    def items(self):
+        return (time.sleep(0.003) or item for item in range(self.n))
+
+
+SOURCES = {
+    "items": Single(150),
+    "lazy": Lazy(90),
+    "filtered": Single(150).pipe(gl.Filter(lambda n, x: n % 5)),
+    "bursts": Bursts(6).pipe(gl.Map(jitter)),
+    "mix": gl.mix([Many(80).pipe(COMPANY), Single(30)]),
+}
+
+
+@pytest.mark.parametrize("name", SOURCES)
+@pytest.mark.parametrize("options", [{}, {"shuffle": True, "shuffle_buffer": 50, "shard": (1, 2), "steps": 7}])
+def test_which_rows_share_a_call_depends_on_no_worker_limit_or_resume(name, options):
+    source, options = SOURCES[name].pipe(COMPANY), {"batch_size": 10, **options}
+    whole = epochs(source, workers=0, count=2, **options)
+    if name != "bursts":  # which draws from np.random
+        assert epochs(source, workers=3, backend="threads", count=2, **options) == whole
+    assert epochs(source, workers=2, memory_limit=1000, count=2, **options) == whole
+    first, second = gl.Batches(source, workers=0, **options), gl.Batches(source, workers=0, **options)
+    for done, _ in enumerate(first, 1):
+        if done % 3 == 1:
+            second.load_state_dict(first.state_dict())
+            assert frozen(second) == whole[0][done:]
+    second.set_epoch(1)
+    assert frozen(second) == whole[1]
+
+
+@pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")
+@pytest.mark.parametrize("source", [Many(70), Bursts(5)])
+def test_nor_on_what_a_cache_has(source, tmp_path):
+    cached = gl.cache(source.pipe(COMPANY), tmp_path).pipe(COMPANY)
+    cold = epochs(cached, 8, workers=0)
+    assert epochs(cached, 8, workers=0) == cold
+    for entry in sorted(path for path in tmp_path.rglob("*") if path.is_file())[::3]:
+        entry.unlink()
+    assert epochs(cached, 8, workers=0) == cold
+
+
+def test_blocks_are_large_and_have_the_samples_structure():
+    seen = []
+
+    def look(sample, rngs):
+        seen.append((sample, len(rngs), rngs[0] is rngs[-1]))
+        return sample
+
+    ragged = Arrays({"text": ["a", "bb", "c"], "free": [np.arange(n + 1) for n in range(3)], "x": np.ones((3, 2))})
+    (batch,) = gl.Batches(ragged.pipe(gl.Map(look, vectorized=True)), workers=0)
+    ((block, size, is_shared),) = seen
+    assert (block["text"].tolist(), block["x"].shape, size, is_shared) == (["a", "bb", "c"], (3, 2), 3, False)
+    assert type(block["free"]) is list
+    assert [row.tolist() for row in block["free"]] == [[0], [0, 1], [0, 1, 2]]
+    assert batch["free"].tolist() == [[0, 0, 0], [0, 1, 0], [0, 1, 2]]
+    seen.clear()
+    list(
+        gl.Batches(Arrays(np.ones((1, 100))).pipe(Window(3, 1), gl.Map(look, vectorized=True), gl.Map(abs)), workers=0)
+    )
+    assert [entry[1:] for entry in seen] == [(64, True), (34, True)]
+
+
+def test_a_vectorized_map_takes_a_field_and_batches():
+    double = gl.Map(lambda x: x * 2, field=1, vectorized=True)
+    ((n, x),) = gl.Batches(Arrays(np.arange(3), np.arange(3)).pipe(double), batch_transforms=[double], workers=0)
+    assert (n.tolist(), x.tolist()) == ([0, 1, 2], [0, 4, 8])
+    with pytest.raises(TypeError, match="rngs="):
+        gl.Map(jitter, vectorized=True)
+
+
+def test_a_block_method_is_used_only_if_it_is_ours_and_still_true():
+    class Negated(Arrays):
+        def sample(self, item, rng):
+            return -super().sample(item, rng)
+
+    class Unrelated(Numbers):
+        def sample_many(self, count, rng):
+            raise AssertionError
+
+    class Both(Numbers):
+        def sample_many(self, items, rngs):
+            return np.negative(items)
+
+    class Shifted(gl.transforms.Normalize):
+        def apply(self, sample, rng):
+            return super().apply(sample, rng) + 1
+
+    class Pairs(Arrays):
+        def items(self):
+            return [np.int64(2), 1]
+
+    values = np.arange(3)
+    found = [Negated(values), Unrelated(3), Both(3), Arrays(values).pipe(Shifted()), Pairs(values)]
+    assert [flat(gl.Batches(one, workers=0)) for one in found] == [
+        [0, -1, -2],
+        [0, 1, 2],
+        [0, -1, -2],
+        [1, 2, 3],
+        [2, 1],
+    ]
+    assert Many().sample(5, gl.Rng()) == Single().sample(5, gl.Rng())
+
+
+def test_a_wrapper_may_work_in_blocks_or_wrap_them():
+    class InBlocks(gl.SourceWrapper):
+        def sample_many(self, items, rngs):
+            n, x = super().sample_many(items, rngs)
+            return -n, x
+
+    class Singly(gl.SourceWrapper):
+        def sample(self, item, rng):
+            n, x = super().sample(item, rng)
+            return -n, x
+
+    found = [epochs(wrapper(source), workers=0) for wrapper in (InBlocks, Singly) for source in (Single(), Many())]
+    assert found == [found[-1]] * 4
+    assert flat(gl.Batches(InBlocks(Many(3)), workers=0)) == [0, -1, -2]
+
+
+def failing(action, n, x):
+    x += 1  # in place, which a second try must not see
+    if 41 in n:
+        action()
+    return n, x
+
+
+def refuse():
+    raise KeyError("refused")
+
+
+@pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")
+@pytest.mark.parametrize(
+    ("action", "error", "options"),
+    [
+        (refuse, KeyError, {"workers": 0}),
+        (os.abort, gl.WorkerError, {"workers": 1}),
+        (functools.partial(time.sleep, 1000), gl.WorkerError, {"workers": 1, "timeout_s": 0.5}),
+    ],
+)
+def test_a_failed_call_names_its_item_and_loses_no_other(action, error, options):
+    source, seen = Many().pipe(gl.Map(functools.partial(failing, action), vectorized=True)), []
+    with gl.Batches(source, 10, **options) as batches, pytest.raises(error, match="item 41"):
+        seen.extend(batches)
+    assert flat(seen) == list(range(40))
+    others = Single().pipe(gl.Map(lambda n, x: (n, x + 1)), gl.Filter(lambda n, x: n != 41))
+    with gl.Batches(source, 10, on_error="skip", **options) as batches:
+        assert [frozen(batches)] == epochs(others, 10, workers=0)
+        assert [item for item, _ in batches.skipped] == [41]
+
+
+def test_a_worker_killed_in_a_call_changes_no_byte(tmp_path):
+    def killed_once(n, x):
+        if 41 in n and first_time(tmp_path / "killed"):
+            os.kill(os.getpid(), 9)
+        return company(n, x)
+
+    assert epochs(Many().pipe(gl.Map(killed_once, vectorized=True)), workers=1) == epochs(
+        Many().pipe(COMPANY), workers=0
+    )
+
+
+@pytest.mark.parametrize("source", [Many(40), Many(1).pipe(gl.FlatMap(lambda n, x: [(n, x)] * 40))])
+def test_the_timeout_is_for_each_sample(source):
+    slow = gl.Map(lambda n, x: time.sleep(0.03 * len(n)) or company(n, x), vectorized=True)
+    singly = gl.Map(lambda n, x: time.sleep(0.02) or (n, x))
+    assert epochs(source.pipe(singly, slow), workers=1, timeout_s=0.4) == epochs(source.pipe(COMPANY), workers=0)
+
+
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_code_that_fails_only_for_several_rows_is_an_error(on_error):
+    first_only = gl.Map(lambda n, x: (n[:1], x[:1]), vectorized=True)
+    with pytest.raises(gl.SignatureError, match=r"items \[0, 1.*has 1 rows in a block of 32"):
+        list(gl.Batches(Many().pipe(first_only), workers=0, on_error=on_error))
+
+
+@pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")
+def test_a_single_step_that_fails_has_no_item_computed_twice(tmp_path):
+    def load(n):
+        log(tmp_path / "calls", n)
+        return 1 / int(n % 10) and n
+
+    source = Arrays(np.arange(100)).pipe(gl.Map(load), gl.transforms.Normalize())
+    assert len(flat(gl.Batches(source, workers=0, on_error="skip"))) == 90
+    assert logged(tmp_path / "calls") == list(map(str, range(100)))
+
+
+@pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")
+def test_the_windows_before_a_faulty_one_arrive():
+    source = Arrays(["ACGT" * 50 + "N" + "ACGT", "ACGT"]).pipe(Window(4), gl.transforms.OneHot("ACGT", length=4))
+    batches = gl.Batches(source, 100, workers=0, on_error="skip")
+    assert [len(batch) for batch in batches] == [51]
+    assert "'N' at position 0" in batches.skipped[0].reason
+
+
+@pytest.mark.parametrize("options", [{"workers": 0}, {"workers": 2, "memory_limit": 4000}])
+def test_blocks_from_one_item_are_cut_and_resumed_anywhere(options):
+    class InBlocks(Numbers):
+        def generate(self, item, rng):
+            return iter(range(item * 1000, item * 1000 + 300))
+
+        def count(self, item):
+            return 300
+
+    class Blocked(InBlocks):
+        generate = InBlocks.generate
+
+        def generate_blocks(self, item, rng):
+            yield from np.split(np.arange(item * 1000, item * 1000 + 300), [0, 7, 250])
+
+    (whole,) = epochs(InBlocks(3), 64, shuffle=True, shuffle_buffer=100, workers=0)
+    first, second = (gl.Batches(Blocked(3), 64, shuffle=True, shuffle_buffer=100, **options) for _ in range(2))
+    assert len(first) == len(second) == len(whole)
+    for done, batch in enumerate(first, 1):
+        second.load_state_dict(first.state_dict())
+        assert frozen([batch, *second]) == whole[done - 1 :]
