@@ -1,12 +1,13 @@
 """Rows of arrays that are already at hand."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from genloader.errors import SignatureError
+from genloader.pipeline.blocks import rowwise
 from genloader.pipeline.source import Source
 from genloader.spec.field import Field
 
@@ -35,6 +36,20 @@ class Arrays(Source):
     def sample(self, item: int, rng: np.random.Generator) -> Any:
         # Copies, as a transform that works in place would otherwise change the data for later epochs.
         return _mapped(lambda array: np.array(row) if isinstance(row := array[item], np.ndarray) else row, self._arrays)
+
+    @rowwise
+    def sample_many(self, items: Sequence[int], rngs: Sequence[np.random.Generator]) -> Any:
+        if not {int}.issuperset(map(type, items)):  # a subclass's items may be slices, say
+            return NotImplemented
+        rows = np.array(items)
+        return _mapped(lambda array: _taken(array, rows), self._arrays)
+
+
+def _taken(array: np.ndarray, rows: np.ndarray) -> Any:
+    if array.dtype == object and array.size and isinstance(array.flat[0], np.ndarray):
+        return [row.copy() for row in array[rows]]
+    # take() is the quicker, but first copies the whole of an array that is strided.
+    return array.take(rows, axis=0) if array.flags.c_contiguous and array.flags.aligned else array[rows]
 
 
 def _converted(value: Any, name: str, lengths: dict[str, int]) -> Any:

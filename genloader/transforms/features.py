@@ -10,6 +10,7 @@ import numpy as np
 
 from genloader import arguments
 from genloader.errors import SignatureError, brief
+from genloader.pipeline.blocks import rowwise
 from genloader.spec.field import Field
 from genloader.transforms.fields import FieldTransform, Key, Operand
 
@@ -37,6 +38,8 @@ class Features(FieldTransform):
         if not isinstance(features, tuple | list) or not features:
             raise ValueError(f"features must be a list, such as ['mean', np.ptp]; got {brief(features)}.")
         self.features = [item if callable(item) else arguments.choice("features", item, Statistic) for item in features]
+        if any(map(callable, features)):  # which may be slow or draw at random, and so are called sample by sample
+            self.apply_many = None  # type: ignore[assignment,method-assign]
 
     def _prepare(self, slot: Operand) -> Field:
         shape = slot.field.shape
@@ -47,6 +50,15 @@ class Features(FieldTransform):
         lengths = [shape[0]] if shape[0] else [1000, 1501]
         trials = [rng.uniform(1, 100, (n, *shape[1:])).astype(slot.field.dtype) for n in lengths]  # type: ignore[arg-type]
         return Field((sum(_size(item, step, trials) for item, step in zip(self.features, self._steps)),), "float32")
+
+    @rowwise
+    def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
+        return self._slot.put(samples, self._slot.each(samples, self._change_many))
+
+    def _change_many(self, windows: np.ndarray) -> np.ndarray:
+        statistics = _Statistics(windows.swapaxes(0, 1))  # to which the windows are so many more channels
+        parts = [getattr(statistics, str(step))().reshape(len(windows), -1) for step in self._steps]
+        return np.concatenate(parts, axis=1, dtype=np.float32)
 
     def _change(self, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if not len(value):

@@ -1,7 +1,7 @@
 """The field that a built-in transform acts on, and the checks that it suits."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,11 @@ class Operand(Slot):
         if getattr(value, "ndim", 0) > len(self.field.shape):
             raise SignatureError(f"{self.user} acts on single samples. Pass it to pipe(), not to batch_transforms.")
         return value
+
+    def each(self, block: Any, change: Callable[[Any], Any]) -> Any:
+        """What a function of a block's column gives. Rows with a free axis go to it one at a time, as blocks."""
+        column = self.get(block)
+        return [change(row[np.newaxis])[0] for row in column] if isinstance(column, list) else change(column)
 
     def get_batch(self, batch: Any) -> np.ndarray:
         value = self.get(batch)

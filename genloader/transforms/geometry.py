@@ -1,12 +1,14 @@
 """Transforms that move an image's pixels, and its masks, boxes and keypoints with them."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from genloader import arguments
 from genloader.extras import opencv
+from genloader.pipeline.blocks import rowwise
 from genloader.transforms import spans
 from genloader.transforms.fields import Key, Operand
 from genloader.transforms.images import OPENCV_DTYPES, random_rectangle, require_fill, require_image, through_opencv
@@ -225,6 +227,30 @@ class RandomFlip(Geometric):
 
     def _move_image(self, image: np.ndarray, move: Any, slot: Operand) -> np.ndarray:
         return flipped(image, self.direction)
+
+    @rowwise
+    def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
+        images, slots = self._image.get(samples), (self._image, *self._masks, *self._boxes, *self._keypoints)
+        if len(slots) > 1 or isinstance(images, list) or not images.size:
+            return self._row_by_row(samples, rngs, slots)
+        chosen = np.flatnonzero([rng.random() < self.p for rng in rngs] if self.p < 1 else [True] * len(images))
+        picked, result = images[chosen], images.copy()
+        if self.direction == "vertical":
+            result[chosen] = picked[:, ::-1]
+        else:  # as one tall image
+            result[chosen] = flipped(picked.reshape(-1, *picked.shape[2:]), self.direction).reshape(picked.shape)
+        return self._image.put(samples, result)
+
+    def _row_by_row(self, samples: Any, rngs: Sequence[np.random.Generator], slots: Sequence[Operand]) -> Any:
+        rows = []
+        for row, rng in enumerate(rngs):
+            sample = samples
+            for slot in slots:
+                sample = slot.put(sample, slot.get(samples)[row])
+            rows.append(self.apply(sample, rng))
+        for slot in slots:
+            samples = slot.put(samples, [slot.get(row) for row in rows])
+        return samples
 
 
 class RandomAffine(Geometric):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from genloader import arguments
+from genloader.pipeline.blocks import rowwise
 from genloader.spec.field import Field
 from genloader.transforms.fields import FieldTransform, Key, Operand
 
@@ -43,7 +44,11 @@ class Normalize(FieldTransform):
         self._terms = scale * np.array(np.broadcast_arrays(self.mean, self.std), self._precision)
         return Field(field.shape, "float32", meta=field.meta)
 
-    def _change(self, value: Any, rng: np.random.Generator) -> Any:
+    @rowwise
+    def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
+        return self._slot.put(samples, self._slot.each(samples, lambda values: self._change(values, None)))
+
+    def _change(self, value: Any, rng: Any) -> Any:
         rows, terms = np.atleast_1d(value), self._terms
         if terms.shape[1] > 1 and rows.ndim > 2 and rows.size:
             # NumPy is slow along an axis as short as an image's channels, so whole rows are taken at once.

@@ -9,6 +9,7 @@ import numpy as np
 
 from genloader import arguments
 from genloader.errors import brief
+from genloader.pipeline.blocks import rowwise
 from genloader.spec.field import Field
 from genloader.transforms.fields import FieldTransform, Key, Operand
 
@@ -92,31 +93,51 @@ class OneHot(FieldTransform):
         value = _text(value)
         return value.lower() if self.ignore_case and isinstance(value, str) else value
 
-    def _change(self, value: Any, rng: np.random.Generator) -> np.ndarray:
-        count = len(self.categories)
-        columns, has_unknown = self._spelled(value) if self._spells else self._looked_up(value)
+    @rowwise
+    def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
+        return self._slot.put(samples, self._slot.each(samples, self._change_many))
+
+    def _change_many(self, values: np.ndarray) -> Any:
+        if not self._spells:
+            columns, has_unknown = self._looked_up(values)
+        else:
+            kinds = set(map(type, values))
+            joined = "".join(values) if kinds == {str} else b"".join(values) if kinds == {bytes} else None
+            if not (joined and joined.isascii() and set(map(len, values)) == {self.length}):
+                return [self._change(text, None) for text in values]
+            columns, has_unknown = self._spelled(joined)
+            columns = columns.reshape(len(values), -1)
         if has_unknown and self.unknown == "error":
-            self._refuse(value, int(np.argmax(columns == count)))
+            return [self._change(value, None) for value in values]  # which says where
+        encoded = self._encoded(columns)
+        return encoded.reshape(len(values), -1) if self.flatten else encoded
+
+    def _change(self, value: Any, rng: Any) -> np.ndarray:
+        columns, has_unknown = self._spelled(value) if self._spells else self._looked_up(value)
+        if self._spells and self.length not in (None, len(columns)):
+            raise ValueError(
+                f"OneHot was given length={self.length}, but this text has {len(columns)} symbols. "
+                "Where lengths vary, leave length out and follow with PadOrTrim."
+            )
+        if has_unknown and self.unknown == "error":
+            self._refuse(value, int(np.argmax(columns == len(self.categories))))
+        return self._encoded(columns).ravel() if self.flatten else self._encoded(columns)
+
+    def _encoded(self, columns: Any) -> np.ndarray:
+        count = len(self.categories)
         if self._rows is not None:
             encoded = self._rows.take(columns, axis=0)
         else:
             encoded = np.zeros((*np.shape(columns), count), self.dtype)
             known = np.flatnonzero(columns < count)
             encoded.reshape(-1, count)[known, np.ravel(columns)[known]] = 1
-        return encoded.ravel() if self.flatten else encoded
+        return encoded
 
     def _spelled(self, text: str | bytes) -> tuple[Any, bool]:
         if self._rows is not None and text.isascii():
             translated = (text.encode() if isinstance(text, str) else text).translate(self._column_of_byte)
-            columns, has_unknown = np.frombuffer(translated, np.uint8), len(self.categories) in translated
-        else:
-            columns, has_unknown = self._looked_up(np.array(list(_text(text)), object))
-        if self.length not in (None, len(columns)):
-            raise ValueError(
-                f"OneHot was given length={self.length}, but this text has {len(columns)} symbols. "
-                "Where lengths vary, leave length out and follow with PadOrTrim."
-            )
-        return columns, has_unknown
+            return np.frombuffer(translated, np.uint8), len(self.categories) in translated
+        return self._looked_up(np.array(list(_text(text)), object))
 
     def _looked_up(self, values: Any) -> tuple[Any, bool]:
         missing = len(self.categories)
