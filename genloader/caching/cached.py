@@ -5,17 +5,18 @@ import functools
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from genloader.caching.draws import FrozenRng
-from genloader.caching.entry import Unusable, Writer, read_entry, writing_to
+from genloader.caching.entry import Unusable, Writer, read_entry, read_only_record, writing_to
 from genloader.caching.keys import item_key, source_keys
 from genloader.caching.records import Records
 from genloader.errors import GenloaderWarning, brief
+from genloader.pipeline.blocks import rowwise
 from genloader.pipeline.source import Source
 from genloader.pipeline.wrapper import SourceWrapper
 
@@ -76,28 +77,53 @@ class Cached(SourceWrapper):
         return [own, released] if os.path.isdir(own[0]) else [released, own]  # a miss adds a third to a small hit
 
     def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
-        digest, files = item_key(item)
-        # The files' sizes and times are not in the name, so that a changed file's entry is replaced, not orphaned.
-        name, given = digest[:16].hex(os.sep, 15), 0
-        for folder, key in self._places:
-            try:
-                for number, record in enumerate(read_entry(folder + name, key + digest + files, self._warn_of_draws)):
-                    if number >= given:
-                        yield self._records.decode(record)
-                        given += 1
-                return
-            except (OSError, Unusable):
-                pass
-        path, key = self._folder(self.cache_key) + name, self.cache_key + digest + files
-        with contextlib.closing(Writer(self.directory, path, key)) as writer:
-            for number, record in enumerate(self._compute(item, FrozenRng(digest, rng), writer)):
-                if number >= given:  # damage may come to light after the samples before it were given
-                    yield self._records.decode(record)
+        return (self._records.decode(record) for run in self._runs(item, rng) for record in run)
+
+    def generate_blocks(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
+        return (self._records.decode_many(run) for run in self._runs(item, rng) if run)
 
     def sample(self, item: Any, rng: np.random.Generator) -> Any:
         return SourceWrapper(self).sample(item, rng)
 
-    def _compute(self, item: Any, rng: FrozenRng, writer: Writer) -> Iterator[bytes]:
+    @rowwise
+    def sample_many(self, items: Sequence, rngs: Sequence[np.random.Generator]) -> Any:
+        """Only if all are stored. What must be computed may be slow, and so goes item by item."""
+        records, (folder, key) = [], self._places[0]
+        for item in items:
+            digest, files = item_key(item)
+            record = read_only_record(folder + digest[:16].hex(os.sep, 15), key + digest + files)
+            if record is None and (record := self._only_record(digest, files)) is None:
+                return NotImplemented
+            records.append(record)
+        return self._records.decode_many(records)
+
+    def _only_record(self, digest: bytes, files: bytes) -> Any:
+        for path, key in self._entries(digest, files):
+            with contextlib.suppress(OSError, Unusable):
+                found = [record for run in read_entry(path, key, self._warn_of_draws) for record in run]
+                return found[0] if len(found) == 1 else None
+        return None
+
+    def _entries(self, digest: bytes, files: bytes) -> list[tuple[str, bytes]]:
+        """Where an item's entry may be, and the key that it must hold."""
+        # The files' sizes and times are not in the name, so that a changed file's entry is replaced, not orphaned.
+        name = digest[:16].hex(os.sep, 15)
+        return [(folder + name, key + digest + files) for folder, key in self._places]
+
+    def _runs(self, item: Any, rng: np.random.Generator) -> Iterator[list[bytes]]:
+        """The item's records, some at a time. Damage may come to light after the runs before it were given."""
+        (digest, files), given = item_key(item), 0
+        for path, key in self._entries(digest, files):
+            with contextlib.suppress(OSError, Unusable):
+                for run in _after(given, read_entry(path, key, self._warn_of_draws)):
+                    yield run
+                    given += len(run)
+                return
+        path, key = next(entry for entry in self._entries(digest, files) if entry[1].startswith(self.cache_key))
+        with contextlib.closing(Writer(self.directory, path, key)) as writer:
+            yield from _after(given, self._compute(item, FrozenRng(digest, rng), writer))
+
+    def _compute(self, item: Any, rng: FrozenRng, writer: Writer) -> Iterator[list[bytes]]:
         records = self._encoded(item, rng)
         while not rng.is_finished:
             burst: list[bytes] = []
@@ -105,14 +131,14 @@ class Cached(SourceWrapper):
                 with rng.own_globals():
                     rng.is_finished = self._fill(burst, records)
             except (Exception, SystemExit):
-                yield from burst  # skipping keeps the samples that came before the failure
+                yield burst  # skipping keeps the samples that came before the failure
                 raise
             writer.add(burst)
             if rng.is_finished:
                 drawer = rng.drawer(self.traits.name, self.traits.stages)
                 writer.publish(drawer)
                 self._warn_of_draws(drawer)
-            yield from burst
+            yield burst
 
     def _encoded(self, item: Any, rng: FrozenRng) -> Iterator[bytes]:
         for sample in self._cast.generate(item, rng):
@@ -138,3 +164,9 @@ class Cached(SourceWrapper):
                 GenloaderWarning,
                 stacklevel=1,
             )
+
+
+def _after(count: int, runs: Iterator[list[bytes]]) -> Iterator[list[bytes]]:
+    for run in runs:
+        yield run[count:]
+        count = max(0, count - len(run))

@@ -8,7 +8,6 @@ An entry appears by a rename once it is whole, and is never changed in place. So
 """
 
 import contextlib
-import io
 import os
 import shutil
 import struct
@@ -16,7 +15,6 @@ import tempfile
 import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import BinaryIO
 
 _FORMAT = b"genloader cache 1\n"
 _FRAME = struct.Struct("<QI")
@@ -24,6 +22,7 @@ _SIZE = struct.Struct("<Q")
 _CRC_START = 1  # from 0, the zeros that a power cut leaves would pass for empty frames
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _SMALL_BYTES = 64 * 1024
+_RUN_BYTES = 256 * 1024
 _SPOOL_BYTES = 256 * 1024  # in memory, for each item that is being computed
 
 
@@ -31,38 +30,55 @@ class Unusable(Exception):
     """The entry is out of date or damaged."""
 
 
-def read_entry(path: str, key: bytes, on_drawer: Callable[[str], None]) -> Iterator[bytes]:
-    """Yields an entry's records, each checked before it is given. Raises `OSError` or `Unusable`."""
-    file, size = _open(path)
-    with file:
-        is_header = True
-        while size or is_header:
-            if len(frame := file.read(_FRAME.size)) < _FRAME.size:
+def read_entry(path: str, key: bytes, on_drawer: Callable[[str], None]) -> Iterator[list[bytes]]:
+    """Yields an entry's records in runs, each checked before it is given. Raises `OSError` or `Unusable`."""
+    descriptor = os.open(path, _READ_FLAGS)
+    try:
+        # System calls are most of the cost of a small entry, so it is read in one.
+        data = os.read(descriptor, _SMALL_BYTES)
+        left = len(data) if len(data) < _SMALL_BYTES else os.fstat(descriptor).st_size
+        is_header, start, run = True, 0, list[bytes]()
+        while left or is_header:
+            length, checksum = _FRAME.unpack_from(data, start) if start + _FRAME.size <= len(data) else (0, 0)
+            if (size := _FRAME.size + length) > left:
                 raise Unusable
-            length, checksum = _FRAME.unpack(frame)
-            size -= _FRAME.size + length
-            if size < 0 or zlib.crc32(content := file.read(length), _CRC_START) != checksum:
+            if start + size > len(data):
+                if run:
+                    yield run
+                if not (more := os.read(descriptor, min(left, max(size, _RUN_BYTES)))):
+                    raise Unusable
+                data, start, run = data[start:] + more, 0, []
+                continue
+            content, start, left = data[start + _FRAME.size : start + size], start + size, left - size
+            if zlib.crc32(content, _CRC_START) != checksum:
                 raise Unusable
             if not is_header:
-                yield content
-            elif not content.startswith(expected := _FORMAT + key + _SIZE.pack(size)):
+                run.append(content)
+            elif not content.startswith(expected := _FORMAT + key + _SIZE.pack(left)):
                 raise Unusable
             elif len(content) > len(expected):
                 on_drawer(content[len(expected) :].decode())
             is_header = False
-
-
-def _open(path: str) -> tuple[BinaryIO, int]:
-    """A file and its size. System calls are most of the cost of a small entry, so it is read in one."""
-    descriptor = os.open(path, _READ_FLAGS)
-    try:
-        start = os.read(descriptor, _SMALL_BYTES)
-        if len(start) < _SMALL_BYTES:
-            return io.BytesIO(start), len(start)
-        os.lseek(descriptor, 0, os.SEEK_SET)
-        return open(os.dup(descriptor), "rb"), os.fstat(descriptor).st_size
+        if run:
+            yield run
     finally:
         os.close(descriptor)
+
+
+def read_only_record(path: str, key: bytes) -> memoryview | None:
+    """The commonest entry in the fewest steps: one small record that drew nothing. None for any other, or none."""
+    try:
+        descriptor = os.open(path, _READ_FLAGS)
+        try:
+            data = os.read(descriptor, _SMALL_BYTES)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+    start = _FRAME.size + len(_FORMAT) + len(key) + _SIZE.size
+    record = memoryview(data)[start + _FRAME.size :]
+    header = _framed(_FORMAT + key + _SIZE.pack(len(record) + _FRAME.size))
+    return record if data.startswith(header + _FRAME.pack(len(record), zlib.crc32(record, _CRC_START))) else None
 
 
 class Writer:

@@ -19,6 +19,10 @@ from genloader.pipeline.source import Source
 from genloader.pipeline.wrapper import SourceWrapper
 from genloader.spec.slot import Slot
 
+# Items come again each epoch, and describing one takes as long as reading its entry. Each is held, to keep its id.
+_KNOWN: dict[int, tuple[Any, bytes, list]] = {}
+_MOST_KNOWN = 1 << 14
+
 
 def source_keys(source: Source, version: Any) -> tuple[bytes, bytes | None]:
     """The key of the source, its signature and `version`; and the one that release 1.0.0 gave them, if it had any."""
@@ -46,6 +50,8 @@ def source_keys(source: Source, version: Any) -> tuple[bytes, bytes | None]:
 
 def item_key(item: Any) -> tuple[bytes, bytes]:
     """A digest of the item, and the size and time of the files that it names."""
+    if known := _KNOWN.get(id(item)):
+        return known[1], b"".join(map(stamp, known[2]))
     return _data_key(item, "item")
 
 
@@ -57,11 +63,16 @@ def _data_key(value: Any, role: str) -> tuple[bytes, bytes]:
             f"The cache cannot tell the {role} {brief(value)} from others, as a {fingerprint.opaque[0]} cannot be "
             "pickled. Use plain data, such as paths, strings and numbers."
         )
-    stamps = b"".join(map(stamp, sorted(set(fingerprint.names), key=repr)))
+    digest, names = hashlib.sha256(description).digest(), sorted(set(fingerprint.names), key=repr)
+    stamps = b"".join(map(stamp, names))
     # Only a folder that is the whole item is listed. One within an item may be the root of all the data.
     if not stamps and isinstance(value, PurePath):
-        stamps = _folder_stamp(value)
-    return hashlib.sha256(description).digest(), stamps
+        return digest, _folder_stamp(value)
+    if names and not fingerprint.seen:  # so it is made of tuples, paths, text and numbers, and cannot change
+        if len(_KNOWN) >= _MOST_KNOWN:
+            _KNOWN.clear()
+        _KNOWN[id(value)] = value, digest, names
+    return digest, stamps
 
 
 def _folder_stamp(folder: PurePath) -> bytes:

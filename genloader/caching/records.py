@@ -30,6 +30,8 @@ class Records:
             )
             for field in (slot.field for slot in self._slots)
         ]
+        is_plain = all(dtype and not free_axes for _, free_axes, dtype in self._fields)
+        self._row = np.dtype([("", dtype, shape) for shape, _, dtype in self._fields]) if is_plain else None
 
     def encode(self, sample: Any) -> bytes:
         """The sample must have been cast to the signature, as those of a pipe are."""
@@ -47,6 +49,16 @@ class Records:
 
     def decode(self, record: bytes) -> Any:
         """A sample whose arrays are its own, aligned and writable."""
+        return Slot.fill(self._signature, self._values(record))
+
+    def decode_many(self, records: list) -> Any:
+        """The same as a block."""
+        if self._row is None or not self._row.itemsize:
+            return Slot.fill(self._signature, map(list, zip(*map(self._values, map(bytes, records)))))
+        rows = np.frombuffer(bytearray().join(records), self._row)
+        return Slot.fill(self._signature, [np.require(rows[name], requirements="A") for name in self._row.names or ()])
+
+    def _values(self, record: bytes) -> list:
         values, offset = [], 0
         for shape, free_axes, dtype in self._fields:
             if free_axes:
@@ -60,7 +72,7 @@ class Records:
             else:
                 array, offset = _decode_strings(shape, record, offset)
             values.append(array.copy() if shape else array[()])
-        return Slot.fill(self._signature, values)
+        return values
 
 
 def _decode_strings(shape: tuple[int, ...], record: bytes, offset: int) -> tuple[np.ndarray, int]:
