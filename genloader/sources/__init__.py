@@ -7,6 +7,7 @@ from genloader.sources.dataset import FromDataset
 from genloader.sources.images import ImageFolder
 from genloader.sources.manifest import Manifest
 from genloader.sources.sequences import Sequences
+from genloader.sources.series import TimeSeries
 from genloader.sources.signals import SignalFolder
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "Manifest",
     "Sequences",
     "SignalFolder",
+    "TimeSeries",
 ]

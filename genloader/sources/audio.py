@@ -1,7 +1,9 @@
 """Sound files, as mono float32."""
 
+import contextlib
 import os
 import re
+import wave
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ MAX_SAMPLES = 2**30  # of all channels together: three hours of stereo at 48 kHz
 _UNDECODABLE_SUFFIXES = (".m4a", ".aac", ".wma")
 AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", *_UNDECODABLE_SUFFIXES)
 
+_MOST_PLAIN_SAMPLES = 2**24  # beyond which opening the file is no part of the cost
 _UNKNOWN_FRAMES = 2**63 - 1
 _SIZE_MISMATCH = re.compile(r"^ *(?:data|SSND|Riff size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
 # What programs that write to a pipe put in the header, not knowing the size yet.
@@ -80,6 +83,27 @@ def chosen_rate(sample_rate: int | None, paths: Iterable[Path]) -> int:
 
 
 def read_audio(path: Path, sample_rate: int) -> np.ndarray:
+    channels, rate = _plain_wav(path, sample_rate) or _any_sound(path, sample_rate)
+    mono = channels[:, 0] if channels.shape[1] == 1 else channels.mean(axis=1)
+    return mono if rate == sample_rate else require("soxr", "audio").resample(mono, rate, sample_rate)
+
+
+def _plain_wav(path: Path, sample_rate: int) -> tuple[np.ndarray, int] | None:
+    """A whole 16-bit WAV, in a quarter of libsndfile's time. None for any other file."""
+    if path.suffix.lower() == ".wav":
+        with (
+            contextlib.suppress(wave.Error, EOFError, RuntimeError),
+            open(path, "rb") as file,
+            wave.open(file) as sound,
+        ):
+            channels, width, rate, frames = sound.getparams()[:4]
+            is_short = 0 < frames * max(channels, sample_rate / max(1, rate)) <= _MOST_PLAIN_SAMPLES
+            if width == 2 and rate and is_short and len(data := sound.readframes(frames)) == 2 * channels * frames:
+                return np.frombuffer(data, np.int16).reshape(frames, channels) * np.float32(2**-15), rate
+    return None
+
+
+def _any_sound(path: Path, sample_rate: int) -> tuple[np.ndarray, int]:
     with _open(path) as sound:
         if sound.frames == _UNKNOWN_FRAMES:
             raise bad_file(path, "the file is truncated, or was written as a stream and lacks its length. Re-encode it")
@@ -96,10 +120,7 @@ def read_audio(path: Path, sample_rate: int) -> np.ndarray:
         if sound.format == "MP3" and len(channels) == sound.frames and _is_read_in_part(path):
             cause = "this MP3 has a variable bit rate and does not state its length, so only its start can be decoded"
             raise bad_file(path, f"{cause}. Convert it to WAV or FLAC")
-        mono = channels[:, 0] if sound.channels == 1 else channels.mean(axis=1)
-        if sound.samplerate == sample_rate:
-            return mono
-        return require("soxr", "audio").resample(mono, sound.samplerate, sample_rate)
+        return channels, sound.samplerate
 
 
 def _open(path: Path) -> Any:

@@ -1,6 +1,10 @@
-"""Images and masks. Pillow decodes them: it tells the size first, notices truncation and keeps palette indexes."""
+"""Images and masks. Pillow opens them: it tells the size first, notices truncation and keeps palette indexes.
+
+simplejpeg decodes the ordinary JPEGs, to the same pixels, as it writes them straight into an array.
+"""
 
 import contextlib
+import os
 import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from genloader.arguments import optional_whole
 from genloader.sources.files import bad_file, refuse_empty
 from genloader.sources.folder import Folder
 from genloader.spec.field import Field
@@ -23,8 +28,9 @@ IMAGE_SUFFIXES = (
 IMAGE_FIELD = Field((None, None, 3), "uint8", meta={"kind": "image"})
 MASK_FIELD = Field((None, None), "int32", meta={"kind": "mask"})
 
+_JPEG_SUFFIXES, _SMALL = (".jpg", ".jpeg", ".jfif"), 1 << 20
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
-_BITS_PER_SAMPLE, _SAMPLE_FORMAT, _FLOAT_SAMPLES = 258, 339, 3  # from the TIFF standard
+_BITS_PER_SAMPLE, _ORIENTATION, _SAMPLE_FORMAT, _FLOAT_SAMPLES = 258, 274, 339, 3  # from the TIFF standard
 _NO_FIXED_RANGE = "which have no fixed range to scale to 0..255. Save it with 8 or 16 bits, or write a Source for it"
 
 
@@ -37,20 +43,32 @@ class ImageFolder(Folder):
     Args:
         root: The folder.
         class_names: The classes in the order of their labels; by default the sorted subfolders. `[]` gives no labels.
+        min_size: Lets a JPEG be decoded at 1/2, 1/4 or 1/8 of its size, if both sides are then at least this long.
     """
 
     _suffixes = IMAGE_SUFFIXES
+    __min_size: int | None = None
 
-    def __init__(self, root: str | Path, *, class_names: Sequence[str | int] | None = None) -> None:
+    def __init__(
+        self, root: str | Path, *, class_names: Sequence[str | int] | None = None, min_size: int | None = None
+    ) -> None:
+        self.__min_size = optional_whole("min_size", min_size)
         super().__init__(root, class_names)
         self._declare(IMAGE_FIELD)
 
     def _read(self, path: Path) -> np.ndarray:
-        return read_image(path)
+        return read_image(path, self.__min_size)
 
 
-def read_image(path: Path) -> np.ndarray:
-    return _decode(path, _rgb)
+def read_image(path: Path, min_size: int | None = None) -> np.ndarray:
+    with open(path, "rb", buffering=0) as file:
+        data = (
+            file.read() if path.suffix.lower() in _JPEG_SUFFIXES and os.fstat(file.fileno()).st_size < _SMALL else b""
+        )
+    # Pillow takes a seventh of a small photo's time over its header, which is needed only to learn how it is turned.
+    if _has_no_metadata(data) and (plain := _plain_jpeg(data, min_size)) is not None:
+        return plain
+    return _decode(path, _rgb, min_size)
 
 
 def read_mask(path: Path) -> np.ndarray:
@@ -58,7 +76,7 @@ def read_mask(path: Path) -> np.ndarray:
     return _decode(path, _mask)
 
 
-def _decode(path: Path, pixels: Callable[[Path, Any], np.ndarray]) -> np.ndarray:
+def _decode(path: Path, pixels: Callable[[Path, Any], np.ndarray], min_size: int | None = None) -> np.ndarray:
     from PIL import Image, ImageOps
 
     # Pillow's own limit is a global, and refuses the photos of today's phones.
@@ -70,6 +88,13 @@ def _decode(path: Path, pixels: Callable[[Path, Any], np.ndarray]) -> np.ndarray
             image = Image.open(file, formats=_FORMATS)
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
+            if image.format in ("JPEG", "MPO"):
+                if pixels is _rgb and image.getexif().get(_ORIENTATION, 1) == 1:
+                    file.seek(0)
+                    if (plain := _plain_jpeg(file.read(), min_size)) is not None:
+                        return plain
+                if (scale := _scale(image.size, min_size)) > 1:
+                    image.draft(None, (image.width // scale, image.height // scale))
             ImageOps.exif_transpose(image, in_place=True)
         except (Image.DecompressionBombError, Image.DecompressionBombWarning):
             raise bad_file(path, f"the image is over the limit of {MAX_PIXELS:,} pixels") from None
@@ -78,6 +103,34 @@ def _decode(path: Path, pixels: Callable[[Path, Any], np.ndarray]) -> np.ndarray
         except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error) as error:
             raise bad_file(path, f"the image is truncated or damaged ({error})") from None
         return pixels(path, image)
+
+
+def _has_no_metadata(jpeg: bytes) -> bool:
+    """Whether the scan begins before any APP1 segment, which is where EXIF and XMP keep an orientation."""
+    at = 2
+    while (marker := jpeg[at : at + 2]) > b"\xff\x00" and marker not in (b"\xff\xe1", b"\xff\xda"):
+        at += 2 + int.from_bytes(jpeg[at + 2 : at + 4])
+    return marker == b"\xff\xda"
+
+
+def _scale(size: Sequence[int], min_size: int | None) -> int:
+    return next((n for n in (8, 4, 2) if min_size and n <= min(size) and -(-min(size) // n) >= min_size), 1)
+
+
+def _plain_jpeg(data: bytes, min_size: int | None) -> np.ndarray | None:
+    """None if it is in CMYK, too large or has any flaw. Pillow deals with those."""
+    import simplejpeg
+
+    with contextlib.suppress(ValueError, KeyError):  # the latter for a rare subsampling
+        *size, colours, _ = simplejpeg.decode_jpeg_header(data)
+        height, width = (-(-side // _scale(size, min_size)) for side in size)
+        # Of a tiny image, several of the decoder's sixteen scales give the same size.
+        if colours in ("YCbCr", "Gray") and size[0] * size[1] <= MAX_PIXELS and min(height, width) >= 8:
+            decoded = simplejpeg.decode_jpeg(
+                data, fastdct=False, fastupsample=False, min_height=height, min_width=width
+            )
+            return decoded if decoded.shape[:2] == (height, width) else None
+    return None
 
 
 def _rgb(path: Path, image: Any) -> np.ndarray:

@@ -75,7 +75,7 @@ OTHER = {
     **dict.fromkeys(["p", "alpha", "brightness", "contrast", "saturation", "hue", "sigma", "scale", "ratio"], 0.25),
     **dict.fromkeys(["degrees", "translate", "shear", "fraction", "gain_db", "snr_db", "duration_s"], 0.25),
     **dict.fromkeys(["time_fraction", "frequency_fraction", "preemphasis"], 0.25),
-    **dict.fromkeys(["crop_to_aspect_ratio", "ignore_case", "flatten"], True),
+    **dict.fromkeys(["crop_to_aspect_ratio", "ignore_case", "flatten", "vectorized"], True),
     **{"direction": "vertical", "interpolation": "area", "position": "center", "unknown": "zeros", "dtype": "uint8"},
     **{"window": "hamming", "convention": "python_speech_features", "features": ["rms"], "aligned": [1]},
     **{"shape": (2, 2), "pipeline": built_ins.pipeline(built_ins.CROP), "fn": user.total, "signature": user.ROW},
@@ -105,7 +105,7 @@ FOLDER = {"class_names": []}
 SOURCES = {
     S.Arrays: None,
     S.FromDataset: None,  # its elements are its items
-    S.ImageFolder: ({"root": "images"}, {"root": "images/dog/..", **FOLDER}),
+    S.ImageFolder: ({"root": "images"}, {"root": "images/dog/..", "min_size": 2, **FOLDER}),
     S.AudioFolder: ({"root": "sounds"}, {"root": "sounds/no/..", "sample_rate": 4000, **FOLDER}),
     S.SignalFolder: (
         {"root": "signals"},
@@ -120,6 +120,11 @@ SOURCES = {
         {"path": "clips.csv", "encoding": "cp1252", "kinds": {"speaker": "label"}},
         {"path": "images/../clips.csv", "columns": ["audio"], "kinds": {"speaker": "label", "x": "label"}}
         | {"sample_rate": 4000, "class_names": ["é", "b"], "encoding": "latin-1"},
+    ),
+    S.TimeSeries: (
+        {"data": np.eye(9), "size": 2, "horizon": 1},
+        {"data": -np.eye(9), "size": 3, "shift": 2, "horizon": [1], "columns": [0], "targets": [0]}
+        | {"group": np.arange(9) // 5},
     ),
     S.FromGenerator: (
         {"fn": user.serial, "signature": user.ROW},
@@ -208,8 +213,9 @@ def later(monkeypatch):
     """Gives ImageFolder an argument and a private attribute, as a later release might."""
     released = S.ImageFolder.__init__
 
-    def __init__(self, root, *, class_names=None, least=0, axes=(0, 1)):
+    def __init__(self, root, *, class_names=None, min_size=None, least=0, axes=(0, 1)):
         released(self, root, class_names=class_names)
+        self._ImageFolder__min_size = min_size
         self._least, self.axes, self._memo = float(least), list(axes), object()
 
     return partial(monkeypatch.setattr, S.ImageFolder, "__init__", __init__)

@@ -96,6 +96,11 @@ SOURCES = {
     "ImageFolder": source(images),
     "ImageFolder, arguments": source(call(images, class_names=["dog", "cat"])),
     "ImageFolder, no labels": source(call(images, class_names=[])),
+    "ImageFolder, min_size": source(call(images, min_size=3)),
+    "TimeSeries": source(call(S.TimeSeries, inputs.noise(0, 12, 3), 4)),
+    "TimeSeries, arguments": source(
+        call(S.TimeSeries, inputs.noise(0, 20, 3), 3, 2, [1, 3], columns=[2, 0], targets=1, group=np.arange(20) // 11)
+    ),
     "Manifest": source(call(S.Manifest, "photos.csv")),
     "Manifest, arguments": source(
         call(

@@ -1,0 +1,193 @@
+"""The windows of a long series, each an item of its own."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from genloader import arguments
+from genloader.errors import GenloaderWarning, SignatureError, brief
+from genloader.pipeline.blocks import rowwise
+from genloader.pipeline.source import Source
+from genloader.spec.field import Field
+
+Columns = str | int | Sequence[str | int]
+
+
+class TimeSeries(Source):
+    """Sliding windows over an array, memmap or DataFrame that has a row for each time.
+
+    An item is the row at which a window starts, so one long series shuffles fully, has a length and runs on all
+    workers. No window is stored. A sample is the window, or `(window, target)` if there is a `horizon`.
+
+    Args:
+        data: Numbers, with time on the first axis and any columns on the second.
+        size: Rows in a window.
+        shift: Rows from the start of one window to the next.
+        horizon: The target is the row that lies this far past the window's last. A list gives a row for each.
+        columns: The names or positions of the window's columns; by default all. One outside a list gives no axis.
+        targets: The same for the target; by default the window's.
+        group: A column's name, or a value for each row. No window or target reaches across a change in it.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        size: int,
+        shift: int = 1,
+        horizon: int | Sequence[int] | None = None,
+        *,
+        columns: Columns | None = None,
+        targets: Columns | None = None,
+        group: Any = None,
+    ) -> None:
+        self.size, self.shift = arguments.whole("size", size), arguments.whole("shift", shift)
+        self.horizon = _horizon(horizon)
+        if targets is not None and horizon is None:
+            raise ValueError("targets has no effect without horizon=.")
+        self.columns, self.targets = columns, targets
+        if hasattr(data, "columns") and hasattr(data, "iloc"):
+            is_named = group is not None and not np.ndim(group)
+            channels = [name for name in data.columns if not (is_named and name == group)]
+            window = channels if columns is None else columns
+            self._data, self._picks = _from_table(data, window), (None, None)
+            self._ahead = self._data if targets is None else _from_table(data, targets)
+            group = _column(data, group) if is_named else group
+        else:
+            self._data = self._ahead = _numbers(data)
+            self._picks = (
+                _positions(self._data, columns),
+                _positions(self._data, columns if targets is None else targets),
+            )
+        self._edges = _edges(group, len(self._data))
+        self._reach = self.size + int(np.max(self.horizon or 0))
+        self._check_lengths()
+        example = self.sample(self.items()[0], None)  # type: ignore[arg-type]
+        fields = [Field(np.shape(part), part.dtype) for part in (example if self.horizon else [example])]
+        self.signature = tuple(fields) if self.horizon else fields[0]
+
+    def items(self) -> Sequence[int]:
+        if len(self._edges) == 2:
+            return range(0, len(self._data) - self._reach + 1, self.shift)
+        return _Starts(self._edges, self._reach, self.shift)
+
+    def sample(self, item: int, rng: np.random.Generator) -> Any:
+        block = self._windows(np.array([item]))
+        return tuple(part[0] for part in block) if self.horizon else block[0]
+
+    @rowwise
+    def sample_many(self, items: Sequence[int], rngs: Sequence[np.random.Generator]) -> Any:
+        return self._windows(np.array(items))
+
+    def _windows(self, starts: np.ndarray) -> Any:
+        data, (columns, targets) = self._data, self._picks
+        shape, strides = (len(data) - self.size + 1, self.size, *data.shape[1:]), (data.strides[0], *data.strides)
+        view = np.lib.stride_tricks.as_strided(data, shape, strides, writeable=False)
+        windows = view[starts] if columns is None else view[starts].take(columns, axis=2)
+        if not self.horizon:
+            return windows
+        rows = np.add.outer(starts + self.size - 1, self.horizon)
+        return windows, self._ahead[rows] if targets is None else self._ahead[rows].take(targets, axis=rows.ndim)
+
+    def _check_lengths(self) -> None:
+        lengths = np.diff(self._edges)
+        if (longest := lengths.max()) < self._reach:
+            what = "the series has" if len(lengths) == 1 else "the longest group has"
+            raise ValueError(f"TimeSeries needs {self._reach} rows for a sample, but {what} {longest}.")
+        if short := int((lengths < self._reach).sum()):
+            warnings.warn(
+                f"TimeSeries needs {self._reach} rows, so {short:,} of {len(lengths):,} groups give no samples. "
+                "The rows of a group must lie together.",
+                GenloaderWarning,
+                stacklevel=3,
+            )
+
+    def _cache_facts(self) -> dict[str, Any]:
+        return {"group": self._edges, "targets": (self._ahead, self._picks)}
+
+
+class _Starts(Sequence):
+    """The rows at which the windows of several groups start, worked out on demand."""
+
+    def __init__(self, edges: np.ndarray, reach: int, shift: int) -> None:
+        self._firsts, self._shift = edges[:-1], shift
+        self._before = np.cumsum([0, *np.maximum(0, (np.diff(edges) - reach) // shift + 1)])
+
+    def __len__(self) -> int:
+        return int(self._before[-1])
+
+    def __getitem__(self, at: Any) -> Any:
+        places = range(len(self))[at]
+        return self.__getitems__(places) if isinstance(at, slice) else self.__getitems__([places])[0]
+
+    def __getitems__(self, places: Any) -> list[int]:
+        groups = self._before.searchsorted(places := np.array(places, int), side="right") - 1
+        return (self._firsts[groups] + (places - self._before[groups]) * self._shift).tolist()
+
+
+def _horizon(horizon: Any) -> int | list[int] | None:
+    if np.ndim(horizon) == 1 and len(horizon):
+        return [arguments.whole("horizon", step) for step in horizon]
+    return arguments.optional_whole("horizon", horizon)
+
+
+def _numbers(data: Any) -> np.ndarray:
+    if isinstance(data, np.ndarray) and np.ma.is_masked(data):
+        raise SignatureError("data is a masked array, whose mask would be lost. Use .filled().")
+    array = np.asarray(data)
+    if not array.ndim or array.dtype.kind not in "biufc":
+        raise TypeError(
+            f"TimeSeries takes an array of numbers with a row for each time, or a table; got {brief(data)}."
+        )
+    return array
+
+
+def _positions(data: np.ndarray, columns: Any) -> Any:
+    if columns is None:
+        return None
+    width, listed = data.shape[1] if data.ndim > 1 else 0, np.ravel(np.array(columns, object)).tolist()
+    if not listed or not all(arguments.is_whole(at) and -width <= at < width for at in listed):
+        raise ValueError(f"The data is an array of {width} columns, which go by position; got {brief(columns)}.")
+    return np.array(columns)
+
+
+def _column(table: Any, name: Any) -> Any:
+    if name not in table.columns and arguments.is_whole(name) and -table.shape[1] <= name < table.shape[1]:
+        return table.iloc[:, name]
+    if (found := list(table.columns).count(name)) != 1:
+        raise ValueError(f"The table has {found or 'no'} columns named {brief(name)}, among {brief(list(table))}.")
+    return table[name]
+
+
+def _from_table(table: Any, names: Any) -> np.ndarray:
+    """The columns as one array in row order, of the least dtype that holds them all."""
+    is_list = np.iterable(names) and not isinstance(names, str)
+    found = [_column(table, name) for name in (names if is_list else [names])]
+    arrays = [np.asarray(column) for column in found]
+    arguments.require(arrays, "columns and targets", "at least one column", names)
+    for column, array in zip(found, arrays):
+        if array.dtype.kind not in "biufc":
+            raise SignatureError(
+                f"The column {brief(column.name)} holds {column.dtype}, not numbers. Leave it out with columns=, "
+                "name it as group=, or convert it."
+            )
+    joined = np.stack(arrays, axis=1)
+    for column, array, stored in zip(found, arrays, joined.T):
+        if array.dtype.kind in "iu" and not np.array_equal(stored.astype(array.dtype), array):
+            raise SignatureError(f"The column {brief(column.name)} has integers that {joined.dtype} cannot hold.")
+    return joined if is_list else joined[:, 0]
+
+
+def _edges(group: Any, rows: int) -> np.ndarray:
+    """The first row of each run of equal values, and then the end."""
+    if group is None:
+        return np.array([0, rows])
+    if np.shape(group) != (rows,):
+        raise ValueError(
+            f"group takes a table's column name, or a value for each of {rows:,} rows; got {brief(group)}."
+        )
+    values = group.factorize()[0] if hasattr(group, "factorize") else np.asarray(group)  # pandas' NA has no truth
+    after, before = values[1:], values[:-1]
+    changes = (after != before) & ((after == after) | (before == before))
+    return np.concatenate([[0], np.flatnonzero(changes) + 1, [rows]])

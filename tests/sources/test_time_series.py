@@ -1,0 +1,81 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import epochs
+
+import genloader as gl
+from genloader.sources import Arrays, TimeSeries
+
+DATA = np.arange(60, dtype="float32").reshape(20, 3)
+TABLE = pd.DataFrame({"a": np.arange(9), "shop": list("xxxxyyyxx"), "b": np.arange(9) / 2}, index=np.arange(9)[::-1])
+
+
+def whole(source, **options):
+    (batch,) = gl.Batches(source, 1000, **{"workers": 0} | options)
+    return batch
+
+
+@pytest.mark.parametrize("data", [DATA, DATA[:, 0], DATA[::-2], DATA.reshape(10, 2, 3), np.asfortranarray(DATA)])
+@pytest.mark.parametrize("horizon", [None, 1, 3])
+@pytest.mark.parametrize("shift", [1, 3])
+def test_it_gives_what_window_does(data, horizon, shift):
+    windows = Arrays(data[None]).pipe(gl.transforms.Window(4, shift, horizon))
+    source = TimeSeries(data, 4, shift, horizon)
+    assert source.signature == windows.signature
+    assert epochs(source, 5, workers=0) == epochs(windows, 5, workers=0)
+    assert len(gl.Batches(source, 5)) == len(gl.Batches(windows, 5))
+
+
+def test_several_steps_and_chosen_columns():
+    x, y = whole(TimeSeries(DATA, 2, horizon=[3, 1], columns=[2, 0], targets=1))
+    assert (x.shape, x[1].tolist(), y[1].tolist(), y[-1, 0]) == ((16, 2, 2), [[5, 3], [8, 6]], [16, 10], DATA[-1, 1])
+    x, y = whole(TimeSeries(DATA, 2, horizon=1, columns=[-1]))
+    assert (x[0].tolist(), y[0].tolist()) == ([[2], [5]], [8])
+
+
+def test_a_table_by_names_and_groups():
+    with pytest.warns(gl.GenloaderWarning, match="1 of 3 groups give no samples"):
+        source = TimeSeries(TABLE, 2, horizon=1, targets="a", group="shop")
+    x, y = whole(source)
+    assert list(source.items()) == [0, 1, 4]
+    assert (x[2].tolist(), y.tolist(), y.dtype) == ([[4, 2], [5, 2.5]], [2, 3, 6], np.int64)
+
+
+@pytest.mark.parametrize("group", [[1] * 4 + [2] * 5, [np.nan] * 4 + [0] * 5, pd.Series([pd.NA] * 4 + ["a"] * 5)])
+def test_each_group_starts_afresh(group):
+    source = TimeSeries(np.arange(9), 2, 2, group=group)
+    assert whole(source).tolist() == [[0, 1], [2, 3], [4, 5], [6, 7]]
+    assert (source.items()[-1], source.items()[1:3]) == (6, [2, 4])
+
+
+def test_one_long_memmap_shuffles_fully_on_workers_and_is_not_copied(tmp_path):
+    np.save(tmp_path / "series.npy", np.arange(30_000).reshape(-1, 1))
+    source = TimeSeries(np.load(tmp_path / "series.npy", mmap_mode="r"), 50, columns=0)
+    starts = np.concatenate([batch[:, 0] for batch in gl.Batches(source, 512, shuffle=True, workers=2)])
+    assert sorted(starts) == list(range(29_951))
+    assert starts[:512].std() > 7000
+    assert len(pickle.dumps(source)) < 2 * 30_000 * 8
+
+
+@pytest.mark.parametrize(
+    ("data", "arguments", "message"),
+    [
+        (DATA, {"size": 21}, "needs 21 rows for a sample, but the series has 20"),
+        (DATA, {"horizon": []}, "horizon must be"),
+        (DATA, {"horizon": [1, 0]}, "horizon must be"),
+        (DATA, {"targets": 0}, "without horizon"),
+        (DATA, {"columns": ["a"]}, "go by position"),
+        (DATA, {"columns": [3]}, "3 columns"),
+        (DATA, {"group": "a"}, "a value for each of 20 rows"),
+        (np.ma.masked_less(DATA, 1), {}, "masked"),
+        (["a", "b"], {}, "array of numbers"),
+        (TABLE, {}, "'shop' holds .*not numbers"),
+        (TABLE, {"columns": ["c"]}, "no columns named 'c'"),
+        (TABLE.assign(a=2**60 + 1), {"columns": ["a", "b"]}, "cannot hold"),
+    ],
+)
+def test_what_cannot_be_meant_is_refused(data, arguments, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        TimeSeries(data, **{"size": 2} | arguments)
