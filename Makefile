@@ -19,6 +19,7 @@ docs: .venv/.dev
 	$(BIN)/mkdocs build --strict
 
 bench: .venv/.dev
+	$(BIN)/python benchmarks/native.py
 	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/targets.py
 	$(BIN)/python benchmarks/mfcc.py

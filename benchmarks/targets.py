@@ -4,6 +4,8 @@ import argparse
 import contextlib
 import functools
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +18,7 @@ from loaders import JobSource
 from timing import CORES, add_selection, command_line, drain, epoch_seconds, in_turns, method, steady_seconds
 
 import genloader as gl
-from genloader.sources import AudioFolder, FromDataset
+from genloader.sources import Arrays, AudioFolder, FromDataset
 
 Figures = Iterator[tuple[str, str, str]]  # what was measured, the result and the target
 INDEX = gl.Field((), "int64")
@@ -215,10 +217,81 @@ def buckets(options: argparse.Namespace) -> Figures:
     yield what, f"{shares[0]:.0%} to {shares[1]:.0%}", ""
 
 
+class Cheap(gl.Source):
+    def __init__(self, size: float, keys: tuple[str, str] | None) -> None:
+        self.size, self.keys, self.row = max(1, round(size)), keys, np.ones(8, "float32")
+        fields = gl.Field((8,), "float32"), INDEX
+        self.signature = dict(zip(keys, fields)) if keys else fields
+
+    def items(self) -> range:
+        return range(self.size)
+
+    def sample(self, item: int, rng: np.random.Generator) -> object:
+        return {"x": self.row, "y": item} if self.keys else (self.row, item)
+
+
+def plain_maps(options: argparse.Namespace) -> Figures:
+    for kind, keys, same in ("tuple", None, lambda x, y: (x, y)), ("dict", ("x", "y"), lambda sample: sample):
+        source = Cheap(100_000 * options.scale, keys)
+        loaders = {"bare": source, "piped": source.pipe(*[gl.Map(same)] * 3)}
+        seconds = steady_in_turns({name: gl.Batches(one, 128) for name, one in loaders.items()}, options.rounds)
+        yield f"a cheap {kind} after three Maps: time", f"{seconds['piped'] / seconds['bare']:.2f} times", "at most 2"
+
+
+_MODULE = """
+import os, psutil, genloader as gl
+
+class Usage(gl.Source):
+    signature = gl.Field((2,), "float64")
+
+    def items(self):
+        return [0]
+
+    def sample(self, item, rng):
+        memory = psutil.Process().memory_info()
+        return sum(os.times()[:2]), (memory.rss - getattr(memory, "shared", 0)) / 1e6
+"""
+
+
+def light_workers(options: argparse.Namespace) -> Figures:
+    usages = []
+    for name, first in ("light", ""), ("heavy", "import keras, tensorflow as tf"):
+        (options.folder / f"{name}.py").write_text(first + _MODULE)
+        code = f"import {name}, genloader as gl; print(*next(iter(gl.Batches({name}.Usage(), None, workers=1))))"
+        printed = subprocess.run([sys.executable, "-c", code], cwd=options.folder, capture_output=True, check=True)
+        usages.append(np.array(printed.stdout.split(), float))
+    cpu, memory = usages[1] / usages[0]
+    yield "a worker whose module imports Keras: CPU and memory", f"{cpu:.1f}, {memory:.1f} times", "at most 2"
+
+
+def fit_step(options: argparse.Namespace) -> Figures:
+    import keras
+
+    rng, size = np.random.default_rng(0), max(32, round(16_000 * options.scale))
+    x, y = rng.random((size, 64), "float32"), rng.integers(0, 10, size)
+    model = keras.Sequential([keras.Input((64,)), keras.layers.Dense(128, "relu"), keras.layers.Dense(10, "softmax")])
+    model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
+
+    def seconds(fit: Callable) -> float:
+        start = time.perf_counter()
+        fit(epochs=2, verbose=0)
+        return time.perf_counter() - start
+
+    with gl.Loader(Arrays(x, y), 32, shuffle=True) as loader:
+        fits = {"arrays": functools.partial(model.fit, x, y, 32), "ours": functools.partial(gl.fit, model, loader)}
+        measures = {name: functools.partial(seconds, fit) for name, fit in fits.items()}
+        in_turns(measures, 1)  # which traces the step
+        found = in_turns(measures, options.rounds)
+    yield "a small model's step under gl.fit: added time", f"{found['ours'] / found['arrays'] - 1:.1%}", "at most 8%"
+
+
 # Those without TensorFlow come first, so that its threads do not count as the parent's CPU time.
 CHECKS = {
     check.__name__: check
-    for check in (first_batch, parent_cpu, many_workers, scaling, buckets, option_costs, waiting, from_dataset)
+    for check in (
+        *(first_batch, parent_cpu, many_workers, scaling, buckets, plain_maps, light_workers),
+        *(option_costs, waiting, fit_step, from_dataset),
+    )
 }
 
 
