@@ -23,6 +23,7 @@ from genloader.pipeline.wrapper import SourceWrapper
 # Swapping the global generators costs more than a cheap sample does, so samples are computed in short bursts.
 _BURST_S = 0.005
 _BURST_BYTES = 256 * 1024
+_BLOCK_BYTES = 16 << 20
 
 
 def cache(source: Source, directory: str | os.PathLike[str], version: Any = None) -> Source:
@@ -79,6 +80,7 @@ class Cached(SourceWrapper):
     def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
         return (self._records.decode(record) for run in self._runs(item, rng) for record in run)
 
+    @rowwise
     def generate_blocks(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
         return (self._records.decode_many(run) for run in self._runs(item, rng) if run)
 
@@ -88,11 +90,13 @@ class Cached(SourceWrapper):
     @rowwise
     def sample_many(self, items: Sequence, rngs: Sequence[np.random.Generator]) -> Any:
         """Only if all are stored. What must be computed may be slow, and so goes item by item."""
-        records, (folder, key) = [], self._places[0]
+        records, (folder, key), room = [], self._places[0], _BLOCK_BYTES
         for item in items:
             digest, files = item_key(item)
             record = read_only_record(folder + digest[:16].hex(os.sep, 15), key + digest + files)
             if record is None and (record := self._only_record(digest, files)) is None:
+                return NotImplemented
+            if (room := room - len(record)) < 0:  # as long strings may be
                 return NotImplemented
             records.append(record)
         return self._records.decode_many(records)

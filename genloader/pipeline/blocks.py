@@ -16,7 +16,7 @@ _FORMS = {
 
 
 def rowwise(function: Function) -> Function:
-    """Marks a `sample_many` or `apply_many` that stands beside its single form as exact for each row.
+    """Marks a `sample_many`, `apply_many` or `generate_blocks` beside its single form as exact for each row.
 
     That is, it leaves its input alone, and gives a row the same bits whichever others share the call, as its single
     form does too. The loader may then size the blocks by the clock, and use either form. A matrix product is not so.

@@ -76,8 +76,12 @@ def run_stages(stages: Sequence[Stage], values: Iterator[Any], rng: np.random.Ge
         for place in range(first, len(stages)):
             stage, start = stages[place], now
             rest: tuple[Iterator[Any], int] | None
-            if type(value) is Rows:
-                rest = (_in_pieces(stage, value, rngs[place]), place + 1) if stage.is_rowwise else (iter(value), place)
+            if type(value) is Rows:  # Stages that share a plain generator must take turns with it, row by row.
+                rest = (
+                    (_in_pieces(stage, value, rngs[place]), place + 1)
+                    if stage.is_rowwise and isinstance(rng, Rng)
+                    else (iter(value), place)
+                )
             elif stage.one_to_one or stage.needs_blocks:
                 value, rest = stage.layout.conform(stage.single()(value, rngs[place])), None
             else:

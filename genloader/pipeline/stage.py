@@ -68,7 +68,7 @@ class Stage:
     def _find_block_forms(self, is_one_each: bool, has_single: bool) -> None:
         method = block_method(self.actor, self.methods[1], not has_single) if is_one_each else None
         self.takes_blocks, self.is_rowwise = bool(method), has_single and hasattr(method, "is_rowwise")
-        self.yields_blocks = not self.one_to_one and bool(block_method(self.actor, "generate_blocks"))
+        self.yields_blocks = not self.one_to_one and hasattr(block_method(self.actor, "generate_blocks"), "is_rowwise")
 
     def _block_of_one(self, value: Any, rng: np.random.Generator) -> Any:
         if self.input:
@@ -96,6 +96,8 @@ class TransformStage(Stage):
             self.name += f"({getattr(transform.fn, '__name__', type(transform.fn).__name__)})"
             self.draws = kind not in (Map, FlatMap, Filter) or getattr(transform, "_takes_rng", True)
         if isinstance(transform, Map):
+            if is_vectorized(transform) and not block_method(transform, "apply_many"):
+                raise TypeError(f"{kind.__name__} overrides a method for single samples, so it cannot be vectorized.")
             if kind.apply_many is Map.apply_many:  # type: ignore[attr-defined]
                 self.takes_blocks = self.one_to_one and is_vectorized(transform)
             self.draws = self.draws or self.takes_blocks

@@ -16,7 +16,7 @@ class Transform:
 
     `apply_many(samples, rngs)` may stand beside `apply` or replace it. It gets and returns a block: the sample's
     structure with a leading axis, in which a field with a free axis is a list of arrays. `rngs[i]` is the generator of
-    row i. Beside `generate`, `generate_blocks(sample, rng)` may yield the same samples in blocks.
+    row i. Beside `generate`, a `generate_blocks(sample, rng)` that is marked `rowwise` may yield its samples in blocks.
     """
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:

@@ -50,7 +50,7 @@ class SourceWrapper(Source):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        is_one_each = cls.sample is not SourceWrapper.sample or cls.sample_many is not SourceWrapper.sample_many
+        is_one_each = cls.sample is not SourceWrapper.sample or _has_own_blocks(cls)
         if is_one_each and cls.generate is SourceWrapper.generate:
             cls.generate = Source.generate  # type: ignore[method-assign]
             if cls.sample is SourceWrapper.sample:
@@ -104,12 +104,21 @@ class SourceWrapper(Source):
 
 @stages_of.register
 def _stages_of_wrapper(wrapper: SourceWrapper) -> list[Stage]:
-    if type(wrapper).generate is SourceWrapper.generate and as_fields(wrapper.signature) == wrapper.traits.signature:
+    # One with its own setup() may put another source in place there.
+    is_idle = type(wrapper).generate is SourceWrapper.generate and type(wrapper).setup is SourceWrapper.setup
+    if is_idle and as_fields(wrapper.signature) == wrapper.traits.signature:
         return stages_of(wrapper.source)
     stage = SourceStage(wrapper)
     if type(wrapper).sample_many is SourceWrapper.sample_many:  # it is there for subclasses to call
         stage.takes_blocks = False
     return [stage]
+
+
+def _has_own_blocks(kind: type[SourceWrapper]) -> bool:
+    method = kind.sample_many
+    return (
+        method is not SourceWrapper.sample_many and callable(method) and "rngs" in inspect.signature(method).parameters
+    )
 
 
 def _keeps_count(wrapper: SourceWrapper) -> bool:

@@ -47,7 +47,7 @@ class Read(Request):
     max_rows: int
     max_bytes: int
     apart: set[int] = field(default_factory=set)  # the places of items to read one by one, to find one that kills
-    cleared: set[int] = field(default_factory=set)  # those that were, and did not
+    cleared: set[int] = field(default_factory=set)  # those that have been
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "items": sending.for_pickling(self.items)}

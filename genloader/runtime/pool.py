@@ -193,7 +193,7 @@ class Pool:
                 if block.fatal:
                     self._links[number].close()  # so that the next pass tries afresh
                 self._unpack(block).worker = number
-                if not (isinstance(request, Read) and self._was_only_slow(request, block)):
+                if not (isinstance(request, Read) and self._was_a_trial(request, block)):
                     self._note_open_item(number, task, block)
                     return block
                 continue
@@ -225,14 +225,12 @@ class Pool:
         """Whether the step is a call for several items."""
         return request.is_tiled and rows_in_call(step) > 1
 
-    def _was_only_slow(self, request: Read, block: Block) -> bool:
-        """Items that are innocent when apart must share a call after all, and from now on get the time for that."""
-        innocent = {at for at in request.apart if self._tile and at < len(block.counts)}
-        innocent -= {at for at in innocent for bad in block.failures if bad // self._tile == at // self._tile}
-        if innocent:
-            self._is_patient, request.apart = True, request.apart - innocent
-            request.cleared |= innocent
-        return bool(innocent)
+    def _was_a_trial(self, request: Read, block: Block) -> bool:
+        """Where it matters which rows share a call, reading them apart only finds those that kill or hang."""
+        tried = {place for place in request.apart if self._tile and place < len(block.counts)}
+        request.apart, request.cleared = request.apart - tried, request.cleared | tried
+        self._is_patient |= bool(tried) and tried.isdisjoint(request.doomed)
+        return bool(tried)
 
     def _unpack(self, block: Block) -> Block:
         for notice in block.notices:
@@ -255,9 +253,8 @@ class Pool:
 
     def _samples_allowed(self, attempt: _Attempt) -> int:
         """A call for a block gets the time of all its rows, once trying them apart has shown that it needs that."""
-        is_hasty = (
-            isinstance(attempt.request, Read) and attempt.request.is_tiled and self._tile and not self._is_patient
-        )
+        request = attempt.request
+        is_hasty = isinstance(request, Read) and self._tile and not (self._is_patient or request.cleared)
         return 1 if is_hasty else max(1, rows_in_call(attempt.step))
 
     def _watch(self) -> None:

@@ -29,14 +29,13 @@ def parts_of(stages: Sequence[Stage], is_apart: bool) -> list[Part]:
     """A rowwise stage takes blocks unless it lies between single ones, or its rows are large, ragged or apart."""
 
     def form(stage: Stage) -> str:
-        if stage.needs_blocks or any(inner.takes_blocks for inner in every([stage]) if inner is not stage):
+        inner = list(every([stage]))
+        if any(one.needs_blocks for one in inner):
             return "block"
-        is_ragged = stage.input and (stage.input.is_ragged or stage.layout.is_ragged)
-        return (
-            "either"
-            if stage.takes_blocks and stage.row_bytes < _LARGE_ROW and not (is_ragged or is_apart)
-            else "single"
-        )
+        if is_apart or not _is_small(stage) or not any(one.takes_blocks for one in inner):
+            return "single"
+        # A mix may hold single stages, which must not be parted from those after it.
+        return "single" if stage.branches and any(form(later) == "single" for later in stages[1:]) else "either"
 
     groups = [(kind, list(group)) for kind, group in itertools.groupby(stages, form)]
     parts: list[Part] = []
@@ -49,6 +48,10 @@ def parts_of(stages: Sequence[Stage], is_apart: bool) -> list[Part]:
         else:
             parts.append(group)
     return parts
+
+
+def _is_small(stage: Stage) -> bool:
+    return stage.row_bytes < _LARGE_ROW and not (stage.layout.is_ragged or (stage.input and stage.input.is_ragged))
 
 
 class Tiles:
@@ -66,45 +69,13 @@ class Tiles:
             if size > (room := reading.sheet.room - reading.sheet.size) and (self._fixed or not room):
                 return
             stop = start + min(size, room)
-            is_suspect = request.apart and not request.apart.isdisjoint(range(start, stop))
-            (self._apart if is_suspect else self._together)(reading, start, stop)
-
-    def _together(self, reading: Reading, start: int, stop: int) -> None:
-        block, sheet = reading.block, reading.sheet
-        size, deadline = sheet.size, reading.deadline
-        try:
-            block.counts += _Tile(reading, start, stop, may_stop_early=not self._fixed).read(self._parts)
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:
-            others = {place: failure for place, failure in block.failures.items() if place < start}
-            known, block.failures, sheet.size, reading.deadline = len(block.failures), others, size, deadline
-            self._apart(reading, start, stop)
-            if self._fixed and len(block.failures) <= known:
-                _only_together(reading, start, stop, error)
-
-    def _apart(self, reading: Reading, start: int, stop: int) -> None:
-        """Finds the items that a block fails for, and keeps the others."""
-        for place in range(start, stop):
-            size = reading.sheet.size
-            try:
-                reading.block.counts += _Tile(reading, place, place + 1, may_stop_early=False).read(self._parts_apart)
-            except KeyboardInterrupt:
-                raise
-            except BaseException as error:
-                reading.fail(place, error)
-                reading.block.counts.append(0)
-                reading.sheet.size = size
-
-
-def _only_together(reading: Reading, start: int, stop: int, error: BaseException) -> None:
-    """Code that fails for a block and for none of its items is at fault itself, so there is nothing to skip."""
-    items, block = reading.request.items[start:stop], reading.block
-    failure = block.failures[start] = Failure.of(error, f"{reading.desk.job.name}, items {brief(items)}")
-    failure.note("None of these items fails in a block of its own.")
-    failure.is_fatal, reading.deadline = True, 0
-    reading.sheet.size -= sum(block.counts[start:])
-    block.counts[start:] = [0] * len(items)
+            if request.doomed and not self._fixed:  # so that the items before one come first, as it may end the reply
+                stop = min([stop, *(max(place, start + 1) for place in request.doomed if place >= start)])
+            if request.apart and not request.apart.isdisjoint(range(start, stop)):
+                for place in range(start, stop):
+                    counts += _Tile(reading, place, place + 1, may_stop_early=False).read(self._parts_apart)
+            else:
+                counts += _Tile(reading, start, stop, may_stop_early=not self._fixed).read(self._parts)
 
 
 class _Tile:
@@ -115,7 +86,7 @@ class _Tile:
         self._global_states: dict[int, Any] = {}
 
     def read(self, parts: list[Part]) -> list[int]:
-        """Adds the samples to the reading's sheet, and counts each item's. Raises if a block stage fails."""
+        """Adds the samples to the reading's sheet, and counts each item's."""
         reading, request = self._reading, self._reading.request
         places: Sequence[int] = range(self._start, self._stop)
         items = request.items[self._start : self._stop]
@@ -123,8 +94,6 @@ class _Tile:
             places = [place for place in places if not reading.is_doomed(place)]
             items = [request.items[place] for place in places]
         kept = self._through(parts, places, items, reading.sheet)
-        for place in request.doomed.keys() & range(self._stop, len(request.items)) if request.doomed else ():
-            reading.block.failures.pop(place, None)  # it stopped before them
         if len(kept) == self._stop - self._start:
             return [1] * len(kept)
         return np.bincount(np.array(kept, int), minlength=self._stop)[self._start :].tolist()
@@ -137,17 +106,39 @@ class _Tile:
             goes_on = more or any(isinstance(later, list) for later in parts[at + 1 :])
             if isinstance(part, Stage) and part.branches:
                 places, values = self._mixed(part, places, values, goes_on)
-            elif isinstance(part, Stage) and (made := self._at_once(part, places, values)) is not NotImplemented:
-                values = made
+            elif isinstance(part, Stage):
+                places, values = self._as_a_block(part, places, values, goes_on)
+            elif at == len(parts) - 1:
+                return self._one_by_one(part, places, values, out, goes_on)
             else:
-                stretch, is_last = part if isinstance(part, list) else [part], at == len(parts) - 1
-                sheet = out if is_last else Sheet(stretch[-1].layout, len(places))
-                places = self._one_by_one(stretch, places, values, sheet, goes_on)
-                if is_last:
-                    return places
-                values = sheet.rows()
-        out.extend(values)
+                sheet = Sheet(part[-1].layout, len(places))
+                places, values = self._one_by_one(part, places, values, sheet, goes_on), sheet.rows()
+        try:
+            out.extend(values)
+        except UnicodeError:  # to learn whose text it is
+            return self._one_by_one([], places, values, out, False)
         return places
+
+    def _as_a_block(self, stage: Stage, places: Sequence[int], values: Any, more: bool) -> tuple[Sequence[int], Rows]:
+        """If the call fails, the stage gets the same rows one by one, which shows the items that are at fault."""
+        reading, error = self._reading, None
+        try:
+            spare = values.copy() if stage.needs_blocks else values  # as it may work in place, and then fail
+            if (made := self._at_once(stage, places, spare)) is not NotImplemented:
+                return places, made
+        except KeyboardInterrupt:
+            raise
+        except BaseException as caught:
+            error = caught
+        sheet = Sheet(stage.layout, len(places))
+        kept = self._one_by_one([stage], places, values, sheet, more)
+        if error and stage.needs_blocks and len(kept) == len(places):  # The code is at fault, so skipping is no cure.
+            items = [reading.request.items[place] for place in places]
+            failure = Failure.of(error, f"{reading.desk.job.name}, items {brief(items)}")
+            failure.note("None of these items fails in a block of its own.")
+            reading.block.failures[places[0]], failure.is_fatal, reading.deadline = failure, True, 0
+            return [], sheet.rows()[:0]
+        return kept, sheet.rows()
 
     def _at_once(self, stage: Stage, places: Sequence[int], values: Any) -> Any:
         reading, desk, request = self._reading, self._reading.desk, self._reading.request
@@ -167,7 +158,7 @@ class _Tile:
             if ours := [(place, item.item) for place, item in zip(places, items) if item.source == number]:
                 its_places, its_items = map(list, zip(*ours))
                 kept += self._through(parts_of(branch, is_apart=len(places) == 1), its_places, its_items, sheet, more)
-        return sorted(kept), sheet.rows()[np.argsort(kept)]
+        return sorted(kept), sheet.rows()[np.argsort(np.array(kept, int))]
 
     def _one_by_one(self, stages: list[Stage], places: Sequence[int], values: Any, sheet: Sheet, more: bool) -> list:
         """The loop that runs for every sample, and so is written out in one piece."""

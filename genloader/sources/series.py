@@ -82,13 +82,14 @@ class TimeSeries(Source):
 
     def _windows(self, starts: np.ndarray) -> Any:
         data, (columns, targets) = self._data, self._picks
-        shape, strides = (len(data) - self.size + 1, self.size, *data.shape[1:]), (data.strides[0], *data.strides)
-        view = np.lib.stride_tricks.as_strided(data, shape, strides, writeable=False)
-        windows = view[starts] if columns is None else view[starts].take(columns, axis=2)
+        if columns is None:  # each window is one piece of memory, which is the quickest to copy
+            shape, strides = (len(data) - self.size + 1, self.size, *data.shape[1:]), (data.strides[0], *data.strides)
+            windows = np.lib.stride_tricks.as_strided(data, shape, strides, writeable=False)[starts]
+        else:
+            windows = _picked(data, np.add.outer(starts, np.arange(self.size)), columns)
         if not self.horizon:
             return windows
-        rows = np.add.outer(starts + self.size - 1, self.horizon)
-        return windows, self._ahead[rows] if targets is None else self._ahead[rows].take(targets, axis=rows.ndim)
+        return windows, _picked(self._ahead, np.add.outer(starts + self.size - 1, self.horizon), targets)
 
     def _check_lengths(self) -> None:
         lengths = np.diff(self._edges)
@@ -124,6 +125,11 @@ class _Starts(Sequence):
     def __getitems__(self, places: Any) -> list[int]:
         groups = self._before.searchsorted(places := np.array(places, int), side="right") - 1
         return (self._firsts[groups] + (places - self._before[groups]) * self._shift).tolist()
+
+
+def _picked(data: np.ndarray, rows: np.ndarray, columns: np.ndarray | None) -> np.ndarray:
+    """In one step, so that the other columns are not read."""
+    return data[rows] if columns is None else data[rows[..., None] if columns.ndim else rows, columns]
 
 
 def _horizon(horizon: Any) -> int | list[int] | None:

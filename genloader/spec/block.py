@@ -54,6 +54,10 @@ class Rows:
         fields = self.layout.fields
         return self.layout.pack([list(c) if None in f.shape else c for c, f in zip(self.columns, fields)])
 
+    def copy(self) -> "Rows":
+        (sheet := Sheet(self.layout, len(self))).extend(self)
+        return sheet.rows()
+
     def __len__(self) -> int:
         return len(self.columns[0])
 

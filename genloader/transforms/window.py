@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from genloader import arguments
 from genloader.errors import GenloaderWarning, brief
+from genloader.pipeline.blocks import rowwise
 from genloader.pipeline.transform import Transform
 from genloader.spec.field import Field
 from genloader.spec.slot import Slot
@@ -68,6 +69,7 @@ class Window(Transform):
     def fan_out(self, signature: Any) -> int | None:
         return self._fan_out
 
+    @rowwise
     def generate_blocks(self, sample: Any, rng: np.random.Generator) -> Iterator[Any]:
         series, starts = self._series.get_single(sample), self._checked_starts(sample)
         cut = {slot.path for slot in (self._series, *self._aligned)}

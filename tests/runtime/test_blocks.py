@@ -4,6 +4,7 @@ import functools
 import os
 import random
 import time
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -91,7 +92,7 @@ def test_block_steps_give_the_data_of_single_ones_in_any_pipe(seed):
 
 class Lazy(Single):
     def items(self):
-        return (time.sleep(0.003) or item for item in range(self.n))
+        return (time.sleep(0.03 * (item % 30 == 5)) or item for item in range(self.n))
 
 
 SOURCES = {
@@ -296,6 +297,7 @@ def test_blocks_from_one_item_are_cut_and_resumed_anywhere(options):
     class Blocked(InBlocks):
         generate = InBlocks.generate
 
+        @gl.rowwise
         def generate_blocks(self, item, rng):
             yield from np.split(np.arange(item * 1000, item * 1000 + 300), [0, 7, 250])
 
@@ -305,3 +307,74 @@ def test_blocks_from_one_item_are_cut_and_resumed_anywhere(options):
     for done, batch in enumerate(first, 1):
         second.load_state_dict(first.state_dict())
         assert frozen([batch, *second]) == whole[done - 1 :]
+
+
+@pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")
+def test_the_steps_before_a_failed_call_are_not_run_again():
+    class Changes(Numbers):
+        signature = INT, gl.Field((), "string")
+
+        def items(self):
+            return ({"n": n, "label": "zebra" if n == 12 else "cat"} for n in range(20))
+
+        def sample(self, item, rng):
+            return item.pop("n"), item["label"]
+
+    batches = gl.Batches(Changes().pipe(gl.transforms.OneHot(["cat", "dog"], field=1)), workers=0, on_error="skip")
+    assert flat(batches) == [n for n in range(20) if n != 12]
+
+
+@pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")
+def test_a_slow_call_beside_a_skipped_item_keeps_its_rows():
+    source = Single(20).pipe(gl.Map(lambda n, x: refuse() if n == 3 else (n, x)))
+    slow = gl.Map(lambda n, x: time.sleep(0.04 * len(n)) or company(n, x), vectorized=True)
+    timed = epochs(source.pipe(slow), workers=1, timeout_s=0.4, on_error="skip")
+    assert timed == epochs(source.pipe(COMPANY), workers=0, on_error="skip")
+
+
+def test_a_users_own_generate_blocks_stays_theirs():
+    class Means(Numbers):
+        def generate_blocks(self, item, rng):
+            yield from np.arange(6).reshape(2, 3)
+
+        def generate(self, item, rng):
+            return (block[1] for block in self.generate_blocks(item, rng))
+
+    assert flat(gl.Batches(Means(1), workers=0)) == [1, 4]
+
+
+def test_single_steps_in_and_after_a_mix_go_item_by_item():
+    order = []
+    inner, outer = (gl.Map(lambda n, name=name: order.append(name) or n) for name in "io")
+    list(gl.Batches(gl.mix([Arrays(np.arange(40)).pipe(inner)]).pipe(outer), workers=0))
+    assert order == list("io" * 40)
+
+
+def test_stages_that_share_a_plain_generator_take_turns_with_it():
+    flips = gl.transforms.RandomFlip(), gl.transforms.RandomFlip("vertical")
+    series = Arrays(np.arange(200).reshape(1, 100, 2))
+    in_blocks, singly = series.pipe(Window(2), *flips), series.pipe(Window(2), gl.Map(np.copy), *flips)
+    np.testing.assert_array_equal(*(list(pipe.generate(0, np.random.default_rng(0))) for pipe in (in_blocks, singly)))
+
+
+@pytest.mark.parametrize("wrap", [lambda source, folder: gl.mix([source.pipe(gl.transforms.Normalize())]), gl.cache])
+def test_rows_that_turn_out_large_keep_to_the_memory_limit(wrap, tmp_path):
+    grows = gl.Map(lambda n: np.zeros(1 << 18 if n > 500 else 1, "float32"), gl.Field((None,), "float32"))
+    with gl.Batches(wrap(Numbers(600).pipe(grows), tmp_path), 1, workers=0, memory_limit=16 << 20) as batches:
+        tracemalloc.start()
+        assert [sum(1 for _ in batches) for _ in range(2)] == [600, 600]
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 32 << 20
+
+
+@pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")
+def test_text_that_cannot_be_encoded_loses_only_its_item():
+    assert flat(gl.Batches(Arrays(["a"] * 40 + ["\ud800", "b"]), workers=0, on_error="skip")) == [b"a"] * 40 + [b"b"]
+
+
+def test_an_item_that_kills_is_tried_three_times_wherever_it_lies(tmp_path):
+    source = Numbers().pipe(gl.Map(lambda n: n if n != 50 else log(tmp_path / "tries", n) or os._exit(1)))
+    with pytest.raises(gl.WorkerError, match="item 50"):
+        list(gl.Batches(source, workers=1))
+    assert len(logged(tmp_path / "tries")) == 3

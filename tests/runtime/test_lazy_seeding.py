@@ -7,7 +7,7 @@ import genloader as gl
 EVERY_WAY_IN = """
     import copy, random, numpy as np
     from genloader.runtime.backends.lazy_seeding import LazySeeder
-    from genloader.runtime.seeding import seed_globals
+    from genloader.runtime.seeding import Seeder
 
     def shuffled(module, values):
         module.shuffle(values)
@@ -45,12 +45,12 @@ EVERY_WAY_IN = """
         return repr(results)
 
     for name, use in uses.items():
-        expected = outcome(seed_globals, use)
+        expected = outcome(Seeder().seed, use)
         seeder = LazySeeder()
-        seeder(4)
+        seeder.seed(4)
         assert seeder._numpy.pending == seeder._python.pending == 4, "seeding is no longer put off"
         seeder._numpy.pending = seeder._python.pending = None
-        assert outcome(seeder, use) == expected, name
+        assert outcome(seeder.seed, use) == expected, name
     print(len(uses))
 """
 

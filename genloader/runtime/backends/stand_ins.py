@@ -6,6 +6,7 @@ While the user's modules load, their `import` statements for those get stand-ins
 
 import builtins
 import contextlib
+import dis
 import re
 import sys
 import sysconfig
@@ -39,7 +40,12 @@ def _import_later(name: str, globals: Any = None, locals: Any = None, fromlist: 
     def statement() -> Any:
         return _import(name, globals, locals, fromlist, level)
 
-    if level or not _LIBRARY.match(name) or not _may_wait(name, globals, locals, fromlist):
+    if (
+        level
+        or not _LIBRARY.match(name)
+        or _is_tried(sys._getframe(1))
+        or not _may_wait(name, globals, locals, fromlist)
+    ):
         return statement()
     _statements.append(statement)
     _namespaces.append(globals)
@@ -49,6 +55,12 @@ def _import_later(name: str, globals: Any = None, locals: Any = None, fromlist: 
     for part in () if fromlist else name.split(".")[1:]:
         last = vars(last).setdefault(part, _member(last, part))
     return whole
+
+
+def _is_tried(frame: Any) -> bool:
+    """In a `try`, the module is asking whether the import works."""
+    handlers = dis.Bytecode(frame.f_code).exception_entries  # type: ignore[attr-defined]
+    return any(entry.start <= frame.f_lasti < entry.end for entry in handlers)
 
 
 def _may_wait(name: str, namespace: Any, local: Any, members: Any) -> bool:

@@ -57,3 +57,8 @@ def test_the_import_waits_for_the_first_use_and_costs_it_neither_draws_nor_time(
 def test_a_module_that_uses_them_as_it_loads_gets_the_real_ones(tmp_path):
     module = MODULE + "class Net(keras.Model): pass\nassert Net.__mro__[1].__name__ == 'Model'"
     assert run(tmp_path, module) == "[[0, 1, 1], [7, 1, 1], [0, 1, 1]] True\n"
+
+
+def test_an_import_that_may_fail_is_tried_at_once(tmp_path):
+    module = MODULE + "try:\n    from keras.gone import Old\nexcept ImportError:\n    Old = None\nassert Old is None"
+    assert run(tmp_path, module) == "[[0, 1, 1], [7, 1, 1], [0, 1, 1]] True\n"
