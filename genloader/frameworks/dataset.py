@@ -3,6 +3,7 @@
 - A `Dataset` subclass must pass on a `_variant_tensor` and list its `_inputs`: there is no public way to make one.
 - `OwnedIterator` is subclassed, as Keras and `tf.function` take no other. Its inherited members read
   `_element_spec`, and a graph asks for its `_iterator_resource`.
+- `_OptionalImpl` is subclassed, as the three ops of a real one add 450 µs to each of Keras' steps.
 - `tf.__internal__.EagerTensor` wraps an array in 3 µs. `convert_to_tensor` copies it, in 18 to 235.
 """
 
@@ -15,6 +16,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+from tensorflow.python.data.ops.optional_ops import _OptionalImpl
 
 from genloader.frameworks import interrupts
 from genloader.frameworks.bridge import Bridge
@@ -91,6 +93,24 @@ def _with_options(dataset: tf.data.Dataset, is_tuned: bool = True) -> tf.data.Da
     return dataset.with_options(options)
 
 
+class _Present(_OptionalImpl):
+    """An optional that has a value. It becomes a real one only for a graph."""
+
+    def __init__(self, value: Any, spec: Any, true: tf.Tensor) -> None:
+        self._value, self._element_spec, self._true = value, spec, true
+
+    def has_value(self, name: str | None = None) -> tf.Tensor:
+        return self._true
+
+    def get_value(self, name: str | None = None) -> Any:
+        return self._value
+
+    @functools.cached_property
+    def _variant_tensor(self) -> tf.Tensor:
+        with tf.init_scope():
+            return tf.experimental.Optional.from_value(self._value)._variant_tensor
+
+
 class _Iterator(OwnedIterator):
     """Reads its pass in the consumer's own thread, so that errors, Ctrl-C and the state are as with `Batches`.
 
@@ -103,7 +123,8 @@ class _Iterator(OwnedIterator):
         self._pass: Pass | None = None  # not begun until it is read, as Keras makes two iterators an epoch
         self._ticket, self._lock = 0, threading.Lock()
         with tf.device("CPU:0"):
-            self._device = tf.constant(0).device
+            self._true = tf.constant(True)
+        self._device = self._true.device
         self._dtypes = [tf.as_dtype(field.dtype).as_datatype_enum for field in self._bridge.layout.fields]
 
     def __del__(self) -> None:
@@ -130,7 +151,7 @@ class _Iterator(OwnedIterator):
             return self._for_graphs.get_next_as_optional()
         if (element := self._take(counts=True)) is None:
             return tf.experimental.Optional.empty(self.element_spec)
-        return tf.experimental.Optional.from_value(element)
+        return _Present(element, self._element_spec, self._true)
 
     def _take(self, counts: bool) -> Any:
         with self._lock:  # as threads may share an iterator

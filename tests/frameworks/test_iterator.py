@@ -31,6 +31,12 @@ def test_an_iterator_has_every_way_of_asking():
         running.get_next()
 
 
+def test_an_optional_can_enter_a_graph():
+    optional = iter(gl.Loader(Numbers(), 2, workers=0)).get_next_as_optional()
+    assert isinstance(optional, tf.experimental.Optional)
+    assert flat([tf.function(lambda given: given.get_value())(optional)]) == [0, 1]
+
+
 @pytest.mark.parametrize("batch_size", [None, 2])
 def test_tensors_are_those_of_the_graph(batch_size):
     kinds = "bool", "uint8", "uint64", "float16", "float64", "complex64"
