@@ -112,6 +112,7 @@ def _parse_toml(data: bytes) -> Any:
 
 
 def _parse_yaml(data: bytes) -> Any:
+    """Not ruamel.yaml, which reads some released configs differently, such as an alias before a colon."""
     yaml = require("yaml", "config")
     converted: dict[int, Any] = {}  # aliases stay shared here, and are counted when they are expanded
 

@@ -28,7 +28,8 @@ class Failure:
             error = error.__cause__  # Python's stand-in, as it left a generator
         reason = traceback.format_exception_only(error)[0].strip().removeprefix("genloader.errors.")
         if type(error) in (SignatureError, WorkerError):
-            error.args = (f"{place}: {error}",)
+            source = place.partition(", item")[0]  # which its own cast has named already
+            error.args = (f"{place}: {str(error).removeprefix(f'{source}: ')}",)
         elif isinstance(error, Exception) and not _means_the_end(error):
             _note(error, f"Raised in {place}.")
         else:  # raised as it is, this would end the user's loop or program without a word

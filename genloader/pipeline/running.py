@@ -77,11 +77,8 @@ def run_stages(stages: Sequence[Stage], values: Iterator[Any], rng: np.random.Ge
             stage, start = stages[place], now
             rest: tuple[Iterator[Any], int] | None
             if type(value) is Rows:  # Stages that share a plain generator must take turns with it, row by row.
-                rest = (
-                    (_in_pieces(stage, value, rngs[place]), place + 1)
-                    if stage.is_rowwise and isinstance(rng, Rng)
-                    else (iter(value), place)
-                )
+                is_whole = stage.is_rowwise and isinstance(rng, Rng)
+                rest = (_in_pieces(stage, value, rngs[place]), place + 1) if is_whole else (iter(value), place)
             elif stage.one_to_one or stage.needs_blocks:
                 value, rest = stage.layout.conform(stage.single()(value, rngs[place])), None
             else:

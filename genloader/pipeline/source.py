@@ -153,7 +153,7 @@ def count_of(source: Source, item: Any) -> int | None:
 class SourceStage(Stage):
     def __init__(self, source: Source) -> None:
         traits, kind = traits_of(source), type(source)
-        self.actor, self.layout, self.fan_out = source, Layout(traits.signature, ""), traits.per_item
+        self.actor, self.layout, self.fan_out = source, Layout(traits.signature, traits.name), traits.per_item
         self.one_to_one = kind.generate is Source.generate
         self._find_block_forms(traits.per_item == 1, not self.one_to_one or kind.sample is not Source.sample)
 

@@ -179,3 +179,9 @@ def test_unreadable_files_name_the_cause(load_text, case):
 def test_missing_file(tmp_path):
     with pytest.raises(gl.ConfigError, match=r"(?s)absent\.yaml.*No such file"):
         load(tmp_path / "absent.yaml")
+
+
+def test_an_escape_beyond_unicode_is_a_config_error(tmp_path):
+    (tmp_path / "data.yaml").write_text('source: "\\UFFFFFFFF"')
+    with pytest.raises(gl.ConfigError, match="cannot be read"):
+        load(tmp_path / "data.yaml", None)
