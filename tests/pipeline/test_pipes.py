@@ -86,3 +86,13 @@ def test_workers_are_not_sent_the_items_of_others():
     many = [f"item {n}" for n in range(10_000)]
     part = gl.split(FromGenerator(letters, INT, items=many), {"a": 0.5, "b": 0.5})["a"]
     assert flat(gl.Batches(Tells(part), workers=1)) < [2000] < flat(gl.Batches(Tells(part), workers=0))
+
+
+def test_a_map_with_its_own_apply_cannot_be_vectorized():
+    class Shifted(gl.Map):
+        def apply(self, sample, rng):
+            return super().apply(sample, rng) + 100
+
+    assert Numbers().pipe(Shifted(abs)).sample(1, gl.Rng()) == 101
+    with pytest.raises(TypeError, match="cannot be vectorized"):
+        Numbers().pipe(Shifted(abs, vectorized=True))

@@ -147,3 +147,19 @@ def test_choosing_among_a_weighted_mixs_items_warns():
 
     with pytest.warns(gl.GenloaderWarning, match="Wrap its sources"):
         gl.Batches(Half(SOURCES["weighted mix"]))
+
+
+def test_an_unrelated_sample_many_stays_the_wrappers_own():
+    class Unrelated(gl.SourceWrapper):
+        def sample_many(self, count):
+            raise AssertionError
+
+    assert flat(gl.Batches(Unrelated(Numbers(3)), workers=0)) == [0, 1, 2]
+
+
+def test_setup_may_put_another_source_in_place():
+    class Swaps(gl.SourceWrapper):
+        def setup(self):
+            self.source = self.source.pipe(gl.Map(np.negative))
+
+    assert flat(gl.Batches(Swaps(Numbers(3)).pipe(), workers=0)) == [0, -1, -2]
