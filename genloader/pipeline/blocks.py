@@ -30,7 +30,7 @@ def block_method(actor: Any, name: str, is_alone: bool = False) -> Callable | No
 
     If it `is_alone`, with no single form, then the name of its first parameter does not matter.
     """
-    if vars(actor).keys() & {name, *_FORMS[name][1:]} if hasattr(actor, "__dict__") else False:
+    if getattr(actor, "__dict__", {}).keys() & {name, *_FORMS[name][1:]}:
         return None
     return _declared(type(actor), name, is_alone)  # type: ignore[arg-type]
 

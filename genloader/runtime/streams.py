@@ -22,7 +22,6 @@ class _Suspended(NamedTuple):
 
 class Streams:
     def __init__(self, stages: Sequence[Stage]) -> None:
-        self._stages = stages
         # A bare source is the commonest case, and the sheet casts its samples anyway.
         is_bare = len(stages) == 1 and not (stages[0].yields_blocks or stages[0].takes_blocks or stages[0].branches)
         self._begin = stages[0].generate if is_bare else lambda item, rng: run_item(stages, item, rng, False)
