@@ -7,7 +7,12 @@ The last is for new arguments of released classes, whose subclasses may own the 
 - `_cache_revision`, a number to raise when the same arguments give other samples than before.
 - `_parent_only`, the attributes that hold its items.
 
-These are read from genloader's class alone, as a subclass may use the same names for something else.
+These are read from genloader's classes alone, as a subclass may use the same names for something else. The facts and
+revisions of a built-in's bases count too, with no call of `super()`.
+
+To correct a built-in, give it a new fact that is `None` (not `False`) wherever its samples are as before, or a revision
+if none are. Either makes a new key, and no entry of an earlier release is then used. Leave the existing facts as they
+are, and do not name the new one after an argument, which it would replace in the key.
 """
 
 import dis
@@ -29,16 +34,22 @@ def built_in_of(value: Any) -> Any:
     return next(ours, None) if isinstance(value, Source | Transform) else None
 
 
+def facts_of(value: Any) -> dict[str, Any]:
+    kind, facts = built_in_of(value), {}
+    for base in reversed(kind.__mro__):
+        try:
+            facts |= base._cache_facts(value) if "_cache_facts" in vars(base) else {}
+        except AttributeError:
+            if type(value) is kind:  # a subclass need not call the built-in's constructor
+                raise
+    return facts
+
+
 def arguments_of(value: Any, state: dict) -> dict[str, Any]:
     """The built-in's arguments and facts, without those at their default. A fact's default is `None`."""
     kind = built_in_of(value)
     stored, defaults = _stored_by(kind), _defaults(kind)
-    try:
-        found = kind._cache_facts(value) if hasattr(kind, "_cache_facts") else {}
-    except AttributeError:
-        if type(value) is kind:
-            raise
-        found = {}  # a subclass need not call the built-in's constructor
+    found = facts_of(value)
     for name in defaults.keys() - found.keys():
         attribute = next((one for one in (name, f"_{name}", f"_{kind.__name__}__{name}") if one in stored), None)
         if attribute is None:

@@ -6,7 +6,7 @@ It hashed every attribute of a built-in, and these are the ones it had. Add noth
 
 from typing import Any
 
-from genloader.caching.built_ins import arguments_of, built_in_of, users_part
+from genloader.caching.built_ins import arguments_of, built_in_of, facts_of, users_part
 from genloader.caching.definitions import CodeFingerprint, is_ours
 from genloader.spec.slot import Slot
 
@@ -57,7 +57,7 @@ _ATTRIBUTES = {
     "Column": "manifest name kind has_decimal_commas classes sample_rate _is_whole _folder",
     "Traits": "name signature first_signature per_item at_most_one stages",
 }
-# The arguments and facts that those attributes cover under other names.
+# The arguments and facts that those attributes cover under other names. Any other fact marks a correction.
 _COVERED = {
     "Albumentations": "pipeline",
     "Arrays": "arrays",
@@ -94,9 +94,15 @@ class ReleasedFingerprint(CodeFingerprint):
         left_out = getattr(kind, "_parent_only", ())
         then = {old: None if new in left_out else state[new] for old, new in names.items() if new in state}
         if built_in_of(value):
-            if not names or arguments_of(value, state).keys() - {*names, *_COVERED.get(kind.__name__, "").split()}:
+            if not names or _unknown(value, state, names).difference(_COVERED.get(kind.__name__, "").split()):
                 raise NotReleased
             then = users_part(value, state) | then
         if type(value) is kind and kind.__name__ in ("Map", "Filter", "FlatMap"):
             return "transform", kind, then["fn"], then["signature"]
         return super().object_parts(value, then)
+
+
+def _unknown(value: Any, state: dict, attributes: dict) -> set[str]:
+    """A built-in's facts, whatever their names, and those of its arguments that the release had no attribute for."""
+    facts = {name for name, fact in facts_of(value).items() if fact is not None}
+    return facts | (arguments_of(value, state).keys() - attributes.keys())

@@ -52,3 +52,23 @@ def test_released_entries_of_a_changed_file_are_not_used(tmp_path):
     os.utime(tmp_path / "sites.csv")
     with contextlib.chdir(tmp_path):
         assert_passed_over("Sequences, table", CASES["Sequences, table"])
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("CenterCrop", T.CenterCrop),
+        ("subclass of CenterCrop", T.CenterCrop),
+        ("pipe after a split", T.CenterCrop),
+        ("split of a mix", gl.sources.Sequences),
+        ("cache of a cache", gl.sources.SignalFolder),
+        ("cache of a cache", gl.sources.SignalFolder.__base__),  # whose subclass has facts of its own
+    ],
+)
+@pytest.mark.parametrize("fact", ["is_corrected", "signature", "_image"])  # the release had attributes of two
+def test_a_new_fact_leaves_released_entries_behind_only_where_it_holds(monkeypatch, name, kind, fact):
+    before = vars(kind).get("_cache_facts", lambda self: {})
+    monkeypatch.setattr(kind, "_cache_facts", lambda self: before(self) | {fact: None}, raising=False)
+    checks.check_entries_are_used(name, CASES[name])
+    monkeypatch.setattr(kind, "_cache_facts", lambda self: before(self) | {fact: True})
+    assert_passed_over(name, CASES[name])
