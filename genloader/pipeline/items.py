@@ -1,7 +1,9 @@
 """What `Source.items()` may return."""
 
-from collections.abc import Iterable, Mapping, MappingView, Sequence
+from collections.abc import Iterable, Mapping, MappingView, MutableSequence, Sequence
 from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
 
 from genloader.errors import brief
 from genloader.pipeline.source import Source, traits_of
@@ -27,9 +29,15 @@ def items_of(source: Source) -> Iterable[Any]:
     raise TypeError(f"{traits_of(source).name}.items() returned {fault}.")
 
 
-def as_sequence(items: Any) -> Sequence | None:
-    """The items in a form that is indexed by position, or None if they can only be read in turn."""
+def as_sequence(items: Any, is_kept: bool = False) -> Sequence | None:
+    """The items in a form that is indexed by position, or None if they can only be read in turn.
+
+    One that `is_kept` does not follow later changes to the original, such as a shuffle in place.
+    """
     # pandas' columns and groups are indexed by label.
-    if isinstance(items, Mapping | MappingView | list) or hasattr(items, "iloc") or hasattr(items, "ngroups"):
+    is_labelled = isinstance(items, Mapping | MappingView) or hasattr(items, "iloc") or hasattr(items, "ngroups")
+    if is_labelled or isinstance(items, MutableSequence):
         return list(items)
+    if is_kept and isinstance(items, np.ndarray) and not (isinstance(items, np.memmap) and items.mode == "r"):
+        return np.array(items, subok=not isinstance(items, np.memmap))  # type: ignore[return-value]
     return items if hasattr(items, "__len__") and hasattr(items, "__getitem__") else None

@@ -15,7 +15,14 @@ from genloader.pipeline.draws import Purpose, permutation
 from genloader.pipeline.items import Rotating, as_sequence, items_of
 from genloader.pipeline.source import Source, SourceStage, count_of, only_sample, samples_of, stages_of, traits_of
 from genloader.pipeline.stage import Stage
-from genloader.spec.signature import named_fields
+from genloader.spec.signature import Signature, named_fields
+from genloader.spec.slot import Slot
+
+_CONFUSIONS = {
+    "sample_rate": "Sources {} and {} have different sample rates, {} and {}. Give both the same sample_rate.",
+    "class_names": "The labels of sources {} and {} would be confused: their class_names are {} and {}.",
+    "categories": "The one-hot values of sources {} and {} would be confused: their categories are {} and {}.",
+}
 
 
 def mix(sources: Sequence[Source], weights: Sequence[float] | None = None) -> Source:
@@ -52,23 +59,24 @@ class Mix(Source):
     def __init__(self, sources: list[Source], weights: list[float] | None) -> None:
         self.sources, self.weights = sources, weights
         all_traits = [traits_of(source) for source in sources]
+        _check_alike(sources)
         first = all_traits[0]
-        for number, (source, traits) in enumerate(zip(sources, all_traits)):
-            _check_alike(sources[0], source, number)
+        for traits in all_traits:
             first = dataclasses.replace(
                 first,
                 per_item=first.per_item if traits.per_item == first.per_item else None,
                 at_most_one=first.at_most_one and traits.at_most_one,
                 stages=max(first.stages, traits.stages, key=len),  # so that later stages get numbers of their own
             )
-        self.traits = dataclasses.replace(first, name=f"mix({', '.join(traits.name for traits in all_traits)})")
-        self.signature = first.signature
+        self.signature = _with_all_meta([traits.signature for traits in all_traits])
+        name = f"mix({', '.join(traits.name for traits in all_traits)})"
+        self.traits = dataclasses.replace(first, name=name, signature=self.signature)
         if named := [source.class_names for source in sources if hasattr(source, "class_names")]:
-            self.class_names = named[0]
+            self.class_names = next((names for names in named if names is not None and len(names)), named[0])
 
     def items(self) -> Iterable[Mixed]:
         found = [items_of(source) for source in self.sources]
-        sequences = [as_sequence(items) for items in found]
+        sequences = [as_sequence(items, is_kept=True) for items in found]
         if any(sequence is None for sequence in sequences):
             return self._lazily(found)
         known: list[Sequence] = sequences  # type: ignore[assignment]
@@ -122,22 +130,31 @@ def _stages_of_mix(mixed: Mix) -> list[Stage]:
     return [stage]
 
 
-def _check_alike(first: Source, other: Source, number: int) -> None:
-    ours, theirs = (named_fields(traits_of(source).signature) for source in (first, other))
-    if ours != theirs:
-        raise SignatureError(
-            f"Mixed sources need one signature, but source 0 has {traits_of(first).signature} "
-            f"and source {number} has {traits_of(other).signature}."
-        )
-    rates = [[fields[name].meta.get("sample_rate") for name in ours] for fields in (ours, theirs)]
-    if any(a and b and a != b for a, b in zip(*rates)):
-        raise SignatureError(f"Sources 0 and {number} have different sample rates. Give both the same sample_rate.")
-    names = [list(source.class_names or ()) for source in (first, other) if hasattr(source, "class_names")]
-    if len(names) == 2 and all(names) and names[0] != names[1]:
-        raise SignatureError(
-            f"The labels of sources 0 and {number} would be confused: their class_names are {brief(names[0])} "
-            f"and {brief(names[1])}."
-        )
+def _check_alike(sources: list[Source]) -> None:
+    """What a source says of its data must agree with every other that says it, not only with the first."""
+    said: dict[tuple[str, str], tuple[int, Any]] = {}
+    first = traits_of(sources[0]).signature
+    for number, source in enumerate(sources):
+        if (fields := named_fields(signature := traits_of(source).signature)) != named_fields(first):
+            raise SignatureError(
+                f"Mixed sources need one signature, but source 0 has {first} and source {number} has {signature}."
+            )
+        facts = {(name, key): field.meta.get(key) for name, field in fields.items() for key in _CONFUSIONS}
+        for place, fact in (facts | {("", "class_names"): getattr(source, "class_names", None)}).items():
+            if fact := list(fact) if np.iterable(fact) else fact:
+                other, theirs = said.setdefault(place, (number, fact))
+                if fact != theirs:
+                    raise SignatureError(_CONFUSIONS[place[1]].format(other, number, brief(theirs), brief(fact)))
+
+
+def _with_all_meta(signatures: list[Signature]) -> Signature:
+    """So that a mask or a sample rate is known, whichever source tells of it."""
+    everyones = [named_fields(signature) for signature in reversed(signatures)]
+    merged = [
+        dataclasses.replace(field, meta={key: fact for fields in everyones for key, fact in fields[name].meta.items()})
+        for name, field in named_fields(signatures[0]).items()
+    ]
+    return Slot.fill(signatures[0], merged)
 
 
 class _Interleaved(Sequence):

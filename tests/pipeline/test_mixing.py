@@ -36,3 +36,18 @@ def test_unlike_sources_are_not_mixed():
         gl.mix([Numbers(), Draws([1])])
     with pytest.raises(gl.SignatureError, match="class_names"):
         gl.mix([Takes(), type("Others", (Takes,), {"class_names": ("x", "y")})()])
+
+
+@pytest.mark.parametrize("key", ["class_names", "sample_rate", "categories"])
+def test_later_sources_must_agree_with_each_other(key):
+    def source(fact=None):
+        made = Numbers()
+        made.signature = gl.Field((), "int64", meta={key: fact} if fact and key != "class_names" else {})
+        made.class_names = fact if key == "class_names" else None
+        return made
+
+    one, other = (8000, 16000) if key == "sample_rate" else (["cat", "dog"], ["dog", "cat"])
+    with pytest.raises(gl.SignatureError, match=f"ources 1 and 3 .*{key}"):
+        gl.mix([source(), source(one), source(one), source(other)])
+    mixed = gl.mix([source(), source(one)])
+    assert (mixed.class_names if key == "class_names" else mixed.signature.meta[key]) == one
