@@ -57,17 +57,17 @@ def split(
             raise ValueError(
                 f"{name} has too few {'items' if group is None else 'groups'} to give any to {brief(part)}."
             )
-    return {part: Part(source, [items[index] for index in indices.tolist()]) for part, indices in parts.items()}
+    return {part: Part(source, items, indices) for part, indices in parts.items()}
 
 
 class Part(SourceWrapper):
     """Some of a source's items."""
 
-    _parent_only = ("_items",)
+    _parent_only = "_items", "positions"
 
-    def __init__(self, source: Source, items: list) -> None:
+    def __init__(self, source: Source, items: Sequence, positions: np.ndarray) -> None:
         super().__init__(source)
-        self._items = items
+        self._items, self.positions = [items[at] for at in positions.tolist()], positions
 
     def items(self) -> list:
         return list(self._items)

@@ -1,5 +1,6 @@
 """The stored form of a position: version 1 of the loader state."""
 
+import dataclasses
 import itertools
 import json
 import os
@@ -10,42 +11,58 @@ from typing import Any
 
 from genloader.arguments import is_whole
 from genloader.errors import brief
+from genloader.pipeline.nesting import within
+from genloader.pipeline.splitting import Part
 from genloader.spec.signature import named_fields
 from genloader.stream.cursor import Cursor, Position
 from genloader.stream.plan import Plan
 
 VERSION = 1
+_DEEPER = "checksum of the part or its rows"  # which the states of release 1.0.0 lack
 _CURSOR_KEYS = "cycle", "position", "open", "group", "offset", "buckets", "replay"
 
 
 def identity(plan: Plan) -> dict[str, Any]:
     """All that must be the same for a position to mean the same."""
-    options, traits = plan.options, plan.traits
+    options, traits, names = plan.options, plan.traits, [_name(item) for item in _some_items(plan)]
     facts = {
         "source": traits.name,
         "transforms": traits.stages,
         "signature": sorted([name, field.shape, field.dtype] for name, field in named_fields(traits.signature).items()),
         "number of items": plan.total,
-        "checksum of items": _checksum(plan),
+        "checksum of items": _checksum(names) if names else None,
         "shuffle_buffer": [plan.item_group, plan.sample_group],
         "batch_transforms": [type(transform).__name__ for transform in options.batch_transforms],
     }
     facts |= {name: getattr(options, name) for name in ("seed", "steps", "shard")}
+    if len(set(map(str, names))) < min(len(names), plan.total or 0) and (more := _deeper_checksum(plan)):
+        facts[_DEEPER] = more
     facts |= plan.sampler.facts() | plan.batcher.facts()
     return json.loads(json.dumps(facts))
 
 
-def _checksum(plan: Plan) -> int | None:
-    """Of a few of the items. Folders are left out of it, so that the data may move."""
-    if plan.sequence is None or not plan.total:
-        return None
-    names = [_name(plan.sequence[at * (plan.total - 1) // 63]) for at in range(64)]
-    return zlib.crc32(json.dumps(names).encode())
+def _some_items(plan: Plan) -> list:
+    return [] if plan.sequence is None else [plan.sequence[at * (len(plan.sequence) - 1) // 63] for at in range(64)]
 
 
-def _name(item: Any) -> Any:
+def _checksum(value: Any) -> int:
+    return zlib.crc32(json.dumps(value).encode())
+
+
+def _deeper_checksum(plan: Plan) -> int | None:
+    """For items that their names do not tell apart, such as a table's rows: their fields, and how they were chosen."""
+    fields = [_name(item, opens_records=True) for item in _some_items(plan)]
+    parts = [_checksum(source.positions.tolist()) for source in within(plan.source) if isinstance(source, Part)]
+    return _checksum([fields, parts]) if parts or fields != list(map(_name, _some_items(plan))) else None
+
+
+def _name(item: Any, opens_records: bool = False) -> Any:
+    """Folders are left out of it, so that the data may move."""
+    if opens_records and dataclasses.is_dataclass(item):
+        item = [getattr(item, field.name, None) for field in dataclasses.fields(item)]
     if isinstance(item, tuple | list | Mapping):
-        return [_name(part) for part in itertools.islice(item.values() if isinstance(item, Mapping) else item, 4)]
+        parts = itertools.islice(item.values() if isinstance(item, Mapping) else item, 4)
+        return [_name(part, opens_records) for part in parts]
     item = getattr(item, "path", item)
     if isinstance(item, str | os.PathLike):
         return str(item).replace("\\", "/").rpartition("/")[2]
@@ -69,7 +86,7 @@ def from_state(state: Any, loader: dict[str, Any]) -> Position:
         position = Position(_counts(state["epoch"], 0), _counts(state["batch"], 0), cursor)
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"The state is damaged: {error!r}.") from None
-    pairs = {name: (saved.get(name), loader.get(name)) for name in loader | saved}
+    pairs = {name: (saved.get(name), loader.get(name)) for name in loader | saved if name in saved or name != _DEEPER}
     if differences := [f"{name} was {then!r}, and is {now!r}" for name, (then, now) in pairs.items() if then != now]:
         raise ValueError(f"The state is from another loader: {'; '.join(differences)}.")
     return position

@@ -33,6 +33,8 @@ def _read(loader, epochs):
 
 
 def _summary(case, batches, states):
+    for state in states:  # the one fact that the release did not record
+        state["loader"].pop("checksum of the part or its rows", None)
     return {"batches": len(batches), "data": data_digest(batches, case.tolerance), "states": digest(states)}
 
 
