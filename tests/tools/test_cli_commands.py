@@ -35,6 +35,14 @@ def dawdle(x, y):
     time.sleep(0.02)
     return x, y
 
+def unseeded(x, y):
+    return x + np.random.default_rng().random() * (len(x) == 5), y
+
+STORED = np.random.default_rng(0)
+def carried_over(x, y):
+    time.sleep(0.2)
+    return x + STORED.random(), y
+
 def explode(x, y):
     raise KeyError("boom")
 """
@@ -81,6 +89,15 @@ def test_check_measures_samples_before_padding_and_keeps_json_clean(run, config)
     assert (ramps["min_shape"], ramps["max_shape"], ramps["min"], ramps["max"]) == ([2], [7], 5, 11)
     assert labels["classes"] == {"0": 4, "1": 2}
     assert "noise from the user's code" in err
+
+
+def test_check_finds_data_that_differs_between_two_runs(run, config):
+    file = config(transforms=[step("unseeded")])
+    status, out, _ = run("check", file)
+    assert status == 1 and "FAILED 3\n    sample[0] differs between two runs" in out
+    assert run("check", file, "--once")[0] == 0
+    status, out, _ = run("check", config(transforms=[step("carried_over")], workers=1))
+    assert status == 1 and "differs between two runs" in out
 
 
 def test_check_names_the_item_with_nans(run, config):

@@ -30,8 +30,9 @@ def parser() -> argparse.ArgumentParser:
             new.add_argument("--split", metavar="NAME", help=f"one of the config's splits (default: {default_split})")
         return new
 
-    check = command("check", "read every item once, and list failures, shapes, ranges and class counts", "all")
+    check = command("check", "list failing items, shapes, ranges and class counts, and compare two runs", "all")
     check.add_argument("--workers", type=_number(int, 0), metavar="N", help="how many (default: as in the config)")
+    check.add_argument("--once", action="store_true", help="leave out the second run")
 
     preview = command("preview", "draw a labelled grid of samples as the model gets them", "the first")
     preview.add_argument(

@@ -1,8 +1,10 @@
-"""`genloader check`: one pass that finds every failing item and describes the rest."""
+"""`genloader check`: a pass that finds every failing item and describes the rest, and one that must give the same."""
 
+import contextlib
 import copy
 import os
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 from tqdm import tqdm
@@ -14,6 +16,7 @@ from genloader.pipeline.items import as_sequence, items_of
 from genloader.pipeline.mixing import Mix, Mixed
 from genloader.pipeline.source import Pipe, Source, traits_of
 from genloader.pipeline.wrapper import SourceWrapper
+from genloader.runtime.backends.loky import usable_cores
 from genloader.sources.folder import FolderItem
 from genloader.spec.signature import named_fields
 from genloader.tools.cli.measuring import Measure, Totals
@@ -21,10 +24,14 @@ from genloader.tools.previewing.captions import label_names
 
 _KEPT_OPTIONS = "batch_size", "seed", "workers", "timeout_s", "memory_limit", "backend"
 _MOST_CLASSES_SHOWN = 40
+_UNREPEATABLE = (
+    "{} differs between two runs with the same seed. Draw from rng, keep nothing from one item for the next, "
+    "and let items() give the same order every time."
+)
 
 
-def check(split: str | None, source: Source, options: dict[str, Any]) -> dict[str, Any]:
-    """The report on one split, ready for JSON."""
+def check(split: str | None, source: Source, options: dict[str, Any], again: Source | None) -> dict[str, Any]:
+    """The report on one split, ready for JSON. `again` is the same source, built a second time."""
     fields = named_fields(traits_of(source).signature)
     totals = list(map(Totals, fields, fields.values(), label_names(list(fields.values()), source)))
     samples, failures = _read_all(split, source, options, totals)
@@ -36,37 +43,64 @@ def check(split: str | None, source: Source, options: dict[str, Any]) -> dict[st
                 next(iter(batches), None)
         except Exception as error:
             failures.append({"item": None, "reason": explain(error)})
+    if not failures and again is not None:
+        failures += _differences(split, again, options, totals)
     return {"name": split, "samples": samples, "fields": [total.report() for total in totals], "failures": failures}
 
 
-def _read_all(split: str | None, source: Source, options: dict, totals: list[Totals]) -> tuple[int, list[dict]]:
+def _measured(split: str | None, source: Source, options: dict) -> tuple[Batches, tqdm]:
     kept = {name: options[name] for name in _KEPT_OPTIONS if options.get(name) is not None}
     source = _unweighted(source)
     listed = as_sequence(items_of(source))
-    total_items = None if listed is None else len(listed)
-    if total_items is None:  # it may be endless
+    if listed is None:  # it may be endless
         kept["steps"] = options.get("steps")
-    samples, previous, stopped = 0, object(), []
-    not_finite: dict[str, str] = {}
-    with (
-        Batches(source.pipe(Measure()), on_error="skip", **kept) as batches,
-        tqdm(desc=plain(split or "Checking"), total=total_items, unit="item", leave=False, disable=None) as bar,
-        warnings.catch_warnings(),
-    ):
+    total = None if listed is None else len(listed)
+    bar = tqdm(desc=plain(split or "Checking"), total=total, unit="item", leave=False, disable=None)
+    return Batches(source.pipe(Measure()), on_error="skip", **kept), bar
+
+
+def _counting(batches: Batches, bar: tqdm) -> Iterator[tuple[list, Any]]:
+    previous = object()
+    with batches, bar, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Skipped ", GenloaderWarning)  # the report lists them
-        try:
-            for items, batch in batches.with_items():
-                samples += len(items)
-                bar.update(sum(item is not before for before, item in zip([previous, *items], items)))
-                previous = items[-1]
-                for total, measurements in zip(totals, batch):
-                    for row in total.add(*measurements):
-                        not_finite.setdefault(_name(items[row]), f"{total.name} holds NaN or infinity.")
-        except Exception as error:
-            # A pass in which every item fails ends in an error, which adds nothing to the list of them.
-            if not batches.skipped or len(batches.skipped) != total_items:
-                stopped.append((None, f"The pass stopped early. {explain(error)}"))
-        skipped = [(_name(entry.item), entry.reason) for entry in batches.skipped]
+        for items, batch in batches.with_items():
+            bar.update(sum(item is not before for before, item in zip([previous, *items], items)))
+            previous = items[-1]
+            yield items, batch
+
+
+def _differences(split: str | None, source: Source, options: dict, totals: list[Totals]) -> list[dict]:
+    """The first in a second run. It has another number of workers, to expose what one carries from item to item."""
+    if options.get("backend") != "ray" and (workers := options.get("workers")) != 0:
+        options = options | {"workers": (workers or usable_cores()) + 1}
+    done = 0
+    with contextlib.closing(_counting(*_measured(split, source, options))) as pairs:  # type: ignore[type-var]
+        for items, batch in pairs:
+            for total, (*_, checksums) in zip(totals, batch):
+                before = total.checksums[done : done + len(items)]
+                for item, now, then in zip(items, checksums.tolist(), before):
+                    if now != then:
+                        return [{"item": _name(item), "reason": _UNREPEATABLE.format(total.name)}]
+            done += len(items)
+    is_as_long = done == len(totals[0].checksums)
+    return [] if is_as_long else [{"item": None, "reason": _UNREPEATABLE.format("The number of samples")}]
+
+
+def _read_all(split: str | None, source: Source, options: dict, totals: list[Totals]) -> tuple[int, list[dict]]:
+    batches, bar = _measured(split, source, options)
+    samples, stopped = 0, []
+    not_finite: dict[str, str] = {}
+    try:
+        for items, batch in _counting(batches, bar):
+            samples += len(items)
+            for total, measurements in zip(totals, batch):
+                for row in total.add(*measurements):
+                    not_finite.setdefault(_name(items[row]), f"{total.name} holds NaN or infinity.")
+    except Exception as error:
+        # A pass in which every item fails ends in an error, which adds nothing to the list of them.
+        if not batches.skipped or len(batches.skipped) != bar.total:
+            stopped.append((None, f"The pass stopped early. {explain(error)}"))
+    skipped = [(_name(entry.item), entry.reason) for entry in batches.skipped]
     return samples, [{"item": item, "reason": reason} for item, reason in [*skipped, *not_finite.items(), *stopped]]
 
 

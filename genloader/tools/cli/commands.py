@@ -33,7 +33,10 @@ def run(arguments: Namespace) -> tuple[str, int]:
 def _check(arguments: Namespace) -> tuple[str, int]:
     overrides = {} if arguments.workers is None else {"workers": arguments.workers}
     loaded = {name: load(arguments.config, name, **overrides) for name in _splits(arguments)}
-    passes = [check.check(name, *parts) for name, parts in loaded.items()]
+    passes = [
+        check.check(name, *parts, again=None if arguments.once else load(arguments.config, name, **overrides)[0])
+        for name, parts in loaded.items()
+    ]
     report = {"ok": not any(one["failures"] for one in passes), "splits": passes}
     text = json.dumps(report, indent=2) if arguments.json else "\n\n".join(map(check.describe, passes))
     return text, 0 if report["ok"] else BAD_DATA

@@ -1,5 +1,7 @@
 """Measures samples in the workers, before padding, and totals the measurements."""
 
+import array
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from genloader.pipeline.transform import Transform
+from genloader.spec.block import encoded
 from genloader.spec.field import Field
 from genloader.spec.layout import Layout
 from genloader.spec.signature import Signature
@@ -15,12 +18,17 @@ _MOST_CLASSES = 25_000  # a field with more values than this holds no labels
 
 
 class Measure(Transform):
-    """Replaces each field with its shape, (least, greatest, NaNs, infinities) and class."""
+    """Replaces each field with its shape, (least, greatest, NaNs, infinities), class and checksum."""
 
     def output_signature(self, signature: Signature) -> Signature:
         self.layout = Layout(signature, "check")
         return tuple(
-            (Field((len(field.shape),), "int64"), Field((4,), "float64"), Field((), _class_dtype(field) or "bool"))
+            (
+                Field((len(field.shape),), "int64"),
+                Field((4,), "float64"),
+                Field((), _class_dtype(field) or "bool"),
+                Field((), "uint32"),
+            )
             for field in self.layout.fields
         )
 
@@ -47,7 +55,9 @@ def _measure(value: Any, field: Field) -> tuple:
     nans = np.isnan(numbers).sum() if finite.size < numbers.size else 0
     extremes = (finite.min(), finite.max()) if finite.size else (np.inf, -np.inf)
     label = False if not _class_dtype(field) else np.argmax(value) if field.shape else value
-    return np.array(shape, np.int64), np.array([*extremes, nans, numbers.size - finite.size - nans], float), label
+    content = b"\0".join(encoded(texts).flat) if field.dtype == "string" else np.asarray(value).tobytes()
+    summary = np.array([*extremes, nans, numbers.size - finite.size - nans], float)
+    return np.array(shape, np.int64), summary, label, zlib.crc32(content)
 
 
 class Totals:
@@ -57,10 +67,12 @@ class Totals:
         self.name, self.field, self.class_names = name, field, class_names
         self.shapes = np.empty((0, len(field.shape)), np.int64)  # the least and the greatest size of each axis
         self.least, self.greatest, self.nans, self.infinities = np.inf, -np.inf, 0, 0
+        self.checksums = array.array("I")
         self.classes: Counter | None = Counter() if _class_dtype(field) else None
 
-    def add(self, shapes: np.ndarray, numbers: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def add(self, shapes: np.ndarray, numbers: np.ndarray, labels: np.ndarray, checksums: np.ndarray) -> np.ndarray:
         """Takes a batch of measurements, and returns the rows that are not finite."""
+        self.checksums.extend(checksums.tolist())
         shapes = np.concatenate([self.shapes, shapes])
         self.shapes = np.stack([shapes.min(axis=0), shapes.max(axis=0)])
         self.least, self.greatest = min(self.least, numbers[:, 0].min()), max(self.greatest, numbers[:, 1].max())
