@@ -14,6 +14,7 @@ from genloader.loading.stats import Stats
 from genloader.stream import state
 from genloader.stream.cursor import Position
 from genloader.stream.flow import Batch
+from genloader.stream.seeking import start_of
 
 _CLOSED = "The loader was closed during this pass. Begin a new one."
 _POLL_SECONDS = 0.1
@@ -45,7 +46,7 @@ class Epochs:
 
     def after(self, position: Position) -> Position:
         """The start of the next epoch."""
-        return self.plan.start_of(position.epoch + 1, position)
+        return start_of(self.plan, position.epoch + 1, position)
 
     def seek(self, position: Position) -> None:
         with self._lock:
@@ -53,7 +54,7 @@ class Epochs:
 
     def set_epoch(self, epoch: int) -> None:
         with self._lock:
-            self.seek(self.plan.start_of(epoch, self.position))
+            self.seek(start_of(self.plan, epoch, self.position))
 
     def state_of(self, position: Position) -> dict[str, Any]:
         return state.to_state(position, self._identity)
@@ -162,6 +163,8 @@ class Pass:
     def _fetch(self, wait: bool, check: Callable[[], None]) -> Batch | None:
         if self.is_read_out or self._is_dropped:
             return None
+        if self._feed in self._feeds.of_parent:
+            raise ValueError("This pass was begun before the process was forked. Loop over the loader again.")
         notices = self._feeds.notices
         try:
             while (batch := self._feed.get(_POLL_SECONDS if wait else 0)) is None and wait:

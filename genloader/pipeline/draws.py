@@ -7,6 +7,7 @@ import enum
 from typing import Any
 
 import numpy as np
+from numpy.random.bit_generator import ISpawnableSeedSequence
 
 from genloader.arguments import whole
 
@@ -28,6 +29,18 @@ def permutation(size: int, seed: int, purpose: Purpose, *key: int) -> np.ndarray
     return np.argsort(bits.random_raw(size))
 
 
+class _Spawner(ISpawnableSeedSequence):
+    """Draws the seeds of children from the generator itself, as a seed sequence for each item is slow to make."""
+
+    bits: np.random.BitGenerator
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> np.ndarray:
+        return np.zeros(n_words, dtype)
+
+    def spawn(self, n_children: int) -> list:
+        return np.random.SeedSequence(self.bits.random_raw(4)).spawn(n_children)
+
+
 class Rng(np.random.Generator):
     """The NumPy generator that sources and transforms get. `Rng(seed)` draws as the first item of epoch 0 does."""
 
@@ -35,7 +48,9 @@ class Rng(np.random.Generator):
     """Whether `np.random` and `random` are this item's own, too. With `backend="threads"` they are shared."""
 
     def __init__(self, seed: int = 0) -> None:
-        super().__init__(np.random.Philox(key=0))
+        self._spawner = _Spawner()  # which SciPy's `qmc` asks the bit generator for
+        self._spawner.bits = np.random.Philox(self._spawner)  # type: ignore[arg-type]
+        super().__init__(self._spawner.bits)
         self._key, self._counter = [whole("seed", seed, 0), 0], [0, 0, 0, 0]
         words = {"counter": self._counter, "key": self._key}
         self._start: Any = {**self.bit_generator.state, "state": words, "buffer": [0] * 4}
@@ -51,9 +66,7 @@ class Rng(np.random.Generator):
         return rng
 
     def spawn(self, n_children: int) -> list[np.random.Generator]:
-        # NumPy's own would need a seed sequence for each item, which is slow to make.
-        seeds = np.random.SeedSequence(self.bit_generator.random_raw(4)).spawn(n_children)
-        return [np.random.default_rng(seed) for seed in seeds]
+        return [np.random.default_rng(seed) for seed in self._spawner.spawn(n_children)]
 
     def _move_to(self, index_and_epoch: tuple[int, int]) -> "Rng":
         """Starts another item's draws, for a tenth of the cost of a new generator."""

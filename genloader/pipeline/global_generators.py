@@ -1,59 +1,124 @@
-"""The generators that are global to a process: those of `np.random`, `random` and OpenCV."""
+"""The generators that are global to a process. Those of other libraries count once the library has been imported.
 
+Numba has no public way to reach its generators from Python, short of compiling a function in every worker. So this
+uses `numba._helperlib` and the size of its state, which `tests/runtime/test_global_generators.py` pins.
+"""
+
+import ctypes
 import importlib.machinery
 import random
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from genloader.pipeline.watch import WATCH
 
-class Seeder:
-    """Gives the global generators to one item after another."""
+_NUMBA_STATE_BYTES = 2516  # its own `rnd_get_state` leaves out the second value that `normal` keeps
 
-    def seed(self, word: int, saved: tuple | None = None) -> None:
+
+class Library(NamedTuple):
+    """Each function takes the module."""
+
+    module: str
+    sign: str  # an attribute that it has once it has loaded
+    seed: Callable[[Any, int], Any]
+    save: Callable[[Any], Any]
+    restore: Callable[[Any, Any], Any]
+
+
+def _numba_states(helpers: Any) -> tuple[int, int]:
+    return helpers.rnd_get_np_state_ptr(), helpers.rnd_get_py_state_ptr()
+
+
+_LIBRARIES = (
+    # OpenCV's state cannot be read, so it goes back to its latest seed.
+    Library(
+        "cv2",
+        "setRNGSeed",
+        lambda cv2, word: cv2.setRNGSeed(word >> 1),
+        lambda cv2: _OnImport.word,
+        lambda cv2, word: seed_opencv(word or 0),
+    ),
+    Library(
+        "torch",
+        "default_generator",
+        lambda torch, word: torch.default_generator.manual_seed(word),
+        lambda torch: torch.default_generator.get_state(),
+        lambda torch, state: torch.default_generator.set_state(state),
+    ),
+    Library(
+        "numba._helperlib",
+        "rnd_seed",
+        lambda helpers, word: [helpers.rnd_seed(at, word) for at in _numba_states(helpers)],
+        lambda helpers: [ctypes.string_at(at, _NUMBA_STATE_BYTES) for at in _numba_states(helpers)],
+        lambda helpers, states: [ctypes.memmove(at, s, len(s)) for at, s in zip(_numba_states(helpers), states)],
+    ),
+)
+
+
+class GlobalGenerators:
+    """Gives `np.random`, `random` and the generators of OpenCV, torch and Numba to one item after another."""
+
+    def seed(self, word: int, saved: dict | None = None) -> None:
         """Begins an item's draws, or goes on from where they were `saved`."""
         np.random.seed(word)
         random.seed(word)
-        seed_opencv(word)
+        seed_libraries(word)
         if saved:
-            restore_globals(saved)
+            self.restore(saved)
 
-    def save(self) -> tuple | None:
-        return save_globals()
+    def save(self) -> dict:
+        """The state of them all."""
+        return {"numpy": np.random.get_state(legacy=False), "random": random.getstate(), **save_libraries()}
+
+    def restore(self, saved: dict) -> None:
+        """Goes back to a state. A library that was imported since then keeps its own."""
+        if "numpy" in saved:
+            np.random.set_state(saved["numpy"])
+            random.setstate(saved["random"])
+        for library in _LIBRARIES:
+            if library.module in saved:
+                library.restore(sys.modules[library.module], saved[library.module])
 
 
-def save_globals() -> tuple:
-    return np.random.get_state(legacy=False), random.getstate()
+def seed_libraries(word: int) -> None:
+    if _OnImport.word is None:
+        sys.meta_path.insert(0, _OnImport())
+    _OnImport.word, modules = word, sys.modules
+    if "cv2" in modules or "torch" in modules or "numba._helperlib" in modules:  # as this runs for every item
+        for name, sign, seed, _, _ in _LIBRARIES:
+            if name in modules and hasattr(modules[name], sign):
+                seed(modules[name], word)
 
 
-def restore_globals(state: tuple) -> None:
-    np.random.set_state(state[0])
-    random.setstate(state[1])
+def save_libraries() -> dict:
+    found = [(library, sys.modules.get(library.module)) for library in _LIBRARIES]
+    return {library.module: library.save(module) for library, module in found if hasattr(module, library.sign)}
 
 
 def seed_opencv(word: int) -> None:
     if set_seed := getattr(sys.modules.get("cv2"), "setRNGSeed", None):
         set_seed(word >> 1)
-    else:
-        if _SeedsOnImport.word is None:
-            sys.meta_path.insert(0, _SeedsOnImport())
-        _SeedsOnImport.word = word
 
 
-class _SeedsOnImport:
-    """For the item that imports OpenCV itself, which would otherwise be the one unseeded item of each worker."""
+class _OnImport:
+    """For the item that imports a library itself, which would otherwise be the one unseeded item of each worker."""
 
     word: int | None = None
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        spec: Any = importlib.machinery.PathFinder.find_spec(name, path) if name == "cv2" else None
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
+        library = next((library for library in _LIBRARIES if library.module == name), None)
+        spec: Any = library and WATCH.get() and importlib.machinery.PathFinder.find_spec(name, path)
+        if not (library and spec and spec.loader):
+            return None
+        execute = spec.loader.exec_module
 
-            def execute_and_seed(module: Any) -> None:
-                execute(module)
-                seed_opencv(self.word or 0)
+        def execute_and_seed(module: Any) -> None:
+            execute(module)
+            if hasattr(loaded := sys.modules[name], library.sign):
+                library.seed(loaded, self.word or 0)
 
-            spec.loader.exec_module = execute_and_seed
+        spec.loader.exec_module = execute_and_seed
         return spec

@@ -1,9 +1,7 @@
 """Takes one item through a pipe. What flows is samples, or `Rows` of them where a stage gives or takes blocks."""
 
 import contextlib
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextvars import ContextVar
 from time import perf_counter
 from typing import Any
 
@@ -11,31 +9,12 @@ import numpy as np
 
 from genloader.pipeline.draws import Rng
 from genloader.pipeline.stage import Stage, every
+from genloader.pipeline.watch import WATCH, Watch
 from genloader.spec.block import Rows, Sheet
 
 MOST_ROWS = 256  # in a call whose rows must be fixed
 _GATHERED_ROWS, _GATHERED_BYTES = 64, 4 << 20  # They decide which of an item's rows share a call, and so the data.
 PIECE_BYTES = 1 << 19  # Rowwise stages are quickest on what stays in the processor's cache.
-
-
-class Watch:
-    """What a worker wants to know while stages run."""
-
-    def __init__(self) -> None:
-        self.seconds: defaultdict[str, float] = defaultdict(float)  # by label
-
-    def gathered(self, rows: int) -> None:
-        """So many rows wait for a call, which shows that the stages before it are not stuck."""
-
-    def calling(self, rows: int) -> None:
-        """A call for so many rows begins, or with 0 has ended."""
-
-    def paused(self) -> contextlib.AbstractContextManager:
-        """For work that is no sample's own."""
-        return contextlib.nullcontext()
-
-
-WATCH: ContextVar[Watch | None] = ContextVar("watch", default=None)
 
 
 def run_item(stages: Sequence[Stage], item: Any, rng: np.random.Generator, is_followed: bool = True) -> Iterator[Any]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from genloader.errors import SignatureError, brief
 from genloader.pipeline.blocks import block_method
+from genloader.pipeline.modules import remember_modules
 from genloader.pipeline.running import run_item, samples_in
 from genloader.pipeline.stage import Stage, TransformStage, stages_for
 from genloader.pipeline.transform import Transform
@@ -41,6 +42,10 @@ class Source:
 
     signature: Signature
     """A `Field` or `tf.TensorSpec`, or tuples and dicts of them: one sample, without the batch axis."""
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        remember_modules()
 
     def items(self) -> Iterable[Any]:
         """Cheap descriptions of the work, in the same order every time. It runs in the parent process.
@@ -171,6 +176,7 @@ class Pipe(Source):
     """`source.pipe(*transforms)`."""
 
     def __init__(self, source: Source, transforms: Iterable[Transform]) -> None:
+        remember_modules()
         before = traits_of(source)
         added = stages_for(transforms, before.signature, len(before.stages) + 1)
         self.source, self.transforms = source, [stage.actor for stage in added]

@@ -1,6 +1,5 @@
 """The steps of a flat pipe: what is known of each, and how it is called."""
 
-import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from genloader.errors import SignatureError, brief
 from genloader.pipeline.blocks import block_method
+from genloader.pipeline.copies import own_copy
 from genloader.pipeline.functions import Filter, FlatMap, FunctionTransform, Map, is_vectorized
 from genloader.pipeline.transform import Transform
 from genloader.spec.block import Rows, Sheet
@@ -110,7 +110,7 @@ class TransformStage(Stage):
         )
         self.fan_out = 1 if self.one_to_one else transform.fan_out(signature)
         self.at_most_one = self.fan_out == 1 or isinstance(transform, Filter)
-        self.actor = copy.copy(transform)
+        self.actor = own_copy(transform, (Transform,))
         self._is_block_only = not has_single or is_vectorized(transform)
 
     def on_batch(self, batch: Any, size: int, rng: np.random.Generator) -> Any:

@@ -1,15 +1,37 @@
-"""Items that hold paths, on their way to a worker process.
+"""Items on their way to a worker: how large they are, and how those that hold paths travel.
 
 Pickling and rebuilding a path takes longer than reading a small cached sample. So they travel as columns of text, and a
 worker reuses those that it has built before, which is safe as they cannot be changed.
 """
 
+import contextlib
 import functools
 from pathlib import PosixPath, WindowsPath
 from typing import Any
 
+import cloudpickle
+import numpy as np
+
 _PATHS = PosixPath, WindowsPath
 _REMEMBERED = 1 << 14  # about 12 MB
+
+
+def size_of(value: Any) -> int:
+    """Roughly, and quickly for the usual kinds."""
+    if (kind := type(value)) is int or kind is float or kind in _PATHS:
+        return 32
+    if isinstance(value, str | bytes | bytearray):
+        return 32 + len(value)
+    if isinstance(value, tuple | list | dict):
+        parts = list(value.values()) if isinstance(value, dict) else value
+        sample = parts[:: len(parts) // 16 + 1] if isinstance(value, list) else parts
+        return 32 + sum(map(size_of, sample)) * len(parts) // max(1, len(sample))
+    if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+        return 128 + value.nbytes
+    buffers: list = []
+    with contextlib.suppress(Exception):  # threads take items that cannot be pickled
+        return len(cloudpickle.dumps(value, 5, buffers.append)) + sum(memoryview(part).nbytes for part in buffers)
+    return 128
 
 
 def for_pickling(items: list) -> Any:

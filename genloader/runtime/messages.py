@@ -8,6 +8,7 @@ from genloader.pipeline.source import Source
 from genloader.pipeline.stage import TransformStage
 from genloader.runtime import items as sending
 from genloader.runtime.notices import Printed, Warned
+from genloader.runtime.surroundings import Surroundings
 from genloader.stream.rows import Columns, for_pickling
 
 
@@ -22,6 +23,7 @@ class Job:
     skips_failures: bool
     timeout_s: float | None
     memory_limit: int
+    surroundings: Surroundings
     tile: int  # the items that share a call, or 0 if that does not matter
 
 
@@ -42,7 +44,7 @@ class Read(Request):
     is_tiled: bool  # no item gives more than one sample, so that several can share a call
     indices: list[int]
     items: list[Any]
-    counts: list[int] | None  # as promised by the source
+    counts: list[int | None] | None  # as promised by the source
     skip: int  # samples of the first item that the parent has already
     max_rows: int
     max_bytes: int

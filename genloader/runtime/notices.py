@@ -43,6 +43,7 @@ class Notices:
             except IndexError:  # another pass took it
                 return
             if isinstance(notice, Printed):
-                getattr(sys, notice.stream).write(notice.text)
+                if (stream := getattr(sys, notice.stream)) and not getattr(stream, "closed", False):
+                    stream.write(notice.text)
             else:
                 warnings.warn_explicit(*notice)

@@ -3,10 +3,13 @@
 import math
 import sys
 
+import numpy as np
+
+from genloader.runtime.items import size_of
 from genloader.runtime.messages import Block
 from genloader.runtime.progress import MOST_ITEMS
 from genloader.spec.block import is_plain, plain_bytes
-from genloader.spec.signature import named_fields, nominal_bytes
+from genloader.spec.signature import named_fields
 from genloader.stream import rows
 from genloader.stream.plan import Plan
 
@@ -24,14 +27,16 @@ class Pace:
         self.memory_limit = plan.options.memory_limit or max(1 << 30, workers << 27, 8 * batch_bytes)
         rows.check_fits(min(self._batch_size, _samples_at_most(plan)) * self._row_bytes, self.memory_limit)
         self.budget = self.memory_limit // 2  # the rest is for batches on their way to the consumer
-        self._max_bytes = min(self.budget // (2 * (workers + plan.width)), max(32 << 20, batch_bytes))
+        self.max_bytes = min(self.budget // (2 * (workers + plan.width)), max(32 << 20, batch_bytes))
         wanted_rows = max(self._batch_size, min(2048, max(256, 32 * self._batch_size)))
         if self._is_plain:  # Small rows go in larger numbers, or a message would cost more than they do.
             wanted_rows = max(wanted_rows, min(8192, 256 * self._batch_size, (2 << 20) // max(1, self._row_bytes)))
         self.tile = plan.tile or 1
-        self._max_rows = max(self.tile, min(wanted_rows, self._max_bytes // max(1, self._row_bytes)))
-        # Lazy items, such as a dataset's elements, may be as large as samples.
-        self.item_bytes = nominal_bytes(plan.traits.first_signature) if plan.sequence is None else 0
+        self._max_rows = max(self.tile, min(wanted_rows, self.max_bytes // max(1, self._row_bytes)))
+        # Items that are made on demand, such as a dataset's elements, may be larger than samples.
+        kind = type(plan.sequence)
+        is_ours = kind.__module__.startswith("genloader.")
+        self._weighs_items = not is_ours and kind not in (list, tuple, range, np.ndarray)
         self.rows_per_item = float(plan.traits.per_item or self._max_rows)
         self._seconds_per_item, self._bytes_per_item, self._longest_run = _RUN_SECONDS, 0.0, 1
         # A short epoch is still shared among the workers, as no more than the next one is read ahead.
@@ -50,12 +55,16 @@ class Pace:
         self._bytes_per_item = block.nbytes / items
         self.rows_per_item = self._max_rows if block.is_open and items == 1 else sum(block.counts) / items
 
+    def weight(self, items: list) -> int:
+        """The bytes that it takes to hold these items."""
+        return size_of(items) if self._weighs_items else 0
+
     def run_length(self, position: int) -> int:
         """How many items to ask for, from `position` on."""
         return max(1, self._wanted_length(position) // self.tile) * self.tile
 
     def _wanted_length(self, position: int) -> int:
-        by_bytes = self._max_bytes / max(1, self._bytes_per_item, self.item_bytes)
+        by_bytes = self.max_bytes / max(1, self._bytes_per_item)
         most = int(
             min(self._max_rows / max(self.rows_per_item, 0.125), by_bytes, 16 * self._longest_run, self._most_items)
         )
@@ -69,7 +78,7 @@ class Pace:
         """The most rows and bytes for a block of so many items, or of an open one, and the bytes to set aside."""
         likely = self._max_rows if items is None else math.ceil(2 * items * max(1, self.rows_per_item))
         max_rows = min(self._max_rows, likely) + 1  # the spare row lets the worker see that the last item has ended
-        return max_rows, self._max_bytes, max_rows * self._row_bytes + (0 if self._is_plain else self._max_bytes)
+        return max_rows, self.max_bytes, max_rows * self._row_bytes + (0 if self._is_plain else self.max_bytes)
 
 
 def _samples_at_most(plan: Plan) -> int:

@@ -62,7 +62,7 @@ class _Task(NamedTuple):
 @dataclass
 class _Attempt:
     request: Request
-    since: float  # when its step was last seen to change
+    stalled_s: float = 0  # since its step was last seen to change
     step: int | None = IDLE
     is_reported: bool = False
     timed_out: Lost | None = None
@@ -187,7 +187,7 @@ class Pool:
         request = task.request
         losses: Counter[int | None] = Counter()
         while True:
-            attempt = self._attempts[number] = _Attempt(request, time.monotonic())
+            attempt = self._attempts[number] = _Attempt(request)
             try:
                 block = self._links[number].call(request)
                 if block.fatal:
@@ -259,23 +259,27 @@ class Pool:
 
     def _watch(self) -> None:
         """Stops or reports a worker that stays at one step for too long."""
-        tick = min(0.25, (self._timeout_s or 1) / 4)
+        tick, now = min(0.25, (self._timeout_s or 1) / 4), time.monotonic()
         while not self._closed.wait(tick):
+            # A longer gap means that the whole job was suspended, which is no item's fault.
+            before, now = now, time.monotonic()
+            passed = min(now - before, 2 * tick)
             for number, attempt in list(self._attempts.items()):
-                if attempt.is_reported or time.monotonic() - attempt.since < tick:
+                attempt.stalled_s += passed
+                if attempt.is_reported or attempt.stalled_s < 1.5 * tick:
                     continue
                 link = self._links[number]
-                step, now = link.step(), time.monotonic()
+                step = link.step()
                 if self._attempts.get(number) is not attempt:
                     continue
                 if step != attempt.step:
-                    attempt.step, attempt.since = step, now
+                    attempt.step, attempt.stalled_s = step, 0
                 elif self._timeout_s and step != IDLE:
-                    if now - attempt.since > self._timeout_s * self._samples_allowed(attempt):
+                    if attempt.stalled_s > self._timeout_s * self._samples_allowed(attempt):
                         how = f"no sample came within timeout_s={self._timeout_s:g}. It was stuck in:\n{link.where()}"
                         attempt.timed_out, attempt.is_reported = Lost(how, step, from_outside=False), True
                         link.kill()
-                elif now - attempt.since > WARN_AFTER_S:
+                elif attempt.stalled_s > WARN_AFTER_S:
                     attempt.is_reported = True
                     self._notices.warn(
                         f"{self._describe(attempt.request, step)}: no sample for {WARN_AFTER_S:g} seconds, and still "

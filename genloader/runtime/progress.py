@@ -8,7 +8,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from genloader.pipeline.running import MOST_ROWS, Watch
+from genloader.pipeline.running import MOST_ROWS
+from genloader.pipeline.watch import Watch
 
 IDLE = -1
 SAMPLE = 2 * MOST_ROWS

@@ -137,6 +137,8 @@ class Reader:
             if not item.is_done:
                 self._ask()
         item.taken, self._audit.is_barren = item.taken + stop - start, False
+        if item.taken > self._audit.long_item:
+            self._audit.warn_of_long_item()
         return Span(columns, start, stop)
 
     def next_cycle(self) -> None:
@@ -210,7 +212,9 @@ class Reader:
             for indices, items in self._entries.between(run.position, run.position + length):
                 run.indices += indices
                 run.items += items
-                if perf_counter() > deadline and not len(run.items) % self._pace.tile:
+                run.nbytes += self._pace.weight(items)
+                is_due = perf_counter() > deadline or run.nbytes > self._pace.max_bytes
+                if is_due and not len(run.items) % self._pace.tile:
                     break
             else:
                 end = _Run(run.cycle, 0, [], []) if len(run.items) < length else None
@@ -218,7 +222,6 @@ class Reader:
             end = _Run(run.cycle, 0, [], [], error=Failure.of(error, f"items() of {self._plan.traits.name}").error)
         self._next_position += len(run.items)
         if run.items:
-            run.nbytes = len(run.items) * self._pace.item_bytes
             self._runs.append(run)
         if end:
             self._runs.append(end)
@@ -244,7 +247,7 @@ class Reader:
             is_tiled=self._plan.traits.at_most_one,
             indices=work.indices,
             items=work.items,
-            counts=self._plan.promised(work.indices),
+            counts=self._plan.promised(work.indices, work.items),
             skip=skip,
             max_rows=max_rows,
             max_bytes=max_bytes,
@@ -256,6 +259,8 @@ class Reader:
 
     def _split(self, run: _Run, length: int) -> None:
         rest = _Run(run.cycle, run.position + length, run.indices[length:], run.items[length:])
+        rest.nbytes = self._pace.weight(rest.items)
+        run.nbytes -= rest.nbytes
         run.indices, run.items = run.indices[:length], run.items[:length]
         self._runs.insert(self._runs.index(run) + 1, rest)
 

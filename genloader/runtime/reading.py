@@ -8,12 +8,12 @@ from time import perf_counter
 
 import numpy as np
 
-from genloader.errors import WorkerError, brief
+from genloader.errors import SignatureError, WorkerError, brief
 from genloader.pipeline.draws import Purpose, Rng, global_seed, keyed_rng
 from genloader.pipeline.failures import Failure
+from genloader.pipeline.global_generators import GlobalGenerators
 from genloader.runtime.messages import Block, Job, Read
 from genloader.runtime.progress import Progress
-from genloader.runtime.seeding import Seeder
 from genloader.spec.block import Sheet
 
 _BLOCK_SECONDS = 0.5  # after which a block is sent as it is, since the parent may be waiting for its first rows
@@ -22,7 +22,7 @@ _BLOCK_SECONDS = 0.5  # after which a block is sent as it is, since the parent m
 class Desk:
     """What a worker keeps from one request to the next. `seeder` is None where the global generators are shared."""
 
-    def __init__(self, job: Job, seeder: Seeder | None) -> None:
+    def __init__(self, job: Job, seeder: GlobalGenerators | None) -> None:
         self.job, self.seeder, self.progress = job, seeder, Progress()
         self.rng = self.new_rng()
         self._spares: defaultdict[int, list[Rng]] = defaultdict(list)
@@ -63,3 +63,7 @@ class Reading:
         if doom := self.request.doomed.get(place):
             self.fail(place, WorkerError(doom[1]))
         return bool(doom)
+
+
+def miscounted(promised: int | None, made: int | str) -> SignatureError:
+    return SignatureError(f"count() promised {promised} samples, but {made} came.")

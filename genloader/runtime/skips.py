@@ -1,5 +1,6 @@
-"""What becomes of an item that fails."""
+"""What becomes of an item that fails, and of a cycle that cannot be what was meant."""
 
+import math
 from typing import Any, NamedTuple, NoReturn
 
 from genloader.errors import brief
@@ -8,6 +9,10 @@ from genloader.runtime.notices import Notices
 from genloader.stream.plan import Plan
 
 _HOPELESS = 1000  # failures with no success, after which a source that may be endless is given up on
+_FEW_ITEMS, _MANY_GROUPS = (
+    8,
+    4,
+)  # With fewer items, and more groups in one, a batch is of a few short stretches.
 
 
 class Skipped(NamedTuple):
@@ -19,7 +24,7 @@ class Skipped(NamedTuple):
 
 class Skips:
     def __init__(self, plan: Plan, notices: Notices) -> None:
-        self._plan, self._notices = plan, notices
+        self._plan, self.notices = plan, notices
         self.items: dict[int | str, Skipped] = {}  # each once, however many epochs it fails in
 
     def add(self, index: int, item: Any, failure: Failure, all_so_far: int) -> None:
@@ -34,7 +39,7 @@ class Skips:
         if options.max_errors is None and self._plan.size is None and all_so_far >= _HOPELESS:
             _give_up(failure, f"Every item failed, the first {all_so_far:,} of them. Set max_errors to go on.")
         if is_first:
-            self._notices.warn(
+            self.notices.warn(
                 f"Skipped {failure.place}: {brief(failure.reason)}. "
                 "There will be no more of these warnings; the loader's `skipped` lists every such item."
             )
@@ -48,6 +53,22 @@ class Audit:
         self.is_barren = is_from_the_start
         self._failed = 0
         self._last: Failure | None = None
+        self.long_item = math.inf
+        if plan.sample_group and not plan.options.shuffle_buffer and (plan.size or math.inf) < _FEW_ITEMS:
+            items = [] if plan.sequence is None else list(plan.sequence)
+            counts = plan.promised(list(range(len(items))), items)
+            if counts or not plan.options.steps:  # or else it may be an endless stream of draws
+                self.long_item = _MANY_GROUPS * plan.sample_group
+            if any((count or 0) > self.long_item for count in counts or ()):
+                self.warn_of_long_item()
+
+    def warn_of_long_item(self) -> None:
+        self.long_item = math.inf
+        self._skips.notices.warn(
+            f"{self._plan.traits.name} is hardly shuffled: it has few items, and their many samples are permuted only "
+            f"within groups of {self._plan.sample_group:,}. Make more items, as TimeSeries does of each window of a "
+            "series, or set shuffle_buffer."
+        )
 
     def fail(self, index: int, item: Any, failure: Failure) -> None:
         self._failed, self._last = self._failed + 1, failure

@@ -5,26 +5,30 @@ from collections.abc import Iterator, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from genloader.errors import SignatureError, WorkerError
+from genloader.errors import WorkerError
+from genloader.pipeline.draws import Rng
+from genloader.pipeline.global_generators import seed_opencv
 from genloader.pipeline.running import run_item, samples_in
 from genloader.pipeline.stage import Stage
 from genloader.runtime.progress import ITEM, SAMPLE
-from genloader.runtime.reading import Reading
+from genloader.runtime.reading import Reading, miscounted
 from genloader.spec.block import Rows
+
+_STRIDE = 0x9E3779B9
 
 
 class _Suspended(NamedTuple):
     values: Iterator[Any]
     rest: Rows | None  # of a block that did not fit
     made: int
-    global_state: tuple | None
+    global_state: dict | None
 
 
 class Streams:
     def __init__(self, stages: Sequence[Stage]) -> None:
         # A bare source is the commonest case, and the sheet casts its samples anyway.
         is_bare = len(stages) == 1 and not (stages[0].yields_blocks or stages[0].takes_blocks or stages[0].branches)
-        self._begin = stages[0].generate if is_bare else lambda item, rng: run_item(stages, item, rng, False)
+        self._samples = stages[0].generate if is_bare else lambda item, rng: run_item(stages, item, rng, False)
         self._suspended: dict[tuple[int, int, int], _Suspended] = {}
 
     def read(self, reading: Reading) -> None:
@@ -41,7 +45,7 @@ class Streams:
                 rng._move_to((index, epoch))
                 if seeder:
                     seeder.seed(word)
-                values, held = (self._begin(item, rng), None) if is_simple else self._open(reading, place, skip)
+                values, held = (self._begin(item, rng, word), None) if is_simple else self._open(reading, place, skip)
                 for value in itertools.chain([held], values) if held else values:
                     if type(value) is Rows:
                         rest = sheet.fill(value, max_bytes)
@@ -64,6 +68,13 @@ class Streams:
             if reading.block.is_open or perf_counter() > reading.deadline:
                 break
 
+    def _begin(self, item: Any, rng: Rng, word: int) -> Iterator[Any]:
+        """An item may be suspended after any sample, and OpenCV's state cannot be saved, so each gets its own seed."""
+        for value in self._samples(item, rng):
+            yield value
+            if rng.seeds_globals:
+                seed_opencv(word := word + _STRIDE * (len(value) if type(value) is Rows else 1) & 0xFFFFFFFF)
+
     def _open(self, reading: Reading, place: int, skip: int) -> tuple[Any, Rows | None]:
         """What follows an item's first `skip` samples: where it was suspended, or else by computing those again."""
         request, desk = reading.request, reading.desk
@@ -76,9 +87,9 @@ class Streams:
                 desk.seeder.seed(reading.words[place], held.global_state)
             values, rest = held.values, held.rest
         else:
-            values, rest = iter(self._begin(request.items[place], desk.rng)), None
-            if request.counts:
-                values = _counted(values, request.counts[place])
+            values, rest = self._begin(request.items[place], desk.rng, reading.words[place]), None
+            if request.counts and (promised := request.counts[place]) is not None:
+                values = _counted(values, promised)
             made = 0
             desk.progress.cell[0] = place * ITEM
             for value in values if skip else ():
@@ -108,7 +119,7 @@ def _counted(values: Iterator[Any], promised: int) -> Iterator[Any]:
             break
         yield value
     if made != promised:
-        raise SignatureError(f"count() promised {promised} samples, but {'more' if made > promised else made} came.")
+        raise miscounted(promised, "more" if made > promised else made)
 
 
 def _doomed(samples: Iterator[Any], survivors: int, reason: str) -> Iterator[Any]:

@@ -16,7 +16,7 @@ from genloader.pipeline.failures import Failure
 from genloader.pipeline.running import PIECE_BYTES, run_stages, samples_in
 from genloader.pipeline.stage import Stage, every
 from genloader.runtime.progress import ITEM, MOST_ITEMS
-from genloader.runtime.reading import Reading
+from genloader.runtime.reading import Reading, miscounted
 from genloader.spec.block import Rows, Sheet
 
 _LARGE_ROW = 1 << 16  # bytes, from which a rowwise stage gains nothing by blocks
@@ -94,6 +94,10 @@ class _Tile:
             places = [place for place in places if not reading.is_doomed(place)]
             items = [request.items[place] for place in places]
         kept = self._through(parts, places, items, reading.sheet)
+        given = set(kept) if request.counts else ()
+        for place, promised in enumerate((request.counts or [])[self._start : self._stop], self._start):
+            if promised not in (None, made := int(place in given)) and place not in reading.block.failures:
+                reading.fail(place, miscounted(promised, made))
         if len(kept) == self._stop - self._start:
             return [1] * len(kept)
         return np.bincount(np.array(kept, int), minlength=self._stop)[self._start :].tolist()

@@ -5,12 +5,12 @@ from time import perf_counter
 from genloader.errors import SignatureError, WorkerError
 from genloader.pipeline.draws import Purpose, global_seed
 from genloader.pipeline.failures import Failure
-from genloader.pipeline.running import WATCH
+from genloader.pipeline.global_generators import GlobalGenerators
 from genloader.pipeline.source import stages_of, traits_of
+from genloader.pipeline.watch import WATCH
 from genloader.runtime.messages import Block, Job, Read, Request, TransformBatch
 from genloader.runtime.progress import IDLE
 from genloader.runtime.reading import Desk, Reading
-from genloader.runtime.seeding import Seeder
 from genloader.runtime.streams import Streams
 from genloader.runtime.tiles import Tiles
 from genloader.spec.block import Allocate, Sheet, encoded
@@ -22,7 +22,7 @@ from genloader.stream.rows import aligned_empty
 class Worker:
     """Answers requests one at a time. It keeps its `progress` where a crash or a hang can be traced."""
 
-    def __init__(self, job: Job, seeder: Seeder | None) -> None:
+    def __init__(self, job: Job, seeder: GlobalGenerators | None) -> None:
         self._job, self._desk, stages = job, Desk(job, seeder), stages_of(job.source)
         self.progress = self._desk.progress
         self._layout = Layout(traits_of(job.source).signature, "")
@@ -49,7 +49,7 @@ class Worker:
     def _set_up(self) -> Failure | None:
         try:
             if self._desk.seeder:  # at once, so that a draw here does not count as one of an item's
-                Seeder().seed(global_seed(self._job.seed, Purpose.SETUP, 0, 0))
+                GlobalGenerators().seed(global_seed(self._job.seed, Purpose.SETUP, 0, 0))
             self._job.source.setup()
             for stage in self._job.batch_stages:
                 stage.actor.setup()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
+from genloader.spec.block import objects
 from genloader.spec.signature import Signature, named_fields
 from genloader.stream import rows
 from genloader.stream.cursor import Cursor
@@ -57,6 +58,13 @@ class Batcher:
         for at, field in self.free.items():
             columns[at] = rows.padded(columns[at], field, max_bytes)
         return columns
+
+    def held(self, columns: Columns, chosen: Any) -> Span:
+        """Rows to keep for a while. They share no memory with their block, or each would keep the whole of it alive."""
+        span = rows.gathered(columns, chosen)
+        for at in self.free:
+            span.columns[at] = objects([value.copy() for value in span.columns[at]])
+        return span
 
     def in_turn(self, samples: Samples) -> Iterator[Cut]:
         """The samples as they come, `size` at a time."""

@@ -72,7 +72,7 @@ class ByBucket(Batcher):
                     if not bucket.size:
                         bucket.born, bucket.since = mark.number, mark
                     fitting, chosen = np.split(chosen, [self.size - bucket.size])
-                    bucket.spans.append(rows.gathered(columns, fitting))
+                    bucket.spans.append(self.held(columns, fitting))
                     bucket.size += len(fitting)
                     if bucket.size == self.size:
                         yield from emptied(bucket)

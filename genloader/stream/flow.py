@@ -9,6 +9,7 @@ from genloader.stream.cursor import Cursor, Position
 from genloader.stream.ordering import Supply, ordered
 from genloader.stream.plan import Plan
 from genloader.stream.rows import Columns
+from genloader.stream.seeking import nearest_cursor
 
 
 class Batch(NamedTuple):
@@ -19,7 +20,8 @@ class Batch(NamedTuple):
 
 
 def flow(plan: Plan, supply: Supply, start: Position, max_bytes: int) -> Iterator[Batch]:
-    (epoch, number, cursor), steps, batcher = start, plan.options.steps, plan.batcher
+    (epoch, number, _), steps, batcher = start, plan.options.steps, plan.batcher
+    cursor = nearest_cursor(plan, start)
     samples = ordered(plan, supply, cursor)
     cuts: Iterator[Cut] = itertools.islice(batcher.cuts(samples, cursor), cursor.replay, None)
     while True:

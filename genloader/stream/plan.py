@@ -7,7 +7,7 @@ draws. Its position is its place in the cycle, after shuffling and sharding.
 import functools
 import itertools
 import sys
-from collections.abc import Generator, Iterable, Iterator, Sized
+from collections.abc import Generator, Iterator, Sized
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,6 @@ from genloader.pipeline.stage import every
 from genloader.spec.signature import Signature, nominal_bytes
 from genloader.stream.batching import Batcher, ByCount
 from genloader.stream.buckets import ByBucket
-from genloader.stream.cursor import Cursor, Position
 from genloader.stream.options import Options
 from genloader.stream.samplers import InOrder, Sampler, Shuffled
 
@@ -42,7 +41,7 @@ class Plan:
         self.source, self.options, self.traits = source, options, traits_of(source)
         self.batcher = batcher_for(options, self.traits.signature)
         items = items_of(source)
-        self.sequence = as_sequence(items)
+        self.sequence = as_sequence(items, is_kept=True)
         # A generator has not begun, so it can serve the first cycle. A database cursor, say, is bound to this thread.
         self._unread = [items] if isinstance(items, Generator) else []
         self._shard, self._shards = options.shard or (0, 1)
@@ -87,11 +86,23 @@ class Plan:
             return entries
         return (one_each[self._shard] for one_each in zip(*[entries] * self._shards))
 
-    def promised(self, indices: list[int]) -> list[int] | None:
-        """The counts of these items that a length was worked out from, for the workers to verify."""
+    def promised(self, indices: list[int], items: list) -> list[int | None] | None:
+        """The counts of these items, for the workers to verify. Skipping would only lose samples by that."""
+        if self.traits.per_item is not None:
+            return None if self.traits.per_item == 1 else [self.traits.per_item] * len(indices)
         if self._counts is not None:
             return self._counts[indices].tolist()
-        return None if self.traits.per_item in (None, 1) else [self.traits.per_item] * len(indices)
+        counts = [self.count(item) for item in items] if self.options.on_error == "raise" else []
+        return counts if counts.count(None) < len(counts) else None
+
+    def count(self, item: Any) -> int | None:
+        try:
+            count = count_of(self.source, item)
+        except Exception as error:
+            raise Failure.of(error, f"count() of {self.traits.name}, item {brief(item)}").error from error.__cause__
+        if count is not None and (not is_whole(count) or count < 0):
+            raise ValueError(f"{self.traits.name}.count() gave {brief(count)} for item {brief(item)}, not a count.")
+        return count
 
     @functools.cached_property
     def samples(self) -> int | None:
@@ -102,26 +113,20 @@ class Plan:
             return self.size * self.traits.per_item
         if self.sequence is None or self.rotates:
             return None
-        counts = np.fromiter(self._known_counts(self.sequence), np.int64)
+        counts = np.fromiter(itertools.takewhile(is_whole, map(self.count, self.sequence)), np.int64)
         if len(counts) != self.total:
             return None
         has_same_items = self.sampler.is_fixed or (self.sampler.is_complete and self._shards == 1)
         if not has_same_items and counts.min() < counts.max():
             return None
         self._counts = counts
-        return int(counts[self.share(self.sampler.order(self.sequence, 0))].sum())
+        return int(self.counts_in(0).sum())
 
-    def _known_counts(self, items: Iterable[Any]) -> Iterator[int]:
-        for item in items:
-            try:
-                count = count_of(self.source, item)
-            except Exception as error:
-                raise Failure.of(error, f"count() of {self.traits.name}, item {brief(item)}").error from error.__cause__
-            if count is None:
-                return
-            if not is_whole(count) or count < 0:
-                raise ValueError(f"{self.traits.name}.count() gave {brief(count)} for item {brief(item)}, not a count.")
-            yield count
+    def counts_in(self, cycle: int) -> np.ndarray:
+        """Of the items at each position, where `samples` is known."""
+        if self._counts is None or self.sequence is None:
+            return np.full(self.size or 0, self.traits.per_item)
+        return self._counts[self.share(self.sampler.order(self.sequence, cycle))]
 
     def promise_length(self) -> int | None:
         """How many batches every epoch has, if that can be known. From then on, the source is held to it."""
@@ -129,21 +134,6 @@ class Plan:
             full, rest = divmod(self.samples, size)
             self.promised_batches = full + bool(rest and not self.options.drop_remainder)
         return self.promised_batches
-
-    def start_of(self, epoch: int, known: Position) -> Position:
-        """With `steps`, it may have to be reached by replaying batches, from a `known` position if that is earlier."""
-        steps, size, per_item = self.options.steps, self.batcher.fixed_size, self.traits.per_item
-        if not steps:
-            return Position(epoch, 0, Cursor(epoch))
-        known = known if known[:2] <= (epoch, 0) else Position()
-        behind = (epoch - known.epoch) * steps - known.batch
-        if behind and size and (per_cycle := self.samples):
-            cycle, sample = divmod(epoch * steps * size, per_cycle)
-            if per_item and not self.sample_group:
-                return Position(epoch, 0, Cursor(cycle, sample // per_item, offset=sample % per_item))
-            if sample < behind * size:
-                return Position(epoch, 0, Cursor(cycle, offset=sample))
-        return Position(epoch, 0, known.cursor._replace(replay=known.cursor.replay + behind))
 
 
 class Entries:

@@ -6,8 +6,9 @@ import genloader as gl
 
 EVERY_WAY_IN = """
     import copy, random, numpy as np
+    from scipy import stats
     from genloader.runtime.backends.lazy_seeding import LazySeeder
-    from genloader.runtime.seeding import Seeder
+    from genloader.pipeline.global_generators import GlobalGenerators
 
     def shuffled(module, values):
         module.shuffle(values)
@@ -21,6 +22,8 @@ EVERY_WAY_IN = """
         "seed": lambda: (np.random.seed(3), random.seed(3)),
         "set state": lambda: (np.random.set_state(stored[0]), random.setstate(stored[1])),
         "copy": lambda: (copy.deepcopy(np.random.rand.__self__).rand(), copy.copy(random.random.__self__).random()),
+        "from C": lambda: stats.nchypergeom_fisher.rvs(14000, 8000, 6000, 0.5, size=4),
+        "ctypes": lambda: (raw := np.random.get_bit_generator().ctypes).next_double(raw.state),
         "wrap": lambda: np.random.Generator(np.random.get_bit_generator()).random(),
     }
     np.random.normal(), random.gauss(0, 1)  # each keeps a second value, which is part of its state
@@ -45,7 +48,7 @@ EVERY_WAY_IN = """
         return repr(results)
 
     for name, use in uses.items():
-        expected = outcome(Seeder().seed, use)
+        expected = outcome(GlobalGenerators().seed, use)
         seeder = LazySeeder()
         seeder.seed(4)
         assert seeder._numpy.pending == seeder._python.pending == 4, "seeding is no longer put off"

@@ -7,6 +7,8 @@ import os
 import sys
 import threading
 import time
+import tracemalloc
+import types
 import warnings
 
 import numpy as np
@@ -137,3 +139,36 @@ def test_dropping_a_loader_stops_its_workers():
     del batches
     assert ours
     assert eventually(lambda: not any(map(is_running, ours)), 5)
+
+
+def test_rows_that_wait_in_a_bucket_do_not_keep_their_blocks():
+    class Clips(Numbers):
+        signature = gl.Field((None,), "float32")
+
+        def sample(self, item, rng):
+            return np.ones(12_000 + (item % 100 == 0), "float32")
+
+    peak = peak_of(gl.Batches(Clips(4000), 64, workers=1, buckets=[12_001], memory_limit=1 << 24))
+    assert peak < 40 << 20
+
+
+@pytest.mark.parametrize("carry", [lambda data: data, lambda data: types.SimpleNamespace(x=data.tobytes())])
+def test_lazy_items_that_carry_their_data_count_against_the_limit(carry):
+    class Carries(Numbers):
+        def items(self):
+            return ({"number": n, "data": carry(np.ones(1 << 18, "uint8"))} for n in range(self.n))
+
+        def sample(self, item, rng):
+            return item["number"]
+
+    assert peak_of(gl.Batches(Carries(1500), workers=1, backend="threads", memory_limit=1 << 23)) < 12 << 20
+
+
+def peak_of(batches):
+    tracemalloc.start()
+    try:
+        with batches:
+            assert sum(len(batch) for batch in batches) == batches.source.n
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -67,3 +67,14 @@ class Reuses(gl.Source):
         for k in range(50):
             buffer[:] = item * 50 + k
             yield buffer, buffer
+
+
+def other_libraries(item):
+    """It imports them itself, so that each worker's first item finds them missing."""
+    import cv2
+    import torch
+    from numba import _helperlib
+
+    numbas = _helperlib.rnd_get_state(_helperlib.rnd_get_np_state_ptr())[1][1]
+    for _ in range(700):
+        yield torch.randn(()).item(), cv2.randu(np.zeros(1), 0, 1).item(), numbas

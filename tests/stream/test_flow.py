@@ -17,6 +17,7 @@ from genloader.stream.flow import flow
 from genloader.stream.options import Options
 from genloader.stream.plan import Entries, Plan
 from genloader.stream.samplers import Sampler
+from genloader.stream.seeking import start_of
 from genloader.stream.state import from_state, identity, to_state
 
 
@@ -103,7 +104,7 @@ def test_the_stream_ignores_how_rows_arrive_and_resumes_anywhere(seed):
         stored = from_state(to_state(position, identity(plan)), identity(plan))
         assert read(plan, stored, seed=done) == whole[done:]
     second_epoch = [ids for ids, position in whole if ids and position.epoch == 1]
-    assert [ids for ids, _ in read(plan, plan.start_of(1, Position()))] == second_epoch
+    assert [ids for ids, _ in read(plan, start_of(plan, 1, Position()))] == second_epoch
 
 
 @pytest.mark.parametrize("seed", range(60))

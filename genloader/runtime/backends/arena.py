@@ -14,6 +14,7 @@ from genloader.runtime.backends.shared_file import SharedFile
 from genloader.stream.rows import ALIGNMENT, aligned_copy, aligned_empty
 
 _MOST_LOANS = 1024
+_ARENAS: weakref.WeakSet["Arena"] = weakref.WeakSet()
 
 
 def aligned(size: int) -> int:
@@ -59,6 +60,8 @@ class Arena:
                 file.file.truncate(aligned(size))  # sparse: only the pages that are used take memory
                 self._map, self.file = file.map(), file
         self._memory = np.frombuffer(self._map or b"", np.uint8)
+        self._inherited: dict[int, np.ndarray] = {}
+        _ARENAS.add(self)
 
     def reserve(self, size: int, home: float) -> Region:
         """The first gap that fits, or an empty region. A worker looks from its `home`, whose pages it has mapped."""
@@ -94,8 +97,23 @@ class Arena:
                         self._map.madvise(mmap.MADV_REMOVE, start, stop - start)
                 self.file.file.close()
             self.file, self._map, self._memory = None, None, np.empty(0, np.uint8)
+            self._inherited = {}
+
+    def keep_loans(self) -> None:
+        """A forked process holds the same batches, and nothing tells when it lets go, so their parts stay taken."""
+        held = [holder for _, _, loan in list(self._loans) if isinstance(holder := loan(), np.ndarray)]
+        self._inherited |= {id(holder): holder for holder in held}
 
     def _gaps(self) -> list[tuple[int, int]]:
         self._loans = sorted((loan for loan in self._loans if loan[2]() is not None), key=lambda loan: loan[0])
         starts = [0, *(stop for _, stop, _ in self._loans)]
         return list(zip(starts, [*(start for start, _, _ in self._loans), len(self._memory)]))
+
+
+def _before_fork() -> None:
+    for arena in list(_ARENAS):
+        arena.keep_loans()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork)

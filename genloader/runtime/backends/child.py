@@ -20,6 +20,7 @@ from genloader.runtime.backends.host import Host
 from genloader.runtime.backends.lazy_seeding import LazySeeder
 from genloader.runtime.backends.shared_file import SharedFile
 from genloader.runtime.backends.shipping import Pickled
+from genloader.runtime.descriptors import fill_standard_streams
 
 _PR_SET_PDEATHSIG = 1
 
@@ -32,6 +33,7 @@ class Kit(NamedTuple):
     job: SharedFile  # a pickle and its buffers
     job_parts: list[tuple[int, int]]
     arena: SharedFile | None
+    variables: dict[str, str]  # of the environment
     takes_prints: bool
 
     def pickled_job(self) -> Pickled:
@@ -43,6 +45,9 @@ class Kit(NamedTuple):
 def serve(kit: Kit, connection: Connection, step: SharedFile, dump: SharedFile) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     _die_with(kit.parent)
+    fill_standard_streams()
+    for name in os.environ.keys() - kit.variables.keys():  # set in the parent since the first pass began
+        del os.environ[name]
     faulthandler.enable(dump.file, all_threads=False)
     if sys.platform != "win32":
         faulthandler.register(signal.SIGUSR1, dump.file, all_threads=False)

@@ -4,6 +4,7 @@ import io
 import os
 import sys
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 from genloader.runtime.notices import Printed, Warned
@@ -29,9 +30,9 @@ def is_single_threaded() -> bool:
     return all(os.environ.get(name, "1") == "1" for name in _THREAD_COUNTS[:5])
 
 
-def worker_variables() -> dict[str, str]:
-    defaults = dict.fromkeys(_THREAD_COUNTS, os.environ.get("OMP_NUM_THREADS", "1")) | _DEFAULTS
-    return {name: os.environ.get(name, value) for name, value in defaults.items()} | {"CUDA_VISIBLE_DEVICES": "-1"}
+def worker_variables(given: Mapping[str, str] = os.environ) -> dict[str, str]:
+    defaults = dict.fromkeys(_THREAD_COUNTS, given.get("OMP_NUM_THREADS", "1")) | _DEFAULTS
+    return {name: given.get(name, value) for name, value in defaults.items()} | {"CUDA_VISIBLE_DEVICES": "-1"}
 
 
 def are_prints_redirected() -> bool:

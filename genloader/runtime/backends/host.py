@@ -5,18 +5,18 @@ from collections.abc import Callable
 from typing import Any
 
 from genloader.pipeline.failures import Failure
+from genloader.pipeline.global_generators import GlobalGenerators
 from genloader.runtime.backends import shipping
 from genloader.runtime.backends.environment import Outbox
 from genloader.runtime.backends.shipping import Pickled
 from genloader.runtime.backends.stand_ins import imports_put_off
 from genloader.runtime.messages import Block
-from genloader.runtime.seeding import Seeder
 from genloader.runtime.worker import Worker
 from genloader.spec.block import Allocate
 
 
 class Host:
-    def __init__(self, name: str, seeder: Seeder, takes_prints: bool) -> None:
+    def __init__(self, name: str, seeder: GlobalGenerators, takes_prints: bool) -> None:
         self._name, self._seeder, self._outbox = name, seeder, Outbox(takes_prints)
         self._worker: Worker | None = None
 
@@ -26,7 +26,7 @@ class Host:
         try:
             if pickled:
                 with imports_put_off():
-                    self._worker = Worker(pickle.loads(pickled[0], buffers=pickled[1]), self._seeder)
+                    self._worker = Worker(pickle.loads(pickled[0], buffers=pickled[1])[1], self._seeder)
             assert self._worker
             what = f"an item of {what}"
             asked = pickle.loads(request[0], buffers=request[1])

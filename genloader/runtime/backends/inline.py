@@ -1,18 +1,29 @@
 """`workers=0`: the user's code runs on the source itself, in the thread that asks for a batch."""
 
+import contextlib
+import os
+import sys
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Future
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from genloader.pipeline.global_generators import GlobalGenerators
 from genloader.runtime.backends.environment import is_single_threaded
+from genloader.runtime.changes import Changes
 from genloader.runtime.messages import Job, Request
 from genloader.runtime.notices import Notices
 from genloader.runtime.pool import Pool
-from genloader.runtime.seeding import Seeder, restore_globals, save_globals
+from genloader.runtime.surroundings import warn_of_new_folder
 from genloader.runtime.worker import Worker
 
-_GLOBALS = threading.RLock()  # TensorFlow may read two loaders at once, and both seed np.random
+_PATIENCE_S, _PATIENCE_IF_NESTED_S = 1.0, 0.02
+_OVERLAP = (
+    "Two loaders with workers=0 ran at once in different threads, so their draws from np.random and random cannot be "
+    "repeated. Draw from rng, or give one of them workers."
+)
 
 
 def open_pool(job: Job, workers: int, notices: Notices) -> Pool:
@@ -20,18 +31,66 @@ def open_pool(job: Job, workers: int, notices: Notices) -> Pool:
 
 
 class _InlinePool(Pool):
+    # TensorFlow may read two loaders at once, and both seed the global generators, so they take turns.
+    lock, holder = threading.RLock(), None
+
     def __init__(self, job: Job, notices: Notices) -> None:
         super().__init__([], job, notices)
-        self._worker = Worker(job, Seeder())
+        self._worker = Worker(job, GlobalGenerators())
+        self._changes, self._surroundings = Changes(job), job.surroundings
         self._native = ThreadpoolController().select(user_api="blas" if is_single_threaded() else [])
+        self._patience_s, self._requests = _PATIENCE_S, 0
 
     def submit(self, request: Request, reader: int, rank: tuple[int, int], worker: int | None = None) -> Future:
-        """BLAS gets one thread, as it rounds differently on several, and the caller's random state is put back."""
+        """BLAS gets one thread, as it rounds differently on several."""
         future: Future = Future()
-        with _GLOBALS, self._native.limit(limits=1):
-            callers = save_globals()
-            try:
+        warn_of_new_folder(self._surroundings, self._notices)
+        with self._turn(), self._native.limit(limits=1), _callers_draws_kept():
+            self._changes.refuse()
+            with self._changes.allowed():
                 future.set_result(self._unpack(self._worker.answer(request)))
-            finally:
-                restore_globals(callers)
         return future
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        """A holder that makes no progress may be waiting for this very loader, through a queue, so it is passed."""
+        lock, before = _InlinePool.lock, _progress()
+        while not (is_held := lock.acquire(timeout=self._patience_s)) and before != (before := _progress()):
+            pass
+        if not is_held:
+            yield
+            self._patience_s = _PATIENCE_IF_NESTED_S if _progress() == before else _PATIENCE_S
+            if _progress() != before:
+                self._notices.warn(_OVERLAP)
+            return
+        outer, _InlinePool.holder, self._requests = _InlinePool.holder, self, self._requests + 1  # type: ignore[assignment]
+        try:
+            yield
+        finally:
+            _InlinePool.holder = outer
+            lock.release()
+
+
+def _progress() -> tuple | None:
+    holder: _InlinePool | None = _InlinePool.holder
+    return (id(holder), holder._requests, holder._worker.progress.cell[0]) if holder else None
+
+
+@contextlib.contextmanager
+def _callers_draws_kept() -> Iterator[None]:
+    generators = GlobalGenerators()
+    callers = generators.save()
+    if "cv2" in callers:  # Its state cannot be read, so it goes on from a seed that is drawn from it.
+        callers["cv2"] = int(sys.modules["cv2"].randu(np.zeros(1), 0, 2**32).item())
+    try:
+        yield
+    finally:
+        generators.restore(callers)
+
+
+def _after_fork() -> None:
+    _InlinePool.lock, _InlinePool.holder = threading.RLock(), None  # as another thread may have held it
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,8 +1,9 @@
 """Puts off seeding `np.random` and `random` for an item until it touches them, in a process that is wholly ours.
 
 Seeding both takes longer than many a sample, and most code uses neither. The numbers are exactly those of seeding at
-once, which is what each generator goes back to after its first use. `tests/runtime/test_lazy_seeding.py` pins the two
-facts about NumPy that this leans on: every draw takes the bit generator's `lock`, and `seed` calls `_legacy_seeding`.
+once, which is what each generator goes back to after its first use. `tests/runtime/test_lazy_seeding.py` pins the facts
+about NumPy that this leans on: a draw takes the bit generator's `lock` or, from C, asks for its `capsule`, `ctypes` or
+`cffi`, and `seed` calls `_legacy_seeding`.
 """
 
 import random
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from genloader.runtime.seeding import Seeder, restore_globals, save_globals, seed_opencv
+from genloader.pipeline.global_generators import GlobalGenerators, save_libraries, seed_libraries
 
 
 class _Trap:
@@ -28,7 +29,7 @@ class _Trap:
                 self.seed(word)
 
 
-class LazySeeder(Seeder):
+class LazySeeder(GlobalGenerators):
     """Make it before the user's modules are imported, as they may take their own references to `random.random`."""
 
     def __init__(self) -> None:
@@ -38,17 +39,17 @@ class LazySeeder(Seeder):
         # With a NumPy that works otherwise, the trap counts as sprung from the start.
         self._numpy.is_sprung = np.random.rand() != np.random.RandomState(1).rand()
 
-    def seed(self, word: int, saved: tuple | None = None) -> None:
+    def seed(self, word: int, saved: dict | None = None) -> None:
         if self._numpy.is_sprung or self._python.is_sprung:
             self._seed_now(word)
         else:
             self._numpy.pending = self._python.pending = word
-        seed_opencv(word)
+        seed_libraries(word)
         if saved:
-            restore_globals(saved)
+            self.restore(saved)
 
-    def save(self) -> tuple | None:
-        return save_globals() if self._numpy.is_sprung or self._python.is_sprung else None
+    def save(self) -> dict:
+        return super().save() if self._numpy.is_sprung or self._python.is_sprung else save_libraries()
 
     def _seed_now(self, word: int) -> None:
         for trap in self._numpy, self._python:
@@ -70,9 +71,12 @@ def _trap_numpy(trap: _Trap) -> Callable[[], None]:
         def __exit__(self, *_: object) -> None:
             real_lock.release()
 
-    def get_state(self: Any) -> Any:
-        trap.spring()
-        return plain.state.__get__(self)
+    def guarded(name: str) -> property:
+        def get(self: Any) -> Any:
+            trap.spring()
+            return getattr(plain, name).__get__(self)
+
+        return property(get)
 
     def set_state(self: Any, state: Any) -> None:
         trap.spring(is_overwritten=True)
@@ -82,7 +86,8 @@ def _trap_numpy(trap: _Trap) -> Callable[[], None]:
         trap.spring(is_overwritten=True)
         plain._legacy_seeding(self, value)
 
-    members = {"lock": Lock(), "state": property(get_state, set_state), "_legacy_seeding": seed}
+    members: dict[str, Any] = {name: guarded(name) for name in ("capsule", "ctypes", "cffi")}
+    members |= {"lock": Lock(), "state": guarded("state").setter(set_state), "_legacy_seeding": seed}
     install = np.random.set_bit_generator  # type: ignore[attr-defined]
     install(type("MT19937", (plain,), members)())  # its states carry the class's name
     return lambda: install(plain())

@@ -4,16 +4,16 @@ Its processes start afresh, take an environment, and need no main guard. Its exe
 worker that has grown, and hang for good if one is killed while it sends a result.
 """
 
+import contextlib
+import io
 import multiprocessing.resource_tracker
 import signal
-import threading
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from multiprocessing.process import BaseProcess
 
 from joblib.externals import loky
 from joblib.externals.loky.backend import get_context, resource_tracker
-
-_STARTING = threading.Lock()
 
 
 def usable_cores() -> int:
@@ -23,11 +23,24 @@ def usable_cores() -> int:
 
 def start_process(target: Callable, args: tuple, env: dict[str, str]) -> BaseProcess:
     """Starts a process that is deaf to Ctrl-C from its first instruction, as this thread will then be."""
-    with _STARTING:
-        if hasattr(signal, "pthread_sigmask"):
-            resource_tracker.ensure_running()  # first, since starting these two unblocks the signal
-            multiprocessing.resource_tracker.ensure_running()
-            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    if hasattr(signal, "pthread_sigmask"):
+        resource_tracker.ensure_running()  # first, since starting these two unblocks the signal
+        multiprocessing.resource_tracker.ensure_running()
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    with _as_loky_expects():
         process = get_context("loky").Process(target=target, args=args, env=env, name="genloader")
         process.start()
     return process
+
+
+@contextlib.contextmanager
+def _as_loky_expects() -> Iterator[None]:
+    """It flushes the standard streams, and refuses a daemonic parent lest the children outlive it. Workers never do."""
+    parent = multiprocessing.current_process()
+    with contextlib.ExitStack() as undo:
+        undo.callback(setattr, parent, "daemon", parent.daemon)
+        parent.daemon = False
+        for stream, redirect in (sys.stdout, contextlib.redirect_stdout), (sys.stderr, contextlib.redirect_stderr):
+            if stream is None or getattr(stream, "closed", False):
+                undo.enter_context(redirect(io.StringIO()))
+        yield

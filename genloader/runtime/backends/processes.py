@@ -7,6 +7,7 @@ import os
 import pickle
 import signal
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from multiprocessing.process import BaseProcess
@@ -17,12 +18,14 @@ from genloader.runtime.backends.environment import are_prints_redirected, worker
 from genloader.runtime.backends.loky import start_process, usable_cores
 from genloader.runtime.backends.shared_file import SharedFile
 from genloader.runtime.backends.stacks import stack_in_dump
+from genloader.runtime.descriptors import fill_standard_streams, make_room_for_worker
 from genloader.runtime.messages import Block, Job, Request
 from genloader.runtime.notices import Notices
 from genloader.runtime.pool import Link, Lost, Pool
 from genloader.runtime.progress import IDLE
 
 _SLACK = 1 << 12  # in a region, for aligning each column
+_starting = threading.Lock()
 
 default_workers = usable_cores
 
@@ -35,7 +38,8 @@ def open_pool(job: Job, workers: int, notices: Notices) -> Pool:
         stored.file.write(part)
     stored.file.flush()
     arena = Arena(job.memory_limit)
-    kit = child.Kit(os.getpid(), job.name, stored, parts, arena.file, are_prints_redirected())
+    variables = job.surroundings.variables | worker_variables(job.surroundings.variables)
+    kit = child.Kit(os.getpid(), job.name, stored, parts, arena.file, variables, are_prints_redirected())
     pool = Pool([_ProcessLink(kit, arena, number / workers) for number in range(workers)], job, notices)
     pool.resources.callback(stored.file.close)
     pool.resources.callback(arena.close)
@@ -54,7 +58,8 @@ class _ProcessLink(Link):
         region = self._arena.reserve(size + _SLACK, self._home)
         try:
             if not self._process:
-                self._start()
+                with _starting:
+                    self._start()
             wire.send(self._connection, body, buffers, region)
             body, buffers, _, _ = wire.receive(self._connection, functools.partial(self._arena.settle, region))
         except (EOFError, OSError):
@@ -86,12 +91,14 @@ class _ProcessLink(Link):
             self._end()
 
     def _start(self) -> None:
+        fill_standard_streams()
+        make_room_for_worker()
         self._dump, self._dump_read, step = SharedFile(), 0, SharedFile()
         self._connection, theirs = multiprocessing.Pipe()
         with theirs, step.file:
             step.file.write(IDLE.to_bytes(8, sys.byteorder, signed=True))
             self._step = memoryview(step.map()).cast("q")
-            self._process = start_process(child.serve, (self._kit, theirs, step, self._dump), worker_variables())
+            self._process = start_process(child.serve, (self._kit, theirs, step, self._dump), self._kit.variables)
 
     def _end(self) -> Lost:
         """Lets the process end by itself if it will, so that the user's files are flushed. Says how it ended."""
@@ -117,3 +124,12 @@ class _ProcessLink(Link):
         text = self._dump.file.read()
         self._dump_read += len(text)
         return text.decode(errors="replace")
+
+
+def _after_fork() -> None:
+    global _starting
+    _starting = threading.Lock()  # as another thread may have held it
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

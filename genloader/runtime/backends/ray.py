@@ -14,6 +14,7 @@ import numpy as np
 
 from genloader.errors import WorkerError
 from genloader.extras import require
+from genloader.pipeline.global_generators import GlobalGenerators
 from genloader.runtime.backends import shipping
 from genloader.runtime.backends.environment import worker_variables
 from genloader.runtime.backends.host import Host
@@ -23,7 +24,6 @@ from genloader.runtime.messages import Block, Job, Request
 from genloader.runtime.notices import Notices
 from genloader.runtime.pool import Link, Lost, Pool
 from genloader.runtime.progress import IDLE
-from genloader.runtime.seeding import Seeder
 from genloader.stream.rows import aligned_copy, aligned_empty
 
 ray = require("ray", "ray")
@@ -102,11 +102,8 @@ class _Witnessed(list):
 
 @ray.remote(num_cpus=_CPUS, concurrency_groups={"watch": 1})
 class _Actor:
-    def __init__(self, paths: list[str], folder: str, name: str, job: list) -> None:
-        sys.path += [path for path in paths if path not in sys.path]
-        with contextlib.suppress(OSError):
-            os.chdir(folder)
-        self._host, self._job = Host(name, Seeder(), takes_prints=True), job[0]
+    def __init__(self, name: str, job: list) -> None:
+        self._host, self._job = Host(name, GlobalGenerators(), takes_prints=True), job[0]
         self._progress, self._thread = [IDLE], 0
 
     def answer(self, request: Pickled, witness: Any) -> Pickled:
@@ -184,8 +181,7 @@ class _ActorLink(Link):
 
     def _is_placed(self, strategy: Any, patience_s: float) -> bool:
         options = {"scheduling_strategy": strategy, "runtime_env": {"env_vars": worker_variables()}}
-        arguments = sys.path, os.getcwd(), self._name, self._job
-        self._actor = _Actor.options(**options).remote(*arguments)  # type: ignore[attr-defined]
+        self._actor = _Actor.options(**options).remote(self._name, self._job)  # type: ignore[attr-defined]
         placed, deadline = self._actor.step.remote(), time.monotonic() + patience_s
         while not self._is_done(placed):
             if time.monotonic() > deadline:

@@ -19,7 +19,9 @@ from genloader.pipeline.source import Pipe, Source
 from genloader.pipeline.stage import Stage
 from genloader.pipeline.transform import Transform
 from genloader.pipeline.wrapper import SourceWrapper
+from genloader.runtime.backends.shared_lists import shared
 from genloader.runtime.messages import Job, Request
+from genloader.runtime.surroundings import Surroundings
 from genloader.spec.signature import as_fields, is_tensor_spec
 
 LARGE = 1 << 16  # bytes
@@ -39,9 +41,19 @@ def dumps(value: Any) -> Pickled:
     return file.getvalue(), buffers
 
 
+class _Entered:
+    """It is unpickled before the job, whose modules must be imported in these surroundings."""
+
+    def __init__(self, surroundings: Surroundings) -> None:
+        self._surroundings = surroundings
+
+    def __reduce__(self) -> tuple:
+        return Surroundings.enter, (self._surroundings,)
+
+
 def dump_job(job: Job) -> Pickled:
     try:
-        return dumps(job)
+        return dumps((_Entered(job.surroundings), job))
     except Exception as error:
         raise TypeError(
             f"{_culprit([job.source, *job.batch_stages], job.name, set())} cannot be pickled for the workers: {error}. "
@@ -102,10 +114,11 @@ class _Pickler(cloudpickle.Pickler):
         if is_tensor_spec(value):  # or the worker would import TensorFlow for a signature
             with contextlib.suppress(SignatureError):
                 return as_fields, (as_fields(value),)
-        if isinstance(value, Source) and (left_out := getattr(type(value), "_parent_only", ())):  # such as its items
+        if isinstance(value, Source | Transform):
             reduced: Any = value.__reduce_ex__(5)
-            if len(reduced) > 2 and type(reduced[2]) is dict:
-                return *reduced[:2], reduced[2] | dict.fromkeys(left_out), *reduced[3:]
+            if type(reduced) is tuple and len(reduced) > 2 and type(reduced[2]) is dict:
+                state = reduced[2] | dict.fromkeys(getattr(type(value), "_parent_only", ()))  # such as its items
+                return *reduced[:2], {name: shared(part) for name, part in state.items()}, *reduced[3:]
         reduced = super().reducer_override(value)
         if isinstance(value, types.FunctionType) and reduced is not NotImplemented:
             # tf.numpy_function leaves this wrapper on a function, and it would bring TensorFlow along.

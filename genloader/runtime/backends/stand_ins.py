@@ -13,8 +13,8 @@ import sysconfig
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from genloader.pipeline.running import WATCH, Watch
-from genloader.runtime.seeding import restore_globals, save_globals
+from genloader.pipeline.global_generators import GlobalGenerators
+from genloader.pipeline.watch import WATCH, Watch
 
 _LIBRARY = re.compile(r"(tensorflow|keras)(\.|$)")
 _ALL_CODE = re.compile(r"(tensorflow\.)?keras(\.|$)")  # modules with no constants, for which nothing could stand in
@@ -88,12 +88,12 @@ def _real(value: Any) -> Any:
 
 def _import_now() -> None:
     """As it may happen within any item, it must neither move that item's draws nor count against its time."""
-    statements, namespaces, drawn = _statements[:], _namespaces[:], save_globals()
+    statements, namespaces, drawn = _statements[:], _namespaces[:], GlobalGenerators().save()
     del _statements[:], _namespaces[:]
     with (WATCH.get() or Watch()).paused():
         for statement in statements:
             statement()
-    restore_globals(drawn)
+    GlobalGenerators().restore(drawn)
     for namespace in namespaces:
         namespace.update({name: _real(value) for name, value in namespace.items() if type(value) is _StandIn})
 

@@ -1,52 +1,45 @@
 """`backend="threads"`: nothing is pickled, and nothing can be killed."""
 
-import copy
 import threading
-import types
-from typing import Any
 
+from genloader.pipeline.copies import own_copy
 from genloader.pipeline.source import Source
 from genloader.pipeline.stage import Stage
 from genloader.pipeline.transform import Transform
 from genloader.runtime.backends.loky import usable_cores
 from genloader.runtime.backends.stacks import stack_of_thread
+from genloader.runtime.changes import Changes
 from genloader.runtime.messages import Block, Job, Request
 from genloader.runtime.notices import Notices
 from genloader.runtime.pool import Link, Pool
 from genloader.runtime.progress import IDLE
+from genloader.runtime.surroundings import warn_of_new_folder
 from genloader.runtime.worker import Worker
+
+_SHARED = (
+    "{} was changed in place after the loader's first pass began. Threads share it, so the data now depends on timing. "
+    "Use shuffle=True to reorder the items, or make a new loader after the change."
+)
 
 default_workers = usable_cores
 
 
 def open_pool(job: Job, workers: int, notices: Notices) -> Pool:
-    return Pool([_ThreadLink(_own_copy(job, {})) for _ in range(workers)], job, notices)
-
-
-def _own_copy(value: Any, copies: dict[int, Any]) -> Any:
-    """Shallow copies of the sources and transforms, so that what one thread's `setup()` opens is its own."""
-    if type(value) in (list, tuple) and _holds_ours(value):
-        return type(value)(_own_copy(part, copies) for part in value)
-    if isinstance(value, types.MethodType):
-        return types.MethodType(value.__func__, _own_copy(value.__self__, copies))
-    if isinstance(value, Job | Source | Transform | Stage) and id(value) not in copies:
-        copies[id(value)] = twin = copy.copy(value)
-        vars(twin).update({name: _own_copy(part, copies) for name, part in vars(twin).items()})
-    return copies.get(id(value), value)
-
-
-def _holds_ours(values: Any) -> bool:
-    first = values[0] if values else None
-    return isinstance(first, Source | Transform | Stage) or (type(first) is list and _holds_ours(first))
+    copies = [own_copy(job, (Job, Source, Transform, Stage)) for _ in range(workers + 1)]
+    changes = Changes(copies.pop())  # of a copy, so that only those in place show
+    return Pool([_ThreadLink(copy, changes, notices) for copy in copies], job, notices)
 
 
 class _ThreadLink(Link):
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, job: Job, changes: Changes, notices: Notices) -> None:
+        self._job, self._changes, self._notices = job, changes, notices
         self._worker: Worker | None = None
         self._thread = 0
 
     def call(self, request: Request) -> Block:
+        if name := self._changes.first():
+            self._notices.warn(_SHARED.format(name))
+        warn_of_new_folder(self._job.surroundings, self._notices)
         self._thread, self._worker = threading.get_ident(), self._worker or Worker(self._job, seeder=None)
         return self._worker.answer(request)
 

@@ -1,0 +1,72 @@
+"""Where an epoch starts. With `steps` that is within a cycle, and is found without making samples if counts tell it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from genloader.stream.cursor import Cursor, Position
+from genloader.stream.ordering import Interleaver
+from genloader.stream.plan import Plan
+from genloader.stream.rows import Span
+
+
+def start_of(plan: Plan, epoch: int, known: Position) -> Position:
+    """It may say to pass over samples, or over batches from a `known` position if that is earlier."""
+    steps, size, per_item = plan.options.steps, plan.batcher.fixed_size, plan.traits.per_item
+    if not steps:
+        return Position(epoch, 0, Cursor(epoch))
+    known = known if known[:2] <= (epoch, 0) else Position()
+    behind = (epoch - known.epoch) * steps - known.batch
+    if behind and size and (per_cycle := plan.samples):
+        cycle, sample = divmod(epoch * steps * size, per_cycle)
+        if per_item and not plan.sample_group:
+            return Position(epoch, 0, Cursor(cycle, sample // per_item, offset=sample % per_item))
+        if sample < behind * size:
+            return Position(epoch, 0, Cursor(cycle, offset=sample))
+    return Position(epoch, 0, known.cursor._replace(replay=known.cursor.replay + behind))
+
+
+def nearest_cursor(plan: Plan, start: Position) -> Cursor:
+    """The same place, spelt so that little is made only to be passed over."""
+    steps, size, cursor = plan.options.steps, plan.batcher.fixed_size, start.cursor
+    is_far = cursor.replay or cursor.offset > (plan.sample_group or plan.traits.per_item or 0)
+    if not (is_far and steps and size and plan.samples):
+        return cursor
+    cycle, sample = divmod((start.epoch * steps + start.batch) * size, plan.samples)
+    group, offset = divmod(sample, plan.sample_group) if plan.sample_group else (0, 0)
+    samples = Interleaver(plan, _Counts(cycle, plan.counts_in(cycle)), Cursor(cycle))
+    samples.take(sample - offset)
+    return samples.cursor()._replace(group=group, offset=offset)
+
+
+@dataclass
+class _Item:
+    position: int
+    count: int
+    taken: int = 0
+
+
+class _Counts:
+    """A supply whose rows have no columns."""
+
+    def __init__(self, cycle: int, counts: np.ndarray) -> None:
+        self.cycle, self.position, self._counts, self._columns = cycle, 0, counts.tolist(), []  # type: ignore[var-annotated]
+        self._rows = 0
+
+    def start(self, cycle: int, position: int, taken: Sequence[tuple[int, int]]) -> list:
+        return []
+
+    def next_items(self, max_rows: int) -> _Item | None:
+        if self.position == len(self._counts):
+            return None
+        self.position += 1
+        return _Item(self.position - 1, self._counts[self.position - 1])
+
+    def next_rows(self, item: _Item, max_rows: int) -> Span | None:
+        size = min(max_rows, item.count - item.taken)
+        item.taken, self._rows = item.taken + size, self._rows + size
+        return Span(self._columns, self._rows - size, self._rows) if size else None
+
+    def next_cycle(self) -> None:
+        raise NotImplementedError

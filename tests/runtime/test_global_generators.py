@@ -1,0 +1,60 @@
+import cv2
+import numpy as np
+import pytest
+from runtime.user_code import other_libraries
+from support import Numbers, epochs
+
+import genloader as gl
+
+
+def test_torch_opencv_and_numba_draw_alike_however_items_are_suspended():
+    source = gl.sources.FromGenerator(other_libraries, gl.Field((3,), "float64"), items=range(3))
+    first, second = epochs(source, 7, shuffle=True, shuffle_buffer=64, workers=0, count=2)
+    assert first != second
+    assert epochs(source, 7, shuffle=True, shuffle_buffer=64, workers=1, memory_limit=40_000) == [first]
+    values = np.concatenate(list(gl.Batches(source, workers=0)))
+    assert len(set(values[:, 1])) == len(values)
+
+
+def test_numbas_state_is_saved_whole_and_the_callers_is_left_alone():
+    import numba
+    import torch
+
+    normal, seed = numba.njit(lambda: np.random.normal()), numba.njit(lambda n: np.random.seed(n))
+
+    class Normals(Numbers):
+        signature = gl.Field((), "float64")
+
+        def generate(self, item, rng):
+            yield from (normal() + torch.rand(()).item() for _ in range(601))
+
+    def callers(loader):
+        seed(1), torch.manual_seed(1)
+        return [(normal(), torch.rand(()).item()) for _ in zip(range(5), loader)]
+
+    assert epochs(Normals(3), 1, workers=0) == epochs(Normals(3), 1, workers=0, memory_limit=1000)
+    assert callers(gl.Batches(Normals(3), 300, workers=0)) == callers(range(5))
+
+
+def test_the_size_of_numbas_state_is_as_we_copy_it():
+    from numba.cpython.randomimpl import rnd_state_t
+
+    assert str(rnd_state_t) == "{i32, [624 x i32], i32, double, i32}"
+
+
+def test_the_callers_opencv_draws_follow_from_its_own_seed():
+    def draws(seed):
+        cv2.setRNGSeed(seed)
+        return [(list(gl.Batches(Numbers(4), workers=0)), cv2.randu(np.zeros(1), 0, 1).item())[1] for _ in range(3)]
+
+    assert draws(1) == draws(1)
+    assert len({*draws(1), *draws(2)}) == 6
+
+
+@pytest.mark.parametrize("engine", ["LatinHypercube", "Sobol", "Halton"])
+def test_scipys_quasi_random_engines_take_rng(engine):
+    from scipy.stats import qmc
+
+    point = gl.Map(lambda _, rng: getattr(qmc, engine)(2, seed=rng).random(1)[0], gl.Field((2,), "float64"))
+    (first,), (again,) = (gl.Batches(Numbers(5).pipe(point), workers=0) for _ in range(2))
+    assert np.array_equal(first, again) and len(np.unique(first)) == 10
