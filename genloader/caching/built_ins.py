@@ -35,7 +35,7 @@ def built_in_of(value: Any) -> Any:
 
 
 def facts_of(value: Any) -> dict[str, Any]:
-    kind, facts = built_in_of(value), {}
+    kind, facts = built_in_of(value), dict[str, Any]()
     for base in reversed(kind.__mro__):
         try:
             facts |= base._cache_facts(value) if "_cache_facts" in vars(base) else {}

@@ -1,7 +1,6 @@
 """The source that `cache` returns."""
 
 import contextlib
-import functools
 import os
 import re
 import warnings
@@ -12,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from genloader.caching.draws import FrozenRng
-from genloader.caching.entry import Unusable, Writer, read_entry, read_only_record, writing_to
+from genloader.caching.entry import Unusable, writing_to
 from genloader.caching.keys import item_key, source_keys
 from genloader.caching.records import Records
+from genloader.caching.store import Draft, Store
 from genloader.errors import GenloaderWarning, brief
 from genloader.pipeline.blocks import rowwise
 from genloader.pipeline.source import Source
@@ -23,7 +23,6 @@ from genloader.pipeline.wrapper import SourceWrapper
 # Swapping the global generators costs more than a cheap sample does, so samples are computed in short bursts.
 _BURST_S = 0.005
 _BURST_BYTES = 256 * 1024
-_BLOCK_BYTES = 16 << 20
 
 
 def cache(source: Source, directory: str | os.PathLike[str], version: Any = None) -> Source:
@@ -47,8 +46,6 @@ def cache(source: Source, directory: str | os.PathLike[str], version: Any = None
 
 
 class Cached(SourceWrapper):
-    """Entries lie at `directory/v1/<source's name>-<source's key>/<2 digits>/<rest of the item's digest>`."""
-
     same_count = True
 
     def __init__(self, source: Source, directory: str | os.PathLike[str], version: Any) -> None:
@@ -58,24 +55,14 @@ class Cached(SourceWrapper):
             raise TypeError(f"cache needs a directory, as a string or a path; got {brief(directory)}.")
         self.directory = os.path.abspath(os.path.expanduser(directory))
         self.cache_key, self._released_key = source_keys(source, version)
-        self._name = re.sub(r"\W+", "_", self.traits.name, flags=re.ASCII)[:60]
+        name = re.sub(r"\W+", "_", self.traits.name, flags=re.ASCII)[:60]
+        keys = dict.fromkeys([self.cache_key, self._released_key or self.cache_key])
+        self._store = Store(self.directory, name, list(keys))
         self._records = Records(self.signature)
-        self._at_most_one = self.traits.at_most_one
+        self._traits = self.traits  # which is slow to work out
         self._has_warned = False
         with writing_to(self.directory):
             os.makedirs(self.directory, exist_ok=True)
-
-    def _folder(self, key: bytes) -> str:
-        return os.path.join(self.directory, "v1", f"{self._name}-{key[:12].hex()}", "")
-
-    @functools.cached_property
-    def _places(self) -> list[tuple[str, bytes]]:
-        """The folders to look in, with their keys: today's, then release 1.0.0's if it left one."""
-        own, key = (self._folder(self.cache_key), self.cache_key), self._released_key
-        if key is None or key == self.cache_key or not os.path.isdir(self._folder(key)):
-            return [own]
-        released = self._folder(key), key
-        return [own, released] if os.path.isdir(own[0]) else [released, own]  # a miss adds a third to a small hit
 
     def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
         return (self._records.decode(record) for run in self._runs(item, rng) for record in run)
@@ -90,44 +77,22 @@ class Cached(SourceWrapper):
     @rowwise
     def sample_many(self, items: Sequence, rngs: Sequence[np.random.Generator]) -> Any:
         """Only if all are stored. What must be computed may be slow, and so goes item by item."""
-        records, (folder, key), room = [], self._places[0], _BLOCK_BYTES
-        for item in items:
-            digest, files = item_key(item)
-            record = read_only_record(folder + digest[:16].hex(os.sep, 15), key + digest + files)
-            if record is None and (record := self._only_record(digest, files)) is None:
-                return NotImplemented
-            if (room := room - len(record)) < 0:  # as long strings may be
-                return NotImplemented
-            records.append(record)
-        return self._records.decode_many(records)
-
-    def _only_record(self, digest: bytes, files: bytes) -> Any:
-        for path, key in self._entries(digest, files):
-            with contextlib.suppress(OSError, Unusable):
-                found = [record for run in read_entry(path, key, self._warn_of_draws) for record in run]
-                return found[0] if len(found) == 1 else None
-        return None
-
-    def _entries(self, digest: bytes, files: bytes) -> list[tuple[str, bytes]]:
-        """Where an item's entry may be, and the key that it must hold."""
-        # The files' sizes and times are not in the name, so that a changed file's entry is replaced, not orphaned.
-        name = digest[:16].hex(os.sep, 15)
-        return [(folder + name, key + digest + files) for folder, key in self._places]
+        records = self._store.only_records(list(map(item_key, items)), self._warn_of_draws)
+        return NotImplemented if records is None else self._records.decode_many(records)
 
     def _runs(self, item: Any, rng: np.random.Generator) -> Iterator[list[bytes]]:
         """The item's records, some at a time. Damage may come to light after the runs before it were given."""
-        (digest, files), given = item_key(item), 0
-        for path, key in self._entries(digest, files):
+        key, given = item_key(item), 0
+        for runs in self._store.runs(key, self._warn_of_draws):
             with contextlib.suppress(OSError, Unusable):
-                for run in _after(given, read_entry(path, key, self._warn_of_draws)):
+                for run in _after(given, runs):
                     yield run
                     given += len(run)
                 return
-        path, key = next(entry for entry in self._entries(digest, files) if entry[1].startswith(self.cache_key))
-        with contextlib.closing(Writer(self.directory, path, key)) as writer:
-            yield from _after(given, self._compute(item, FrozenRng(digest, rng), writer))
+        with contextlib.closing(Draft(self._store, key)) as draft:
+            yield from _after(given, self._compute(item, FrozenRng(key[0], rng), draft))
 
-    def _compute(self, item: Any, rng: FrozenRng, writer: Writer) -> Iterator[list[bytes]]:
+    def _compute(self, item: Any, rng: FrozenRng, draft: Draft) -> Iterator[list[bytes]]:
         records = self._encoded(item, rng)
         while not rng.is_finished:
             burst: list[bytes] = []
@@ -137,10 +102,10 @@ class Cached(SourceWrapper):
             except (Exception, SystemExit):
                 yield burst  # skipping keeps the samples that came before the failure
                 raise
-            writer.add(burst)
+            draft.add(burst)
             if rng.is_finished:
-                drawer = rng.drawer(self.traits.name, self.traits.stages)
-                writer.publish(drawer)
+                drawer = rng.drawer(self._traits.name, self._traits.stages)
+                draft.publish(drawer)
                 self._warn_of_draws(drawer)
             yield burst
 
@@ -155,7 +120,7 @@ class Cached(SourceWrapper):
             burst.append(record)
             size += len(record)
             # An item's only sample is stored before it is given, as nobody need ask for a second.
-            if not self._at_most_one and (size > _BURST_BYTES or perf_counter() > deadline):
+            if not self._traits.at_most_one and (size > _BURST_BYTES or perf_counter() > deadline):
                 return False
         return True
 

@@ -1,4 +1,4 @@
-"""The file that holds one item's records, in version 1 of the cache's format.
+"""A file that holds one item's records: every entry in version 1 of the cache's format, and a large one in version 2.
 
 A file is a series of frames: a 64-bit size and a CRC-32 of the content, both little-endian, then the content. The
 first frame is the header, and each of the others is a record. The header has the format's name, the entry's key, the
@@ -21,7 +21,6 @@ _FRAME = struct.Struct("<QI")
 _SIZE = struct.Struct("<Q")
 _CRC_START = 1  # from 0, the zeros that a power cut leaves would pass for empty frames
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
-_SMALL_BYTES = 64 * 1024
 _RUN_BYTES = 256 * 1024
 _SPOOL_BYTES = 256 * 1024  # in memory, for each item that is being computed
 
@@ -34,9 +33,8 @@ def read_entry(path: str, key: bytes, on_drawer: Callable[[str], None]) -> Itera
     """Yields an entry's records in runs, each checked before it is given. Raises `OSError` or `Unusable`."""
     descriptor = os.open(path, _READ_FLAGS)
     try:
-        # System calls are most of the cost of a small entry, so it is read in one.
-        data = os.read(descriptor, _SMALL_BYTES)
-        left = len(data) if len(data) < _SMALL_BYTES else os.fstat(descriptor).st_size
+        data = os.read(descriptor, _RUN_BYTES)
+        left = len(data) if len(data) < _RUN_BYTES else os.fstat(descriptor).st_size
         is_header, start, run = True, 0, list[bytes]()
         while left or is_header:
             length, checksum = _FRAME.unpack_from(data, start) if start + _FRAME.size <= len(data) else (0, 0)
@@ -63,22 +61,6 @@ def read_entry(path: str, key: bytes, on_drawer: Callable[[str], None]) -> Itera
             yield run
     finally:
         os.close(descriptor)
-
-
-def read_only_record(path: str, key: bytes) -> memoryview | None:
-    """The commonest entry in the fewest steps: one small record that drew nothing. None for any other, or none."""
-    try:
-        descriptor = os.open(path, _READ_FLAGS)
-        try:
-            data = os.read(descriptor, _SMALL_BYTES)
-        finally:
-            os.close(descriptor)
-    except OSError:
-        return None
-    start = _FRAME.size + len(_FORMAT) + len(key) + _SIZE.size
-    record = memoryview(data)[start + _FRAME.size :]
-    header = _framed(_FORMAT + key + _SIZE.pack(len(record) + _FRAME.size))
-    return record if data.startswith(header + _FRAME.pack(len(record), zlib.crc32(record, _CRC_START))) else None
 
 
 class Writer:

@@ -19,9 +19,11 @@ from genloader.pipeline.source import Source
 from genloader.pipeline.wrapper import SourceWrapper
 from genloader.spec.slot import Slot
 
+ItemKey = tuple[bytes, bytes]  # a digest of the item, and the sizes and times of the files that it names
+
 # Items come again each epoch, and describing one takes as long as reading its entry. Each is held, to keep its id.
 _KNOWN: dict[int, tuple[Any, bytes, list]] = {}
-_MOST_KNOWN = 1 << 14
+_MOST_KNOWN, _LONGEST_KNOWN = 1 << 14, 512
 
 
 def source_keys(source: Source, version: Any) -> tuple[bytes, bytes | None]:
@@ -48,8 +50,7 @@ def source_keys(source: Source, version: Any) -> tuple[bytes, bytes | None]:
         return key, None
 
 
-def item_key(item: Any) -> tuple[bytes, bytes]:
-    """A digest of the item, and the size and time of the files that it names."""
+def item_key(item: Any) -> ItemKey:
     if known := _KNOWN.get(id(item)):
         return known[1], b"".join(map(stamp, known[2]))
     return _data_key(item, "item")
@@ -63,12 +64,15 @@ def _data_key(value: Any, role: str) -> tuple[bytes, bytes]:
             f"The cache cannot tell the {role} {brief(value)} from others, as a {fingerprint.opaque[0]} cannot be "
             "pickled. Use plain data, such as paths, strings and numbers."
         )
-    digest, names = hashlib.sha256(description).digest(), sorted(set(fingerprint.names), key=repr)
+    digest, names = hashlib.sha256(description).digest(), fingerprint.names
+    if len(names) > 1:
+        names = sorted(set(names), key=repr)
     stamps = b"".join(map(stamp, names))
     # Only a folder that is the whole item is listed. One within an item may be the root of all the data.
     if not stamps and isinstance(value, PurePath):
         return digest, _folder_stamp(value)
-    if names and not fingerprint.seen:  # so it is made of tuples, paths, text and numbers, and cannot change
+    # With nothing seen, it is made of tuples, paths, text and numbers, and cannot change.
+    if names and not fingerprint.seen and len(description) < _LONGEST_KNOWN:
         if len(_KNOWN) >= _MOST_KNOWN:
             _KNOWN.clear()
         _KNOWN[id(value)] = value, digest, names

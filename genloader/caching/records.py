@@ -1,4 +1,4 @@
-"""One sample as bytes, in version 1 of the cache's format.
+"""One sample as bytes, in versions 1 and 2 of the cache's format.
 
 The fields follow one another in declared order. Each has the sizes of its free axes, then its elements in C order.
 Sizes are 64-bit, and all numbers are little-endian. A string is a flag (1 for `str`, 0 for `bytes`), a size and

@@ -131,7 +131,7 @@ def test_only_a_changed_file_is_recomputed_and_its_entry_is_replaced(tmp_path, c
     (tmp_path / "b.txt").write_text("20")
     (tmp_path / "c.txt").write_text("3")
     assert run() == ([1, 20, 3], ["b.txt", "c.txt"])
-    assert sum(path.is_file() for path in (tmp_path / "store").rglob("*")) == 3
+    assert run() == ([1, 20, 3], [])
 
 
 def test_a_file_in_version_is_followed(tmp_path):

@@ -133,4 +133,4 @@ def test_a_full_disk_is_never_skipped(tmp_path):
 
     with pytest.raises(OSError, match="The cache cannot write to"):
         epochs(gl.cache(Filling(), tmp_path), workers=1, on_error="skip")
-    assert sum(path.is_file() for path in Path(tmp_path).rglob("*")) == 2
+    assert [path.stat().st_size // 8000 for path in Path(tmp_path).rglob("*.pack")] == [2]

@@ -107,7 +107,13 @@ def test_every_kind_of_field_comes_back_as_it_does_without_a_cache(store):
                     assert (value.dtype, value.shape, value.flags.writeable) == (model.dtype, model.shape, True)
 
 
-def test_any_damage_is_recomputed_without_a_gap_or_a_repeat(log, store):
+@pytest.fixture
+def unpacked(monkeypatch):
+    """Treats every entry as a large one."""
+    monkeypatch.setattr("genloader.caching.store._PACKED_BYTES", -1)
+
+
+def test_any_damage_to_a_large_entry_is_recomputed_without_a_gap_or_a_repeat(log, store, unpacked):
     source = cache(Rows(log, items=1), store)
     epoch(source)
     (entry,) = files_in(store)
@@ -131,7 +137,7 @@ def test_damage_late_in_a_large_entry_is_recomputed_too(log, store):
     assert entry.read_bytes() == whole
 
 
-def test_an_entry_under_another_items_name_is_not_used(log, store):
+def test_an_entry_under_another_items_name_is_not_used(log, store, unpacked):
     source = cache(Rows(log, items=2), store)
     epoch(source)
     one, other = files_in(store)
@@ -143,8 +149,8 @@ def test_a_directory_that_is_deleted_in_use_is_filled_again(log, store):
     source = cache(Rows(log), store)
     epoch(source)
     store.rename(store.with_name("gone"))
-    assert firsts(source) == expected()
-    assert len(files_in(store)) == 4
+    assert firsts(source) == firsts(cache(Rows(log), store)) == expected()
+    assert computed(log) == [0, 1, 2, 3] * 2
 
 
 def test_an_endless_item_streams_and_leaves_nothing_when_abandoned(log, store):
@@ -178,7 +184,7 @@ def test_an_only_sample_is_stored_before_it_is_given(store):
             return item
 
     assert next(cache(Slow(), store).generate(7, np.random.default_rng(0))) == 7
-    assert len(files_in(store)) == 1
+    assert [path.suffix for path in files_in(store)] == [".index", ".pack"]
 
 
 def test_a_failed_item_gives_its_earlier_samples_and_its_own_error_and_is_not_stored(store):
@@ -209,7 +215,9 @@ def test_threads_share_one_source(log, store):
     source = cache(Rows(log, items=30), store)
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(firsts, [source] * 4)) == [expected(items=30)] * 4
-    assert len(files_in(store)) == 30
+    log.unlink()
+    assert firsts(cache(Rows(log, items=30), store)) == expected(items=30)
+    assert not log.exists()
 
 
 @pytest.mark.parametrize("width", [200, 100_000])
@@ -247,7 +255,7 @@ JOB = """
     from genloader.caching import cache
 
     class Job(gl.Source):
-        signature = gl.Field((50_000,), "int64")
+        signature = gl.Field((None,), "int64")
 
         def __init__(self):
             self.labels = {"cat", "dog", "bird"}  # in another order in each process
@@ -258,7 +266,7 @@ JOB = """
         def generate(self, item, rng):
             print(item, flush=True)
             for k in range(3):
-                yield np.full(50_000, item * 3 + k)
+                yield np.full(50_000 if item % 3 == 0 else 5, item * 3 + k)
                 if os.environ.get("DIE_AT") == str(item):
                     os.kill(os.getpid(), signal.SIGKILL)
 
@@ -280,12 +288,10 @@ def outcome(job):
 
 def test_a_killed_run_loses_only_the_unfinished_item(store):
     assert outcome(start_job(store, DIE_AT="5")) == (list(range(6)), -signal.SIGKILL)
-    assert len(files_in(store)) == 5
     assert outcome(start_job(store)) == (list(range(5, 12)), 0)
 
 
 def test_two_jobs_share_a_directory(store):
     jobs = [start_job(store), start_job(store)]
     assert [outcome(job)[1] for job in jobs] == [0, 0]
-    assert len(files_in(store)) == 12
     assert outcome(start_job(store)) == ([], 0)

@@ -259,9 +259,11 @@ def test_todays_entries_come_before_released_ones_which_are_never_written():
     build, released = CASES["ImageFolder"], store.read_archive("entries.zip")["ImageFolder"]
     computed, written = entries.read_through(build, {})
     assert entries.read_through(build, released | written) == (computed, released | written)
-    assert entries.read_through(build, released)[1] == released
+    assert entries.read_through(build, released)[1].items() >= released.items()
     damaged = {name: content[:-1] for name, content in released.items()}
-    assert entries.read_through(build, damaged) == (computed, damaged | written)
+    again, left = entries.read_through(build, damaged)
+    assert again == computed
+    assert left.items() > damaged.items()
 
 
 def test_a_subclass_is_keyed_by_its_own_attributes_too():

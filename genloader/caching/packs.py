@@ -1,0 +1,221 @@
+"""A folder of packs, which hold the small entries in version 2 of the cache's format. docs/cache.md lays it out.
+
+Each pack has one writer, who appends an entry to `N.pack` and then its row to `N.index`. So nothing needs a lock on
+disk. An index is only a hint, as whoever reads an entry checks it. No file is mapped, lest its truncation kill the
+process, and none stays open, so that anyone may delete any file at any time.
+"""
+
+import contextlib
+import os
+import re
+import secrets
+import threading
+from collections import defaultdict
+
+import numpy as np
+
+from genloader.caching.index import NOWHERE, PACK, ROW, SIZE, TURN, Index
+from genloader.caching.pacing import Ration
+
+_NAME = re.compile(r"([0-9a-f]{8})\.(?:pack|index)")
+_BINARY = getattr(os, "O_BINARY", 0)
+_FEW_PACKS = 16
+_ROWS_AT_ONCE = 1 << 17
+# An entry weighs its size and a bit, so that a pack of tiny ones is no slower to copy than another.
+_ENTRY_WEIGHT = 512
+_FULL_WEIGHT = 32 << 20
+_LIGHT_WEIGHT = _FULL_WEIGHT // 8
+_UNLISTED_BYTES = 1 << 17  # more than the one entry that a live writer may have without its row
+
+
+class Packs:
+    """One process's view of the folder, and its own pack there. An entry is any bytes, filed under a 64-bit tag."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._start()
+
+    def _start(self) -> None:
+        self._process, self._lock, self._index, self._ration = os.getpid(), threading.Lock(), Index(), Ration()
+        self._rows_read: dict[int, int] = {}  # by pack
+        self._bytes_listed: defaultdict[int, int] = defaultdict(int)
+        self._own = self._own_rows = self._own_bytes = 0  # no pack has the number 0
+        self._weight_until_sweep = 0
+
+    def __reduce__(self) -> tuple:
+        return Packs, (self._folder,)
+
+    @property
+    def _alone(self) -> threading.Lock:
+        if self._process != os.getpid():  # a fork must not write to its parent's pack
+            self._start()
+        return self._lock
+
+    def read(self, tags: list[int], most_bytes: float) -> list[bytes]:
+        """The newest known entry of each tag, unchecked. It is empty if there is none, and all are if too large."""
+        with self._alone:
+            places = self._index.find(tags)
+        entries, by_pack = [b""] * len(places), defaultdict(list)
+        for at, (_, pack, offset, size) in enumerate(places):
+            by_pack[pack].append((at, offset, size))
+            most_bytes -= size
+        by_pack.pop(NOWHERE[PACK], None)
+        for pack, wanted in by_pack.items() if most_bytes >= 0 else ():
+            try:
+                descriptor = os.open(self._path(pack, "pack"), os.O_RDONLY | _BINARY)
+                try:
+                    for at, offset, size in wanted:
+                        entries[at] = _read_at(descriptor, size, offset)
+                finally:
+                    os.close(descriptor)
+            except OSError:
+                continue
+        return entries
+
+    def refresh(self) -> bool:
+        """Learns what has been written since it last did, and tells whether there was anything."""
+        with self._alone:
+            if len(self._rows_read) > _FEW_PACKS and not self._ration.is_due:
+                return False
+            return self._catch_up(self._listed())
+
+    def write(self, tag: int, entry: bytes) -> None:
+        with self._alone:
+            if self._weight_until_sweep <= 0:
+                self._weight_until_sweep = _FULL_WEIGHT // 2
+                self._sweep()
+            self._weight_until_sweep -= len(entry) + _ENTRY_WEIGHT
+            (before,) = self._index.find([tag])
+            self._append([tag], [before[TURN] + 1], [entry])
+
+    def _path(self, pack: int, kind: str) -> str:
+        return f"{self._folder}{pack:08x}.{kind}"
+
+    def _listed(self) -> set[int]:
+        try:
+            return {int(found[1], 16) for found in map(_NAME.fullmatch, os.listdir(self._folder)) if found}
+        except OSError:
+            return set()
+
+    def _catch_up(self, packs: set[int]) -> bool:
+        if gone := self._rows_read.keys() - packs:
+            self._index.drop(gone)
+            for pack in gone:
+                del self._rows_read[pack]
+                self._bytes_listed.pop(pack, None)
+        news, count, has_learnt = [], 0, False
+        with self._ration.spending():
+            for left, pack in enumerate(packs, 1 - len(packs)):
+                with contextlib.suppress(OSError):
+                    if (rows := self._new_rows(pack)) is not None:
+                        news.append(rows)
+                        count += len(rows)
+                if count and (count > _ROWS_AT_ONCE or not left):
+                    self._index.add(np.concatenate(news))
+                    news, count, has_learnt = [], 0, True
+        return has_learnt
+
+    def _new_rows(self, pack: int) -> np.ndarray | None:
+        """The sound rows that the pack's index has gained."""
+        known = self._rows_read.setdefault(pack, 0)
+        try:
+            with open(self._path(pack, "index"), "rb", buffering=0) as file:
+                file.seek(known * ROW.itemsize)
+                data = file.read()
+        except FileNotFoundError:
+            return None
+        if len(data) < ROW.itemsize:
+            return None
+        rows = _toggled(np.frombuffer(data, ROW, len(data) // ROW.itemsize))
+        if not len(sound := np.flatnonzero(rows["place"][:, PACK] == pack)):
+            return None
+        self._rows_read[pack] += int(sound[-1]) + 1  # what follows may be half written
+        self._bytes_listed[pack] += int(rows["place"][sound, SIZE].sum())
+        return rows[sound]
+
+    def _append(self, tags: list[int], turns: list[int], entries: list[bytes]) -> None:
+        if self._own and self._own_bytes + self._own_rows * _ENTRY_WEIGHT < _FULL_WEIGHT:
+            with contextlib.suppress(OSError):  # someone has deleted it, most likely
+                return self._extend_own("r+b", tags, turns, entries)
+        os.makedirs(self._folder, exist_ok=True)
+        self._own, self._own_rows, self._own_bytes = secrets.randbelow(0xFFFFFFFE) + 1, 0, 0
+        try:
+            self._extend_own("xb", tags, turns, entries)
+        except OSError as error:
+            failed, self._own = self._own, 0
+            if isinstance(error, FileExistsError):
+                return self._append(tags, turns, entries)
+            self._delete(failed)
+            raise
+
+    def _extend_own(self, mode: str, tags: list[int], turns: list[int], entries: list[bytes]) -> None:
+        rows, end = [], self._own_bytes
+        for tag, turn, entry in zip(tags, turns, entries):
+            rows.append((tag, (turn, self._own, end, len(entry))))
+            end += len(entry)
+        for kind, start, data in (
+            ("pack", self._own_bytes, b"".join(entries)),
+            ("index", self._own_rows * ROW.itemsize, _toggled(np.array(rows, ROW)).tobytes()),
+        ):
+            with open(self._path(self._own, kind), mode) as file:
+                file.seek(start)  # not the end, which a failed write or damage may have moved
+                file.write(data)
+        self._own_rows, self._own_bytes = self._own_rows + len(rows), end
+
+    def _sweep(self) -> None:
+        """Replaces packs that are mostly out of date, and light ones if there are many. It copies a pack's worth."""
+        sizes = dict.fromkeys(self._listed(), 0)
+        for pack in sizes:  # first, so that what a writer adds meanwhile is not taken for waste
+            with contextlib.suppress(OSError):
+                sizes[pack] = os.path.getsize(self._path(pack, "pack"))
+        self._catch_up(set(sizes))
+        tags, places = self._index.everything()
+        packs, owners = np.unique(places[:, PACK], return_inverse=True)
+        live = dict(zip(packs.tolist(), np.bincount(owners, places[:, SIZE])))
+        weights = dict.fromkeys(sizes, 0) | dict(
+            zip(packs.tolist(), np.bincount(owners, places[:, SIZE] + _ENTRY_WEIGHT))
+        )
+        has_many = sum(weight < _LIGHT_WEIGHT for weight in weights.values()) > _FEW_PACKS
+        room = _FULL_WEIGHT
+        for pack in sorted(sizes, key=weights.__getitem__):
+            is_wasteful = 2 * live.get(pack, 0) < max(self._bytes_listed[pack], sizes[pack] - _UNLISTED_BYTES)
+            if room > 0 and (is_wasteful or (has_many and weights[pack] < _LIGHT_WEIGHT)):
+                room -= weights[pack]
+                within = np.flatnonzero((places[:, PACK] == pack) & (sizes[pack] > 0))
+                with contextlib.suppress(OSError):  # what cannot be read or copied stays
+                    self._replace(pack, tags[within].tolist(), places[within].tolist())
+        if room < _FULL_WEIGHT:
+            self._catch_up(self._listed())
+
+    def _replace(self, pack: int, tags: list[int], places: list[list[int]]) -> None:
+        """Copies the entries that are still wanted to our own pack, and then deletes the old one."""
+        if pack == self._own:
+            self._own = 0
+        if tags:
+            with open(self._path(pack, "pack"), "rb", buffering=0) as file:
+                entries = [_read_at(file.fileno(), size, offset) for _, _, offset, size in places]
+            self._append(tags, [place[TURN] + 1 for place in places], entries)
+        if (rows := self._new_rows(pack)) is None:
+            self._delete(pack)
+        else:  # its writer is still at work
+            self._index.add(rows)
+
+    def _delete(self, pack: int) -> None:
+        for kind in "index", "pack":
+            with contextlib.suppress(OSError):  # Windows refuses while someone reads it, which leaves it for next time
+                os.remove(self._path(pack, kind))
+
+
+def _seek_and_read(descriptor: int, size: int, offset: int) -> bytes:
+    os.lseek(descriptor, offset, os.SEEK_SET)
+    return os.read(descriptor, size)
+
+
+_read_at = getattr(os, "pread", _seek_and_read)  # which Windows lacks
+
+
+def _toggled(rows: np.ndarray) -> np.ndarray:
+    """Rows as they are on disk, or back: the pack's number is XORed with the other words, and so checks them."""
+    rows = rows.copy()
+    rows["place"][:, PACK] = np.bitwise_xor.reduce(rows.view("<u4").reshape(len(rows), -1), axis=1)
+    return rows

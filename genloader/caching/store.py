@@ -1,0 +1,144 @@
+"""The entries of one source: small ones in packs, large ones in files of their own, and those of version 1."""
+
+import math
+import os
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+
+from genloader.caching.entry import Unusable, Writer, read_entry, writing_to
+from genloader.caching.keys import ItemKey
+from genloader.caching.packs import Packs
+
+_WORD = struct.Struct("<I")
+_TWO_WORDS = struct.Struct("<II")
+_TAG = struct.Struct("<Q")
+_HEAD = struct.Struct("<16s8sI")
+_CRC_WITH_ITS_CRC = zlib.crc32(bytes(4))  # the same for any bytes that end in their own
+_PACKED_BYTES = 64 * 1024 + _WORD.size  # of an entry's records, with their sizes
+_BLOCK_BYTES = 16 << 20
+
+OnDrawer = Callable[[str], None]
+
+
+class Store:
+    """`keys` are the source's key, and then any that it had in an earlier release."""
+
+    def __init__(self, directory: str, name: str, keys: list[bytes]) -> None:
+        def folder(version: str, key: bytes) -> str:
+            return os.path.join(directory, version, f"{name}-{key[:12].hex()}", "")
+
+        self._directory, self._folder, self._key = directory, folder("v2", keys[0]), keys[0]
+        self._packs, self._may_copy = Packs(self._folder), True
+        self._older = [(folder("v1", key), key) for key in keys if os.path.isdir(folder("v1", key))]
+
+    def only_records(self, keys: list[ItemKey], on_drawer: OnDrawer) -> list | None:
+        """Each item's record, if all are in packs, have just one, and are not too much to hold."""
+        found = self._only_records(keys, on_drawer)
+        return self._only_records(keys, on_drawer) if found is None and self._packs.refresh() else found
+
+    def runs(self, key: ItemKey, on_drawer: OnDrawer) -> Iterator[Iterator[list[bytes]]]:
+        """For each place where the item may be, its records, some at a time. Those raise `OSError` or `Unusable`."""
+        yield self._unpacking(key, on_drawer)
+        yield read_entry(*_file_of(key, self._folder, self._key), on_drawer)
+        if self._packs.refresh():
+            yield self._unpacking(key, on_drawer)
+        for folder, source_key in self._older:
+            yield self._copying(key, _file_of(key, folder, source_key), on_drawer)
+
+    def _sound_entries(self, keys: list[ItemKey], most_bytes: float) -> tuple[list[bytes], list[int]] | None:
+        """The items' packed entries and where the key of each ends, if all are whole and up to date."""
+        entries = self._packs.read([_TAG.unpack_from(digest)[0] for digest, _ in keys], most_bytes)
+        heads = self._heads(keys)
+        is_sound = all(map(bytes.startswith, entries, heads)) and set(map(zlib.crc32, entries)) == {_CRC_WITH_ITS_CRC}
+        return (entries, list(map(len, heads))) if is_sound else None
+
+    def _heads(self, keys: list[ItemKey]) -> list[bytes]:
+        return [_HEAD.pack(digest, self._key, len(stamps)) + stamps for digest, stamps in keys]
+
+    def _only_records(self, keys: list[ItemKey], on_drawer: OnDrawer) -> list | None:
+        if not (found := self._sound_entries(keys, _BLOCK_BYTES)):
+            return None
+        records = []
+        for entry, start in zip(*found):
+            if _TWO_WORDS.unpack_from(entry, start) == (0, len(entry) - start - 12):  # no drawer, and one record
+                records.append(memoryview(entry)[start + 8 : -4])
+            elif len(own := _records_in(entry, start, on_drawer)) == 1:
+                records.append(memoryview(own[0]))
+            else:
+                return None
+        return records
+
+    def _unpacking(self, key: ItemKey, on_drawer: OnDrawer) -> Iterator[list[bytes]]:
+        if not (found := self._sound_entries([key], math.inf)):
+            raise Unusable
+        (entry,), (start,) = found
+        yield _records_in(entry, start, on_drawer)
+
+    def _pack(self, key: ItemKey, drawer: str, records: list[bytes]) -> None:
+        parts = (_WORD.pack(len(part)) + part for part in (drawer.encode(), *records))
+        entry = b"".join([*self._heads([key]), *parts])
+        self._packs.write(_TAG.unpack_from(key[0])[0], entry + _WORD.pack(zlib.crc32(entry)))
+
+    def _copying(self, key: ItemKey, file: tuple[str, bytes], on_drawer: OnDrawer) -> Iterator[list[bytes]]:
+        """Reads an entry of version 1, and packs it for next time if it is small and the folder allows."""
+        drawers, records, size = [""], [], 0
+        for run in read_entry(*file, drawers.append):
+            on_drawer(drawers[-1])
+            if (size := size + _size_of(run)) <= _PACKED_BYTES:
+                records += run
+            yield run
+        on_drawer(drawers[-1])
+        if self._may_copy and size <= _PACKED_BYTES:
+            try:
+                self._pack(key, drawers[-1], records)
+            except OSError:
+                self._may_copy = False
+
+
+class Draft:
+    """An entry that is being computed. Nothing of it is seen, or left behind, unless it is published."""
+
+    def __init__(self, store: Store, key: ItemKey) -> None:
+        self._store, self._key, self._size = store, key, 0
+        self._records: list[bytes] = []
+        self._writer: Writer | None = None
+
+    def add(self, records: list[bytes]) -> None:
+        self._records += records
+        self._size += _size_of(records)
+        if self._size > _PACKED_BYTES:
+            store = self._store
+            self._writer = self._writer or Writer(store._directory, *_file_of(self._key, store._folder, store._key))
+            self._writer.add(self._records)
+            self._records = []
+
+    def publish(self, drawer: str) -> None:
+        if self._writer:
+            self._writer.publish(drawer)
+        else:
+            with writing_to(self._store._directory):
+                self._store._pack(self._key, drawer, self._records)
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()
+
+
+def _records_in(entry: bytes, start: int, on_drawer: OnDrawer) -> list[bytes]:
+    parts = []
+    while (first := start + _WORD.size) < len(entry):
+        start = first + _WORD.unpack_from(entry, start)[0]
+        parts.append(entry[first:start])
+    on_drawer(parts[0].decode())
+    return parts[1:]
+
+
+def _size_of(records: list[bytes]) -> int:
+    return sum(map(len, records)) + _WORD.size * len(records)
+
+
+def _file_of(key: ItemKey, folder: str, source_key: bytes) -> tuple[str, bytes]:
+    """An entry's path, and the key that it must hold. The stamps are not in the name, so a stale one is replaced."""
+    digest, stamps = key
+    return folder + digest[:16].hex(os.sep, 15), source_key + digest + stamps

@@ -1,0 +1,252 @@
+"""Packs lose no more than what was damaged, and neither they nor their index grow without bound."""
+
+import errno
+import os
+import shutil
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import genloader as gl
+from genloader.caching import index, packs
+from genloader.caching.packs import Packs
+
+COMPUTED = []
+
+
+class Files(gl.Source):
+    def __init__(self, root, shape=(2,)):
+        self.root, self.signature = root, gl.Field(shape, "int64")
+
+    def items(self):
+        return sorted(self.root.glob("*.txt"))
+
+    def sample(self, item, rng):
+        COMPUTED.append(int(item.stem))
+        return [int(item.stem), int(item.read_text())]
+
+
+def write(root, numbers, value=0):
+    for number in numbers:
+        (path := root / f"{number:03}.txt").write_text(str(value))
+        os.utime(path, (value, value))
+
+
+def cached(root, **options):
+    return gl.cache(Files(root, **options), root / "store")
+
+
+def read(source):
+    """The samples as a loader takes them, in a block if it can, and the items that were computed."""
+    COMPUTED.clear()
+    if (rows := source.sample_many(source.items(), None)) is NotImplemented:
+        rows = [source.sample(item, np.random.default_rng(0)) for item in source.items()]
+    return np.array(rows).tolist(), list(COMPUTED)
+
+
+def only(root, kind):
+    (path,) = root.rglob(f"*.{kind}")
+    return path
+
+
+@pytest.mark.parametrize("shape", [(2,), (None,)])
+@pytest.mark.parametrize("read_at", [packs._read_at, packs._seek_and_read])
+def test_stored_items_come_as_a_block_and_a_changed_one_does_not(tmp_path, monkeypatch, shape, read_at):
+    monkeypatch.setattr(packs, "_read_at", read_at)
+    write(tmp_path, range(3))
+    source, other = cached(tmp_path, shape=shape), cached(tmp_path, shape=shape)
+    assert source.sample_many(source.items(), None) is NotImplemented
+    assert read(other)[1] == [0, 1, 2]
+    np.testing.assert_array_equal(source.sample_many(source.items()[::-1], None), [[2, 0], [1, 0], [0, 0]])
+    write(tmp_path, [1], 5)
+    assert read(source) == ([[0, 0], [1, 5], [2, 0]], [1])
+    assert read(other) == ([[0, 0], [1, 5], [2, 0]], [])
+
+
+@pytest.mark.parametrize("kind", ["pack", "index"])
+def test_damage_at_any_byte_loses_only_the_entries_that_it_touches(tmp_path, kind):
+    """Cutting a file short is also what killing its writer does."""
+    write(tmp_path, range(2), 7)
+    source = cached(tmp_path)
+    rows, _ = read(source)
+    path, sound = only(tmp_path, kind), {path: path.read_bytes() for path in tmp_path.glob("store/*/*/*")}
+    whole = sound[path]
+    for at in range(len(whole)):
+        entry = 2 * at // len(whole)
+        for damaged, lost in (
+            (whole[:at] + bytes([whole[at] ^ 0x81]) + whole[at + 1 :], [entry]),
+            (whole[:at], [0, 1][entry:]),
+            (whole[:at] + b"\xff" * 99, None),
+            (whole[:at].ljust(len(whole), b"\0"), None),
+        ):
+            for left in list(path.parent.iterdir()):
+                left.unlink()
+            for name, content in (sound | {path: damaged}).items():
+                name.write_bytes(content)
+            source._store._packs._start()  # as in a new run
+            found, computed = read(source)
+            assert found == rows
+            assert computed == lost if lost else set(computed) <= {entry, 1}
+            source._store._packs._start()
+            assert read(source) == (rows, [])
+
+
+@pytest.mark.parametrize("kind", ["pack", "index"])
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: os.truncate(path, 30)])
+def test_a_file_that_is_deleted_or_cut_under_its_writer_is_made_good(tmp_path, kind, harm):
+    write(tmp_path, range(3))
+    read(source := cached(tmp_path))
+    harm(only(tmp_path, kind))
+    write(tmp_path, [3])
+    rows = [[number, 0] for number in range(4)]
+    assert read(source)[0] == read(cached(tmp_path))[0] == rows
+    assert read(source) == read(cached(tmp_path)) == (rows, [])
+
+
+def test_another_sources_pack_is_not_used(tmp_path):
+    write(tmp_path, range(2))
+    read(cached(tmp_path))
+    theirs = only(tmp_path, "pack").parent
+    other = gl.cache(Files(tmp_path), tmp_path / "store", version=2)
+    shutil.copytree(theirs, theirs.with_name(f"Files-{other.cache_key[:12].hex()}"))
+    assert read(other)[1] == [0, 1]
+
+
+def test_a_full_set_is_read_without_writing_or_keeping_a_file_open(tmp_path):
+    def state():
+        files = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+        return files, os.listdir("/dev/fd") if os.name == "posix" else None
+
+    for number in range(5):
+        write(tmp_path, [number])
+        read(cached(tmp_path))
+    before, source = state(), cached(tmp_path)
+    assert read(source)[1] == []
+    assert state() == before
+
+
+def used_bytes(root):
+    return sum(path.stat().st_size for path in root.glob("store/*/*/*"))
+
+
+@pytest.mark.parametrize("changing", [1, 5])
+def test_runs_that_change_files_use_bounded_disk_and_lose_no_other_entry(tmp_path, changing):
+    write(tmp_path, range(20), 100)
+    read(cached(tmp_path))
+    first, rng = used_bytes(tmp_path), np.random.default_rng(0)
+    for run in range(101, 125):
+        write(tmp_path, changed := sorted(rng.choice(20, changing, replace=False)), run)
+        assert read(cached(tmp_path))[1] == changed
+        assert used_bytes(tmp_path) <= 3 * first
+
+
+def test_one_long_run_sweeps_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(packs, "_FULL_WEIGHT", 8000)
+    write(tmp_path, range(20), 100)
+    read(source := cached(tmp_path))
+    first = used_bytes(tmp_path)
+    for epoch in range(101, 125):
+        write(tmp_path, range(0, 20, 2), epoch)
+        assert read(source)[1] == list(range(0, 20, 2))
+        assert used_bytes(tmp_path) <= 3 * first
+
+
+def filed(folder, tags):
+    (reader := Packs(folder)).refresh()
+    return reader.read(list(tags), np.inf)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return os.path.join(tmp_path, "")
+
+
+def test_light_packs_are_merged_even_while_their_writers_live(folder):
+    writers = [Packs(folder) for _ in range(40)]
+    for tag in range(120):
+        writers[tag % 40].write(tag, b"%d" % tag)
+    Packs(folder).write(120, b"120")
+    assert filed(folder, range(121)) == [b"%d" % tag for tag in range(121)]
+    assert len(os.listdir(folder)) == 2
+
+
+def test_a_pack_without_its_index_is_swept_and_a_strangers_file_is_not(folder, tmp_path):
+    writer = Packs(folder)
+    for tag in range(4):
+        writer.write(tag, bytes(60_000))
+    only(tmp_path, "index").unlink()
+    (tmp_path / "notes.pack").write_bytes(bytes(200_000))
+    Packs(folder).write(0, b"new")
+    assert sorted(path.stat().st_size for path in tmp_path.iterdir()) == [3, 24, 200_000]
+
+
+@pytest.mark.parametrize("kind", ["pack", "index"])
+def test_a_sweep_leaves_a_pack_that_it_cannot_open_just_now(folder, monkeypatch, kind):
+    def short_of_files(path, mode, **options):
+        if path.endswith(kind) and mode == "rb":
+            raise OSError(errno.EMFILE, "Too many open files")
+        return open(path, mode, **options)
+
+    writer = Packs(folder)
+    for tag in 0, 1, 1, 1, 1, 1:
+        writer.write(tag, bytes(60_000))
+    with monkeypatch.context() as patch:
+        patch.setattr(packs, "open", short_of_files, raising=False)
+        Packs(folder).write(2, b"new")
+    assert filed(folder, range(3)) == [bytes(60_000), bytes(60_000), b"new"]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_forks_that_write_and_sweep_at_once_keep_apart(folder, monkeypatch):
+    monkeypatch.setattr(packs, "_FULL_WEIGHT", 20_000)
+    (writer := Packs(folder)).write(1000, b"before")
+    children = []
+    for child in range(3):
+        if not (pid := os.fork()):
+            try:
+                for turn in range(4):
+                    for tag in range(child, 150, 3):
+                        writer.write(tag, b"%d %d" % (tag, turn))
+                os._exit(0)
+            finally:
+                os._exit(1)
+        children.append(pid)
+    assert [os.waitpid(pid, 0)[1] for pid in children] == [0, 0, 0]
+    assert filed(folder, [1000]) == [b"before"]
+    found = filed(folder, range(150))
+    assert all(entry.startswith(b"%d " % tag) for tag, entry in enumerate(found) if entry)
+    assert sum(entry.endswith(b" 3") for entry in found) > 135  # a race with a sweep may cost an entry
+
+
+def test_the_index_agrees_with_a_dict(monkeypatch):
+    monkeypatch.setattr(index, "_MOST_RECENT", 20)
+    rng, ours, model, offset = np.random.default_rng(0), index.Index(), {}, 0
+    tags = [0, 2**64 - 1, *rng.integers(2**64, size=98, dtype=np.uint64).tolist()]
+    for _ in range(60):
+        rows = [
+            (tags[rng.integers(100)], [*rng.integers(1, 5, 2).tolist(), offset := offset + 1, 9])
+            for _ in range(rng.integers(1, 30))
+        ]
+        ours.add(np.array(rows, index.ROW))
+        for tag, place in rows:
+            model[tag] = max(place, model.get(tag, place))
+        if rng.random() < 0.1:
+            ours.drop({2})
+            model = {tag: place for tag, place in model.items() if place[index.PACK] != 2}
+        assert ours.find(tags) == [model.get(tag, index.NOWHERE) for tag in tags]
+
+
+def test_an_item_costs_a_reader_24_bytes(folder):
+    tags = np.random.default_rng(0).integers(2**63, size=50_000).tolist()
+    Packs(folder)._append(tags, [1] * len(tags), [b"entry"] * len(tags))
+    reader = Packs(folder)
+    tracemalloc.start()
+    try:
+        reader.refresh()
+        assert tracemalloc.get_traced_memory()[0] < 25 * len(tags)
+    finally:
+        tracemalloc.stop()
+    assert reader.read([*tags[-2:], 1], np.inf) == [b"entry", b"entry", b""]
