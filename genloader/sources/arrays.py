@@ -1,22 +1,28 @@
 """Rows of arrays that are already at hand."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from genloader.errors import SignatureError
+from genloader.arguments import is_whole
+from genloader.errors import GenloaderWarning, SignatureError
 from genloader.pipeline.blocks import rowwise
 from genloader.pipeline.source import Source
+from genloader.sources.array_rows import PackedText, RowReader, facts_of, npz_member, reader_for
 from genloader.spec.field import Field
+
+_MANY_STRINGS = 10_000
 
 
 class Arrays(Source):
-    """Rows of NumPy arrays, memmaps or pandas columns.
+    """Rows of NumPy arrays, memmaps, pandas columns, sparse matrices, or arrays in HDF5 or Zarr.
 
     One array gives bare samples, and several give tuples. A dict of arrays gives dicts. A table of numbers is one
     array; pass `dict(table)` to keep its columns apart. Workers share the arrays, and the items are row numbers.
+    Arrays on disk are read by row from their path, so you may close the file.
     """
 
     def __init__(self, *arrays: Any) -> None:
@@ -44,8 +50,26 @@ class Arrays(Source):
         rows = np.array(items)
         return _mapped(lambda array: _taken(array, rows), self._arrays)
 
+    def _cache_facts(self) -> dict[str, Any]:
+        return {"arrays": _mapped(facts_of, self._arrays)}
 
-def _taken(array: np.ndarray, rows: np.ndarray) -> Any:
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Protocol 5, by which a source goes to its workers, lets them share arrays of numbers."""
+        reduced: Any = super().__reduce_ex__(protocol)
+        if protocol < 5 or len(reduced) < 3 or type(reduced[2]) is not dict or "_arrays" not in reduced[2]:
+            return reduced
+        return *reduced[:2], reduced[2] | {"_arrays": _mapped(_packed, self._arrays)}, *reduced[3:]
+
+
+def _packed(array: Any) -> Any:
+    is_many = type(array) is np.ndarray and array.dtype == object and array.ndim == 1 and len(array) > _MANY_STRINGS
+    return PackedText(array) if is_many and set(map(type, array)) in ({str}, {bytes}) else array
+
+
+def _taken(array: np.ndarray | RowReader, rows: np.ndarray) -> Any:
+    if isinstance(array, RowReader):
+        block = array[rows]
+        return list(block) if block.dtype == object and isinstance(block[0], np.ndarray) and block.ndim == 1 else block
     if array.dtype == object and array.size and isinstance(array.flat[0], np.ndarray):
         return [row.copy() for row in array[rows]]
     # take() is the quicker, but first copies the whole of an array that is strided.
@@ -53,6 +77,11 @@ def _taken(array: np.ndarray, rows: np.ndarray) -> Any:
 
 
 def _converted(value: Any, name: str, lengths: dict[str, int]) -> Any:
+    if (reader := reader_for(value)) is not None:  # first, as a sparse matrix may be a dict
+        lengths[name] = len(reader)
+        return reader
+    if isinstance(value, np.lib.npyio.NpzFile):
+        value = {key: npz_member(value, key) for key in value}
     if isinstance(value, Mapping):
         return {key: _converted(part, f"{name}[{key!r}]", lengths) for key, part in value.items()}
     if isinstance(value, tuple):
@@ -71,8 +100,24 @@ def _converted(value: Any, name: str, lengths: dict[str, int]) -> Any:
         raise TypeError(f"{name} has no rows: it is a {type(value).__name__}, not an array.")
     if array.dtype == object and array.size and not isinstance(array.flat[0], str | bytes):
         array = _from_objects(array, name)
+    if array.dtype.kind == "f" and (isinstance(value, list) or hasattr(value, "iloc")):
+        _warn_of_rounding(value, array, name)
     lengths[name] = len(array)
     return array
+
+
+def _warn_of_rounding(value: Any, array: np.ndarray, name: str) -> None:
+    """Integers become floats beside fractions or gaps, and 64-bit ids and time stamps do not survive that."""
+    if array.size and float(max(np.fmax.reduce(array, None), -np.fmin.reduce(array, None))) >= 2**53:
+        large = np.abs(array) >= 2**53
+        given = np.asarray(value.astype(object) if hasattr(value, "iloc") else value, object)[large]
+        if any(is_whole(number) and int(number) != int(stored) for number, stored in zip(given, array[large])):
+            warnings.warn(
+                f"{name} becomes one array of {array.dtype}, which cannot hold its integers, such as ids or time "
+                "stamps. Pass its columns apart, as in dict(table), with any gaps filled.",
+                GenloaderWarning,
+                stacklevel=4,
+            )
 
 
 def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
@@ -87,8 +132,12 @@ def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
     return plain
 
 
-def _field(array: np.ndarray) -> Field:
-    if array.dtype == object and array.size and isinstance(array.flat[0], np.ndarray):
+def _field(array: np.ndarray | RowReader) -> Field:
+    if isinstance(array, RowReader):
+        metadata: Any = array.dtype.metadata or {}
+        if isinstance(element := metadata.get("vlen"), np.dtype):  # h5py's rows of free length
+            return Field((None,), element)
+    elif array.dtype == object and array.size and isinstance(array.flat[0], np.ndarray):
         sizes = [set(axis) for axis in zip(*(row.shape for row in array))]
         dtype = np.result_type(*{row.dtype for row in array if row.size} or {float})
         return Field([axis.pop() if len(axis) == 1 else None for axis in sizes], dtype)

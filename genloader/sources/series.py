@@ -10,13 +10,14 @@ from genloader import arguments
 from genloader.errors import GenloaderWarning, SignatureError, brief
 from genloader.pipeline.blocks import rowwise
 from genloader.pipeline.source import Source
+from genloader.sources.array_rows import RowReader, facts_of, reader_for
 from genloader.spec.field import Field
 
 Columns = str | int | Sequence[str | int]
 
 
 class TimeSeries(Source):
-    """Sliding windows over an array, memmap or DataFrame that has a row for each time.
+    """Sliding windows over an array, in memory or on disk, or a DataFrame that has a row for each time.
 
     An item is the row at which a window starts, so one long series shuffles fully, has a length and runs on all
     workers. No window is stored. A sample is the window, or `(window, target)` if there is a `horizon`.
@@ -82,7 +83,9 @@ class TimeSeries(Source):
 
     def _windows(self, starts: np.ndarray) -> Any:
         data, (columns, targets) = self._data, self._picks
-        if columns is None:  # each window is one piece of memory, which is the quickest to copy
+        if columns is None and isinstance(
+            data, np.ndarray
+        ):  # each window is one piece of memory, which is the quickest to copy
             shape, strides = (len(data) - self.size + 1, self.size, *data.shape[1:]), (data.strides[0], *data.strides)
             windows = np.lib.stride_tricks.as_strided(data, shape, strides, writeable=False)[starts]
         else:
@@ -105,7 +108,7 @@ class TimeSeries(Source):
             )
 
     def _cache_facts(self) -> dict[str, Any]:
-        return {"group": self._edges, "targets": (self._ahead, self._picks)}
+        return {"data": facts_of(self._data), "group": self._edges, "targets": (facts_of(self._ahead), self._picks)}
 
 
 class _Starts(Sequence):
@@ -127,8 +130,10 @@ class _Starts(Sequence):
         return (self._firsts[groups] + (places - self._before[groups]) * self._shift).tolist()
 
 
-def _picked(data: np.ndarray, rows: np.ndarray, columns: np.ndarray | None) -> np.ndarray:
-    """In one step, so that the other columns are not read."""
+def _picked(data: Any, rows: np.ndarray, columns: np.ndarray | None) -> np.ndarray:
+    """In one step, so that the other columns of a memmap are not read."""
+    if isinstance(data, RowReader) and columns is not None:
+        return data[rows].take(columns, axis=rows.ndim)
     return data[rows] if columns is None else data[rows[..., None] if columns.ndim else rows, columns]
 
 
@@ -138,10 +143,10 @@ def _horizon(horizon: Any) -> int | list[int] | None:
     return arguments.optional_whole("horizon", horizon)
 
 
-def _numbers(data: Any) -> np.ndarray:
+def _numbers(data: Any) -> Any:
     if isinstance(data, np.ndarray) and np.ma.is_masked(data):
         raise SignatureError("data is a masked array, whose mask would be lost. Use .filled().")
-    array = np.asarray(data)
+    array = np.asarray(data) if (reader := reader_for(data)) is None else reader
     if not array.ndim or array.dtype.kind not in "biufc":
         raise TypeError(
             f"TimeSeries takes an array of numbers with a row for each time, or a table; got {brief(data)}."
