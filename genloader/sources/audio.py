@@ -1,18 +1,20 @@
 """Sound files, as mono float32."""
 
 import contextlib
+import io
 import os
 import re
 import wave
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from genloader.arguments import whole
 from genloader.errors import brief
 from genloader.extras import require
+from genloader.sources.audio_parts import LEAST_PART_BYTES, container_bytes, id3_bytes, joined_parts, may_have_joined
 from genloader.sources.files import bad_file, refuse_empty
 from genloader.sources.folder import Folder
 from genloader.spec.field import Field
@@ -56,6 +58,9 @@ class AudioFolder(Folder):
     def _read(self, path: Path) -> np.ndarray:
         return read_audio(path, self.sample_rate)
 
+    def _cache_facts(self) -> dict[str, Any]:
+        return {"corrected": may_have_joined(item.path for item in self._walk()) or None}  # since release 1.0.0
+
 
 def audio_field(sample_rate: int) -> Field:
     return Field((None,), "float32", meta={"sample_rate": sample_rate})
@@ -70,8 +75,7 @@ def chosen_rate(sample_rate: int | None, paths: Iterable[Path]) -> int:
     first_error = None
     for path in paths:
         try:
-            with _open(path) as sound:
-                examples.setdefault(sound.samplerate, path)
+            examples.setdefault(_rate(path), path)
         except (OSError, ValueError) as error:
             first_error = first_error or error
         if len(examples) > 1:
@@ -82,8 +86,31 @@ def chosen_rate(sample_rate: int | None, paths: Iterable[Path]) -> int:
     return next(iter(examples))
 
 
+def _rate(path: Path) -> int:
+    try:
+        sound = _open(path, None)
+    except ValueError:
+        if not (parts := joined_parts(path)):
+            raise
+        sound = _open(path, parts[0])
+    with sound:
+        return sound.samplerate
+
+
 def read_audio(path: Path, sample_rate: int) -> np.ndarray:
-    channels, rate = _plain_wav(path, sample_rate) or _any_sound(path, sample_rate)
+    if plain := _plain_wav(path, sample_rate):
+        return _mono(*plain, sample_rate)
+    if not (parts := joined_parts(path)):
+        return _mono(*_any_sound(path, None, sample_rate, 0), sample_rate)
+    sounds, samples = [], 0
+    for part in parts:
+        channels, rate = _any_sound(path, part, sample_rate, samples)
+        sounds.append(_mono(channels, rate, sample_rate))
+        samples += max(channels.size, len(sounds[-1]))
+    return np.concatenate(sounds)
+
+
+def _mono(channels: np.ndarray, rate: int, sample_rate: int) -> np.ndarray:
     mono = channels[:, 0] if channels.shape[1] == 1 else channels.mean(axis=1)
     return mono if rate == sample_rate else require("soxr", "audio").resample(mono, rate, sample_rate)
 
@@ -91,70 +118,68 @@ def read_audio(path: Path, sample_rate: int) -> np.ndarray:
 def _plain_wav(path: Path, sample_rate: int) -> tuple[np.ndarray, int] | None:
     """A whole 16-bit WAV, in a quarter of libsndfile's time. None for any other file."""
     if path.suffix.lower() == ".wav":
-        with (
-            contextlib.suppress(wave.Error, EOFError, RuntimeError),
-            open(path, "rb") as file,
-            wave.open(file) as sound,
-        ):
+        with contextlib.suppress(wave.Error, EOFError, RuntimeError), open(path, "rb") as file:
+            end, sound = container_bytes(file.peek(8)), wave.Wave_read(file)
             channels, width, rate, frames = sound.getparams()[:4]
             is_short = 0 < frames * max(channels, sample_rate / max(1, rate)) <= _MOST_PLAIN_SAMPLES
-            if width == 2 and rate and is_short and len(data := sound.readframes(frames)) == 2 * channels * frames:
+            is_plain = width == 2 and rate and is_short and os.fstat(file.fileno()).st_size - end < LEAST_PART_BYTES
+            if is_plain and len(data := sound.readframes(frames)) == 2 * channels * frames:
                 return np.frombuffer(data, np.int16).reshape(frames, channels) * np.float32(2**-15), rate
     return None
 
 
-def _any_sound(path: Path, sample_rate: int) -> tuple[np.ndarray, int]:
-    with _open(path) as sound:
+def _any_sound(path: Path, part: bytes | None, sample_rate: int, samples_before: int) -> tuple[np.ndarray, int]:
+    """The whole file, or else one of its joined parts."""
+    with _open(path, part) as sound, path.open("rb") if part is None else io.BytesIO(part) as file:
         if sound.frames == _UNKNOWN_FRAMES:
             raise bad_file(path, "the file is truncated, or was written as a stream and lacks its length. Re-encode it")
-        if sound.frames * max(sound.channels, sample_rate / sound.samplerate) > MAX_SAMPLES:
-            hours = sound.frames / sound.samplerate / 3600
-            raise bad_file(path, f"its {hours:,.1f} hours are over the limit of {MAX_SAMPLES:,} samples. Cut it up")
+        if samples_before + sound.frames * max(sound.channels, sample_rate / sound.samplerate) > MAX_SAMPLES:
+            length = "joined parts" if part else f"{sound.frames / sound.samplerate / 3600:,.1f} hours"
+            raise bad_file(path, f"its {length} are over the limit of {MAX_SAMPLES:,} samples. Cut it up")
         try:
             # In one piece, as soundfile seeks between reads, which upsets the MP3 decoder.
             channels = sound.read(sound.frames, dtype="float32", always_2d=True)
         except RuntimeError as error:
             raise bad_file(path, f"the file is truncated or damaged ({str(error).rstrip('.')})") from None
-        if _is_truncated(path, sound, len(channels)):
+        if _is_truncated(file, sound, len(channels)):
             raise bad_file(path, f"the file is truncated, after {len(channels) / sound.samplerate:.2f} s")
-        if sound.format == "MP3" and len(channels) == sound.frames and _is_read_in_part(path):
+        if sound.format == "MP3" and len(channels) == sound.frames and _is_read_in_part(file):
             cause = "this MP3 has a variable bit rate and does not state its length, so only its start can be decoded"
             raise bad_file(path, f"{cause}. Convert it to WAV or FLAC")
         return channels, sound.samplerate
 
 
-def _open(path: Path) -> Any:
+def _open(path: Path, part: bytes | None) -> Any:
     soundfile = require("soundfile", "audio")
     refuse_empty(path)
     try:
-        sound = soundfile.SoundFile(os.fsencode(path) if os.name == "posix" else path)
+        sound = soundfile.SoundFile(io.BytesIO(part) if part else os.fsencode(path) if os.name == "posix" else path)
     except soundfile.LibsndfileError as error:
         if path.suffix.lower() in _UNDECODABLE_SUFFIXES:
             raise bad_file(path, f"{path.suffix} files cannot be decoded. Convert them to WAV or FLAC") from None
         reason = error.error_string.rstrip(".")
         raise bad_file(path, f"it is truncated or damaged, or not WAV, FLAC, Ogg, MP3 or AIFF ({reason})") from None
-    if not sound.frames:
+    if not (sound.frames or part):
         sound.close()
         raise bad_file(path, "the file is empty or truncated: it has a header, but no samples")
     return sound
 
 
-def _is_truncated(path: Path, sound: Any, frames_read: int) -> bool:
+def _is_truncated(file: BinaryIO, sound: Any, frames_read: int) -> bool:
     """libsndfile reads what there is of a cut file, and raises only for FLAC."""
     if sound.format == "OGG":
-        return not _ends_with_whole_page(path)
+        return not _ends_with_whole_page(file)
     if frames_read < sound.frames:
-        return sound.format != "MP3" or not frames_read or _states_its_length(path)
+        return sound.format != "MP3" or not frames_read or _states_its_length(file)
     return any(
         int(stated) > int(present) and not any(int(stated) in sizes for sizes in _PLACEHOLDER_SIZES)
         for stated, present in _SIZE_MISMATCH.findall(sound.extra_info)
     )
 
 
-def _ends_with_whole_page(ogg: Path) -> bool:
-    with ogg.open("rb") as file:
-        file.seek(max(0, ogg.stat().st_size - 2 * _OGG_PAGE_BYTES))
-        tail = file.read()
+def _ends_with_whole_page(ogg: BinaryIO) -> bool:
+    ogg.seek(max(0, ogg.seek(0, os.SEEK_END) - 2 * _OGG_PAGE_BYTES))
+    tail = ogg.read()
     page = tail[tail.rfind(b"OggS\0") :]
     if len(page) < _OGG_HEADER_BYTES:
         return False
@@ -162,19 +187,19 @@ def _ends_with_whole_page(ogg: Path) -> bool:
     return len(page) >= body + sum(page[_OGG_HEADER_BYTES:body])
 
 
-def _is_read_in_part(mp3: Path) -> bool:
+def _is_read_in_part(mp3: BinaryIO) -> bool:
     """libsndfile stops at the length that it estimates from the bit rate of the first frame."""
     if _states_its_length(mp3):
         return False
-    with mp3.open("rb") as file, require("soundfile", "audio").SoundFile(file) as sound:
+    mp3.seek(0)
+    with require("soundfile", "audio").SoundFile(mp3) as sound:
         sound.read(sound.frames, dtype="int16")
-        return mp3.stat().st_size - file.tell() > _MP3_SLACK_BYTES
+        stop = mp3.tell()
+    return mp3.seek(0, os.SEEK_END) - stop > _MP3_SLACK_BYTES
 
 
-def _states_its_length(mp3: Path) -> bool:
+def _states_its_length(mp3: BinaryIO) -> bool:
     """Without a Xing or Info frame, an MP3's length is only an estimate."""
-    with mp3.open("rb") as file:
-        tag = file.read(10)
-        tag_bytes = 10 + sum(byte << shift for byte, shift in zip(tag[6:], (21, 14, 7, 0)))
-        file.seek(tag_bytes if tag.startswith(b"ID3") else 0)
-        return re.search(b"Xing|Info", file.read(64)) is not None
+    mp3.seek(0)
+    mp3.seek(id3_bytes(mp3.read(10)))
+    return re.search(b"Xing|Info", mp3.read(64)) is not None

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from genloader.caching.keys import source_keys
+
 
 @pytest.fixture(scope="session")
 def read():
@@ -33,3 +35,9 @@ def write(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def is_recomputed():
+    """Whether a cache passes over what release 1.0.0 stored for a source."""
+    return lambda source: source_keys(source, None)[1] is None
