@@ -9,6 +9,7 @@ from genloader.extras import require
 from genloader.sources.files import bad_file, text_lines
 
 MAX_RECORD_CHARACTERS = 2**28  # human chromosome 1 fits
+MAX_RECORD_LINES = 2**23  # Biopython keeps each as an object, however short
 
 
 class _Lines:
@@ -33,8 +34,10 @@ class _Lines:
     def __next__(self) -> str:
         self.number, line = next(self._lines)
         self._characters += len(line)
-        if self._characters > MAX_RECORD_CHARACTERS:
-            cause = f"the record is over the limit of {MAX_RECORD_CHARACTERS:,} characters"
+        if self._characters > MAX_RECORD_CHARACTERS or self.number - self.record_line > MAX_RECORD_LINES:
+            cause = (
+                f"the record is over the limit of {MAX_RECORD_CHARACTERS:,} characters or {MAX_RECORD_LINES:,} lines"
+            )
             raise bad_file(self.path, cause, self.record_line)
         return line or "\n"
 

@@ -11,6 +11,7 @@ import numpy as np
 from genloader.errors import GenloaderWarning, brief
 from genloader.pipeline.source import Source
 from genloader.sources.files import full_path
+from genloader.sources.label_doubts import misordered
 from genloader.sources.labels import given_class_names, label_field
 from genloader.spec.field import Field
 
@@ -49,6 +50,8 @@ class Folder(Source):
         if next(self._walk(), None) is None:
             where = "the class folders of " if names else ""
             raise FileNotFoundError(f"No file in {where}{brief(self.root)} ends in {', '.join(self._suffixes)}.")
+        if class_names is None and (doubt := misordered(names)):
+            warnings.warn(f"{brief(self.root)}: {doubt}.", GenloaderWarning, stacklevel=3)
         if names and loose:
             warnings.warn(
                 f"{brief(self.root)}: {len(loose)} file(s) beside the class folders have no label and are left out, "

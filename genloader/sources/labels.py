@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
-import warnings
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from genloader.errors import GenloaderWarning, brief
-from genloader.sources.files import bad_file
+from genloader.errors import brief
+from genloader.sources.files import bad_file, warn_of
+from genloader.sources.label_doubts import misordered, unlike_classes
 from genloader.spec.field import Field
 
 LABEL_HEADINGS = ("label", "labels", "class", "target", "category")
@@ -39,13 +40,24 @@ def is_missing(cell: str) -> bool:
 
 
 class Classes:
-    """The classes of a table's label column: the given names, or else those that its cells hold."""
+    """The classes of a table's label column: the given names, or else those that its cells hold.
 
-    def __init__(self, path: Path, cells: Iterable[str], class_names: Iterable[str | int] | None) -> None:
+    If the column is only guessed to hold classes, `other_reading` tells how to have it read as something else.
+    """
+
+    def __init__(
+        self, path: Path, cells: Iterable[str], class_names: Iterable[str | int] | None, other_reading: str | None
+    ) -> None:
         self.path = path
         if class_names is None:
-            self.names = _found_names(set(map(_composed, cells)))
-            self._warn_of_lookalikes()
+            counts = Counter(map(_composed, cells))
+            self.names = _found_names(counts)
+            if other_reading and (unlike := unlike_classes(counts)):
+                warn_of(
+                    path, f"the labels are read as {len(self.names):,} classes, but look like {unlike}. {other_reading}"
+                )
+            elif doubt := self._lookalikes() or misordered(self.names):
+                warn_of(path, doubt)
         else:
             self.names = given_class_names(class_names)
         self._indexes = {_composed(name): index for index, name in enumerate(self.names)}
@@ -59,18 +71,16 @@ class Classes:
             raise bad_file(self.path, unknown if cell else "the label is missing", line)
         return index
 
-    def _warn_of_lookalikes(self) -> None:
+    def _lookalikes(self) -> str | None:
         seen: dict[str, str] = {}
         for name in self.names:
             other = seen.setdefault(" ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip("."), name)
             if other != name:
-                warnings.warn(
-                    f"{brief(self.path)}: the labels {brief(other)} and {brief(name)} count as two classes. If they "
-                    "are one, spell them alike; if not, pass class_names= to say so.",
-                    GenloaderWarning,
-                    stacklevel=4,
+                return (
+                    f"the labels {brief(other)} and {brief(name)} count as two classes. If they are one, spell them "
+                    "alike; if not, pass class_names= to say so"
                 )
-                return
+        return None
 
 
 def _composed(name: str) -> str:

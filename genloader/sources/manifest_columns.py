@@ -9,8 +9,9 @@ from typing import Any, Literal
 from genloader.errors import brief
 from genloader.sources.audio import AUDIO_SUFFIXES, audio_field, read_audio
 from genloader.sources.files import bad_file
-from genloader.sources.images import IMAGE_FIELD, IMAGE_SUFFIXES, MASK_FIELD, read_image, read_mask
+from genloader.sources.images import IMAGE_FIELD, IMAGE_SUFFIXES, read_image
 from genloader.sources.labels import LABEL_HEADINGS, Classes, is_missing, label_field, whole_number
+from genloader.sources.masks import MASK_FIELD, read_mask
 from genloader.sources.table import column_key, is_number, to_number
 from genloader.spec.field import Field
 
@@ -57,13 +58,13 @@ class Column:
         self._is_whole = kind == "number" and all(cell.lstrip("+-").isdigit() for cell in cells if _is_value(cell))
         self._folder = manifest.parent
 
-    def field(self) -> Field:
+    def field(self, float_type: str) -> Field:
         if self.kind == "audio":
             return audio_field(self.sample_rate)
         if self.kind == "label":
             return label_field(self.classes.names)
         if self.kind == "number":
-            return Field((), "int64" if self._is_whole else "float32")
+            return Field((), "int64" if self._is_whole else float_type)
         return {"image": IMAGE_FIELD, "mask": MASK_FIELD, "text": Field((), "string")}[self.kind]
 
     def value(self, cell: str) -> Any:

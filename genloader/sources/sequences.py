@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from genloader.arguments import flag
 from genloader.errors import brief
 from genloader.pipeline.source import Source
 from genloader.sources.fastx import records
@@ -47,9 +48,11 @@ class Sequences(Source):
         label_column: By default the column named `label`, `class`, `target` or `category`, if there is one.
         class_names: The classes in the order of their labels; by default those in the file. `[]` gives no labels.
         encoding: Of the file.
+        quotes: Whether quotation marks enclose a table's cells, or are plain text. By default the file tells.
     """
 
     class_names: list[str]
+    __quotes: bool | None = None
 
     def __init__(
         self,
@@ -60,7 +63,9 @@ class Sequences(Source):
         label_column: str | None = None,
         class_names: Sequence[str | int] | None = None,
         encoding: str = "utf-8",
+        quotes: bool | None = None,
     ) -> None:
+        self.__quotes = None if quotes is None else flag("quotes", quotes)
         self.path, self.stream, self.encoding = full_path(path), stream, encoding
         self.sequence_column, self.label_column = sequence_column, label_column
         self.signature = Field((), "string")
@@ -72,7 +77,8 @@ class Sequences(Source):
         if class_names and not has_labels:
             raise bad_file(self.path, "class_names is given, but no column of labels is found. Pass label_column=")
         if has_labels and (class_names is None or len(class_names)):
-            self._classes = Classes(self.path, (item.label or "" for item in self._read()), class_names)
+            other_reading = "Pass class_names=[] to leave them out, or the names if they are classes"
+            self._classes = Classes(self.path, (item.label or "" for item in self._read()), class_names, other_reading)
             self.class_names = self._classes.names
             self.signature = self.signature, label_field(self.class_names)
 
@@ -102,7 +108,9 @@ class Sequences(Source):
 
     def _read_table(self) -> Iterator[SequenceItem]:
         headings = [column_key(self.sequence_column)] if self.sequence_column else _SEQUENCE_HEADINGS
-        table = Table(self.path, self.encoding, lambda cells: any(column_key(cell) in headings for cell in cells))
+        table = Table(
+            self.path, self.encoding, lambda cells: any(column_key(cell) in headings for cell in cells), self.__quotes
+        )
         sequence = _column(table, self.sequence_column, _SEQUENCE_HEADINGS, "sequence_column")
         if sequence is None:
             cause = f"no column is named 'sequence'; {table.describe()}. Pass sequence_column="

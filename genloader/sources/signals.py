@@ -1,25 +1,34 @@
 """Recordings of shape (time, channels), from CSV and NPY files."""
 
 import itertools
+import os
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from genloader.arguments import positive
+from genloader.arguments import choice, flag, positive
 from genloader.errors import brief
-from genloader.sources.files import bad_file, refuse_empty, text_lines
+from genloader.sources.csv_rows import MAX_CELLS, Row
+from genloader.sources.files import bad_file, refuse_empty, text_lines, warn_of
 from genloader.sources.folder import Folder
 from genloader.sources.labels import is_missing, whole_number
-from genloader.sources.table import Row, Table, column_key, is_number, to_number
+from genloader.sources.precision import FloatType, blurred, blurred_columns, float_type
+from genloader.sources.table import Table, column_key, is_number, to_number
+from genloader.sources.totals import SUMMARY_WORDS, warn_of_total
 from genloader.spec.field import Field
 
 MAX_CSV_BYTES = 2**31
 MAX_NPY_VALUES = 2**30
 
 _FILES_COMPARED = 5  # to find the channels, so that one odd file fails alone, even if it is the first
+_TAIL_BYTES = 4096
+_SUMMARY_CELLS = frozenset(form.format(word) for word in SUMMARY_WORDS for form in ("{}", '"{}"', " {}", "{} ", " {} "))
+
+EmptyRows = Literal["skip", "gaps"]
 
 
 class SignalFolder(Folder):
@@ -35,9 +44,16 @@ class SignalFolder(Folder):
         missing: The value for gaps, such as `math.nan` or 0. Without it, an empty or `NA` cell is an error.
         class_names: The classes in the order of their labels; by default the sorted subfolders. `[]` gives no labels.
         encoding: Of the CSV files.
+        quotes: Whether quotation marks enclose cells, or are plain text. By default each file tells.
+        empty_rows: `"gaps"` if a row of empty cells is a time without values, or `"skip"`. By default it is skipped
+            with a warning.
+        dtype: `"float64"` keeps time stamps and ids. By default it is float32, with a warning if that blurs them.
     """
 
     _suffixes = (".csv", ".tsv", ".npy")
+    __quotes: bool | None = None
+    __empty_rows: EmptyRows | None = None
+    __dtype: FloatType | None = None
 
     def __init__(
         self,
@@ -48,7 +64,13 @@ class SignalFolder(Folder):
         missing: float | None = None,
         class_names: Sequence[str | int] | None = None,
         encoding: str = "utf-8",
+        quotes: bool | None = None,
+        empty_rows: EmptyRows | None = None,
+        dtype: FloatType | None = None,
     ) -> None:
+        self.__quotes = None if quotes is None else flag("quotes", quotes)
+        self.__empty_rows = None if empty_rows is None else choice("empty_rows", empty_rows, EmptyRows)
+        self.__dtype = float_type(dtype)
         if columns is not None and (isinstance(columns, str) or {isinstance(name, str) for name in columns} != {True}):
             raise ValueError(f"columns is a list of names, such as ['x', 'y']; got {brief(columns)}.")
         if sample_rate is not None:
@@ -60,10 +82,24 @@ class SignalFolder(Folder):
         meta: dict = {"kind": "signal", "channels": [name or str(n) for n, name in enumerate(self._channels)]}
         if sample_rate is not None:
             meta["sample_rate"] = sample_rate
-        self._declare(Field((None, len(self._channels)), "float32", meta=meta))
+        self._declare(Field((None, len(self._channels)), self.__dtype or "float32", meta=meta))
 
     def _cache_facts(self) -> dict[str, Any]:
-        return {"channels": self._channels}  # the signature does not tell a channel named "0" from an unnamed one
+        return {
+            "channels": self._channels,  # the signature does not tell a channel named "0" from an unnamed one
+            "corrected": any(self.__was_misread(path) for path, _ in self._walk() if not _is_npy(path)) or None,
+        }
+
+    def __was_misread(self, path: Path) -> bool:
+        """Whether release 1.0.0 took a total for a time, or rows for a quoted cell. The file's end gives a hint."""
+        try:
+            may_have_bare_quotes = '"' in (tail := _tail(path)) and re.search("[\t|]", tail)
+            if SUMMARY_WORDS.isdisjoint(_last_cells(path)) and not may_have_bare_quotes:
+                return False
+            table = self._table(path)
+            return not table.is_quoted or table.has_totals()
+        except (OSError, ValueError):
+            return False  # nothing was stored for it
 
     def _usual_channels(self) -> list[str]:
         found: list[list[str]] = []
@@ -95,24 +131,60 @@ class SignalFolder(Folder):
     def _read_array(self, path: Path) -> np.ndarray:
         array = _map_array(path)
         self._check_width(path, array.shape[1])
-        return _as_float32(path, array)
+        return self.__narrowed(path, array)
 
     def _read_table(self, path: Path) -> np.ndarray:
         table = self._table(path)
         positions = self._positions(table)
         signal = _parse_plain(table, positions)
         if signal is None:
-            values = (self._number(table, row, index) for row in table.rows() for index in positions)
+            values = (self._number(table, row, index) for row in self.__times(table) for index in positions)
             signal = np.fromiter(values, np.float64).reshape(-1, len(positions))
-        return _as_float32(path, signal)
+        if _ends_with_sum(signal):
+            warn_of_total(path, "it is the sum of those above")
+        return self.__narrowed(path, signal)
+
+    def __times(self, table: Table) -> Iterator[Row]:
+        """The rows that stand for a time."""
+        count = skipped = skipped_within = first_empty = 0
+        last = table.first_rows[0]
+        for row in table.rows(marks_empty=self.__empty_rows != "skip"):
+            if row.cells:
+                count, skipped_within, last = count + 1, skipped, row
+                yield row
+            elif self.__empty_rows == "gaps":
+                yield Row(row.line, [""] * len(table.names))
+            else:
+                first_empty, skipped = first_empty or row.line, skipped + 1
+        # Spreadsheets leave empty rows at the end, and on Windows the csv module may leave a blank line after each row.
+        is_double_spaced = len(table.names) == 1 and count > 2 and skipped_within in (count - 1, count)
+        if skipped_within and not is_double_spaced:
+            cause = f"{skipped_within:,} empty row(s) are left out, so the later ones move up in time"
+            fix = "Pass empty_rows='gaps' and missing= if they are times without values, or else empty_rows='skip'"
+            warn_of(table.path, f"{cause}. {fix}", first_empty)
+        if len(table.first_rows) > 2 and last.cells[0][:1].isalpha() and not is_missing(last.cells[0]):
+            above = (row.cells[0] for row in table.first_rows if row.line != last.line)
+            if not is_number(last.cells[0]) and all(cell.lstrip("-")[:1].isdigit() for cell in above):
+                warn_of_total(table.path, f"it begins with {brief(last.cells[0])}", last.line)
+
+    def __narrowed(self, path: Path, values: np.ndarray) -> np.ndarray:
+        try:
+            with np.errstate(over="raise", under="ignore"):
+                signal = np.array(values, self.__dtype or np.float32, order="C")
+        except FloatingPointError:
+            cause = f"it holds {np.nanmax(np.abs(values)):g}, which is too large for float32. Pass dtype='float64'"
+            raise bad_file(path, cause) from None
+        for index in [] if self.__dtype else blurred_columns(values):
+            warn_of(self.root, blurred(brief(self._channels[index] or index + 1)))  # once, and not for each file
+        return signal
 
     def _table(self, path: Path) -> Table:
         if path.stat().st_size > MAX_CSV_BYTES:
             raise bad_file(path, f"the file is over the limit of {MAX_CSV_BYTES:,} bytes. Cut it up, or save it as NPY")
         wanted = set(map(column_key, self.columns or ()))
         if wanted:
-            return Table(path, self.encoding, lambda cells: wanted <= set(map(column_key, cells)))
-        return Table(path, self.encoding, lambda cells: not any(map(is_number, cells)))
+            return Table(path, self.encoding, lambda cells: wanted <= set(map(column_key, cells)), self.__quotes)
+        return Table(path, self.encoding, lambda cells: not any(map(is_number, cells)), self.__quotes)
 
     def _positions(self, table: Table) -> list[int]:
         """Where the source's channels are in this file."""
@@ -150,13 +222,42 @@ def _parse_plain(table: Table, positions: list[int]) -> np.ndarray | None:
     """The channels by NumPy's fast parser, or None if the file needs reading cell by cell, if only to find a fault."""
     if table.has_decimal_commas:
         return None
-    lines = itertools.islice(text_lines(table.path, table.encoding), table.header_line, None)
-    ignored: dict = {index: len for index in range(len(table.names)) if index not in positions}
+    # A cell that is no channel becomes 1 if it names a total. A set's method is the quickest converter that can tell.
+    ignored: dict = {index: _SUMMARY_CELLS.__contains__ for index in range(len(table.names)) if index not in positions}
+    lines: Iterator[str] = itertools.islice(text_lines(table.path, table.encoding, MAX_CELLS), table.header_line, None)
+    if len(table.names) == 1:  # NumPy would pass over a blank line, which here may be a gap
+        lines = ("?" if line == "\n" else line for line in lines)
     try:
         values = np.loadtxt(lines, delimiter=table.delimiter, comments=None, converters=ignored, ndmin=2)
     except ValueError:
         return None
-    return values[:, positions] if values.shape[1] == len(table.names) else None
+    if values.shape[1] != len(table.names) or values[:, list(ignored)].any():
+        return None
+    if 0 in ignored and not table.first_rows[0].cells[0][:1].isalpha() and _last_cells(table.path)[0][:1].isalpha():
+        return None
+    return values[:, positions]
+
+
+def _tail(path: Path) -> str:
+    """The end of a file, roughly decoded: enough for a hint."""
+    with path.open("rb") as file:
+        file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
+        return file.read().replace(b"\0", b"").decode(errors="ignore").rstrip("\t;|, \r\n")
+
+
+def _last_cells(path: Path) -> list[str]:
+    last = _tail(path).replace("\r", "\n").rpartition("\n")[2]
+    return [cell.strip(' "') for cell in re.split("[\t;|,]", last)]
+
+
+def _ends_with_sum(signal: np.ndarray) -> bool:
+    """Whether the last row is the sum of the others, and stands out too far for that to be chance."""
+    above, last = signal[:-1], signal[-1]
+    with np.errstate(all="ignore"):
+        if len(above) < 3 or not abs(above[:, -1].sum() - last[-1]) <= 1e-6 * abs(last[-1]):
+            return False
+        stands_out = (np.count_nonzero(above, axis=0) > 2) & (np.abs(last) > 1.5 * np.abs(above).max(axis=0))
+        return bool(stands_out.any()) and np.allclose(above.sum(axis=0), last, rtol=1e-6, atol=0)
 
 
 def _channel_positions(table: Table) -> list[int]:
@@ -193,11 +294,3 @@ def _map_array(path: Path) -> np.ndarray:
     if array.size > MAX_NPY_VALUES:
         raise bad_file(path, f"its shape {array.shape} is over the limit of {MAX_NPY_VALUES:,} values. Cut it up")
     return array.reshape(len(array), -1)
-
-
-def _as_float32(path: Path, array: np.ndarray) -> np.ndarray:
-    try:
-        with np.errstate(over="raise", under="ignore"):
-            return np.array(array, np.float32, order="C")
-    except FloatingPointError:
-        raise bad_file(path, f"it holds {np.nanmax(np.abs(array)):g}, which is too large for float32") from None

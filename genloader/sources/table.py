@@ -1,26 +1,26 @@
 """CSV files as spreadsheets and people save them: the delimiter, the header and the decimal mark are found here."""
 
+import contextlib
 import csv
+import functools
 import re
+import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from genloader.errors import brief
+from genloader.sources.csv_rows import OFTEN_UNQUOTED, Lines, Row, has_bare_quotes, split_rows, warn_of_swallowed_rows
 from genloader.sources.files import MAX_LINE_CHARACTERS, bad_file, text_lines
 from genloader.sources.labels import is_missing
+from genloader.sources.totals import SUMMARY_WORDS, Totals
 
 _HEAD_LINES, _HEAD_CHARACTERS = 100, 2**22
 _DELIMITERS = "\t;|,"  # in a tie the comma loses, as it may be a decimal mark
 _NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:e[-+]?[0-9]+)?|inf|nan)", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:[.,][0-9]{3})+")
 _UNNAMED = re.compile(r"unnamed: \d+(\.\d+)?", re.IGNORECASE)  # pandas' name for a column without one
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
+_LONG_CELL = re.compile(r'([^\t;|,"\n]{1000})[^\t;|,"\n]+')
 
 
 def is_number(cell: str) -> bool:
@@ -37,34 +37,58 @@ class Table:
 
     The header is the first row that spans the table, so that titles above it are passed over. If several might be,
     `is_header` picks among them. A table of numbers alone needs no header, and then has `header_line` 0.
+    `quotes` says whether quotation marks enclose cells, and is worked out if it is None.
     """
 
-    def __init__(self, path: Path, encoding: str, is_header: Callable[[list[str]], bool]) -> None:
-        self.path, self.encoding = path, encoding
+    def __init__(
+        self, path: Path, encoding: str, is_header: Callable[[list[str]], bool], quotes: bool | None = None
+    ) -> None:
+        self.path, self.encoding, self._quotes = path, encoding, quotes
         # The csv module's own limit is a global, and less than a long sequence.
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
         lines = self._first_lines()
-        marks = [mark for mark in _DELIMITERS if mark == "," or any(mark in line for line in lines)]
-        heads = {mark: list(self._parse(iter(lines), mark, strict=False)) for mark in marks}
-        fits = {mark: _rows_of_one_width(rows) for mark, rows in heads.items()}
+        marks = [mark for mark in _DELIMITERS if any(mark in line for _, line in lines)]
+        fits = {mark: self._fit(lines, mark) for mark in marks} if marks != [","] else {}
         self.delimiter = max(fits, key=fits.__getitem__) if any(fits.values()) else ","
-        head = heads[self.delimiter]
+        self._usual_width = 1 + statistics.mode([n for _, line in lines if (n := line.count(self.delimiter))] or [0])
+        head = list(split_rows(path, iter(lines), self.delimiter, lambda: self.is_quoted, strict=False))
         if not any(any(row.cells) for row in head):
             raise bad_file(path, "the file is empty")
         self.header_line, self.names = self._header(head, is_header)
-        self.first_rows = [row for row in head if row.line > self.header_line and any(row.cells)]
+        below = [row for row in head if row.line > self.header_line and any(row.cells)]
+        self._totals = Totals(path, below, is_number)
+        self.first_rows = [row for row in below if not self._totals.is_summary(row.cells)]
         self.has_decimal_commas = _has_decimal_commas(self.first_rows)
         if not self.first_rows:
             raise bad_file(path, "the table is empty: no row follows this header", self.header_line)
 
-    def rows(self) -> Iterator[Row]:
-        """The rows under the header, each with one stripped cell for each name. Empty rows are left out."""
+    @functools.cached_property
+    def is_quoted(self) -> bool:
+        """Whether quotation marks enclose cells. It may take a pass over the file, so ask only on meeting one."""
+        if self._quotes is not None or self.delimiter not in OFTEN_UNQUOTED:
+            return self._quotes is not False
+        return not has_bare_quotes(self.path, self._lines(), self.delimiter, self._usual_width)
+
+    def rows(self, marks_empty: bool = False) -> Iterator[Row]:
+        """The rows under the header, each with one stripped cell for each name. Totals and empty rows are left out.
+
+        With `marks_empty`, an empty row that spans the table comes as one without cells.
+        """
         width, names = len(self.names), self.names
-        for row in self._parse(text_lines(self.path, self.encoding), self.delimiter, strict=True):
+        last, words, earlier_words = None, set[str](), set[str]()
+        for row in split_rows(self.path, self._lines(), self.delimiter, lambda: self.is_quoted, strict=True):
             line, cells = row
-            # In a table of one column, "" is how a missing value is written.
-            if line <= self.header_line or not (any(cells) or len(cells) == width == 1):
+            if line <= self.header_line:
                 continue
+            # In a table of one column, "" is how a missing value is written.
+            if not (any(cells) or len(cells) == width == 1):
+                if marks_empty and (len(cells) >= width or width == 1):
+                    yield Row(line, [])
+                continue
+            if not SUMMARY_WORDS.isdisjoint(cells):
+                if self._totals.is_summary(cells):
+                    continue
+                earlier_words, words = words, words | SUMMARY_WORDS.intersection(cells)
             if len(cells) != width:
                 if len(cells) < width or any(cells[width:]):
                     fix = "Fill in the row, unless the file is truncated"
@@ -74,7 +98,15 @@ class Table:
                 del cells[width:]
             if cells == names and not is_number(cells[-1]):
                 raise bad_file(self.path, "the header is repeated. Were two files joined? Remove this line", line)
-            yield row
+            if self._quotes is None and "\n" in "".join(cells):
+                warn_of_swallowed_rows(self.path, row, self.delimiter)
+            yield (last := row)
+        if last:
+            self._totals.warn_of_last(last, earlier_words)
+
+    def has_totals(self) -> bool:
+        rows = split_rows(self.path, self._lines(), self.delimiter, lambda: self.is_quoted, strict=False)
+        return any(line > self.header_line and self._totals.is_summary(cells) for line, cells in rows)
 
     def find(self, name: str) -> int | None:
         """The position of a column, whatever the letter case of its name."""
@@ -96,25 +128,33 @@ class Table:
             return "the file has no header"
         return f"the header has {', '.join(brief(name) for name in self.names[:50] if name)}"
 
-    def _first_lines(self) -> list[str]:
-        lines, filled, characters = [], 0, 0
-        for line in text_lines(self.path, self.encoding):
-            lines.append(line)
-            filled += bool(line.strip(_DELIMITERS + " \n"))
+    def _lines(self) -> Lines:
+        return enumerate(text_lines(self.path, self.encoding), 1)
+
+    def _first_lines(self) -> list[tuple[int, str]]:
+        """Without the empty ones, and with the longest cells cut short, as only their layout is wanted."""
+        lines, characters = [], 0
+        for number, line in self._lines():
             characters += len(line)
-            if filled == _HEAD_LINES or (filled > 2 and characters > _HEAD_CHARACTERS):
-                break
+            if len(line) > _HEAD_CHARACTERS and sum(map(line.count, _DELIMITERS + '"')) < _HEAD_CHARACTERS:
+                line = _LONG_CELL.sub(r"\1", line)
+            if line.strip(_DELIMITERS + " \n"):
+                lines.append((number, line))
+                is_enough = len(lines) > 2 or len(line) > 4 * _HEAD_CHARACTERS
+                if len(lines) == _HEAD_LINES or (is_enough and characters > _HEAD_CHARACTERS):
+                    break
         return lines
 
-    def _parse(self, lines: Iterator[str], delimiter: str, strict: bool) -> Iterator[Row]:
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-        line = 1
-        try:
-            for cells in reader:
-                yield Row(line, list(map(str.strip, cells)))
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise bad_file(self.path, f"a quote is unclosed or out of place ({error})", line) from None
+    def _fit(self, lines: list[tuple[int, str]], delimiter: str) -> int:
+        """How well a delimiter cuts the lines, under the reading of quotation marks that suits it best."""
+        may_be_bare = delimiter in OFTEN_UNQUOTED and any('"' in line for _, line in lines)
+        readings = [True, False][: 1 + may_be_bare] if self._quotes is None else [self._quotes]
+        fit = 0
+        for is_quoted in readings:
+            with contextlib.suppress(ValueError):  # too many cells, which is an error if this is the delimiter
+                rows = split_rows(self.path, iter(lines), delimiter, is_quoted.__bool__, strict=False)
+                fit = max(fit, _rows_of_one_width(rows))
+        return fit
 
     def _header(self, head: list[Row], is_header: Callable[[list[str]], bool]) -> tuple[int, list[str]]:
         filled = [row for row in head if any(row.cells)]
@@ -153,7 +193,7 @@ def to_number(cell: str, has_decimal_commas: bool) -> float:
     raise ValueError(f"holds {brief(cell)}, which is not a number")
 
 
-def _rows_of_one_width(rows: list[Row]) -> int:
+def _rows_of_one_width(rows: Iterator[Row]) -> int:
     """How many rows a delimiter cuts into equally many cells, or 0 if that is no more than a title would explain."""
     widths = [len(row.cells) for row in rows if any(row.cells)]
     counts = Counter(width for width in widths if width > 1)

@@ -20,7 +20,8 @@ SAME = {
     "tabs": CLEAN.replace(",", "\t"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "quoted decimal commas": 'x,y\n"0,5","-1,25"\n2,1000\n"3,75",4\n',
-    "empty rows": "\n,\n" + CLEAN.replace("\n", "\n\n,\n"),
+    "empty rows": "\n,\n" + CLEAN.replace("\n", "\n\n") + ",\n,\n",
+    "totals": CLEAN + ",\nTotal,1002.75\nMean,334.25\n",
     "letter case and spaces": CLEAN.replace("x,y", " X , Y "),
     "title": "Walk 3\n\n" + CLEAN,
     "padded title": "Walk 3,\n,\n" + CLEAN,
@@ -103,7 +104,9 @@ def test_columns_choose_and_order_the_channels(tmp_path, write, read):
         SignalFolder(tmp_path, "x")
 
 
-@pytest.mark.parametrize("content", ["x\n1\n2\n", "Walk 3\nx\n1\n\n2\n", ",x\n0,1\n1,2\n", "1\n2\n", ",0\n0,1\n1,2\n"])
+@pytest.mark.parametrize(
+    "content", ["x\n1\n2\n", "Walk 3\n\nx\n1\n2\n\n", ",x\n0,1\n1,2\n", "1\n2\n", ",0\n0,1\n1,2\n"]
+)
 def test_one_channel(tmp_path, write, read, content):
     write("a.csv", content)
     assert read(SignalFolder(tmp_path))[0].tolist() == [[1], [2]]

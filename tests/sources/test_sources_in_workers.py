@@ -1,3 +1,8 @@
+import contextlib
+import os
+import pickle
+from pathlib import Path
+
 import numpy as np
 import pytest
 import soundfile
@@ -51,3 +56,43 @@ def test_shuffled_sequences_arrive_once_each_epoch(write, stream):
         first, second = (np.concatenate(list(batches)).tolist() for _ in range(2))
     assert first != second
     assert sorted(first) == sorted(second) == sequences
+
+
+@pytest.fixture
+def listed(tmp_path):
+    """Writes a number of files for each source, and gives sources that name them by relative paths."""
+
+    def listed(count, value=0):
+        for suffix, save in WRITERS.values():
+            for n in range(count):
+                save(Path(f"{n}{suffix}"), value)
+        Path("list.txt").write_text("image,audio\n" + "".join(f"{n}.png,{n}.wav\n" for n in range(count)))
+        Path("a.fa").write_text(f">r\n{'AC'[value]}\n" * count)
+        streamed = Sequences("a.fa", stream=True)
+        return [*(kind(".") for kind in WRITERS), Manifest("list.txt"), Sequences("a.fa"), streamed]
+
+    with contextlib.chdir(tmp_path):
+        yield listed
+
+
+def test_relative_paths_keep_their_files_after_a_change_of_folder(listed):
+    def epochs():
+        return [list(gl.Batches(source, workers=0)) for source in sources]
+
+    for name in "ab":
+        os.mkdir(name)
+    os.chdir("a")
+    sources = listed(2)
+    expected = epochs()
+    os.chdir("../b")
+    listed(3, value=1)
+    np.testing.assert_equal(epochs(), expected)
+
+
+def test_no_source_takes_its_items_to_the_workers(listed):
+    def sizes(count):
+        sources = listed(count)
+        assert {len(list(source.items())) for source in sources} == {count}
+        return [len(pickle.dumps(source)) for source in sources]
+
+    assert sizes(2) == sizes(20)

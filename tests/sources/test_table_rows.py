@@ -1,0 +1,209 @@
+"""Which lines of a table are rows of data, and where their cells end."""
+
+import csv
+import gzip
+import io
+import math
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import genloader as gl
+from genloader.sources import Manifest, Sequences, SignalFolder, csv_rows, fastx, files
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+SAID = [
+    ["Yes.", '"It is late.', "Two.", 'Go home."', "Four."],
+    ['"It is late.', 'Go home."'],
+    ['"Stop," he said.', '"No."', "Yes."],
+    ['"No."', 'A 5" disk'],
+    ["Yes.", '"Never closed'],
+    ['"No."', *["Yes."] * 150, '"Stop," he said.'],
+]
+LAYOUTS = [("path", "said", "votes"), ("path", "said"), ("said", "path")]
+
+
+def rows_of(said, names):
+    rows = ({"path": f"{number}.wav", "said": text, "votes": "2"} for number, text in enumerate(said))
+    return [names, *([row[name] for name in names] for row in rows)]
+
+
+@pytest.mark.parametrize("delimiter", "\t|")
+@pytest.mark.parametrize("names", LAYOUTS)
+@pytest.mark.parametrize("said", SAID)
+def test_bare_quotation_marks_are_text(write, read, said, names, delimiter):
+    path = write("a.tsv", "".join(delimiter.join(row) + "\n" for row in rows_of(said, names)))
+    assert read(Manifest(path, columns=["said"], kinds={"said": "text"})) == said
+    assert read(Sequences(path, sequence_column="said", stream=True)) == said
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("delimiter", "\t,")
+@pytest.mark.parametrize("names", LAYOUTS)
+def test_quoting_is_still_undone(write, read, names, delimiter, quoting):
+    for said in *SAID[:3], ["a\tb", "c,d"], ["one\ntwo", 'a "b"'], ["Hello\nyes, indeed"], ["def f():\n\t\tpass"]:
+        csv.writer(text := io.StringIO(), delimiter=delimiter, quoting=quoting).writerows(rows_of(said, names))
+        assert read(Sequences(write("a.csv", text.getvalue()), sequence_column="said")) == said
+
+
+@pytest.mark.parametrize("text", ['n,seq\n1,"a\n2,b\n3,c"\n', 'n\tseq\nx\t"a\ny\tb\nz\tc"\n'])
+def test_quotes_that_may_have_swallowed_rows_are_reported(write, read, text):
+    path = write("a.csv", text)
+    with pytest.warns(gl.GenloaderWarning, match="line 2: quotation marks make one row of 3 lines.*quotes=False"):
+        assert len(read(Sequences(path))) == 1
+    assert read(Sequences(path, quotes=False)) == ['"a', "b", 'c"']
+    assert len(read(Sequences(path, quotes=True))) == 1
+
+
+def test_bare_quotes_in_a_note_cost_a_signal_no_rows(tmp_path, write, read, is_recomputed):
+    write("a.tsv", 'note\tx\n"go\t1\non\t\nstop"\t3\n')
+    source = SignalFolder(tmp_path, ["x"], missing=0)
+    assert read(source)[0].tolist() == [[1], [0], [3]]
+    assert is_recomputed(source)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time,x\n0.0,1\n0.1,2\n0.2,4\nTotal,7\n",
+        'time,x\n12:00:01,1\n12:00:02,2\nSubtotal,3\n12:00:03,4\n,\n"GRAND TOTAL:",7\n\n',
+        "x;time\n1;0,0\n2;0,1\n4;0,2\n7;Summe\n",
+        ",x\n0,1\n1,2\n2,4\nsum,7\nmean,2.33\n",
+        "who,day,x\nann,Mon,1\nann,Tue,2\nann,Wed,4\nTotal,,7\n",
+    ],
+)
+def test_totals_are_no_time_steps(tmp_path, write, read, is_recomputed, text):
+    write("a.csv", text)
+    source = SignalFolder(tmp_path, ["x"])
+    assert read(source)[0].tolist() == [[1], [2], [4]]
+    assert is_recomputed(source)
+
+
+@pytest.mark.parametrize("text", ["phase,x\nmin,1\ntotal,2\ntotal,4\n", "x,peak\n1,\n2,\n4,max\n", "x\n1\n2\n4\n"])
+def test_data_that_has_such_a_word_stays(tmp_path, write, read, is_recomputed, text):
+    write("a.csv", text)
+    source = SignalFolder(tmp_path, ["x"])
+    assert read(source)[0].tolist() == [[1], [2], [4]]
+    assert not is_recomputed(source)
+
+
+@pytest.mark.parametrize(
+    ("text", "sign"),
+    [
+        ("who,x\nann,1\nbob,2\ncy,5\nTotal,9\n", "named 'Total'"),
+        ("time,x\n1,1\n2,2\n3,5\nYhteensä,9\n", "begins with 'Yhteensä'"),
+        ("time,x\n1,3\n2,2\n3,4\n,9\n", "sum of those above"),
+    ],
+)
+def test_a_last_row_that_may_be_a_total_is_reported(tmp_path, write, read, text, sign):
+    write("a.csv", text)
+    with pytest.warns(gl.GenloaderWarning, match=f"a.csv.*may be a total.*{sign}"):
+        assert read(SignalFolder(tmp_path, ["x"]))[0][-1] == 9
+
+
+def test_a_total_is_no_item_and_makes_no_class(write):
+    listed = Manifest(write("a.csv", "image,label\na.png,1\nb.png,0\nc.png,1\nTotal,2\n"))
+    sequences = Sequences(write("b.csv", "name,seq,label\na,AC,1\nb,GT,0\nc,TT,1\nTotal,,2\n"))
+    assert [(len(source.items()), source.class_names) for source in (listed, sequences)] == [(3, ["0", "1"])] * 2
+    assert len(Sequences(write("c.csv", "seq,label\nACDE,1\nMEAN,0\n")).items()) == 2
+
+
+@pytest.mark.parametrize("columns", [["x"], ["x", "y"]])
+def test_empty_rows_of_a_recording_may_be_gaps(tmp_path, write, read, columns):
+    empty = "," * (len(columns) - 1)
+    write(
+        "a.csv", "\n".join([",".join(columns), ",".join("1" * len(columns)), empty, empty, "4" + ",4" * len(empty), ""])
+    )
+    with pytest.warns(gl.GenloaderWarning, match="line 3: 2 empty row.*empty_rows='gaps'"):
+        assert read(SignalFolder(tmp_path, missing=0))[0][:, 0].tolist() == [1, 4]
+    assert read(SignalFolder(tmp_path, empty_rows="skip"))[0][:, 0].tolist() == [1, 4]
+    gaps = read(SignalFolder(tmp_path, missing=math.nan, empty_rows="gaps"))[0]
+    np.testing.assert_array_equal(gaps[:, -1], [1, math.nan, math.nan, 4])
+    with pytest.raises(ValueError, match=r"line 3: .*missing="):
+        read(SignalFolder(tmp_path, empty_rows="gaps"))
+
+
+def test_a_double_spaced_column_has_no_gaps(tmp_path, write, read):
+    write("a.csv", "x\r\r\n1\r\r\n2\r\r\n5\r\r\n")
+    assert read(SignalFolder(tmp_path))[0].tolist() == [[1], [2], [5]]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        1.7e9 + np.arange(50) / 50,
+        1_700_000_000_000 + 20 * np.arange(50),
+        1_700_000_000 * 10**6 + np.arange(50),
+        np.r_[5, 2**24, 2**24 + 1, 10**9],
+        40_000 + np.arange(5000) / 1000,
+        48.1 + np.arange(50) % 7 * 1e-6,
+    ],
+    ids=["seconds", "milliseconds", "microseconds", "ids", "a long clock", "latitudes"],
+)
+def test_values_that_float32_blurs_are_reported_and_can_be_kept(tmp_path, write, read, column):
+    path = write("a.csv", pd.DataFrame({"t": column, "x": 0.1}).to_csv(index=False))
+    np.save(write("npy/a.npy", b""), np.c_[column, column * 0])
+    builds = (
+        lambda **options: read(SignalFolder(tmp_path, class_names=[], **options))[0][:, 0],
+        lambda **options: read(SignalFolder(tmp_path / "npy", **options))[0][:, 0],
+        lambda **options: np.array(read(Manifest(path, columns=[["t", "x"]], **options)))[:, 0],
+    )
+    for build in builds:
+        with pytest.warns(gl.GenloaderWarning, match="cannot tell the values of column ('t'|1) apart.*dtype='float64'"):
+            np.testing.assert_array_equal(build(), column.astype("float32"), strict=True)
+        np.testing.assert_array_equal(build(dtype="float32"), column.astype("float32"), strict=True)
+        np.testing.assert_array_equal(build(dtype=np.float64), column.astype("float64"), strict=True)
+
+
+def test_a_manifests_lone_numbers_are_checked_too(write, read):
+    path = write("a.csv", "id,at,unused\n16777217,1700000000.25,1700000000.25\n16777216,1700000000.5,1700000000.5\n")
+    assert read(Manifest(path, columns=["id"])) == [16777217, 16777216]
+    with pytest.warns(gl.GenloaderWarning, match="column 'at'"):
+        Manifest(path, columns=["at"])
+    assert Manifest(path, columns=["at"], dtype="float64").signature.dtype == "float64"
+    with pytest.raises(ValueError, match=r"line 2: .*too large for float32"):
+        read(Manifest(write("b.csv", "x,y\n1e39,1\n"), columns=[["x", "y"]]))
+
+
+def test_measurements_are_rounded_without_a_word(tmp_path, read):
+    noise, steps = np.random.default_rng(0).normal(size=20_000), np.arange(20_000)
+    columns = noise, 101_325 + noise, 1e9 * noise, steps / 50, np.exp(-steps / 100), 1 - np.exp(-steps / 100)
+    np.save(tmp_path / "a.npy", np.c_[*columns, np.where(noise > 0, 0.1 + 0.2, 0.3), noise * np.nan, steps * 0 + 1e10])
+    assert read(SignalFolder(tmp_path))[0].shape == (20_000, 9)
+
+
+@pytest.mark.parametrize(
+    ("piece", "late"), [(b"AC,A", False), (b"AC,A", True), (b'"A",', False), (b"AC\tA,", False), (b'"A\n",', True)]
+)
+def test_a_row_of_countless_cells_is_refused_in_little_memory(write, monkeypatch, piece, late):
+    monkeypatch.setattr(csv_rows, "MAX_CELLS", 1000)
+    path = write("a.csv.gz", gzip.compress(b"seq,label\n" + b"AC,a\n" * 200 * late + piece * 200_000, 1))
+    tracemalloc.start()
+    with pytest.raises(ValueError, match="over the limit"):
+        Sequences(path, stream=True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5_000_000
+
+
+def test_other_readers_refuse_it_too(tmp_path, write, read, monkeypatch):
+    path = write("a.csv", "x,y\n" + "1,2\n" * 200 + "10," * 2**20)
+    for attempt in lambda: Manifest(path, columns=["x"]), lambda: read(SignalFolder(tmp_path)):
+        with pytest.raises(ValueError, match="line 202: the row is over the limit of 1,048,576 cells"):
+            attempt()
+    monkeypatch.setattr(fastx, "MAX_RECORD_LINES", 100)
+    with pytest.raises(ValueError, match=r"line 1: the record is over the limit.*100 lines"):
+        Sequences(write("a.fa", ">r\n" + "AC\n" * 102))
+
+
+def test_long_lines_are_read_up_to_their_limit(write, read, monkeypatch):
+    monkeypatch.setattr(files, "_PIECE_CHARACTERS", 8)
+    monkeypatch.setattr(files, "MAX_LINE_CHARACTERS", 100)
+    monkeypatch.setattr(csv_rows, "MAX_QUOTED_CHARACTERS", 50)
+    sequences = ["A" * length for length in range(1, 98)]
+    assert read(Sequences(write("a.csv", "seq\n" + "\n".join(f'"{text}"' for text in sequences)))) == sequences
+    with pytest.raises(ValueError, match="line 2: the line is over the limit of 25"):
+        Sequences(write("a.csv", "seq\n" + "A" * 30 + "\N{SNAKE}"))
