@@ -109,17 +109,18 @@ SOURCES = {
     S.AudioFolder: ({"root": "sounds"}, {"root": "sounds/no/..", "sample_rate": 4000, **FOLDER}),
     S.SignalFolder: (
         {"root": "signals"},
-        {"root": "signals/run/..", "columns": ["x"], "sample_rate": 5, "missing": 0, "encoding": "ascii", **FOLDER},
+        {"root": "signals/run/..", "columns": ["x"], "sample_rate": 5, "missing": 0, "encoding": "ascii", **FOLDER}
+        | {"quotes": False, "empty_rows": "gaps", "dtype": "float64"},
     ),
     S.Sequences: (
         {"path": "sites.csv"},
         {"path": "reads.fasta", "stream": True, "sequence_column": "name", "label_column": "name", **FOLDER}
-        | {"encoding": "ascii"},
+        | {"encoding": "ascii", "quotes": False},
     ),
     S.Manifest: (
         {"path": "clips.csv", "encoding": "cp1252", "kinds": {"speaker": "label"}},
         {"path": "images/../clips.csv", "columns": ["audio"], "kinds": {"speaker": "label", "x": "label"}}
-        | {"sample_rate": 4000, "class_names": ["é", "b"], "encoding": "latin-1"},
+        | {"sample_rate": 4000, "class_names": ["é", "b"], "encoding": "latin-1", "quotes": False, "dtype": "float64"},
     ),
     S.TimeSeries: (
         {"data": np.eye(9), "size": 2, "horizon": 1},

@@ -114,6 +114,11 @@ SOURCES = {
         ),
         RESAMPLED,
     ),
+    "Manifest, quotes and dtype": source(call(S.Manifest, "photos.csv", quotes=False, dtype="float64")),
+    "Sequences, quotes": source(call(sites, quotes=False)),
+    "SignalFolder, quotes, empty_rows and dtype": source(
+        call(signals, quotes=True, empty_rows="gaps", dtype="float64")
+    ),
     "Sequences": source(reads),
     "Sequences, table": source(sites),
     "Sequences, streamed": source(call(S.Sequences, "reads.fastq.gz", stream=True)),
