@@ -26,6 +26,7 @@ _UNDECODABLE_SUFFIXES = (".m4a", ".aac", ".wma")
 AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", *_UNDECODABLE_SUFFIXES)
 
 _MOST_PLAIN_SAMPLES = 2**24  # beyond which opening the file is no part of the cost
+_BUFFER_BYTES = 2**15  # takes a short clip in one read
 _UNKNOWN_FRAMES = 2**63 - 1
 _SIZE_MISMATCH = re.compile(r"^ *(?:data|SSND|Riff size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
 # What programs that write to a pipe put in the header, not knowing the size yet.
@@ -118,7 +119,7 @@ def _mono(channels: np.ndarray, rate: int, sample_rate: int) -> np.ndarray:
 def _plain_wav(path: Path, sample_rate: int) -> tuple[np.ndarray, int] | None:
     """A whole 16-bit WAV, in a quarter of libsndfile's time. None for any other file."""
     if path.suffix.lower() == ".wav":
-        with contextlib.suppress(wave.Error, EOFError, RuntimeError), open(path, "rb") as file:
+        with contextlib.suppress(wave.Error, EOFError, RuntimeError), open(path, "rb", _BUFFER_BYTES) as file:
             end, sound = container_bytes(file.peek(8)), wave.Wave_read(file)
             channels, width, rate, frames = sound.getparams()[:4]
             is_short = 0 < frames * max(channels, sample_rate / max(1, rate)) <= _MOST_PLAIN_SAMPLES
