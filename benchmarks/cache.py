@@ -1,8 +1,9 @@
-"""An epoch of MFCCs read from a warm `gl.cache`, against computing them.
+"""An epoch of MFCCs read from a warm `gl.cache`, against computing them and against a memmap.
 
 The entries are then in the system's file cache, as they are in training whenever they fit in memory.
 """
 
+import contextlib
 import functools
 import tempfile
 import time
@@ -13,7 +14,7 @@ from jobs import JOBS, mfcc_of, write_clips
 from timing import command_line, epoch_seconds, in_turns, method, steady_seconds
 
 import genloader as gl
-from genloader.sources import AudioFolder
+from genloader.sources import Arrays, AudioFolder
 from genloader.transforms import MFCC
 
 
@@ -60,6 +61,21 @@ def compare(title: str, source: gl.Source, directory: Path, rounds: int) -> None
     )
 
 
+def against_a_memmap(source: gl.Source, directory: Path, rounds: int) -> None:
+    """In one process, as the cost of reading is the point."""
+    cached = gl.cache(source, directory)
+    with gl.Batches(cached, 64) as batches:
+        np.save(directory / "rows.npy", np.concatenate(list(batches)))
+    sources = {"cache": cached, "memmap": Arrays(np.load(directory / "rows.npy", mmap_mode="r"))}
+    with contextlib.ExitStack() as stack:
+        loaders = {
+            name: stack.enter_context(gl.Batches(one, 64, shuffle=True, workers=0)) for name, one in sources.items()
+        }
+        seconds = in_turns({name: functools.partial(steady_seconds, one) for name, one in loaders.items()}, rounds)
+    micros = {name: 1e6 * spent / len(list(source.items())) for name, spent in seconds.items()}
+    print(f"In one process, a sample takes {micros['cache']:.1f} µs cached and {micros['memmap']:.1f} from a memmap.")
+
+
 def main() -> None:
     parser = command_line(__doc__, rounds=5)
     parser.add_argument("--wavs", type=Path, metavar="FOLDER", help="mono WAV files to use instead of made-up ones")
@@ -72,6 +88,7 @@ def main() -> None:
             write_clips(wavs, max(1, round(3000 * options.scale)))
         compare("AudioFolder and MFCC", AudioFolder(wavs).pipe(MFCC()), folder, options.rounds)
         compare("NumPy, padded to 8,000 samples", HandWritten(wavs), folder, options.rounds)
+        against_a_memmap(HandWritten(wavs), folder, options.rounds)
 
 
 if __name__ == "__main__":

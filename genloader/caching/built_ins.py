@@ -51,7 +51,7 @@ def arguments_of(value: Any, state: dict) -> dict[str, Any]:
     stored, defaults = _stored_by(kind), _defaults(kind)
     found = facts_of(value)
     for name in defaults.keys() - found.keys():
-        attribute = next((one for one in (name, f"_{name}", f"_{kind.__name__}__{name}") if one in stored), None)
+        attribute = next((one for one in _keepers(kind, name) if one in stored), None)
         if attribute is None:
             raise TypeError(f"{kind.__name__} does not keep its argument {name}, so the cache would miss a change.")
         if attribute in state:
@@ -69,6 +69,17 @@ def users_part(value: Any, state: dict) -> dict[str, Any]:
         ours.difference_update(*(code.co_names for code in _codes(base)))  # reading too, as it may change one in place
     ours.update(getattr(kind, "_parent_only", ()))
     return {name: part for name, part in state.items() if name not in ours}
+
+
+def keyed_attributes(value: Any, state: dict) -> list[str]:
+    """The attributes that hold the built-in's arguments, and the user's."""
+    kind = built_in_of(value)
+    keepers = {one for name in _defaults(kind) for one in _keepers(kind, name)} - {*getattr(kind, "_parent_only", ())}
+    return sorted(keepers & state.keys() | users_part(value, state).keys())
+
+
+def _keepers(kind: type, argument: str) -> tuple[str, ...]:
+    return argument, f"_{argument}", f"_{kind.__name__}__{argument}"
 
 
 def _defaults(kind: type) -> dict[str, Any]:

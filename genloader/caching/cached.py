@@ -4,17 +4,20 @@ import contextlib
 import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
+from genloader.caching.definitions import mapped_whole
 from genloader.caching.draws import FrozenRng
 from genloader.caching.entry import Unusable, writing_to
-from genloader.caching.keys import item_key, source_keys
+from genloader.caching.guard import Guard
+from genloader.caching.keys import ItemKey, SourceFingerprint, item_key, names_in, source_keys
 from genloader.caching.records import Records
 from genloader.caching.store import Draft, Store
+from genloader.caching.surroundings import Surroundings
 from genloader.errors import GenloaderWarning, brief
 from genloader.pipeline.blocks import rowwise
 from genloader.pipeline.source import Source
@@ -37,7 +40,8 @@ def cache(source: Source, directory: str | os.PathLike[str], version: Any = None
     arguments or attributes, the text of your classes and piped functions, or `version` do. Jobs may share a directory.
 
     Args:
-        source: Its attributes are read now, so finish setting it up first.
+        source: Its attributes are read now, so finish setting it up first. If it is changed later, the cache
+            refuses to compute more.
         directory: It is made if need be, and may hold the entries of any number of sources.
         version: Any plain data. Change it when something that is not tracked changes, such as a helper function
             or a global. A file that it names is tracked by size and time.
@@ -54,7 +58,10 @@ class Cached(SourceWrapper):
         if not isinstance(directory, str | os.PathLike) or not os.fspath(directory):
             raise TypeError(f"cache needs a directory, as a string or a path; got {brief(directory)}.")
         self.directory = os.path.abspath(os.path.expanduser(directory))
-        self.cache_key, self._released_key = source_keys(source, version)
+        self.cache_key, self._released_key = source_keys(source, version, fingerprint := SourceFingerprint())
+        values = [value for value, _ in fingerprint.seen.values()]
+        self._guard = Guard(values)
+        self._surroundings = Surroundings(fingerprint.names, [*names_in(version), *_files_behind(values)])
         name = re.sub(r"\W+", "_", self.traits.name, flags=re.ASCII)[:60]
         keys = dict.fromkeys([self.cache_key, self._released_key or self.cache_key])
         self._store = Store(self.directory, name, list(keys))
@@ -63,6 +70,19 @@ class Cached(SourceWrapper):
         self._has_warned = False
         with writing_to(self.directory):
             os.makedirs(self.directory, exist_ok=True)
+
+    def __copy__(self) -> "Cached":
+        twin = object.__new__(Cached)
+        vars(twin).update(vars(self), _guard=self._guard.for_copy())
+        return twin
+
+    def items(self) -> Iterable[Any]:
+        with self._guard.preparing():
+            return SourceWrapper(self.source).items()
+
+    def setup(self) -> None:
+        with self._guard.preparing():
+            self.source.setup()
 
     def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
         return (self._records.decode(record) for run in self._runs(item, rng) for record in run)
@@ -77,35 +97,55 @@ class Cached(SourceWrapper):
     @rowwise
     def sample_many(self, items: Sequence, rngs: Sequence[np.random.Generator]) -> Any:
         """Only if all are stored. What must be computed may be slow, and so goes item by item."""
-        records = self._store.only_records(list(map(item_key, items)), self._warn_of_draws)
+        keys = list(map(item_key, items))
+        records = self._store.only_records(keys, self._warn_of_draws)
+        if records is None and (drift := self._surroundings.drift()):
+            keys = [(digest, stamps + drift) for digest, stamps in keys]
+            records = self._store.only_records(keys, self._warn_of_draws)
         return NotImplemented if records is None else self._records.decode_many(records)
 
     def _runs(self, item: Any, rng: np.random.Generator) -> Iterator[list[bytes]]:
         """The item's records, some at a time. Damage may come to light after the runs before it were given."""
-        key, given = item_key(item), 0
-        for runs in self._store.runs(key, self._warn_of_draws):
-            with contextlib.suppress(OSError, Unusable):
-                for run in _after(given, runs):
-                    yield run
-                    given += len(run)
-                return
+        given = 0
+        for key in self._keys(item):
+            for runs in self._store.runs(key, self._warn_of_draws):
+                with contextlib.suppress(OSError, Unusable):
+                    for run in _after(given, runs):
+                        yield run
+                        given += len(run)
+                    return
+        self._surroundings.refuse_relative_paths(item)
         with contextlib.closing(Draft(self._store, key)) as draft:
-            yield from _after(given, self._compute(item, FrozenRng(key[0], rng), draft))
+            yield from _after(given, self._compute(item, key, FrozenRng(key[0], rng), draft))
 
-    def _compute(self, item: Any, rng: FrozenRng, draft: Draft) -> Iterator[list[bytes]]:
+    def _keys(self, item: Any) -> Iterator[ItemKey]:
+        """The keys to look under. A new entry gets the last."""
+        digest, stamps = item_key(item)
+        yield digest, stamps
+        if drift := self._surroundings.drift():
+            yield digest, stamps + drift
+
+    def _compute(self, item: Any, key: ItemKey, rng: FrozenRng, draft: Draft) -> Iterator[list[bytes]]:
         records = self._encoded(item, rng)
         while not rng.is_finished:
             burst: list[bytes] = []
-            try:
-                with rng.own_globals():
-                    rng.is_finished = self._fill(burst, records)
-            except (Exception, SystemExit):
+            error = None
+            with self._guard.computing():
+                try:
+                    with rng.own_globals():
+                        rng.is_finished = self._fill(burst, records)
+                except (Exception, SystemExit) as caught:
+                    error = caught
+            if error is not None:
                 yield burst  # skipping keeps the samples that came before the failure
-                raise
+                raise error
             draft.add(burst)
             if rng.is_finished:
                 drawer = rng.drawer(self._traits.name, self._traits.stages)
-                draft.publish(drawer)
+                digest, stamps = list(self._keys(item))[-1]
+                # A file may have changed as it was read. If the source changed the item, there is no telling.
+                if stamps == key[1] or digest != key[0]:
+                    draft.publish(drawer)
                 self._warn_of_draws(drawer)
             yield burst
 
@@ -133,6 +173,15 @@ class Cached(SourceWrapper):
                 GenloaderWarning,
                 stacklevel=1,
             )
+
+
+def _files_behind(values: list) -> Iterator[str | bytes]:
+    """Those that the key follows for read-only memmaps, and for the caches within this one."""
+    for value in values:
+        if isinstance(value, Cached):
+            yield from value._surroundings.files
+        elif isinstance(value, np.ndarray) and (whole := mapped_whole(value)) is not None and whole.mode == "r":
+            yield os.fspath(whole.filename or "")
 
 
 def _after(count: int, runs: Iterator[list[bytes]]) -> Iterator[list[bytes]]:

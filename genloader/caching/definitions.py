@@ -26,7 +26,7 @@ class CodeFingerprint(Fingerprint):
         if isinstance(value, Field):
             return "field", value.shape, value.dtype, value.pad, value.meta
         if isinstance(value, type):
-            members = (_members(kind) for kind in value.__mro__ if _is_users(kind))
+            members = (_members(kind) for kind in value.__mro__ if is_users(kind))
             revisions = (vars(kind).get("_cache_revision") for kind in value.__mro__ if is_ours(kind))
             return "class", value.__qualname__, *members, *filter(None, revisions)
         if type(value) in (np.ndarray, np.memmap):
@@ -77,26 +77,32 @@ def _members(kind: type) -> tuple:
 
 def _mapped_file_parts(view: np.ndarray) -> tuple | None:
     """A view of a read-only memmap by its file and its place there, as it may be far too large to read."""
-    whole = view
-    while isinstance(whole.base, np.ndarray):
-        whole = whole.base
-    if not (isinstance(whole, np.memmap) and whole.mode == "r" and whole.filename):
+    whole = mapped_whole(view)
+    if whole is None or whole.mode != "r" or not whole.filename:
         return None
     name, start = os.fspath(whole.filename), whole.offset + view.ctypes.data - whole.ctypes.data
     return "memmap", name, stamp(name), start, str(view.dtype), view.shape, view.strides
+
+
+def mapped_whole(view: np.ndarray) -> np.memmap | None:
+    while isinstance(view.base, np.ndarray):
+        view = view.base
+    return view if isinstance(view, np.memmap) else None
 
 
 def is_ours(definition: Any) -> bool:
     return str(definition.__module__).partition(".")[0] == "genloader"
 
 
-def _is_users(kind: type) -> bool:
-    if is_ours(kind):
+def is_users(kind: type) -> bool:
+    return not is_ours(kind) and (issubclass(kind, Source | Transform) or is_users_module(kind.__module__))
+
+
+def is_users_module(name: str) -> bool:
+    module = sys.modules.get(name)
+    if str(name).partition(".")[0] == "genloader":
         return False
-    if issubclass(kind, Source | Transform):
-        return True
-    module = sys.modules.get(kind.__module__)
-    if kind.__module__ == "__main__" or module is None:
+    if name == "__main__" or module is None:
         return True
     path = PurePath(getattr(module, "__file__", None) or sysconfig.get_path("stdlib"))
     return not (path.is_relative_to(sysconfig.get_path("stdlib")) or {"site-packages", "dist-packages"} & {*path.parts})

@@ -26,11 +26,16 @@ _KNOWN: dict[int, tuple[Any, bytes, list]] = {}
 _MOST_KNOWN, _LONGEST_KNOWN = 1 << 14, 512
 
 
-def source_keys(source: Source, version: Any) -> tuple[bytes, bytes | None]:
-    """The key of the source, its signature and `version`; and the one that release 1.0.0 gave them, if it had any."""
+def source_keys(
+    source: Source, version: Any, fingerprint: "SourceFingerprint | None" = None
+) -> tuple[bytes, bytes | None]:
+    """The key of the source, its signature and `version`; and the one that release 1.0.0 gave them, if it had any.
+
+    A `fingerprint` that is given is left with all that the key was made of.
+    """
     traits = SourceWrapper(source).traits
     described = source, tuple((str(slot), slot.field) for slot in Slot.all(traits.signature))
-    fingerprint, ending = _SourceFingerprint(), b"".join(_data_key(version, "version"))
+    fingerprint, ending = fingerprint or SourceFingerprint(), b"".join(_data_key(version, "version"))
     key = hashlib.sha256(fingerprint.of(described) + ending).digest()
     if fingerprint.opaque and version is None:
         warnings.warn(
@@ -54,6 +59,12 @@ def item_key(item: Any) -> ItemKey:
     if known := _KNOWN.get(id(item)):
         return known[1], b"".join(map(stamp, known[2]))
     return _data_key(item, "item")
+
+
+def names_in(value: Any) -> list[str | bytes]:
+    """The strings and paths in an item or a version, which may name files."""
+    (fingerprint := _DataFingerprint()).of(value)
+    return fingerprint.names
 
 
 def _data_key(value: Any, role: str) -> tuple[bytes, bytes]:
@@ -91,13 +102,13 @@ class _DataFingerprint(Fingerprint):
 
     def parts(self, value: Any) -> tuple:
         if isinstance(value, FunctionType):
-            return "code", _SourceFingerprint().of(value)
+            return "code", SourceFingerprint().of(value)
         if isinstance(value, os.PathLike):
             self.names.append(os.fspath(value))
         return super().parts(value)
 
 
-class _SourceFingerprint(CodeFingerprint):
+class SourceFingerprint(CodeFingerprint):
     """For sources. It takes a built-in by its arguments, so that how it works within is free to change."""
 
     met_built_in = False  # other than pipes and plain functions, which keep their released descriptions

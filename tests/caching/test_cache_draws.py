@@ -84,3 +84,17 @@ def test_taking_rng_without_drawing_does_not_warn(tmp_path):
     with warnings.catch_warnings(record=True, action="always") as caught:
         epoch(cache(Draws("none").pipe(gl.Map(lambda x, rng: x)), tmp_path).pipe(AFTER))
     assert caught == []
+
+
+def test_torch_draws_by_the_item_alone_and_leaves_later_stages_theirs(tmp_path):
+    torch = pytest.importorskip("torch")
+    draw = gl.Map(lambda x: torch.rand(()).item())
+    after = gl.Map(lambda x: [x, torch.rand(()).item()], gl.Field((2,), "float64"))
+    with pytest.warns(gl.GenloaderWarning, match="Draws or its pipe draws"):
+        cold, warm, later = (
+            epoch(cache(Draws("none").pipe(draw), tmp_path / name).pipe(after), number)
+            for name, number in (("a", 0), ("a", 0), ("b", 1))
+        )
+    np.testing.assert_array_equal(cold, warm)
+    np.testing.assert_array_equal(cold[:, 0], later[:, 0])
+    assert len(set(cold[:, 0])) == 6

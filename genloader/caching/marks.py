@@ -1,0 +1,115 @@
+"""A number that tells whether a value has changed within one process, without a copy of it."""
+
+import argparse
+import array
+import contextlib
+import functools
+import itertools
+import zlib
+from collections import deque
+from collections.abc import Collection, Container
+from types import FunctionType, MethodType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from genloader.caching.definitions import is_users, mapped_whole
+from genloader.pipeline.source import Source
+from genloader.pipeline.transform import Transform
+
+_ELEMENTS, _WHOLE_BYTES, _MEMBERS, _VALUES = 256, 16 << 10, 64, 256  # that a quick look takes in
+_DEPTH = 16
+
+
+class Marker:
+    """Unless it `is_thorough`, it samples what is large. It passes over attributes whose names are `ignored`."""
+
+    def __init__(self, is_thorough: bool, ignored: Container[str]) -> None:
+        self._is_thorough, self._ignored = is_thorough, ignored
+        self._entered: dict[int, Any] = {}
+        self._count = 0
+
+    def of(self, value: Any, depth: int = 0) -> int:
+        kind = type(value)
+        self._count += 1
+        if value is None or kind is str or kind is bytes:
+            return hash(value)
+        if kind is int or kind is float:
+            return hash((value, value == -1)) if value == value else 0  # -1 and -2 share a hash, and NaNs do not
+        is_spent = self._count > _VALUES and not self._is_thorough
+        if id(value) in self._entered or depth > _DEPTH or is_spent:
+            return 0
+        if issubclass(kind, Source | Transform | type):  # whose attributes are watched one by one
+            return id(value)
+        self._entered[id(value)] = value
+        try:
+            return hash(tuple([self.of(part, depth + 1) for part in self._parts(value)]))
+        finally:
+            del self._entered[id(value)]
+
+    def _parts(self, value: Any) -> Collection:
+        kind: Any = type(value)
+        if issubclass(kind, np.ndarray):
+            return self._array_parts(value)
+        if issubclass(kind, np.generic | bytearray | array.array):
+            return self._array_parts(np.asarray(value))
+        if issubclass(kind, dict):
+            return self._members(value.keys()) + self._members(value.values())
+        if issubclass(kind, list | tuple | set | deque):
+            return self._members(value)
+        if kind is FunctionType:
+            return (hash(value.__code__),)
+        if kind is MethodType:
+            return value.__func__, value.__self__
+        if kind is functools.partial:
+            return value.func, value.args, value.keywords
+        if hasattr(kind, "iloc") and kind.__module__.startswith("pandas"):
+            return self._table_parts(value)
+        attributes = dict(getattr(value, "__dict__", ()))
+        if _is_open(kind):
+            slots = (name for base in kind.__mro__ for name in vars(base).get("__slots__", ()) if name[:2] != "__")
+            attributes |= {name: getattr(value, name, None) for name in slots}
+            return [pair for pair in attributes.items() if pair[0] not in self._ignored]
+        # A library's object may well keep notes, but its arrays are its data, as a scaler's or a sparse matrix's are.
+        arrays = [part for name, part in attributes.items() if type(part) is np.ndarray and name[:1] != "_"]
+        with contextlib.suppress(Exception):
+            return hash(value), *arrays
+        return id(value), *arrays
+
+    def _members(self, values: Any) -> list:
+        if (size := len(values)) <= _MEMBERS:
+            return [size, *values]
+        whole = 0
+        if self._is_thorough:
+            try:
+                whole = hash(tuple(values))
+            except Exception:
+                return list(values)
+        is_indexed = isinstance(values, list | tuple)
+        return [size, whole, *(values[:: size // _MEMBERS + 1] if is_indexed else itertools.islice(values, _MEMBERS))]
+
+    def _array_parts(self, whole: np.ndarray) -> list:
+        file, values = mapped_whole(whole), np.asarray(whole)
+        if file is not None and file.mode == "r":
+            return [values.ctypes.data, values.shape, values.strides]
+        if values.dtype.names:  # the padding between them is arbitrary
+            return [whole[name] for name in values.dtype.names]
+        if values.nbytes > _WHOLE_BYTES and (file is not None or not self._is_thorough):
+            values = values.flat[np.arange(_ELEMENTS) * 0x9E3779B97 % values.size]
+        if values.dtype.hasobject or values.dtype.kind == "T":
+            return [whole.shape, values.ravel().tolist()]
+        checksum = 0
+        for piece in np.nditer(values, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=1 << 16):
+            checksum = zlib.crc32(piece.tobytes(), checksum)  # type: ignore[attr-defined]
+        return [whole.shape, values.dtype.str, checksum]
+
+    def _table_parts(self, table: Any) -> list:
+        if not self._is_thorough:
+            return [table.shape, np.asarray(table.iloc[:: len(table) // 8 + 1])]
+        columns = table.items() if table.ndim == 2 else [("", table)]
+        return [np.asarray(table.index), *((name, self.of(np.asarray(column))) for name, column in columns)]
+
+
+@functools.lru_cache(256)
+def _is_open(kind: type) -> bool:
+    return kind in (SimpleNamespace, argparse.Namespace) or is_users(kind)
