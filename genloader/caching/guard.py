@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from genloader.caching.fingerprint import Fingerprint
-from genloader.caching.marks import Marker
+from genloader.caching.marks import Marker, keeps_its_mark
 from genloader.caching.reach import Reach, Variable
 
 # What sources have been seen to change themselves. It is shared, as several caches may hold one source.
 _OWN: set[tuple] = set()
+_NONE = object()  # which no variable holds
 
 
 def refusal(message: str) -> RuntimeError:
@@ -32,7 +33,10 @@ class Guard:
     def __init__(self, values: Iterable[Any]) -> None:
         reach = Reach(values)
         self._ignored, self._constants = reach.written, reach.constants
-        self._watched = [(one, self._mark(one, False), self._mark(one, True)) for one in reach.variables()]
+        self._watched = [
+            (one, value if keeps_its_mark(value := one.get()) else _NONE, self._mark(one, False), self._mark(one, True))
+            for one in reach.variables()
+        ]
         self._learners: set[int] = set()
         self._has_learnt, self._is_new_pass = False, True
 
@@ -84,8 +88,10 @@ class Guard:
     def _changed(self, is_thorough: bool) -> list[Variable]:
         return [
             variable
-            for variable, *marks in self._watched
-            if variable[:2] not in _OWN and self._mark(variable, is_thorough) != marks[is_thorough]
+            for variable, fixed, quick, thorough in self._watched
+            if variable.get() is not fixed
+            and variable[:2] not in _OWN
+            and self._mark(variable, is_thorough) != (thorough if is_thorough else quick)
         ]
 
     def _mark(self, variable: Variable, is_thorough: bool) -> int:

@@ -1,5 +1,8 @@
 """Where the newest entry of each item lies among a folder's packs, in 24 bytes for an item."""
 
+import bisect
+from typing import Any
+
 import numpy as np
 
 ROW = np.dtype([("tag", "<u8"), ("place", "<u4", 4)])
@@ -17,16 +20,23 @@ class Index:
         self._recent: dict[int, list[int]] = {}
 
     def find(self, tags: list[int]) -> list[list[int]]:
-        if not len(self._tags):
-            return [self._recent.get(tag, NOWHERE) for tag in tags]
+        if len(tags) > 1 and len(self._recent) > len(self._tags) // 64:  # a merge then soon pays for itself
+            self.everything()
+        if len(tags) == 1 or not len(self._tags):
+            return list(map(self._find_one, tags))
         wanted = np.array(tags, np.uint64)
         at = self._tags.searchsorted(wanted)
-        places = (
-            self._places.take(at, 0, mode="clip") * (self._tags.take(at, mode="clip") == wanted)[:, None]
-        ).tolist()
-        return (
-            [max(place, self._recent.get(tag, NOWHERE)) for tag, place in zip(tags, places)] if self._recent else places
-        )
+        is_there = self._tags.take(at, mode="clip") == wanted
+        places = (self._places.take(at, 0, mode="clip") * is_there[:, None]).tolist()
+        for row, tag in enumerate(tags) if self._recent else ():
+            if tag in self._recent:
+                places[row] = max(places[row], self._recent[tag])
+        return places
+
+    def _find_one(self, tag: int) -> list[int]:
+        tags: Any = self._tags.data  # for one tag, NumPy's own search takes several times as long
+        at, recent = bisect.bisect_left(tags, tag), self._recent.get(tag, NOWHERE)
+        return max(self._places[at].tolist(), recent) if at < len(tags) and tags[at] == tag else recent
 
     def add(self, rows: np.ndarray) -> None:
         if len(self._recent) + len(rows) > _MOST_RECENT:

@@ -57,7 +57,8 @@ def source_keys(
 
 def item_key(item: Any) -> ItemKey:
     if known := _KNOWN.get(id(item)):
-        return known[1], b"".join(map(stamp, known[2]))
+        _, digest, names = known
+        return digest, stamp(names[0]) if len(names) == 1 else b"".join(map(stamp, names))
     return _data_key(item, "item")
 
 

@@ -8,7 +8,8 @@ import itertools
 import zlib
 from collections import deque
 from collections.abc import Collection, Container
-from types import FunctionType, MethodType, SimpleNamespace
+from pathlib import PurePath
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,12 @@ import numpy as np
 from genloader.caching.definitions import is_users, mapped_whole
 from genloader.pipeline.source import Source
 from genloader.pipeline.transform import Transform
+from genloader.spec.field import Field
 
 _ELEMENTS, _WHOLE_BYTES, _MEMBERS, _VALUES = 256, 16 << 10, 64, 256  # that a quick look takes in
 _DEPTH = 16
+_WATCHED_APART = Source, Transform, type, ModuleType
+_IMMUTABLE = type(None), str, bytes, int, float, PurePath, Field, *_WATCHED_APART
 
 
 class Marker:
@@ -36,10 +40,12 @@ class Marker:
             return hash(value)
         if kind is int or kind is float:
             return hash((value, value == -1)) if value == value else 0  # -1 and -2 share a hash, and NaNs do not
+        if kind is FunctionType:
+            return hash(value.__code__)
         is_spent = self._count > _VALUES and not self._is_thorough
         if id(value) in self._entered or depth > _DEPTH or is_spent:
             return 0
-        if issubclass(kind, Source | Transform | type):  # whose attributes are watched one by one
+        if issubclass(kind, _WATCHED_APART):
             return id(value)
         self._entered[id(value)] = value
         try:
@@ -57,8 +63,6 @@ class Marker:
             return self._members(value.keys()) + self._members(value.values())
         if issubclass(kind, list | tuple | set | deque):
             return self._members(value)
-        if kind is FunctionType:
-            return (hash(value.__code__),)
         if kind is MethodType:
             return value.__func__, value.__self__
         if kind is functools.partial:
@@ -108,6 +112,13 @@ class Marker:
             return [table.shape, np.asarray(table.iloc[:: len(table) // 8 + 1])]
         columns = table.items() if table.ndim == 2 else [("", table)]
         return [np.asarray(table.index), *((name, self.of(np.asarray(column))) for name, column in columns)]
+
+
+def keeps_its_mark(value: Any) -> bool:
+    """Whether it is enough to see that a variable still holds this very value."""
+    if type(value) is tuple:
+        return len(value) <= _MEMBERS and all(map(keeps_its_mark, value))
+    return issubclass(type(value), _IMMUTABLE)
 
 
 @functools.lru_cache(256)

@@ -41,6 +41,7 @@ class Packs:
         self._bytes_listed: defaultdict[int, int] = defaultdict(int)
         self._own = self._own_rows = self._own_bytes = 0  # no pack has the number 0
         self._weight_until_sweep = 0
+        self.lessons = 0  # how often the index has gained rows, whichever thread found them
 
     def __reduce__(self) -> tuple:
         return Packs, (self._folder,)
@@ -72,12 +73,12 @@ class Packs:
                 continue
         return entries
 
-    def refresh(self) -> bool:
-        """Learns what has been written since it last did, and tells whether there was anything."""
+    def refresh(self) -> int:
+        """Learns what has been written since it last did, and returns `lessons`."""
         with self._alone:
-            if len(self._rows_read) > _FEW_PACKS and not self._ration.is_due:
-                return False
-            return self._catch_up(self._listed())
+            if len(self._rows_read) <= _FEW_PACKS or self._ration.is_due:
+                self._catch_up(self._listed())
+            return self.lessons
 
     def write(self, tag: int, entry: bytes) -> None:
         with self._alone:
@@ -97,13 +98,13 @@ class Packs:
         except OSError:
             return set()
 
-    def _catch_up(self, packs: set[int]) -> bool:
+    def _catch_up(self, packs: set[int]) -> None:
         if gone := self._rows_read.keys() - packs:
             self._index.drop(gone)
             for pack in gone:
                 del self._rows_read[pack]
                 self._bytes_listed.pop(pack, None)
-        news, count, has_learnt = [], 0, False
+        news, count = [], 0
         with self._ration.spending():
             for left, pack in enumerate(packs, 1 - len(packs)):
                 with contextlib.suppress(OSError):
@@ -112,8 +113,7 @@ class Packs:
                         count += len(rows)
                 if count and (count > _ROWS_AT_ONCE or not left):
                     self._index.add(np.concatenate(news))
-                    news, count, has_learnt = [], 0, True
-        return has_learnt
+                    news, count, self.lessons = [], 0, self.lessons + 1
 
     def _new_rows(self, pack: int) -> np.ndarray | None:
         """The sound rows that the pack's index has gained."""
@@ -199,6 +199,7 @@ class Packs:
             self._delete(pack)
         else:  # its writer is still at work
             self._index.add(rows)
+            self.lessons += 1
 
     def _delete(self, pack: int) -> None:
         for kind in "index", "pack":

@@ -168,8 +168,8 @@ def _getter(namespace: Any, name: str) -> Callable[[], Any]:
     return functools.partial(namespace.get, name)
 
 
-def _present(names: set[str], actor: Any) -> list[str]:
-    return sorted(names.intersection(vars(actor)))
+def _present(names: set[str], actor: Any) -> str:
+    return " ".join(sorted(names.intersection(vars(actor))))
 
 
 def _content(cell: CellType) -> Any:

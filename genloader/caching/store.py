@@ -34,14 +34,15 @@ class Store:
 
     def only_records(self, keys: list[ItemKey], on_drawer: OnDrawer) -> list | None:
         """Each item's record, if all are in packs, have just one, and are not too much to hold."""
-        found = self._only_records(keys, on_drawer)
-        return self._only_records(keys, on_drawer) if found is None and self._packs.refresh() else found
+        lessons, found = self._packs.lessons, self._only_records(keys, on_drawer)
+        return self._only_records(keys, on_drawer) if found is None and self._packs.refresh() != lessons else found
 
     def runs(self, key: ItemKey, on_drawer: OnDrawer) -> Iterator[Iterator[list[bytes]]]:
         """For each place where the item may be, its records, some at a time. Those raise `OSError` or `Unusable`."""
+        lessons = self._packs.lessons
         yield self._unpacking(key, on_drawer)
         yield read_entry(*_file_of(key, self._folder, self._key), on_drawer)
-        if self._packs.refresh():
+        if self._packs.refresh() != lessons:
             yield self._unpacking(key, on_drawer)
         for folder, source_key in self._older:
             yield self._copying(key, _file_of(key, folder, source_key), on_drawer)
@@ -59,9 +60,9 @@ class Store:
     def _only_records(self, keys: list[ItemKey], on_drawer: OnDrawer) -> list | None:
         if not (found := self._sound_entries(keys, _BLOCK_BYTES)):
             return None
-        records = []
+        records, words_at = [], _TWO_WORDS.unpack_from
         for entry, start in zip(*found):
-            if _TWO_WORDS.unpack_from(entry, start) == (0, len(entry) - start - 12):  # no drawer, and one record
+            if words_at(entry, start) == (0, len(entry) - start - 12):  # no drawer, and one record
                 records.append(memoryview(entry)[start + 8 : -4])
             elif len(own := _records_in(entry, start, on_drawer)) == 1:
                 records.append(memoryview(own[0]))

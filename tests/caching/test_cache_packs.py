@@ -105,6 +105,18 @@ def test_a_file_that_is_deleted_or_cut_under_its_writer_is_made_good(tmp_path, k
     assert read(source) == read(cached(tmp_path)) == (rows, [])
 
 
+def test_an_entry_is_found_though_another_thread_was_first_to_learn_of_it(tmp_path, monkeypatch):
+    write(tmp_path, range(2))
+    read(cached(tmp_path))
+    refresh = Packs.refresh
+    monkeypatch.setattr(Packs, "refresh", lambda self: [refresh(self), refresh(self)][1])
+    COMPUTED.clear()
+    source, other = cached(tmp_path), cached(tmp_path)
+    assert source.sample_many(source.items(), None) is not NotImplemented
+    assert list(other.sample(other.items()[1], np.random.default_rng(0))) == [1, 0]
+    assert COMPUTED == []
+
+
 def test_another_sources_pack_is_not_used(tmp_path):
     write(tmp_path, range(2))
     read(cached(tmp_path))
@@ -236,7 +248,9 @@ def test_the_index_agrees_with_a_dict(monkeypatch):
         if rng.random() < 0.1:
             ours.drop({2})
             model = {tag: place for tag, place in model.items() if place[index.PACK] != 2}
-        assert ours.find(tags) == [model.get(tag, index.NOWHERE) for tag in tags]
+        wanted = [model.get(tag, index.NOWHERE) for tag in tags]
+        assert [ours.find([tag])[0] for tag in tags] == wanted
+        assert rng.random() < 0.5 or ours.find(tags) == wanted
 
 
 def test_an_item_costs_a_reader_24_bytes(folder):
