@@ -12,6 +12,8 @@ nav:
   - Guide:
       - writing.md
       - stream.md
+      - order.md
+      - lengths.md
       - resuming.md
       - cache.md
       - performance.md

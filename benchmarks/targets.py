@@ -18,6 +18,7 @@ from loaders import JobSource
 from timing import CORES, add_selection, command_line, drain, epoch_seconds, in_turns, method, steady_seconds
 
 import genloader as gl
+from genloader.samplers import Balanced, Grouped, Weighted
 from genloader.sources import Arrays, AudioFolder, FromDataset
 
 Figures = Iterator[tuple[str, str, str]]  # what was measured, the result and the target
@@ -253,6 +254,31 @@ class Usage(gl.Source):
 """
 
 
+def packing(options: argparse.Namespace) -> Figures:
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(26, 308, max(64, round(20_000 * options.scale)))  # 5 to 60% of a row
+    source = Arrays({"tokens": [rng.integers(1, 30_000, length, "int32") for length in lengths]})
+    settings = {"plain": {}, "pack": {"pack": 512}, "pack_split": {"pack": 512, "pack_split": True}}
+    with contextlib.ExitStack() as stack:
+        loaders = {name: stack.enter_context(gl.Batches(source, shuffle=True, **s)) for name, s in settings.items()}
+        padding = 1 - lengths.sum() / sum(batch["tokens"].size for batch in loaders["pack"])
+        seconds = in_turns(
+            {name: functools.partial(steady_seconds, one) for name, one in loaders.items()}, options.rounds
+        )
+    for name in "pack", "pack_split":
+        yield f"{name}: tokens a second, against none", f"{seconds['plain'] / seconds[name]:.2f} times", "at least 0.5"
+    yield "pack: padding", f"{padding:.1%}", "under 5%"
+
+
+def samplers(options: argparse.Namespace) -> Figures:
+    labels = np.random.default_rng(0).integers(1, 1000, max(1000, round(10_000_000 * options.scale)))
+    for sampler in Weighted(labels), Balanced(labels), Grouped(labels, 8, 4):
+        start = time.perf_counter()
+        next(iter(gl.Batches(Arrays(labels), sampler=sampler, workers=0)))
+        what = f"{type(sampler).__name__} over {len(labels):,} items: first batch"
+        yield what, f"{time.perf_counter() - start:.1f} s", "seconds"
+
+
 def light_workers(options: argparse.Namespace) -> Figures:
     usages = []
     for name, first in ("light", ""), ("heavy", "import keras, tensorflow as tf"):
@@ -289,7 +315,7 @@ def fit_step(options: argparse.Namespace) -> Figures:
 CHECKS = {
     check.__name__: check
     for check in (
-        *(first_batch, parent_cpu, many_workers, scaling, buckets, plain_maps, light_workers),
+        *(first_batch, parent_cpu, many_workers, scaling, buckets, packing, samplers, plain_maps, light_workers),
         *(option_costs, waiting, fit_step, from_dataset),
     )
 }

@@ -11,15 +11,16 @@ from genloader.pipeline.blocks import rowwise
 from genloader.pipeline.draws import Rng
 from genloader.pipeline.functions import Filter, FlatMap, Map
 from genloader.pipeline.mixing import mix
+from genloader.pipeline.sampler import Sampler
 from genloader.pipeline.source import Source
-from genloader.pipeline.splitting import split
+from genloader.pipeline.splitting import folds, split, subset
 from genloader.pipeline.transform import Transform
 from genloader.pipeline.wrapper import SourceWrapper
 from genloader.spec.field import Field
 from genloader.spec.slot import Slot
 
 if TYPE_CHECKING:
-    from genloader import sources, transforms
+    from genloader import samplers, sources, transforms
     from genloader.caching import cache
     from genloader.tools.previewing import preview
 
@@ -35,6 +36,7 @@ __all__ = [
     "Loader",
     "Map",
     "Rng",
+    "Sampler",
     "SignatureError",
     "Slot",
     "Source",
@@ -43,20 +45,23 @@ __all__ = [
     "WorkerError",
     "cache",
     "fit",
+    "folds",
     "mix",
     "predict",
     "preview",
     "register",
     "rowwise",
+    "samplers",
     "sources",
     "split",
+    "subset",
     "transforms",
 ]
 
 
 def __getattr__(name: str) -> Any:
     """Imports the parts that most workers never need on first use, since every worker imports this module."""
-    if name in ("sources", "transforms"):
+    if name in ("samplers", "sources", "transforms"):
         return importlib.import_module(f"genloader.{name}")
     if module := {"cache": "caching", "preview": "tools.previewing"}.get(name):
         return getattr(importlib.import_module(f"genloader.{module}"), name)

@@ -1,12 +1,15 @@
 """Checks of arguments. Each returns the value in plain form, or says what it must be."""
 
 import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, get_args
 
 import numpy as np
 
 from genloader.errors import brief
+
+Key = str | Callable[[Any], Hashable] | Sequence[Hashable] | np.ndarray
 
 
 def require(suits: object, name: str, wanted: str, value: Any) -> None:
@@ -49,3 +52,22 @@ def choice(name: str, value: Any, literal: Any) -> Any:
     choices = get_args(literal)
     require(isinstance(value, str) and value in choices, name, f"one of {', '.join(map(repr, choices))}", value)
     return value
+
+
+def per_item(name: str, key: Key, items: Sequence) -> Sequence | np.ndarray:
+    """A value for each item, from a function of it, the name of its attribute or key, or a list of the values."""
+
+    def named(item: Any) -> Any:
+        try:
+            return item[key] if isinstance(item, Mapping) else getattr(item, str(key))
+        except (AttributeError, KeyError):
+            raise ValueError(f"{name}={brief(key)}, but item {brief(item)} has no such attribute or key.") from None
+
+    values: Any
+    if isinstance(key, str) or callable(key):
+        values = list(map(key if callable(key) else named, map(items.__getitem__, range(len(items)))))
+    elif not np.iterable(key) or len(values := key if type(key) is np.ndarray else list(key)) != len(items):
+        raise ValueError(f"{name} takes a function, a name, or {len(items)} values; got {brief(key)}.")
+    if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype != object and (values == values).all():
+        return values
+    return [value if value == value else None for value in values]  # or every NaN would be a value of its own

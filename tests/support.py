@@ -127,9 +127,13 @@ def flat(batches):
     return [value for batch in batches for value in np.asarray(batch[0] if type(batch) is tuple else batch).tolist()]
 
 
+def fields_of(batch):
+    return batch.values() if type(batch) is dict else batch if type(batch) is tuple else [batch]
+
+
 def frozen(batches):
     """Batches in a form that compares byte for byte."""
-    parts = (map(np.asarray, batch if type(batch) is tuple else [batch]) for batch in batches)
+    parts = (map(np.asarray, fields_of(batch)) for batch in batches)
     return [[(a.shape, a.dtype.str, a.tolist() if a.dtype == object else a.tobytes()) for a in part] for part in parts]
 
 

@@ -15,10 +15,10 @@ PACKAGE = Path(__file__).resolve().parents[1] / "genloader"
 # Each imports only from those before it.
 LAYERS = [
     *("errors", "extras", "arguments", "spec", "pipeline", "stream", "runtime"),
-    *("sources", "transforms", "caching", "config", "loading", "frameworks", "tools", "cli", "__main__"),
+    *("samplers", "sources", "transforms", "caching", "config", "loading", "frameworks", "tools", "cli", "__main__"),
 ]
 
-BUILT_INS = "sources/", "transforms/", "caching/", "pipeline/splitting.py"
+BUILT_INS = "samplers.py", "sources/", "transforms/", "caching/", "pipeline/splitting.py"
 HELPERS = "errors", "extras", "arguments"  # for messages
 
 OWNERS = {

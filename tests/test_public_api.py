@@ -7,7 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 import genloader as gl
-from genloader.config.catalog import CacheStep, source_types, transform_types
+from genloader.config.catalog import CacheStep, sampler_types, source_types, transform_types
 from genloader.config.registry import REGISTERED
 from genloader.loading.stats import Stats
 from genloader.runtime.skips import Skipped
@@ -24,7 +24,7 @@ def call_signature(function):
 
 
 def names():
-    for module in gl, gl.sources, gl.transforms:
+    for module in gl, gl.samplers, gl.sources, gl.transforms:
         for name in sorted(module.__all__):
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             if inspect.ismodule(value):
@@ -36,7 +36,7 @@ def names():
 
 
 def members():
-    for kind in gl.Batches, gl.Loader, gl.Field, gl.Slot, gl.Source, gl.SourceWrapper, gl.Transform, Stats:
+    for kind in gl.Batches, gl.Loader, gl.Field, gl.Sampler, gl.Slot, gl.Source, gl.SourceWrapper, gl.Transform, Stats:
         declared = {name for base in kind.__mro__ for name in inspect.get_annotations(base)}
         for name in sorted(declared.union(dir(kind))):
             if not name.startswith("_") or name in ("__enter__", "__exit__", "__iter__", "__len__"):
@@ -49,7 +49,7 @@ def members():
 
 def config_types():
     with mock.patch.dict(REGISTERED, clear=True):
-        for role, types in ("source", source_types()), ("transform", transform_types()):
+        for role, types in ("source", source_types()), ("transform", transform_types()), ("sampler", sampler_types()):
             for name, factory in sorted(types.items()):
                 yield f"config {role} {name}{call_signature(factory) if factory is CacheStep else ''}"
 

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from genloader.config.catalog import CacheStep, Parameter, parameters_of, source_types, transform_types
+from genloader.config.catalog import CacheStep, Parameter, parameters_of, sampler_types, source_types, transform_types
 from genloader.config.checking import checked, parts_of
 from genloader.config.faults import Faults, child, suggest
 from genloader.errors import brief
+from genloader.pipeline.sampler import Sampler
 from genloader.pipeline.source import Source, traits_of
 from genloader.pipeline.transform import Transform
 from genloader.sources import Arrays
@@ -21,6 +22,12 @@ from genloader.spec.field import Field
 UNBUILT: Any = object()  # stands for what has a fault, so that the rest can still be checked
 
 Steps = list[tuple[str, Any]]  # transforms, each with its key path
+
+_NOUNS = {
+    "source": (source_types, "{type: image_folder, root: photos}"),
+    "transform": (transform_types, "{type: window, size: 128}"),
+    "sampler": (sampler_types, "{type: balanced, by: label}"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +52,9 @@ class Builder:
 
     def transform(self, spec: Any, path: str) -> Transform:
         return spec if isinstance(spec, Transform) else self.call(*self._look_up(spec, path, "transform"), path)
+
+    def sampler(self, spec: Any, path: str) -> Sampler:
+        return self.call(*self._look_up(spec, path, "sampler"), path)
 
     def steps(self, specs: Any, path: str) -> Steps:
         if not isinstance(specs, list | tuple | None):
@@ -115,17 +125,17 @@ class Builder:
         return UNBUILT
 
     def _look_up(self, spec: Any, path: str, noun: str) -> tuple[Callable, dict]:
-        types = source_types() if noun == "source" else transform_types()
+        types = _NOUNS[noun][0]()
         if not isinstance(spec, Mapping) or "type" not in spec:
-            example = "{type: image_folder, root: photos}" if noun == "source" else "{type: window, size: 128}"
+            example = _NOUNS[noun][1]
             return self.fault(path, f"must be a mapping with a type, such as {example}; got {brief(spec)}."), {}
         arguments = dict(spec)
         name = arguments.pop("type")
         if isinstance(name, str) and name in types:
             return types[name], arguments
         hint = suggest(name, types)
-        if isinstance(name, str) and name in source_types() | transform_types():
-            hint = f"That is a {'transform' if noun == 'source' else 'source'}."
+        if others := [other for other, (known, _) in _NOUNS.items() if isinstance(name, str) and name in known()]:
+            hint = f"That is a {others[0]}."
         elif "?" not in hint:
             hint += " For one of your own, list the file that registers it in imports."
         return self.fault(child(path, "type"), f"there is no {noun} {brief(name)}. {hint}"), arguments
@@ -138,7 +148,7 @@ class Builder:
             return value
         if list(value) == ["import"]:
             return self._imported(value["import"], child(path, "import"))
-        for base, build in (Source, self.source), (Transform, self.transform):
+        for base, build in (Source, self.source), (Transform, self.transform), (Sampler, self.sampler):
             if any(issubclass(kind, base) for kind in classes) and "type" in value:
                 return build(value, path)
         if Field in classes and not all(isinstance(part, dict) for part in value.values()) and _is_field(value):

@@ -6,16 +6,20 @@ import re
 import typing
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import genloader.samplers
 import genloader.sources
 import genloader.transforms
+from genloader.arguments import whole
 from genloader.caching import cache
 from genloader.config.registry import REGISTERED
 from genloader.pipeline.functions import Filter, FlatMap, Map
 from genloader.pipeline.generators import FromGenerator
 from genloader.pipeline.mixing import mix
+from genloader.pipeline.sampler import Sampler
 from genloader.pipeline.source import Source
+from genloader.pipeline.splitting import folds, subset
 from genloader.pipeline.transform import Transform
 from genloader.spec.field import Field
 
@@ -32,8 +36,31 @@ class CacheStep:
         return cache(source, self.directory, self.version)
 
 
+def _fold(
+    source: Source,
+    k: int,
+    number: int,
+    part: Literal["train", "validation"],
+    seed: int = 0,
+    stratify: Callable | str | None = None,
+    group: Callable | str | None = None,
+) -> Source:
+    """One part of one of k folds, which are numbered from 0."""
+    pairs = folds(source, k, seed, stratify, group)
+    return pairs[whole("number", number, 0, k - 1)][part == "validation"]
+
+
+def _subset(source: Source, keep: Any) -> Source:
+    """Some of the items: those at a list of positions, or for which a mask or a function is true."""
+    return subset(source, keep)
+
+
+def sampler_types() -> dict[str, Callable]:
+    return {**_named(Sampler), **_registered(Sampler)}
+
+
 def source_types() -> dict[str, Callable]:
-    return {**_named(Source), "mix": mix, **_registered(Source)}
+    return {**_named(Source), "fold": _fold, "mix": mix, "subset": _subset, **_registered(Source)}
 
 
 def transform_types() -> dict[str, Callable]:
@@ -41,7 +68,8 @@ def transform_types() -> dict[str, Callable]:
 
 
 def _named(base: type) -> dict[str, Callable]:
-    public = [getattr(module, name) for module in (genloader.sources, genloader.transforms) for name in module.__all__]
+    modules = genloader.sources, genloader.transforms, genloader.samplers
+    public = [getattr(module, name) for module in modules for name in module.__all__]
     return {
         re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", kind.__name__).lower(): kind
         for kind in [*public, Map, FlatMap, Filter]

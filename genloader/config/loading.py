@@ -12,10 +12,11 @@ from genloader.config.faults import Faults, child, suggest
 from genloader.config.importing import import_entry
 from genloader.config.reading import read
 from genloader.errors import brief
-from genloader.pipeline.source import Source
+from genloader.pipeline.source import Source, traits_of
 from genloader.pipeline.splitting import split as split_source
 from genloader.pipeline.stage import batch_stages
 from genloader.stream.options import Options, checked_option
+from genloader.stream.plan import batcher_for
 
 Config = str | os.PathLike | Mapping[str, Any]
 
@@ -116,13 +117,19 @@ def _check_together(source: Source, options: dict[str, Any], builder: Builder) -
             Options(**options)
         except ValueError as error:
             builder.fault("", str(error))
-    run = []
+    run, signature = [], UNBUILT
+    if options.get("batch_transforms") and source is not UNBUILT:
+        signature = builder.attempt("pack", _row_signature, source, options.get("pack"))
     for path, step in options.get("batch_transforms", ()):
         if isinstance(step, CacheStep):
             step = builder.fault(path, "batches cannot be cached. Move this step to transforms.")
         run.append(step)
-        if UNBUILT in (source, step) or builder.attempt(path, batch_stages, run, source.signature) is UNBUILT:
+        if step is UNBUILT or builder.attempt(path, batch_stages, run, signature) is UNBUILT:
             break
+
+
+def _row_signature(source: Source, pack: int | None) -> Any:
+    return batcher_for(Options(pack=pack), traits_of(source).signature).signature
 
 
 def _splits(top: Mapping[str, Any], faults: Faults) -> dict[str, dict]:
@@ -164,5 +171,7 @@ def _shared_source(top: Mapping[str, Any], splits: dict[str, dict], picked: str,
     return UNBUILT if parts is UNBUILT else parts[picked]
 
 
-def _split_by(seed: int = 0, stratify: Callable | str | None = None, group: Callable | str | None = None) -> Callable:
-    return lambda source, fractions: split_source(source, fractions, seed=seed, stratify=stratify, group=group)
+def _split_by(
+    seed: int = 0, stratify: Callable | str | None = None, group: Callable | str | None = None, shuffle: bool = True
+) -> Callable:
+    return lambda source, fractions: split_source(source, fractions, seed, stratify, group, shuffle=shuffle)

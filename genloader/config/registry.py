@@ -1,4 +1,4 @@
-"""The names under which config files know the user's sources and transforms."""
+"""The names under which config files know the user's sources, transforms and samplers."""
 
 import inspect
 from collections.abc import Callable
@@ -6,15 +6,16 @@ from typing import Any
 
 from genloader.errors import SignatureError, brief
 from genloader.pipeline.generators import source_class
+from genloader.pipeline.sampler import Sampler
 from genloader.pipeline.source import Source
 from genloader.pipeline.transform import Transform
 from genloader.spec.signature import Signature, as_fields
 
-REGISTERED: dict[str, type[Source] | type[Transform]] = {}
+REGISTERED: dict[str, type] = {}
 
 
 def register(name: str, signature: Signature = None) -> Callable[[Any], Any]:
-    """A decorator that makes a `Source` or `Transform` class known to config files, as `type: name`.
+    """A decorator that makes a `Source`, `Transform` or `Sampler` class known to config files, as `type: name`.
 
     With a `signature`, a generator function becomes a source class. It takes the function's arguments, or `items=`
     in place of the first, as `FromGenerator` does. A later registration of a name replaces the earlier one.
@@ -27,8 +28,10 @@ def register(name: str, signature: Signature = None) -> Callable[[Any], Any]:
             if signature is None:
                 raise SignatureError(f"To register the function {target.__name__}, give the signature of its samples.")
             target = source_class(target, signature)
-        elif not (isinstance(target, type) and issubclass(target, Source | Transform)):
-            raise TypeError(f"register takes a Source or Transform class or a generator function; got {brief(target)}.")
+        elif not (isinstance(target, type) and issubclass(target, Source | Transform | Sampler)):
+            raise TypeError(
+                f"register takes a Source, Transform or Sampler class, or a generator function; got {brief(target)}."
+            )
         elif signature is not None:
             if not issubclass(target, Source):
                 raise TypeError(f"{target.__name__} is a transform: it declares its samples in output_signature().")

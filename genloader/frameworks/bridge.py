@@ -31,7 +31,7 @@ class Bridge:
         is_fixed = not any(None in field.shape for field in self.layout.fields)
         self.is_chunked = is_fixed and batch_bytes <= _SMALL_BATCH and not options.batch_transforms
         self._most_in_chunk = min(_CHUNK_BYTES, feeds.pace.memory_limit // 16) // batch_bytes if self.is_chunked else 1
-        is_full = options.drop_remainder and feeds.plan.batcher.fixed_size and not options.batch_transforms
+        is_full = feeds.plan.batcher.is_full and not options.batch_transforms
         self.batch_axis = () if options.batch_size is None else (options.batch_size if is_full else None,)
 
     def generate(self, ticket: int) -> Iterator[Any]:

@@ -48,7 +48,7 @@ class Feeder:
         if (length := self._epochs.plan.promise_length()) is None:
             raise TypeError(
                 "The number of batches is not known. It needs a sequence of items, sample() or count(), and no "
-                "Filter, buckets or skipping; or else steps=."
+                "Filter, buckets, packing, budget or skipping; or else steps=."
             )
         return length
 
@@ -88,7 +88,10 @@ class Feeder:
         self.close()
 
     def with_items(self) -> Iterator[tuple[Any, Any]]:
-        """One epoch of NumPy batches, each as `(items, batch)` with the item that every row came from."""
+        """One epoch of NumPy batches, each as `(items, batch)` with the item that every row came from.
+
+        A packed row has a list, with the item of each segment.
+        """
         if self._settings.batch_transforms:
             raise ValueError("Rows cannot be paired with their items, as batch_transforms may mix, add or drop rows.")
         is_single = self._settings.batch_size is None

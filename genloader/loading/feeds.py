@@ -38,7 +38,7 @@ class Feeds:
         remember_modules()
         self._workers = backend_for(options).default_workers() if options.workers is None else options.workers
         self.pace, self.notices = Pace(plan, self._workers), Notices()
-        self.skips = Skips(plan, self.notices)
+        self.skips = Skips(self.notices)
         self._job: Job | None = None
         self._changes: Changes | None = None  # since the first pass began
         self._pool: Pool | None = None
@@ -80,7 +80,7 @@ class Feeds:
         plan, options = self.plan, self.plan.options
         self._job = job = self._job or Job(
             name=plan.traits.name,
-            source=plan.source,
+            source=Source.pipe(plan.source, plan.batcher.check) if plan.batcher.check else plan.source,
             batch_stages=self._stages,
             seed=options.seed,
             skips_failures=options.on_error == "skip",

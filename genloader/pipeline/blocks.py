@@ -53,6 +53,15 @@ class Rngs(Sequence):
     def __init__(self, size: int, make: Callable[[int], Any]) -> None:
         self._make, self._made = make, [None] * size
 
+    @classmethod
+    def of(cls, rng: Any, size: int) -> "Rngs":
+        """For rows that share one."""
+        return cls(size, lambda row: rng)
+
+    @property
+    def epoch(self) -> int:
+        return self[0].epoch
+
     def __len__(self) -> int:
         return len(self._made)
 

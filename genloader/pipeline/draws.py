@@ -21,6 +21,7 @@ class Purpose(enum.IntEnum):
     SAMPLE_ORDER = 3
     MIX = 4
     SETUP = 6
+    SAMPLER = 7
 
 
 def permutation(size: int, seed: int, purpose: Purpose, *key: int) -> np.ndarray:
@@ -42,12 +43,12 @@ class _Spawner(ISpawnableSeedSequence):
 
 
 class Rng(np.random.Generator):
-    """The NumPy generator that sources and transforms get. `Rng(seed)` draws as the first item of epoch 0 does."""
+    """The NumPy generator that your code gets. `Rng(seed, epoch)` draws as that epoch's first item does."""
 
     seeds_globals: bool = True
     """Whether `np.random` and `random` are this item's own, too. With `backend="threads"` they are shared."""
 
-    def __init__(self, seed: int = 0) -> None:
+    def __init__(self, seed: int = 0, epoch: int = 0) -> None:
         self._spawner = _Spawner()  # which SciPy's `qmc` asks the bit generator for
         self._spawner.bits = np.random.Philox(self._spawner)  # type: ignore[arg-type]
         super().__init__(self._spawner.bits)
@@ -55,7 +56,20 @@ class Rng(np.random.Generator):
         words = {"counter": self._counter, "key": self._key}
         self._start: Any = {**self.bit_generator.state, "state": words, "buffer": [0] * 4}
         self._stages: dict[int, Rng] = {}
-        self._move_to((0, 0))
+        self._move_to((0, whole("epoch", epoch, 0)))
+
+    @property
+    def epoch(self) -> int:
+        """The number that keys the draws. With `steps` it counts the source's repeats, but in batch transforms."""
+        return self._place[1]
+
+    def in_epoch(self, epoch: int) -> "Rng":
+        """A new generator that draws as this one does, from its start, in another epoch. For what must not vary."""
+        twin = keyed_rng(self._key[0], self._key[1] >> 32, self.seeds_globals, self._key[1] & 0xFFFFFFFF)
+        return twin._move_to((self._place[0], whole("epoch", epoch, 0)))
+
+    def __reduce__(self) -> tuple:
+        return _rebuilt, (self._key, self._place, self.seeds_globals, self.bit_generator.state)
 
     def for_stage(self, stage: int) -> "Rng":
         """The generator that a pipe gives its transform of this number, from 1. No stage's draws move another's."""
@@ -79,6 +93,12 @@ def keyed_rng(seed: int, purpose: int, seeds_globals: bool, stage: int = 0) -> R
     rng = Rng(seed)
     rng._key[1], rng.seeds_globals = purpose << 32 | stage, seeds_globals
     return rng._move_to((0, 0))
+
+
+def _rebuilt(key: list[int], place: tuple[int, int], seeds_globals: bool, state: Any) -> Rng:
+    rng = keyed_rng(key[0], key[1] >> 32, seeds_globals, key[1] & 0xFFFFFFFF)._move_to(place)
+    rng.bit_generator.state = state
+    return rng
 
 
 def global_seed(seed: int, purpose: Purpose, epoch: int, index: Any) -> Any:

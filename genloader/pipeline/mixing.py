@@ -4,13 +4,16 @@ import dataclasses
 import heapq
 import itertools
 import math
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
-from genloader.errors import SignatureError, brief
+from genloader.arguments import choice
+from genloader.errors import GenloaderWarning, SignatureError, brief
+from genloader.pipeline.blending import Blend, Mixed
 from genloader.pipeline.draws import Purpose, permutation
 from genloader.pipeline.items import Rotating, as_sequence, items_of
 from genloader.pipeline.source import Source, SourceStage, count_of, only_sample, samples_of, stages_of, traits_of
@@ -25,13 +28,26 @@ _CONFUSIONS = {
 }
 
 
-def mix(sources: Sequence[Source], weights: Sequence[float] | None = None) -> Source:
+Unit = Literal["item", "sample"]
+
+
+class _Unstated(str):
+    """The default unit. Whoever states it means it, and is not warned."""
+
+
+_ITEM: Any = _Unstated("item")
+_UNEVEN = 4  # times as many samples in one source's items as in another's
+
+
+def mix(sources: Sequence[Source], weights: Sequence[float] | None = None, *, unit: Unit = _ITEM) -> Source:
     """The items of several sources with one signature, evenly interleaved. Each is a pair `(source, item)`.
 
     Without `weights`, an epoch has every item once. With them it has as many items in all, in those proportions: a
     source is repeated to fill its share, and one with items to spare goes on in the next epoch where it left off.
     If any source's items are lazy, a weighted epoch ends once every source has run out at least once.
-    Weights count items, not samples, and a serial generator is one item.
+
+    With `unit="sample"` the weights count samples, whatever each item yields, and are equal by default. Every stretch
+    has the shares. An epoch ends once every source has run out, so an endless one needs `steps`.
     """
     if not isinstance(sources, Sequence) or not sources:
         raise TypeError(f"mix takes a list of sources; got {brief(sources)}.")
@@ -40,24 +56,36 @@ def mix(sources: Sequence[Source], weights: Sequence[float] | None = None) -> So
         are_numbers = all(isinstance(weight, Real) and 0 <= float(weight) < math.inf for weight in weights)
         if len(weights) != len(sources) or not are_numbers or not sum(weights):
             raise ValueError(f"weights must be {len(sources)} numbers of at least 0, not all 0; got {brief(weights)}.")
-    return Mix(list(sources), weights)
+    mixed = Mix(list(sources), weights, str(choice("unit", unit, Unit)))
+    if unit is _ITEM and weights and (cause := _unevenness(dict(itertools.compress(enumerate(sources), weights)))):
+        advice = "Pass unit='sample' for shares of the samples, or unit='item' if this is meant."
+        warnings.warn(f"The weights of this mix count items, but {cause}. {advice}", GenloaderWarning, stacklevel=2)
+    return mixed
 
 
-class Mixed(NamedTuple):
-    """An item of a mix. It also has the attributes of the original item."""
-
-    source: int
-    item: Any
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self.item, name)
+def _unevenness(sources: dict[int, Source]) -> str:
+    """Why shares of the items will be far from shares of the samples, as far as that can be told."""
+    if len(sources) < 2 or all(traits_of(source).at_most_one for source in sources.values()):
+        return ""
+    yields: dict[int, float] = {}
+    for number, source in sources.items():
+        if per_item := traits_of(source).per_item:
+            yields[number] = per_item
+        elif (items := as_sequence(items_of(source))) is not None and len(items):
+            counts: Any = [count_of(source, items[at]) for at in range(0, len(items), len(items) // 16 + 1)]
+            if None not in counts:
+                yields[number] = sum(counts) / len(counts)
+            elif len(items) == 1:
+                return f"all the samples of source {number} are one item"
+    least, most = (pick(yields, key=yields.__getitem__, default=0) for pick in (min, max))
+    if yields and yields[most] >= _UNEVEN * yields[least]:
+        return f"one of source {most} gives about {yields[most]:g} samples, and one of source {least} {yields[least]:g}"
+    return ""
 
 
 class Mix(Source):
-    def __init__(self, sources: list[Source], weights: list[float] | None) -> None:
-        self.sources, self.weights = sources, weights
+    def __init__(self, sources: list[Source], weights: list[float] | None, unit: str = "item") -> None:
+        self.sources, self.weights, self.unit = sources, weights, unit
         all_traits = [traits_of(source) for source in sources]
         _check_alike(sources)
         first = all_traits[0]
@@ -75,6 +103,8 @@ class Mix(Source):
             self.class_names = next((names for names in named if names is not None and len(names)), named[0])
 
     def items(self) -> Iterable[Mixed]:
+        if self.unit == "sample":
+            return Blend(self.sources, self.weights or [1] * len(self.sources))
         found = [items_of(source) for source in self.sources]
         sequences = [as_sequence(items, is_kept=True) for items in found]
         if any(sequence is None for sequence in sequences):

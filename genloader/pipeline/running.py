@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from genloader.pipeline.blocks import Rngs
 from genloader.pipeline.draws import Rng
 from genloader.pipeline.stage import Stage, every
 from genloader.pipeline.watch import WATCH, Watch
@@ -84,7 +85,7 @@ def _in_pieces(stage: Stage, rows: Rows, rng: np.random.Generator) -> Iterator[A
     for piece in (rows[start : start + size] for start in range(0, len(rows), size)):
         drawn = rng.bit_generator.state
         with contextlib.suppress(Exception):
-            yield stage.many(piece, [rng] * len(piece))
+            yield stage.many(piece, Rngs.of(rng, len(piece)))
             continue
         # One by one, so that the samples before the faulty one still arrive.
         rng.bit_generator.state = drawn
@@ -94,7 +95,7 @@ def _in_pieces(stage: Stage, rows: Rows, rng: np.random.Generator) -> Iterator[A
 def _each_called(stage: Stage, blocks: Iterator[Rows], rng: np.random.Generator, watch: Watch) -> Iterator[Rows]:
     for rows in filter(len, blocks):
         watch.calling(len(rows))
-        start, made = perf_counter(), stage.many(rows, [rng] * len(rows))
+        start, made = perf_counter(), stage.many(rows, Rngs.of(rng, len(rows)))
         watch.seconds[stage.label] += perf_counter() - start
         watch.calling(0)
         yield made

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from genloader.errors import SignatureError, brief
-from genloader.pipeline.blocks import block_method
+from genloader.pipeline.blocks import Rngs, block_method
 from genloader.pipeline.modules import remember_modules
 from genloader.pipeline.running import run_item, samples_in
 from genloader.pipeline.stage import Stage, TransformStage, stages_for
@@ -63,7 +63,8 @@ class Source:
         """Returns the only sample of one item. Write it instead of `generate`, and the loader knows its length."""
         if not (many := block_method(self, "sample_many", is_alone=True)):
             raise NotImplementedError
-        return next(iter(Rows.of(Layout(as_fields(self.signature), type(self).__name__), many(self, [item], [rng]), 1)))
+        layout = Layout(as_fields(self.signature), type(self).__name__)
+        return next(iter(Rows.of(layout, many(self, [item], Rngs.of(rng, 1)), 1)))
 
     def count(self, item: Any) -> int | None:
         """How many samples `generate` yields for the item, if that is cheap to tell. It gives the loader a length."""

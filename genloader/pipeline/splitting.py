@@ -1,4 +1,4 @@
-"""Divides a source by item."""
+"""Divides a source by item: into parts, into folds, or to keep some."""
 
 import math
 from collections import Counter, defaultdict
@@ -8,18 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from genloader.arguments import whole
+from genloader.arguments import Key, flag, per_item, whole
 from genloader.errors import brief
 from genloader.pipeline.source import Source
 from genloader.pipeline.wrapper import SourceWrapper
-
-Key = str | Callable[[Any], Hashable] | Sequence[Hashable] | np.ndarray
 
 _DRAW_KEY = (5,)  # apart from the loader's draws with the same seed. Changing it changes users' parts.
 
 
 def split(
-    source: Source, fractions: Mapping[str, float], seed: int = 0, stratify: Key | None = None, group: Key | None = None
+    source: Source,
+    fractions: Mapping[str, float],
+    seed: int = 0,
+    stratify: Key | None = None,
+    group: Key | None = None,
+    *,
+    shuffle: bool = True,
 ) -> dict[str, Source]:
     """Divides the items at random, as in `split(source, {"train": 0.8, "validation": 0.2})`.
 
@@ -32,42 +36,57 @@ def split(
         stratify: A function of the item, the name of its attribute or key, or a list with a value for each item.
             The items of each value are divided in those shares.
         group: The same kind of thing. Items with equal values, such as one speaker's, stay together.
+        shuffle: With `False`, the first share is the first items, as a split in time needs.
     """
-    shares, wrapped = _checked(fractions), SourceWrapper(source)
-    name = wrapped.traits.name
-    items: Any = wrapped.items()
-    is_sequence = hasattr(items, "__len__") and hasattr(items, "__getitem__")
-    if not is_sequence or hasattr(items, "of_cycle"):  # a weighted mix has other items in each epoch
-        advice = (
-            "Split its sources, and mix the parts"
-            if is_sequence
-            else "Return a list from items(), or divide a dataset with take() and skip()"
-        )
-        raise TypeError(f"split needs a fixed sequence of items, which {name} does not have. {advice}.")
-    bits = np.random.PCG64(np.random.SeedSequence(whole("seed", seed, 0), spawn_key=_DRAW_KEY))
-    order = np.argsort(bits.random_raw(len(items))).tolist()
-    strata: list[Any] = _values(items, stratify, "stratify") if stratify is not None else [None] * len(items)
-    if group is not None:
-        sides = _divide_groups(order, strata, _values(items, group, "group"), shares)
-    else:
-        sides = _divide_items(order, strata, shares)
-    parts = {part: np.flatnonzero(sides == number) for number, part in enumerate(fractions)}
-    for part, indices in parts.items():
-        if not len(indices):
-            raise ValueError(
-                f"{name} has too few {'items' if group is None else 'groups'} to give any to {brief(part)}."
-            )
-    return {part: Part(source, items, indices) for part, indices in parts.items()}
+    shares, items = _checked(fractions), _fixed_items("split", source)
+    drawn_by = whole("seed", seed, 0) if flag("shuffle", shuffle) else None
+    sides = _sides(source, items, list(zip(map(brief, fractions), shares)), drawn_by, stratify, group)
+    return {part: Part(source, items, np.flatnonzero(sides == number)) for number, part in enumerate(fractions)}
+
+
+def folds(
+    source: Source, k: int, seed: int = 0, stratify: Key | None = None, group: Key | None = None
+) -> list[tuple[Source, Source]]:
+    """`k` pairs of `(train, validation)`, for cross-validation. Each item is in one of the validation parts.
+
+    The other arguments are those of `split`.
+    """
+    items = _fixed_items("folds", source)
+    shares = [(f"fold {number}", 1 / k) for number in range(whole("k", k, 2, max(2, len(items))))]
+    sides = _sides(source, items, shares, whole("seed", seed, 0), stratify, group)
+    return [
+        (Part(source, items, np.flatnonzero(sides != number)), Part(source, items, np.flatnonzero(sides == number)))
+        for number in range(k)
+    ]
+
+
+def subset(source: Source, keep: Sequence[int] | Sequence[bool] | Callable[[Any], bool] | np.ndarray) -> Source:
+    """Some of the items: those at these positions and in their order, or for which a mask or function is true."""
+    items = _fixed_items("subset", source)
+    if callable(keep):
+        keep = [bool(keep(items[at])) for at in range(len(items))]
+    chosen = np.asarray(sorted(keep) if isinstance(keep, set | frozenset) else keep)
+    if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "biu"):
+        raise TypeError(f"keep takes positions, a boolean mask, or a function of the item; got {brief(keep)}.")
+    if chosen.dtype == bool and len(chosen) != len(items):
+        raise ValueError(f"keep is a mask of {len(chosen):,} values, but there are {len(items):,} items.")
+    if not len(positions := np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.int64)):
+        raise ValueError(f"keep leaves none of the {len(items):,} items of {SourceWrapper(source).traits.name}.")
+    if len(wrong := positions[(positions < -len(items)) | (positions >= len(items))]):
+        raise ValueError(f"keep has position {wrong[0]}, but there are {len(items):,} items.")
+    if chosen.dtype != bool and len(chosen) == len(items) > 2 and set(positions.tolist()) == {0, 1}:
+        raise ValueError("keep has a 0 or a 1 for each item. If it is a mask, make it one with .astype(bool).")
+    return Part(source, items, positions % len(items))
 
 
 class Part(SourceWrapper):
     """Some of a source's items."""
 
-    _parent_only = "_items", "positions"
+    _parent_only = "_items", "_positions"
 
     def __init__(self, source: Source, items: Sequence, positions: np.ndarray) -> None:
         super().__init__(source)
-        self._items, self.positions = [items[at] for at in positions.tolist()], positions
+        self._items, self._positions = [items[at] for at in positions.tolist()], positions
 
     def items(self) -> list:
         return list(self._items)
@@ -84,18 +103,57 @@ def _checked(fractions: Any) -> list[float]:
     return shares
 
 
-def _values(items: Sequence, key: Key, argument: str) -> list[Hashable]:
-    def named(item: Any, name: str) -> Any:
-        try:
-            return item[name] if isinstance(item, Mapping) else getattr(item, name)
-        except (AttributeError, KeyError):
-            raise ValueError(f"{argument}={brief(key)}, but item {brief(item)} has no such attribute or key.") from None
+def _fixed_items(caller: str, source: Source) -> Sequence:
+    items: Any = (wrapped := SourceWrapper(source)).items()
+    is_sequence = hasattr(items, "__len__") and hasattr(items, "__getitem__")
+    if is_sequence and not hasattr(items, "of_cycle"):  # a weighted mix has other items in each epoch
+        return items
+    advice = (
+        "Split its sources, and mix the parts"
+        if is_sequence or hasattr(items, "lanes")
+        else "Return a list from items(), or divide a dataset with take() and skip()"
+    )
+    raise TypeError(f"{caller} needs a fixed sequence of items, which {wrapped.traits.name} does not have. {advice}.")
 
-    if isinstance(key, str) or callable(key):
-        values = [named(items[at], key) if isinstance(key, str) else key(items[at]) for at in range(len(items))]
-    elif not np.iterable(key) or len(values := list(key)) != len(items):
-        raise ValueError(f"{argument} takes a function, a name, or {len(items)} values; got {brief(key)}.")
-    return [value if value == value else None for value in values]  # or every NaN would be a value of its own
+
+def _sides(
+    source: Source,
+    items: Sequence,
+    parts: list[tuple[str, float]],
+    seed: int | None,
+    stratify: Key | None,
+    group: Key | None,
+) -> np.ndarray:
+    """The number of each item's part. Without a seed, the items are dealt in their order."""
+    order, shares = list(range(len(items))), [share for _, share in parts]
+    if seed is not None:
+        bits = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=_DRAW_KEY))
+        order = np.argsort(bits.random_raw(len(items))).tolist()
+    strata: Any = [None] * len(items) if stratify is None else per_item("stratify", stratify, items)
+    if group is None:
+        sides = _divide_items(order, strata, shares)
+    elif seed is not None:
+        sides = _divide_groups(order, strata, list(per_item("group", group, items)), shares)
+    elif stratify is None:
+        sides = _divide_groups_in_order(list(per_item("group", group, items)), shares)
+    else:
+        raise ValueError("With shuffle=False, stratify and group cannot go together.")
+    for (part, _), size in zip(parts, np.bincount(sides, minlength=len(parts))):
+        if not size:
+            name, units = SourceWrapper(source).traits.name, "items" if group is None else "groups"
+            raise ValueError(f"{name} has too few {units} to give any to {part}.")
+    return sides
+
+
+def _divide_groups_in_order(groups: list[Hashable], shares: list[float]) -> np.ndarray:
+    """The groups, as they first appear, are cut nearest to the shares. Each part gets one, if there are enough."""
+    sizes = Counter(groups)
+    ends, cuts = np.cumsum([0, *sizes.values()]), [0]
+    for left, share in zip(range(len(shares) - 1, 0, -1), np.cumsum(shares)):
+        nearest = int(np.argmin(np.abs(ends - share * len(groups))))
+        cuts.append(max(cuts[-1] + 1, min(nearest, len(sizes) - left)))
+    side_of = dict(zip(sizes, np.searchsorted(cuts[1:], np.arange(len(sizes)), side="right").tolist()))
+    return np.array([side_of[group] for group in groups], int)
 
 
 def _divide_items(order: list[int], strata: list[Hashable], shares: list[float]) -> np.ndarray:

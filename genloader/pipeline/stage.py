@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from genloader.errors import SignatureError, brief
-from genloader.pipeline.blocks import block_method
+from genloader.pipeline.blocks import Rngs, block_method
 from genloader.pipeline.copies import own_copy
 from genloader.pipeline.functions import Filter, FlatMap, FunctionTransform, Map, is_vectorized
 from genloader.pipeline.transform import Transform
@@ -73,7 +73,7 @@ class Stage:
     def _block_of_one(self, value: Any, rng: np.random.Generator) -> Any:
         if self.input:
             (sheet := Sheet(self.input, 1)).add(value)
-        return next(iter(self.many(sheet.rows() if self.input else [value], [rng])))
+        return next(iter(self.many(sheet.rows() if self.input else [value], Rngs.of(rng, 1))))
 
 
 class TransformStage(Stage):
@@ -115,7 +115,7 @@ class TransformStage(Stage):
 
     def on_batch(self, batch: Any, size: int, rng: np.random.Generator) -> Any:
         """As a batch transform. The rows of a batch share one generator."""
-        return self.actor.apply_many(batch, [rng] * size) if self._is_block_only else self.actor.apply(batch, rng)
+        return self.actor.apply_many(batch, Rngs.of(rng, size)) if self._is_block_only else self.actor.apply(batch, rng)
 
 
 def stages_for(transforms: Iterable[Transform], signature: Signature, first_number: int = 1) -> list[TransformStage]:

@@ -19,21 +19,40 @@ class Feed:
     """Makes each batch when it is asked for, in the consumer's thread."""
 
     def __init__(self, plan: Plan, pace: Pace, pool: Pool, skips: Skips, start: Position, with_items: bool) -> None:
-        self._plan, self._pace, self._pool = plan, pace, pool
-        self._reader = Reader(plan, pace, pool, skips, with_items)
-        batches = _keeping_up(self._reader, flow(plan, self._reader, start, pace.memory_limit))
+        self._plan, self._pace, self._pool, self._skips, self._with_items = plan, pace, pool, skips, with_items
+        self._id, self._last_cycle = pool.join(), 0
+        self._readers: dict[Plan, Reader] = {}  # one, or one for each lane
+        batches = self._keeping_up(flow(plan, self._reader_for, start, pace.memory_limit))
         self.batches = self._transformed(batches) if plan.options.batch_transforms else batches
 
     def allow(self, epoch: int) -> None:
         """Lets the workers read ahead into an epoch."""
-        self._reader.last_cycle = sys.maxsize if self._plan.options.steps else epoch
+        self._last_cycle = sys.maxsize if self._plan.options.steps or self._plan.lanes else epoch
+        for reader in list(self._readers.values()):
+            reader.last_cycle = self._last_cycle
 
     def get(self, timeout: float) -> Batch | None:
         """The next batch, or None if it is not ready in time. Raises the stream's error in its turn."""
         return next(self.batches) if timeout else None
 
     def close(self) -> None:
-        self._reader.cancel()
+        self._pool.leave(self._id)
+        for reader in list(self._readers.values()):
+            reader.cancel()
+
+    def _reader_for(self, plan: Plan) -> Reader:
+        pace = self._pace.lanes.get(plan, self._pace)
+        self._readers[plan] = reader = Reader(plan, pace, self._pool, self._skips, self._with_items)
+        reader.last_cycle = self._last_cycle
+        if self._id not in self._pool.readers:  # closed meanwhile, by another thread
+            reader.cancel()
+        return reader
+
+    def _keeping_up(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        for batch in batches:
+            for reader in self._readers.values() if batch.columns else ():
+                reader.keep_up()
+            yield batch
 
     def _transformed(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         """Has the workers transform several batches at once. Those before an error or an end arrive first."""
@@ -52,7 +71,7 @@ class Feed:
             request = TransformBatch(
                 epoch=position.epoch, number=position.batch - 1, columns=columns, reserve=3 * nbytes
             )
-            pending.append((self._pool.submit(request, self._reader.id, (-1, position.batch)), position))
+            pending.append((self._pool.submit(request, self._id, (-1, position.batch)), position))
             yield from self._collect(pending, min(self._pool.size, self._pace.budget // (4 * nbytes + 1)))
 
     def _collect(self, pending: deque[tuple[Future, Position]], most_left: int) -> Iterator[Batch]:
@@ -63,10 +82,3 @@ class Feed:
                 raise block.failures[0].error
             self._pace.count_time(block)
             yield Batch(block.columns, position)
-
-
-def _keeping_up(reader: Reader, batches: Iterator[Batch]) -> Iterator[Batch]:
-    for batch in batches:
-        if batch.columns:
-            reader.keep_up()
-        yield batch

@@ -42,7 +42,7 @@ class Read(Request):
     live_readers: frozenset[int]  # the open items of any other can be dropped
     is_alone: bool  # the reader takes items one after another, so a worker has one open at a time, as in a plain loop
     is_tiled: bool  # no item gives more than one sample, so that several can share a call
-    indices: list[int]
+    keys: list[int]  # of the items' draws
     items: list[Any]
     counts: list[int | None] | None  # as promised by the source
     skip: int  # samples of the first item that the parent has already

@@ -18,7 +18,7 @@ _WHOLE_BATCH_SECONDS = 0.2  # up to here a run is stretched to a whole batch, wh
 
 
 class Pace:
-    def __init__(self, plan: Plan, workers: int) -> None:
+    def __init__(self, plan: Plan, workers: int, lanes: int = 1) -> None:
         fields = named_fields(plan.traits.signature).values()
         self._batch_size = plan.options.batch_size or 1
         self._is_plain = all(map(is_plain, fields))
@@ -26,7 +26,7 @@ class Pace:
         batch_bytes = self._batch_size * self._row_bytes
         self.memory_limit = plan.options.memory_limit or max(1 << 30, workers << 27, 8 * batch_bytes)
         rows.check_fits(min(self._batch_size, _samples_at_most(plan)) * self._row_bytes, self.memory_limit)
-        self.budget = self.memory_limit // 2  # the rest is for batches on their way to the consumer
+        self.budget = self.memory_limit // (2 * lanes)  # the rest is for batches on their way to the consumer
         self.max_bytes = min(self.budget // (2 * (workers + plan.width)), max(32 << 20, batch_bytes))
         wanted_rows = max(self._batch_size, min(2048, max(256, 32 * self._batch_size)))
         if self._is_plain:  # Small rows go in larger numbers, or a message would cost more than they do.
@@ -42,6 +42,9 @@ class Pace:
         # A short epoch is still shared among the workers, as no more than the next one is read ahead.
         self._most_items = min(MOST_ITEMS // 2, max(self._batch_size, (plan.size or sys.maxsize) // max(1, workers)))
         self.stage_seconds: dict[str, float] = {}
+        self.lanes: dict[Plan, Pace] = {lane: Pace(lane, workers, len(plan.lanes)) for lane in plan.lanes}
+        for pace in self.lanes.values():
+            pace.stage_seconds = self.stage_seconds
 
     def count_time(self, block: Block) -> None:
         for stage, seconds in block.seconds.items():

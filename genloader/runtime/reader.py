@@ -25,7 +25,7 @@ _LAZY_SECONDS = 0.05  # spent on a slow items() before the rows that are ready g
 class _Work:
     cycle: int
     position: int
-    indices: list[int]
+    keys: list[int]
     items: list
     nbytes: int = 0  # of the rows that it holds
     reserved: int = 0  # for the reply
@@ -77,7 +77,7 @@ class Reader:
         entries = Entries(self._plan, cycle)
         self._entries: Entries | None = entries
         found = {at: entries.at(at) for at in sorted(at for at, _ in taken)}
-        if not all(indices for indices, _ in found.values()):
+        if not all(keys for keys, _ in found.values()):
             raise ValueError(f"{self._plan.traits.name}.items() gives fewer items than when the state was saved.")
         self._open = [OpenItem(cycle, at, *found[at], made=count, taken=count) for at, count in taken]
         return list(self._open)
@@ -125,7 +125,7 @@ class Reader:
             if item.is_done:
                 self._open.remove(item)
                 if item.failure:
-                    self._audit.fail(item.indices[0], item.items[0], item.failure)
+                    self._audit.fail(item.keys[0], item.items[0], item.failure)
                 return None
             self._wait(item)
         (columns, start, stop), nbytes = item.spans.popleft()
@@ -209,8 +209,8 @@ class Reader:
         length, deadline = self._pace.run_length(run.position), perf_counter() + _LAZY_SECONDS
         self._entries = self._entries or Entries(self._plan, run.cycle)
         try:
-            for indices, items in self._entries.between(run.position, run.position + length):
-                run.indices += indices
+            for keys, items in self._entries.between(run.position, run.position + length):
+                run.keys += keys
                 run.items += items
                 run.nbytes += self._pace.weight(items)
                 is_due = perf_counter() > deadline or run.nbytes > self._pace.max_bytes
@@ -239,15 +239,15 @@ class Reader:
             length = len(work.items)
         max_rows, max_bytes, work.reserved = self._pace.limits(length)
         request = Read(
-            epoch=work.cycle,
+            epoch=self._plan.epoch_of(work.cycle),
             reserve=work.reserved,
             reader=self.id,
             live_readers=self._pool.readers,
             is_alone=not self._plan.sample_group,
             is_tiled=self._plan.traits.at_most_one,
-            indices=work.indices,
+            keys=self._plan.keys_of(work.keys, work.cycle),
             items=work.items,
-            counts=self._plan.promised(work.indices, work.items),
+            counts=self._plan.promised(work.keys, work.items),
             skip=skip,
             max_rows=max_rows,
             max_bytes=max_bytes,
@@ -258,10 +258,10 @@ class Reader:
         return work.reserved + work.nbytes
 
     def _split(self, run: _Run, length: int) -> None:
-        rest = _Run(run.cycle, run.position + length, run.indices[length:], run.items[length:])
+        rest = _Run(run.cycle, run.position + length, run.keys[length:], run.items[length:])
         rest.nbytes = self._pace.weight(rest.items)
         run.nbytes -= rest.nbytes
-        run.indices, run.items = run.indices[:length], run.items[:length]
+        run.keys, run.items = run.keys[:length], run.items[:length]
         self._runs.insert(self._runs.index(run) + 1, rest)
 
     def _receive(self, work: _Work | None) -> None:
@@ -301,7 +301,7 @@ class Reader:
         span = Span(run.block.columns, run.starts[place], run.starts[place + 1])
         nbytes = run.block.nbytes * span.size // max(1, run.starts[-1])
         run.nbytes -= nbytes
-        item = OpenItem(run.cycle, run.position + place, [run.indices[place]], [run.items[place]], nbytes, is_done=True)
+        item = OpenItem(run.cycle, run.position + place, [run.keys[place]], [run.items[place]], nbytes, is_done=True)
         item.failure = run.block.failures.get(place)
         self._extend(item, span, nbytes)
         return item

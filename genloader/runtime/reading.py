@@ -47,8 +47,8 @@ class Reading:
     @functools.cached_property
     def words(self) -> list[int]:
         """What seeds the global generators for each item."""
-        indices = np.array(self.request.indices, np.int64)
-        return global_seed(self.desk.job.seed, Purpose.SAMPLE, self.request.epoch, indices).tolist()
+        keys = np.array(self.request.keys, np.int64)
+        return global_seed(self.desk.job.seed, Purpose.SAMPLE, self.request.epoch, keys).tolist()
 
     def is_due(self) -> bool:
         return self.sheet.nbytes > self.request.max_bytes or perf_counter() > self.deadline

@@ -23,20 +23,20 @@ class Skipped(NamedTuple):
 
 
 class Skips:
-    def __init__(self, plan: Plan, notices: Notices) -> None:
-        self._plan, self.notices = plan, notices
-        self.items: dict[int | str, Skipped] = {}  # each once, however many epochs it fails in
+    def __init__(self, notices: Notices) -> None:
+        self.notices = notices
+        self.items: dict[Any, Skipped] = {}  # each once, however many epochs it fails in
 
-    def add(self, index: int, item: Any, failure: Failure, all_so_far: int) -> None:
+    def add(self, plan: Plan, key: int, item: Any, failure: Failure, all_so_far: int) -> None:
         """Records the failure, or raises it. `all_so_far` counts the cycle's failures if it has had nothing else."""
-        options = self._plan.options
+        options = plan.options
         if options.on_error == "raise" or failure.is_fatal or getattr(failure.error, "fatal", False) is True:
             raise failure.error
         is_first = not self.items
-        self.items[brief(item) if self._plan.rotates else index] = Skipped(item, failure.reason)
+        self.items[plan.identify(key, item)] = Skipped(item, failure.reason)
         if options.max_errors is not None and len(self.items) > options.max_errors:
             _give_up(failure, f"{len(self.items):,} items have failed, more than max_errors={options.max_errors}.")
-        if options.max_errors is None and self._plan.size is None and all_so_far >= _HOPELESS:
+        if options.max_errors is None and plan.size is None and all_so_far >= _HOPELESS:
             _give_up(failure, f"Every item failed, the first {all_so_far:,} of them. Set max_errors to go on.")
         if is_first:
             self.notices.warn(
@@ -54,7 +54,7 @@ class Audit:
         self._failed = 0
         self._last: Failure | None = None
         self.long_item = math.inf
-        if plan.sample_group and not plan.options.shuffle_buffer and (plan.size or math.inf) < _FEW_ITEMS:
+        if plan.sample_group and not plan.options.shuffle_buffer and (plan.total or math.inf) < _FEW_ITEMS:
             items = [] if plan.sequence is None else list(plan.sequence)
             counts = plan.promised(list(range(len(items))), items)
             if counts or not plan.options.steps:  # or else it may be an endless stream of draws
@@ -70,9 +70,9 @@ class Audit:
             "series, or set shuffle_buffer."
         )
 
-    def fail(self, index: int, item: Any, failure: Failure) -> None:
+    def fail(self, key: int, item: Any, failure: Failure) -> None:
         self._failed, self._last = self._failed + 1, failure
-        self._skips.add(index, item, failure, all_so_far=self._failed * self.is_barren)
+        self._skips.add(self._plan, key, item, failure, all_so_far=self._failed * self.is_barren)
 
     def end(self, items: int) -> None:
         if self._last and (self.is_barren or self._failed == items):

@@ -38,11 +38,11 @@ class Streams:
         epoch, room, max_bytes = request.epoch, sheet.room, request.max_bytes
         is_simple = not (request.skip or request.doomed or request.counts)
         self._drop_stale(reading)
-        for place, (index, item, word) in enumerate(zip(request.indices, request.items, reading.words)):
+        for place, (key, item, word) in enumerate(zip(request.keys, request.items, reading.words)):
             first_row, skip, rest = sheet.size, 0 if place else request.skip, None
             cell[0] = step = place * ITEM + skip * SAMPLE
             try:
-                rng._move_to((index, epoch))
+                rng._move_to((key, epoch))
                 if seeder:
                     seeder.seed(word)
                 values, held = (self._begin(item, rng, word), None) if is_simple else self._open(reading, place, skip)
@@ -55,9 +55,7 @@ class Streams:
                     # An item that is late with its first sample may well have no other.
                     if rest or sheet.size == room or sheet.nbytes > max_bytes or (made > 1 and reading.is_due()):
                         state = seeder.save() if seeder else None
-                        self._suspended[request.reader, epoch, index] = _Suspended(
-                            iter(values), rest, skip + made, state
-                        )
+                        self._suspended[request.reader, epoch, key] = _Suspended(iter(values), rest, skip + made, state)
                         desk.rng, reading.block.is_open = desk.new_rng(), True  # the item keeps the old generator
                         break
             except KeyboardInterrupt:
@@ -81,7 +79,7 @@ class Streams:
         doom = request.doomed.get(place)
         if doom and doom[0] <= skip:
             raise WorkerError(doom[1])
-        held = self._suspended.pop((request.reader, request.epoch, request.indices[place]), None) if skip else None
+        held = self._suspended.pop((request.reader, request.epoch, request.keys[place]), None) if skip else None
         if held and held.made == skip:
             if desk.seeder:
                 desk.seeder.seed(reading.words[place], held.global_state)
@@ -105,9 +103,7 @@ class Streams:
     def _drop_stale(self, reading: Reading) -> None:
         request = reading.request
         for key in list(self._suspended):
-            is_displaced = (
-                request.is_alone and key[0] == request.reader and key[1:] != (request.epoch, request.indices[0])
-            )
+            is_displaced = request.is_alone and key[0] == request.reader and key[1:] != (request.epoch, request.keys[0])
             if is_displaced or key[0] not in request.live_readers:
                 del self._suspended[key]
 

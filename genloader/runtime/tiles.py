@@ -147,7 +147,7 @@ class _Tile:
     def _at_once(self, stage: Stage, places: Sequence[int], values: Any) -> Any:
         reading, desk, request = self._reading, self._reading.desk, self._reading.request
         spare, progress = desk.spare_rngs(stage.number), desk.progress
-        rngs = Rngs(len(places), lambda row: next(spare)._move_to((request.indices[places[row]], request.epoch)))
+        rngs = Rngs(len(places), lambda row: next(spare)._move_to((request.keys[places[row]], request.epoch)))
         if stage.needs_blocks and desk.seeder:  # It should not draw from them, but if it does, let that repeat.
             desk.seeder.seed(reading.words[places[0]])
         progress.cell[0] = self._start * ITEM
@@ -168,7 +168,7 @@ class _Tile:
         """The loop that runs for every sample, and so is written out in one piece."""
         reading, kept, states, add = self._reading, [], self._global_states, sheet.add
         desk, request = reading.desk, reading.request
-        cell, seeder, indices, epoch = desk.progress.cell, desk.seeder, request.indices, request.epoch
+        cell, seeder, keys, epoch = desk.progress.cell, desk.seeder, request.keys, request.epoch
         words, max_bytes = reading.words if seeder else (), request.max_bytes
         stops, self._may_stop_early = self._may_stop_early, False  # later, that would waste the work done here
         is_straight, root = all(stage.one_to_one for stage in stages), desk.rng
@@ -177,7 +177,7 @@ class _Tile:
         moving = [rng for rng, stage in zip(rngs, stages) if stage.draws] if is_straight else [root]
         spent = [0.0] * len(calls)
         for place, value in zip(places, values):
-            cell[0], position, size = place * ITEM, (indices[place], epoch), sheet.size
+            cell[0], position, size = place * ITEM, (keys[place], epoch), sheet.size
             try:
                 for rng in moving:
                     rng._move_to(position)

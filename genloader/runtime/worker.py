@@ -74,7 +74,7 @@ class Worker:
         self.progress.cell[0] = 0
         # Copies, so that a transform which works in place gives the same batch if it has to run again.
         values = [column.copy() for column in request.columns]
-        batch = self._layout.pack(values)
+        batch = (self._job.batch_stages[0].input or self._layout).pack(values)
         try:
             if request.doomed:
                 raise WorkerError(request.doomed[0][1])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
+from genloader.pipeline.transform import Transform
 from genloader.spec.block import objects
 from genloader.spec.signature import Signature, named_fields
 from genloader.stream import rows
@@ -22,6 +23,8 @@ class Samples(Protocol):
 
     def next_cycle(self) -> None: ...
 
+    def close(self) -> None: ...
+
 
 class Cut(NamedTuple):
     """The rows of a batch, and the place after it."""
@@ -39,15 +42,25 @@ class Batcher:
     """
 
     fixed_size: int | None = None  # set if it just takes so many rows in turn, which makes the length known
+    is_full = False  # every batch has `size` rows, and says so in its shape
+    check: Transform | None = None  # of each sample, for the workers to run
 
     def __init__(self, options: Options, signature: Signature) -> None:
         self.options, self.size = options, options.batch_size or 1
         self.signature = signature  # of one row of a batch
         self.free = {at: field for at, field in enumerate(named_fields(signature).values()) if None in field.shape}
+        for name in "buckets", "batch_budget", "pad_to_multiple_of":
+            if getattr(options, name) and not self.free:
+                need = "need" if name == "buckets" else "needs"
+                raise ValueError(
+                    f"{name} {need} a field with a free axis (None in its shape), but the signature is {signature}."
+                )
 
     def facts(self) -> dict[str, Any]:
         """Its settings, as JSON, which a stored state must match."""
-        return {name: getattr(self.options, name) for name in ("batch_size", "drop_remainder", "buckets")}
+        facts = {name: getattr(self.options, name) for name in ("batch_size", "drop_remainder", "buckets")}
+        later = "pack", "pack_split", "batch_budget", "pad_to_multiple_of"  # which released states lack
+        return facts | {name: value for name in later if (value := getattr(self.options, name))}
 
     def cuts(self, samples: Samples, start: Cursor) -> Iterator[Cut]:
         """The batches of one cycle or, with `steps`, of all cycles run together."""
@@ -56,7 +69,7 @@ class Batcher:
     def assemble(self, cut: Cut, max_bytes: int) -> Columns:
         columns = rows.joined(cut.spans)
         for at, field in self.free.items():
-            columns[at] = rows.padded(columns[at], field, max_bytes)
+            columns[at] = rows.padded(columns[at], field, max_bytes, self.options.pad_to_multiple_of)
         return columns
 
     def held(self, columns: Columns, chosen: Any) -> Span:
@@ -66,23 +79,23 @@ class Batcher:
             span.columns[at] = objects([value.copy() for value in span.columns[at]])
         return span
 
-    def in_turn(self, samples: Samples) -> Iterator[Cut]:
-        """The samples as they come, `size` at a time."""
+    def in_turn(self, samples: Samples, size: int) -> Iterator[Cut]:
+        """The samples as they come, so many at a time."""
         while True:
-            spans = samples.take(self.size)
-            while (found := sum([span.size for span in spans])) < self.size and self.options.steps:
+            spans = samples.take(size)
+            while (found := sum([span.size for span in spans])) < size and self.options.steps:
                 samples.next_cycle()
-                spans += samples.take(self.size - found)
+                spans += samples.take(size - found)
             if found:
                 yield Cut(spans, found, samples.cursor())
-            if found < self.size:
+            if found < size:
                 return
 
 
 class ByCount(Batcher):
     def __init__(self, options: Options, signature: Signature) -> None:
         super().__init__(options, signature)
-        self.fixed_size = self.size
+        self.fixed_size, self.is_full = self.size, options.drop_remainder
 
     def cuts(self, samples: Samples, start: Cursor) -> Iterator[Cut]:
-        return (cut for cut in self.in_turn(samples) if cut.size == self.size or not self.options.drop_remainder)
+        return (cut for cut in self.in_turn(samples, self.size) if cut.size == self.size or not self.is_full)

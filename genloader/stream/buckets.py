@@ -1,4 +1,4 @@
-"""Batches whose samples are of about one length."""
+"""Batches that go by their samples' lengths: of about one length, within a budget, or both."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,6 +14,7 @@ from genloader.stream.options import Options
 from genloader.stream.rows import Span
 
 _PATIENCE = 1024  # batches' worth of samples that a bucket waits to fill. Resuming recomputes back to its oldest row.
+_HANDFUL = 64  # the most samples that are taken at once under a budget, where `batch_size` may be far above any batch's
 
 
 class _Mark(NamedTuple):
@@ -28,56 +29,69 @@ class _Mark(NamedTuple):
 class _Bucket:
     size: int  # After a resume it counts rows that are not here; their batch is one of those replayed.
     born: int  # the cut that its oldest row came with
+    longest: int = 0  # padded, under a budget
     since: _Mark | None = None
     spans: list[Span] = field(default_factory=list)
 
 
 class ByBucket(Batcher):
-    """Goes by the first free axis. Its memo has the rows that wait in each bucket, and for how long they have."""
+    """Goes by the first free axis. Its memo has the rows that wait in each bucket and for how long they have.
+
+    Under a budget, the longest of each bucket's rows follows.
+    """
 
     def __init__(self, options: Options, signature: Signature) -> None:
         super().__init__(options, signature)
-        if not self.free:
-            raise ValueError(
-                f"buckets need a field with a free axis (None in its shape), but the signature is {signature}."
-            )
         self._field, self._boundaries = min(self.free), options.buckets or ()
         self._axis = self.free[self._field].shape.index(None)
 
     def cuts(self, samples: Samples, start: Cursor) -> Iterator[Cut]:
-        buckets = [_Bucket(size, -age) for size, age in start.memo or [(0, 0)] * (len(self._boundaries) + 1)]
+        count, budget = len(self._boundaries) + 1, self.options.batch_budget
+        pairs = [*start.memo, *[(0, 0)] * 2 * count]
+        buckets = [_Bucket(size, -age, longest) for (size, age), (longest, _) in zip(pairs[:count], pairs[count:])]
         emitted = 0
 
         def marked(number: int, cursor: Cursor) -> _Mark:
             memo = tuple((bucket.size, number - bucket.born if bucket.size else 0) for bucket in buckets)
+            memo += tuple((bucket.longest, 0) for bucket in buckets if budget)
             return _Mark(number, emitted, cursor._replace(memo=memo))
 
         def emptied(bucket: _Bucket) -> Iterator[Cut]:
             nonlocal emitted
             spans, size = bucket.spans, bucket.size
-            bucket.spans, bucket.size, bucket.since = [], 0, None
+            bucket.spans, bucket.size, bucket.longest, bucket.since = [], 0, 0, None
             if size == self.size or (size and not self.options.drop_remainder):
                 emitted += 1
                 oldest = min([mark, *(other.since for other in buckets if other.since)])
                 yield Cut(spans, size, oldest.cursor._replace(replay=emitted - oldest.emitted))
 
         mark = marked(0, start._replace(replay=0))
-        for cut in self.in_turn(samples):
+        for cut in self.in_turn(samples, min(self.size, _HANDFUL) if budget else self.size):
             columns = rows.joined(cut.spans)
-            lengths = [value.shape[self._axis] for value in columns[self._field]]
+            lengths = np.array([value.shape[self._axis] for value in columns[self._field]])
             choices = np.searchsorted(self._boundaries, lengths, side="right")
             for number, bucket in enumerate(buckets):
                 chosen = np.flatnonzero(choices == number)
                 while len(chosen):
                     if not bucket.size:
                         bucket.born, bucket.since = mark.number, mark
-                    fitting, chosen = np.split(chosen, [self.size - bucket.size])
+                    fitting, chosen = np.split(chosen, [self._admit(bucket, lengths[chosen])])
                     bucket.spans.append(self.held(columns, fitting))
-                    bucket.size += len(fitting)
-                    if bucket.size == self.size:
+                    if len(chosen) or bucket.size == self.size:
                         yield from emptied(bucket)
                 if mark.number - bucket.born >= _PATIENCE:
                     yield from emptied(bucket)
             mark = marked(mark.number + 1, cut.cursor)
         for bucket in buckets:
             yield from emptied(bucket)
+
+    def _admit(self, bucket: _Bucket, lengths: np.ndarray) -> int:
+        """Counts in as many of these rows as fit, and tells how many."""
+        lengths = lengths[: self.size - bucket.size]
+        if budget := self.options.batch_budget:
+            padded = np.maximum.accumulate(rows.rounded_up(lengths, self.options.pad_to_multiple_of))
+            costs = np.maximum(padded, bucket.longest) * (bucket.size + 1 + np.arange(len(lengths)))
+            lengths = padded[: max(int((costs <= budget).sum()), not bucket.size)]  # one that is over it goes alone
+            bucket.longest = int(lengths.max(initial=bucket.longest))
+        bucket.size += len(lengths)
+        return len(lengths)

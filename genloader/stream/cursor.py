@@ -13,6 +13,7 @@ class Cursor(NamedTuple):
     offset: int = 0  # samples to pass over from there
     memo: tuple[tuple[int, int], ...] = ()  # what the batcher had to remember by then, as pairs of counts
     replay: int = 0  # batches to pass over after that
+    lanes: tuple = ()  # of a mix by sample: how many samples each has given in this cycle, and its own cursor
 
 
 class Position(NamedTuple):

@@ -1,7 +1,7 @@
 """The loop that makes the stream: batches from a position on, epoch after epoch."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from genloader.stream.batching import Cut
@@ -19,15 +19,17 @@ class Batch(NamedTuple):
     position: Position
 
 
-def flow(plan: Plan, supply: Supply, start: Position, max_bytes: int) -> Iterator[Batch]:
+def flow(plan: Plan, supply_for: Callable[[Plan], Supply], start: Position, max_bytes: int) -> Iterator[Batch]:
     (epoch, number, _), steps, batcher = start, plan.options.steps, plan.batcher
     cursor = nearest_cursor(plan, start)
-    samples = ordered(plan, supply, cursor)
+    samples = ordered(plan, supply_for, cursor)
     cuts: Iterator[Cut] = itertools.islice(batcher.cuts(samples, cursor), cursor.replay, None)
     while True:
         for cut in itertools.islice(cuts, steps - number) if steps else _to_the_end(plan, cuts, number):
             number, cursor = number + 1, cut.cursor
             yield Batch(batcher.assemble(cut, max_bytes), Position(epoch, number, cursor))
+        if not number and not plan.options.drop_remainder:
+            raise ValueError(f"{plan.traits.name} has nothing to pack: all its samples are empty.")
         if not number:
             raise ValueError(
                 f"{plan.traits.name} has too few samples for a batch of {batcher.size}, "

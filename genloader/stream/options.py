@@ -10,10 +10,16 @@ from typing import Any, Literal
 import numpy as np
 
 from genloader.arguments import choice, flag, is_whole, positive, require, whole
+from genloader.pipeline.sampler import Sampler
 from genloader.pipeline.transform import Transform
 
 OnError = Literal["raise", "skip"]
 Backend = Literal["processes", "threads", "ray"]  # each names a module in runtime/backends
+
+_CLASHES = [
+    *(("pack", other, "packed rows have one length") for other in ("buckets", "batch_budget", "pad_to_multiple_of")),
+    ("batch_budget", "drop_remainder", "a budget makes batches of any size"),
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +44,11 @@ class Options:
         timeout_s: The longest that user code may run between two samples. It needs worker processes or Ray.
         memory_limit: Bytes for reading ahead. By default 1 GiB, or more for many workers or very large batches.
         backend: What the workers are: joblib's `"processes"`, `"threads"`, or `"ray"` actors.
+        sampler: Chooses and orders each epoch's items, in place of their shuffle.
+        pack: Joins samples along their first axis into rows of this length, and adds `segment_ids` and `positions`.
+        pack_split: Lets packed samples run on from row to row.
+        batch_budget: The most that a batch's rows times its padded length may come to.
+        pad_to_multiple_of: Pads each free axis up to a multiple of this.
     """
 
     batch_size: int | None = 32
@@ -55,6 +66,11 @@ class Options:
     timeout_s: float | None = None
     memory_limit: int | None = None
     backend: Backend = "processes"
+    sampler: Sampler | None = None
+    pack: int | None = None
+    pack_split: bool = False
+    batch_budget: int | None = None
+    pad_to_multiple_of: int | None = None
 
     @classmethod
     def from_keywords(cls, **keywords: Any) -> "Options":
@@ -76,6 +92,14 @@ class Options:
             raise ValueError("buckets and batch_transforms need batches, but batch_size is None.")
         if self.max_errors is not None and self.on_error != "skip":
             raise ValueError("max_errors has no effect without on_error='skip'.")
+        if self.pack_split and not self.pack:
+            raise ValueError("pack_split has no effect without pack.")
+        for name in "batch_budget", "pad_to_multiple_of":
+            if self.batch_size is None and getattr(self, name):
+                raise ValueError(f"{name} needs batches, but batch_size is None.")
+        for first, second, why in _CLASHES:
+            if getattr(self, first) and getattr(self, second):
+                raise ValueError(f"{first} and {second} cannot go together, as {why}.")
 
 
 def checked_option(name: str, value: Any) -> Any:
@@ -102,14 +126,22 @@ def _transforms(name: str, value: Any) -> tuple:
     return tuple(value or ())
 
 
+def _sampler(name: str, value: Any) -> Sampler:
+    suits = isinstance(value, Sampler) and type(value).order is not Sampler.order
+    require(suits, name, "a gl.Sampler with an order() method, such as samplers.Balanced('label')", value)
+    return value
+
+
 def _are_whole(values: Any) -> bool:
     return isinstance(values, Sequence | np.ndarray) and all(map(is_whole, values))
 
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(["batch_size", "shuffle_buffer", "steps", "memory_limit"], whole),
+    **dict.fromkeys(["pack", "batch_budget", "pad_to_multiple_of"], whole),
     **dict.fromkeys(["seed", "workers", "max_errors"], partial(whole, least=0)),
-    **dict.fromkeys(["shuffle", "drop_remainder"], flag),
+    **dict.fromkeys(["shuffle", "drop_remainder", "pack_split"], flag),
+    "sampler": _sampler,
     "buckets": _lengths,
     "batch_transforms": _transforms,
     "shard": _shard,

@@ -1,7 +1,7 @@
 """The order of the samples in a cycle. It follows from the items' counts alone, never from how blocks were cut."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,6 +11,7 @@ from genloader.spec.signature import nominal_bytes
 from genloader.stream import rows
 from genloader.stream.batching import Samples
 from genloader.stream.cursor import Cursor
+from genloader.stream.lanes import Blender
 from genloader.stream.plan import Plan
 from genloader.stream.rows import Columns, Span
 
@@ -32,12 +33,17 @@ class Supply(Protocol):
 
     def next_cycle(self) -> None: ...
 
+    def cancel(self) -> None: ...
 
-def ordered(plan: Plan, supply: Supply, cursor: Cursor) -> Samples:
+
+def ordered(plan: Plan, supply_for: Callable[[Plan], Supply], cursor: Cursor) -> Samples:
     """The samples from a cursor on."""
-    samples: Samples = Interleaver(plan, supply, cursor)
-    if plan.sample_group:
-        samples = Shuffler(plan, samples, cursor)
+    samples: Samples
+    if lanes := plan.lanes:
+        samples = Blender([lane.weight for lane in lanes], lambda n, at: ordered(lanes[n], supply_for, at), cursor)
+    else:
+        samples = Interleaver(plan, supply_for(plan), cursor)
+        samples = Shuffler(plan, samples, cursor) if plan.sample_group else samples
     size = plan.options.batch_size or 1
     for passed in range(0, cursor.offset, size):
         samples.take(min(size, cursor.offset - passed))
@@ -71,6 +77,9 @@ class Interleaver:
 
     def next_cycle(self) -> None:
         self._supply.next_cycle()
+
+    def close(self) -> None:
+        self._supply.cancel()
 
     def _take_turn(self, count: int) -> Span | None:
         item = self._open[0]
@@ -113,6 +122,9 @@ class Shuffler:
         self._samples.next_cycle()
         self._begin_group(0)
 
+    def close(self) -> None:
+        self._samples.close()
+
     def _begin_group(self, number: int) -> None:
         self._start, self._order, self._offset = self._samples.cursor()._replace(group=number), None, 0
 
@@ -126,7 +138,7 @@ class Shuffler:
                 for column, part in zip(self._buffer, span.columns):
                     column[filled : filled + span.size] = part[span.start : span.stop]
                 filled += span.size
-        return permutation(filled, self._plan.options.seed, Purpose.SAMPLE_ORDER, self._start.cycle, self._start.group)
+        return permutation(filled, self._plan.seed, Purpose.SAMPLE_ORDER, self._start.cycle, self._start.group)
 
     def _make_room(self, model: Columns, size: int) -> None:
         """Grows the buffer in place and on demand, as `shuffle_buffer` may be far larger than the source."""

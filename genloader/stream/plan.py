@@ -1,46 +1,70 @@
 """Which items make up each cycle over the source, in which order, and how many samples that comes to.
 
-A cycle is one epoch, unless `steps` cuts the epochs elsewhere. An item's index is its place in `items()`, and keys its
-draws. Its position is its place in the cycle, after shuffling and sharding.
+A cycle is one epoch, unless `steps` cuts the epochs elsewhere. An item's index is its place in `items()`, and its
+position is its place in the cycle, after ordering and sharding. `orders.py` describes its key.
 """
 
 import functools
 import itertools
 import sys
-from collections.abc import Generator, Iterator, Sized
+from collections.abc import Generator, Iterable, Iterator, Sized
 from typing import Any
 
 import numpy as np
 
 from genloader.arguments import is_whole
 from genloader.errors import brief
+from genloader.pipeline.blending import Blend, Lane
 from genloader.pipeline.failures import Failure
 from genloader.pipeline.items import Rotating, as_sequence, items_of
 from genloader.pipeline.running import MOST_ROWS
-from genloader.pipeline.source import Source, count_of, stages_of, traits_of
+from genloader.pipeline.source import Source, Traits, count_of, stages_of, traits_of
 from genloader.pipeline.stage import every
 from genloader.spec.signature import Signature, nominal_bytes
 from genloader.stream.batching import Batcher, ByCount
 from genloader.stream.buckets import ByBucket
+from genloader.stream.lanes import REPEATS, samples_in_all
 from genloader.stream.options import Options
-from genloader.stream.samplers import InOrder, Sampler, Shuffled
+from genloader.stream.orders import REPEAT, InOrder, Order, Sampled, Shuffled
+from genloader.stream.packing import SplitPacker, WholePacker
 
 Entry = tuple[int, Any]  # index and item
 
 
-def sampler_for(options: Options, item_group: int) -> Sampler:
-    return Shuffled(options.seed, item_group) if options.shuffle else InOrder()
+def order_for(plan: "Plan") -> Order:
+    options, items = plan.options, plan.sequence
+    if not options.sampler:
+        return Shuffled(plan.seed, plan.item_group) if options.shuffle else InOrder()
+    if items is None:
+        raise ValueError(f"sampler needs a sequence of items, which {plan.traits.name} does not have.")
+    if options.sampler.makes_batches:
+        _keep_batches_whole(options, type(options.sampler).__name__, options.sampler.together, plan.traits)
+    return Sampled(options.sampler, options.seed, items) if len(items) else InOrder()
+
+
+def _keep_batches_whole(options: Options, sampler: str, size: int, traits: Traits) -> None:
+    breakers = {
+        f"batch_size={options.batch_size}": options.batch_size != size,
+        "on_error='skip'": options.on_error == "skip",
+        f"{traits.name}, whose items are not known to give one sample each,": traits.per_item != 1,
+        **{name: getattr(options, name) for name in ("buckets", "pack", "batch_budget")},
+    }
+    for breaker, is_there in breakers.items():
+        if is_there:
+            raise ValueError(f"The sampler {sampler} makes batches of {size} items, and {breaker} would break them up.")
 
 
 def batcher_for(options: Options, signature: Signature) -> Batcher:
-    return (ByBucket if options.buckets else ByCount)(options, signature)
+    if options.pack:
+        return (SplitPacker if options.pack_split else WholePacker)(options, signature)
+    return (ByBucket if options.buckets or options.batch_budget else ByCount)(options, signature)
 
 
 class Plan:
     def __init__(self, source: Source, options: Options) -> None:
         self.source, self.options, self.traits = source, options, traits_of(source)
         self.batcher = batcher_for(options, self.traits.signature)
-        items = items_of(source)
+        items = self._items()
         self.sequence = as_sequence(items, is_kept=True)
         # A generator has not begun, so it can serve the first cycle. A database cursor, say, is bound to this thread.
         self._unread = [items] if isinstance(items, Generator) else []
@@ -48,11 +72,10 @@ class Plan:
         known = items if self.sequence is None else self.sequence
         self.total = len(known) if isinstance(known, Sized) else None
         self.item_group = self._group(self.traits.first_signature) if self.sequence is None else 0
-        self.sampler = sampler_for(options, self.item_group)
-        self.size = None if self.total is None else self.sampler.size(self.total) // self._shards
-        if self.size == 0:
-            shards = f"only {self.total} items for {self._shards} shards" if self.total else "no items"
-            raise ValueError(f"{self.traits.name} is empty: its items() gave {shards}. Check its paths and patterns.")
+        self.order = order_for(self)
+        self.size = None if self.total is None else self._share_of(self.order.size(self.total))
+        lanes = items.lanes if isinstance(items, Blend) else []
+        self.lanes = [LanePlan(source, options, lane, number, len(lanes)) for number, lane in enumerate(lanes)]
         self.sample_group = 0 if self.traits.at_most_one else self._group(self.traits.signature)
         # How many items are open at once, and how many samples each gives in its turn. One round fills a group.
         self.width = min(32, self.sample_group or 1)
@@ -61,6 +84,34 @@ class Plan:
         self.rotates = isinstance(self.sequence, Rotating)
         self._counts: np.ndarray | None = None
         self.promised_batches = options.steps  # the length, once someone has been told it
+
+    @property
+    def seed(self) -> int:
+        """Of the shuffles."""
+        return self.options.seed
+
+    def epoch_of(self, cycle: int) -> int:
+        """What `rng.epoch` is."""
+        return cycle
+
+    def keys_of(self, keys: list[int], cycle: int) -> list[int]:
+        """What the workers draw by."""
+        return keys
+
+    def identify(self, key: int, item: Any) -> Any:
+        """What is the same each time that an item comes."""
+        return brief(item) if self.rotates else key % REPEAT
+
+    def _items(self) -> Iterable[Any]:
+        return items_of(self.source)
+
+    def _share_of(self, size: int) -> int:
+        unit = self.order.together if self._shards > 1 else 1
+        if share := size // (unit * self._shards) * unit:
+            return share
+        in_groups = f", which take {unit} at a time" * (unit > 1)
+        found = f"only {size} items for {self._shards} shards{in_groups}" if size else "no items"
+        raise ValueError(f"{self.traits.name} is empty: its items() gave {found}. Check its paths and patterns.")
 
     def _group(self, signature: Signature) -> int:
         """How many such things are shuffled together."""
@@ -78,20 +129,22 @@ class Plan:
 
     def share(self, everyones: Any) -> Any:
         assert self.size
+        if (unit := self.order.together) > 1 and self._shards > 1:
+            return everyones[: self.size * self._shards].reshape(-1, self._shards, unit)[:, self._shard].ravel()
         return everyones[self._shard : self.size * self._shards : self._shards]
 
     def lazy_entries(self, cycle: int) -> Iterator[Entry]:
-        entries = self.sampler.arrange(enumerate(self._unread.pop() if self._unread else items_of(self.source)), cycle)
+        entries = self.order.arrange(enumerate(self._unread.pop() if self._unread else self._items()), cycle)
         if self._shards == 1:
             return entries
         return (one_each[self._shard] for one_each in zip(*[entries] * self._shards))
 
-    def promised(self, indices: list[int], items: list) -> list[int | None] | None:
+    def promised(self, keys: list[int], items: list) -> list[int | None] | None:
         """The counts of these items, for the workers to verify. Skipping would only lose samples by that."""
         if self.traits.per_item is not None:
-            return None if self.traits.per_item == 1 else [self.traits.per_item] * len(indices)
+            return None if self.traits.per_item == 1 else [self.traits.per_item] * len(keys)
         if self._counts is not None:
-            return self._counts[indices].tolist()
+            return self._counts[np.array(keys, np.int64) % REPEAT].tolist()
         counts = [self.count(item) for item in items] if self.options.on_error == "raise" else []
         return counts if counts.count(None) < len(counts) else None
 
@@ -107,6 +160,9 @@ class Plan:
     @functools.cached_property
     def samples(self) -> int | None:
         """How many samples every cycle has, if that can be known."""
+        if self.lanes:
+            sizes: Any = [lane.samples for lane in self.lanes]
+            return samples_in_all(sizes, [lane.weight for lane in self.lanes]) if all(sizes) else None
         if self.size is None or self.options.on_error == "skip":
             return None
         if self.traits.per_item is not None:
@@ -116,7 +172,7 @@ class Plan:
         counts = np.fromiter(itertools.takewhile(is_whole, map(self.count, self.sequence)), np.int64)
         if len(counts) != self.total:
             return None
-        has_same_items = self.sampler.is_fixed or (self.sampler.is_complete and self._shards == 1)
+        has_same_items = self.order.is_fixed or (self.order.is_complete and self._shards == 1)
         if not has_same_items and counts.min() < counts.max():
             return None
         self._counts = counts
@@ -126,7 +182,7 @@ class Plan:
         """Of the items at each position, where `samples` is known."""
         if self._counts is None or self.sequence is None:
             return np.full(self.size or 0, self.traits.per_item)
-        return self._counts[self.share(self.sampler.order(self.sequence, cycle))]
+        return self._counts[self.share(np.asarray(self.order.keys(self.sequence, cycle))) % REPEAT]
 
     def promise_length(self) -> int | None:
         """How many batches every epoch has, if that can be known. From then on, the source is held to it."""
@@ -136,8 +192,33 @@ class Plan:
         return self.promised_batches
 
 
+class LanePlan(Plan):
+    """Of one source in a mix by sample. Its items are the mix's, so they go through whatever follows that."""
+
+    def __init__(self, source: Source, options: Options, lane: Lane, number: int, lanes: int) -> None:
+        self._lane, self.weight, self._number, self._lanes = lane, lane.weight, number, lanes
+        super().__init__(source, options)
+
+    @property
+    def seed(self) -> int:
+        return self.options.seed + (self._number << 64)
+
+    def epoch_of(self, cycle: int) -> int:
+        return cycle // REPEATS
+
+    def keys_of(self, keys: list[int], cycle: int) -> list[int]:
+        offset = REPEAT * (cycle % REPEATS * self._lanes + self._number)
+        return [key + offset for key in keys]
+
+    def identify(self, key: int, item: Any) -> Any:
+        return self._number, super().identify(key, item)
+
+    def _items(self) -> Iterable[Any]:
+        return self._lane.items()
+
+
 class Entries:
-    """The indices and items at the positions of one cycle. Positions must be asked for in rising order."""
+    """The keys and items at the positions of one cycle. Positions must be asked for in rising order."""
 
     def __init__(self, plan: Plan, cycle: int) -> None:
         self._plan, self._cycle, self._position = plan, cycle, 0
@@ -153,13 +234,15 @@ class Entries:
                 yield [index], [item]
             return
         items, order = self._ordered
-        indices = order[start:stop].tolist() if isinstance(order, np.ndarray) else list(order[start:stop])
-        if type(items) in (range, list) and indices:
-            yield indices, indices[:] if items == range(len(items)) else list(map(items.__getitem__, indices))
-        elif hasattr(type(items), "__getitems__") and type(items).__module__.startswith("genloader.") and indices:
-            yield indices, items.__getitems__(indices)
+        chosen = order[start:stop]
+        keys = chosen.tolist() if isinstance(chosen, np.ndarray) else list(chosen)
+        indices = keys if self._plan.order.is_complete else (chosen % REPEAT).tolist()
+        if type(items) in (range, list) and keys:
+            yield keys, indices[:] if items == range(len(items)) else list(map(items.__getitem__, indices))
+        elif hasattr(type(items), "__getitems__") and type(items).__module__.startswith("genloader.") and keys:
+            yield keys, items.__getitems__(indices)
         else:
-            yield from (([index], [items[index]]) for index in indices)
+            yield from (([key], [items[index]]) for key, index in zip(keys, indices))
 
     @functools.cached_property
     def _lazy(self) -> Iterator[Entry]:
@@ -169,4 +252,4 @@ class Entries:
     def _ordered(self) -> tuple[Any, Any]:
         sequence: Any = self._plan.sequence
         items = sequence.of_cycle(self._cycle) if self._plan.rotates else sequence
-        return items, self._plan.share(self._plan.sampler.order(items, self._cycle))
+        return items, self._plan.share(self._plan.order.keys(items, self._cycle))

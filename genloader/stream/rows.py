@@ -86,10 +86,16 @@ def gathered(columns: Columns, rows: np.ndarray) -> Span:
     return Span([column.take(rows, 0, out, mode="clip") for column, out in zip(columns, new)], 0, len(rows))
 
 
-def padded(column: np.ndarray, field: Field, max_bytes: int) -> np.ndarray:
+def rounded_up(length: Any, multiple: int | None) -> Any:
+    """The length that one, or each of an array, is padded to."""
+    return np.maximum(1, -(-length // multiple)) * multiple if multiple else length
+
+
+def padded(column: np.ndarray, field: Field, max_bytes: int, multiple: int | None) -> np.ndarray:
     """The arrays of a free field as one, each padded at its ends."""
     shapes = [value.shape for value in column]
-    shape = (len(column), *map(max, zip(*shapes)))
+    longest = zip(map(max, zip(*shapes)), field.shape)
+    shape = (len(column), *[int(rounded_up(found, multiple)) if fixed is None else fixed for found, fixed in longest])
     dtype = np.dtype(object if field.dtype == "string" else field.dtype)
     check_fits(math.prod(shape) * dtype.itemsize, max_bytes)
     batch = aligned_empty(shape, dtype)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from genloader.stream.cursor import Cursor, Position
+from genloader.stream.lanes import REPEATS, due_before
 from genloader.stream.ordering import Interleaver
 from genloader.stream.plan import Plan
 from genloader.stream.rows import Span
@@ -20,7 +21,7 @@ def start_of(plan: Plan, epoch: int, known: Position) -> Position:
     behind = (epoch - known.epoch) * steps - known.batch
     if behind and size and (per_cycle := plan.samples):
         cycle, sample = divmod(epoch * steps * size, per_cycle)
-        if per_item and not plan.sample_group:
+        if per_item and not (plan.sample_group or plan.lanes):
             return Position(epoch, 0, Cursor(cycle, sample // per_item, offset=sample % per_item))
         if sample < behind * size:
             return Position(epoch, 0, Cursor(cycle, offset=sample))
@@ -33,7 +34,16 @@ def nearest_cursor(plan: Plan, start: Position) -> Cursor:
     is_far = cursor.replay or cursor.offset > (plan.sample_group or plan.traits.per_item or 0)
     if not (is_far and steps and size and plan.samples):
         return cursor
-    cycle, sample = divmod((start.epoch * steps + start.batch) * size, plan.samples)
+    return _place_of(plan, *divmod((start.epoch * steps + start.batch) * size, plan.samples))
+
+
+def _place_of(plan: Plan, cycle: int, sample: int) -> Cursor:
+    if plan.lanes:
+        time, lanes = max(0, sample - len(plan.lanes)), []  # their weights add up to 1
+        for lane in plan.lanes:
+            repeat, within = divmod(taken := due_before(time, lane.weight), lane.samples or 1)
+            lanes.append((taken, _place_of(lane, cycle * REPEATS + repeat, within)))
+        return Cursor(cycle, offset=sample - sum(taken for taken, _ in lanes), lanes=tuple(lanes))
     group, offset = divmod(sample, plan.sample_group) if plan.sample_group else (0, 0)
     samples = Interleaver(plan, _Counts(cycle, plan.counts_in(cycle)), Cursor(cycle))
     samples.take(sample - offset)
@@ -70,3 +80,5 @@ class _Counts:
 
     def next_cycle(self) -> None:
         raise NotImplementedError
+
+    cancel = next_cycle

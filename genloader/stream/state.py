@@ -25,7 +25,7 @@ _CURSOR_KEYS = "cycle", "position", "open", "group", "offset", "buckets", "repla
 def identity(plan: Plan) -> dict[str, Any]:
     """All that must be the same for a position to mean the same."""
     options, traits, names = plan.options, plan.traits, [_name(item) for item in _some_items(plan)]
-    facts = {
+    facts: dict[str, Any] = {
         "source": traits.name,
         "transforms": traits.stages,
         "signature": sorted([name, field.shape, field.dtype] for name, field in named_fields(traits.signature).items()),
@@ -34,10 +34,13 @@ def identity(plan: Plan) -> dict[str, Any]:
         "shuffle_buffer": [plan.item_group, plan.sample_group],
         "batch_transforms": [type(transform).__name__ for transform in options.batch_transforms],
     }
-    facts |= {name: getattr(options, name) for name in ("seed", "steps", "shard")}
+    facts |= {name: getattr(options, name) for name in ("seed", "steps", "shard", "shuffle")}
     if len(set(map(str, names))) < min(len(names), plan.total or 0) and (more := _deeper_checksum(plan)):
         facts[_DEEPER] = more
-    facts |= plan.sampler.facts() | plan.batcher.facts()
+    facts |= plan.order.facts() | plan.batcher.facts()
+    if plan.lanes:
+        own = "number of items", "checksum of items", _DEEPER
+        facts["mix"] = [[lane.weight, *map(identity(lane).get, own)] for lane in plan.lanes]
     return json.loads(json.dumps(facts))
 
 
@@ -52,7 +55,7 @@ def _checksum(value: Any) -> int:
 def _deeper_checksum(plan: Plan) -> int | None:
     """For items that their names do not tell apart, such as a table's rows: their fields, and how they were chosen."""
     fields = [_name(item, opens_records=True) for item in _some_items(plan)]
-    parts = [_checksum(source.positions.tolist()) for source in within(plan.source) if isinstance(source, Part)]
+    parts = [_checksum(source._positions.tolist()) for source in within(plan.source) if isinstance(source, Part)]
     return _checksum([fields, parts]) if parts or fields != list(map(_name, _some_items(plan))) else None
 
 
@@ -70,9 +73,18 @@ def _name(item: Any, opens_records: bool = False) -> Any:
 
 
 def to_state(position: Position, loader: dict[str, Any]) -> dict[str, Any]:
-    cursor = dict(zip(_CURSOR_KEYS, position.cursor))
-    state = {"version": VERSION, **position._asdict(), "cursor": cursor, "loader": loader}
+    state = {"version": VERSION, **position._asdict(), "cursor": _stored(position.cursor), "loader": loader}
     return json.loads(json.dumps(state))
+
+
+def _stored(cursor: Cursor) -> dict[str, Any]:
+    lanes = [[taken, _stored(inner)] for taken, inner in cursor.lanes]
+    return dict(zip(_CURSOR_KEYS, cursor)) | ({"lanes": lanes} if lanes else {})
+
+
+def _cursor(stored: Mapping[str, Any]) -> Cursor:
+    cursor = Cursor(*(_counts(stored[key], like) for key, like in zip(_CURSOR_KEYS, Cursor())))
+    return cursor._replace(lanes=tuple((_counts(taken, 0), _cursor(inner)) for taken, inner in stored.get("lanes", ())))
 
 
 def from_state(state: Any, loader: dict[str, Any]) -> Position:
@@ -82,8 +94,7 @@ def from_state(state: Any, loader: dict[str, Any]) -> Position:
         raise ValueError(f"The state has version {brief(state['version'])}, but this genloader reads only {VERSION}.")
     try:
         saved = dict(state["loader"])
-        cursor = Cursor(*(_counts(state["cursor"][key], like) for key, like in zip(_CURSOR_KEYS, Cursor())))
-        position = Position(_counts(state["epoch"], 0), _counts(state["batch"], 0), cursor)
+        position = Position(_counts(state["epoch"], 0), _counts(state["batch"], 0), _cursor(state["cursor"]))
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"The state is damaged: {error!r}.") from None
     pairs = {name: (saved.get(name), loader.get(name)) for name in loader | saved if name in saved or name != _DEEPER}

@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 import pytest
+from support import frozen
 
 import genloader as gl
 from genloader import transforms as T
@@ -131,3 +132,39 @@ def test_files_of_one_name_stay_apart_and_edits_are_seen(tmp_path):
     first, second = (own_project(tmp_path / str(n), "config_same_name", n) for n in (1, 2))
     assert [first_pair(file, 0)[0][0] for file in (first, second, first)] == [112, 212, 112]
     assert first_pair(own_project(tmp_path / "1", "config_same_name", 3), 1) == [[312, 312]]
+
+
+def test_samplers_parts_mixes_and_packing_have_keys():
+    rows = {"type": "arrays", "arrays": [{"tokens": [np.arange(n % 5 + 1) for n in range(20)]}]}
+    source = Arrays(*rows["arrays"])
+    weights, grown = list(range(16)), gl.Map(lambda batch: batch | {"positions": batch["positions"] + 1})
+    for config, twin, options in [
+        (
+            {"source": {"type": "fold", "source": rows, "k": 5, "number": 1, "part": "train"}},
+            gl.folds(source, 5)[1][0],
+            {"sampler": ({"type": "weighted", "weights": weights, "size": 9}, gl.samplers.Weighted(weights, 9))},
+        ),
+        (
+            {
+                "source": {
+                    "type": "mix",
+                    "sources": [rows, {"type": "subset", "source": rows, "keep": [4, 2]}],
+                    "unit": "sample",
+                }
+            },
+            gl.mix([source, gl.subset(source, [4, 2])], unit="sample"),
+            {"pack": (4, 4), "pack_split": (True, True), "batch_transforms": ([grown], [grown])},
+        ),
+        (
+            {
+                "source": rows,
+                "split_by": {"shuffle": False},
+                "splits": {"a": {"fraction": 0.5}, "b": {"fraction": 0.5}},
+            },
+            gl.subset(source, range(10)),
+            {"batch_budget": (8, 8), "pad_to_multiple_of": (2, 2)},
+        ),
+    ]:
+        written, given = ({name: pair[at] for name, pair in options.items()} for at in (0, 1))
+        batches = gl.Batches.from_config(config | written, "a" if "splits" in config else None, workers=0)
+        assert frozen(batches) == frozen(gl.Batches(twin, workers=0, **given))

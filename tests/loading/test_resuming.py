@@ -1,11 +1,14 @@
+import contextlib
 import itertools
 import json
+import random
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, assume, given, settings
 from hypothesis import strategies as st
+from random_cases import random_case
 from support import Does, Draws, Numbers, Single, flat, frozen, log, logged
 
 import genloader as gl
@@ -89,6 +92,27 @@ def test_head_and_resumed_tail_make_the_whole(case, stop, memory_limit):
 @given(cases(), st.integers(0, 1000), st.integers(1, 3), st.sampled_from([20_000, 1 << 30]))
 def test_the_same_holds_on_worker_processes(case, stop, workers, memory_limit):
     check(case, stop, {"workers": workers, "memory_limit": memory_limit})
+
+
+@pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")
+@pytest.mark.parametrize("seed", range(70))
+def test_all_options_together_resume_from_every_batch(seed):
+    source, options = random_case(random.Random(seed))
+    reference, whole, states = gl.Batches(source, workers=0, **options), [], []
+    for _ in range(2):
+        whole.append([states.append(reference.state_dict()) or frozen([batch]) for batch in reference])
+    with contextlib.suppress(TypeError):
+        assert len(whole[0]) == len(whole[1]) == len(reference)
+    elsewhere = {"workers": 2} if seed % 10 == 0 else {"workers": 0, "memory_limit": 30_000}
+    with gl.Batches(source, **options, **elsewhere) as other:
+        assert [states[at] == other.state_dict() and frozen([batch]) for at, batch in enumerate(other)] == whole[0]
+        for at, state in list(enumerate(states))[:: len(states) // 12 + 1]:
+            other.load_state_dict(json.loads(json.dumps(state)))
+            rest = [*whole[0], *whole[1]][at + 1 : len(whole[0]) if at < len(whole[0]) else None]
+            assert [frozen([batch]) for batch in other] == rest
+        other.set_epoch(0)
+        other.set_epoch(1)
+        assert [frozen([batch]) for batch in other] == whole[1]
 
 
 def test_a_state_taken_after_an_epoch_resumes_at_the_next():

@@ -16,7 +16,6 @@ from genloader.stream.cursor import Position
 from genloader.stream.flow import flow
 from genloader.stream.options import Options
 from genloader.stream.plan import Entries, Plan
-from genloader.stream.samplers import Sampler
 from genloader.stream.seeking import start_of
 from genloader.stream.state import from_state, identity, to_state
 
@@ -77,7 +76,9 @@ class Lists:
 
 def read(plan, start=Position(), seed=0):  # noqa: B008
     """The ids in each batch and the position after it, to the end of epoch 1."""
-    batches = itertools.takewhile(lambda b: b.position.epoch < 2, flow(plan, Lists(plan, seed), start, 1 << 20))
+    batches = itertools.takewhile(
+        lambda b: b.position.epoch < 2, flow(plan, lambda plan: Lists(plan, seed), start, 1 << 20)
+    )
     return [(columns[0].tolist() if columns else None, position) for columns, position in batches]
 
 
@@ -114,29 +115,6 @@ def test_each_sample_comes_once_and_the_length_is_true(seed):
     first = [ids for ids, position in read(plan) if position.epoch == 0]
     assert sorted(itertools.chain(*first)) == [100 * i + k for i, n in enumerate(plan.source.counts) for k in range(n)]
     assert plan.promise_length() == (None if plan.options.buckets else len(first))
-
-
-def test_a_new_sampler_needs_only_the_line_that_names_it(monkeypatch):
-    class Longest(Sampler):
-        is_fixed = True
-
-        def facts(self):
-            return {"sampler": "longest"}
-
-        def size(self, total):
-            return 2
-
-        def order(self, items, cycle):
-            return np.argsort(items)[::-1][:2]
-
-    source = Counts([1, 3, 2])
-    state = to_state(Position(), identity(Plan(source, Options(2))))
-    monkeypatch.setattr(planning, "sampler_for", lambda *_: Longest())
-    plan = Plan(source, Options(2))
-    assert plan.promise_length() == 3
-    assert [ids for ids, _ in read(plan)[:4]] == [[100, 101], [102, 200], [201], None]
-    with pytest.raises(ValueError, match="sampler was None, and is 'longest'"):
-        from_state(state, identity(plan))
 
 
 def test_a_new_batcher_resumes_from_its_own_memo(monkeypatch):

@@ -12,8 +12,9 @@ from tqdm import tqdm
 from genloader.config.faults import explain, plain
 from genloader.errors import GenloaderWarning, brief
 from genloader.loading.batches import Batches
+from genloader.pipeline.blending import Mixed
 from genloader.pipeline.items import as_sequence, items_of
-from genloader.pipeline.mixing import Mix, Mixed
+from genloader.pipeline.mixing import Mix
 from genloader.pipeline.source import Pipe, Source, traits_of
 from genloader.pipeline.wrapper import SourceWrapper
 from genloader.runtime.backends.loky import usable_cores
@@ -37,7 +38,7 @@ def check(split: str | None, source: Source, options: dict[str, Any], again: Sou
     samples, failures = _read_all(split, source, options, totals)
     if not failures and not samples:
         failures.append({"item": None, "reason": "The source gave no samples."})
-    if not failures and options.get("batch_transforms"):
+    if not failures and any(options.get(name) for name in ("batch_transforms", "sampler", "pack", "batch_budget")):
         try:
             with Batches(source, **options) as batches:
                 next(iter(batches), None)
@@ -50,7 +51,7 @@ def check(split: str | None, source: Source, options: dict[str, Any], again: Sou
 
 def _measured(split: str | None, source: Source, options: dict) -> tuple[Batches, tqdm]:
     kept = {name: options[name] for name in _KEPT_OPTIONS if options.get(name) is not None}
-    source = _unweighted(source)
+    source = _unweighted(source, is_endless=bool(options.get("steps")))
     listed = as_sequence(items_of(source))
     if listed is None:  # it may be endless
         kept["steps"] = options.get("steps")
@@ -104,15 +105,17 @@ def _read_all(split: str | None, source: Source, options: dict, totals: list[Tot
     return samples, [{"item": item, "reason": reason} for item, reason in [*skipped, *not_finite.items(), *stopped]]
 
 
-def _unweighted(source: Source) -> Source:
+def _unweighted(source: Source, is_endless: bool) -> Source:
     """The source with every item once. An epoch of a weighted mix leaves some out, and repeats others."""
     if isinstance(source, Mix):
-        return Mix(list(map(_unweighted, source.sources)), None)
+        return Mix(
+            [_unweighted(one, is_endless) for one in source.sources], None, source.unit if is_endless else "item"
+        )
     if isinstance(source, Pipe):
-        return _unweighted(source.source).pipe(*source.transforms)
+        return _unweighted(source.source, is_endless).pipe(*source.transforms)
     if isinstance(source, SourceWrapper):
         source = copy.copy(source)
-        source.source = _unweighted(source.source)
+        source.source = _unweighted(source.source, is_endless)
     return source
 
 

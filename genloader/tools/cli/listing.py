@@ -6,13 +6,14 @@ import textwrap
 from collections.abc import Callable
 from typing import Any
 
-from genloader.config.catalog import Parameter, parameters_of, source_types, transform_types
+from genloader.arguments import Key as ItemKey
+from genloader.config.catalog import Parameter, parameters_of, sampler_types, source_types, transform_types
 from genloader.config.faults import plain
 from genloader.transforms.fields import Key
 
 
 def describe() -> str:
-    sections = {"Sources": source_types(), "Transforms": transform_types()}
+    sections = {"Sources": source_types(), "Transforms": transform_types(), "Samplers": sampler_types()}
     return "\n\n".join(
         "\n".join([title, *(_entry(name, types[name]) for name in sorted(types))]) for title, types in sections.items()
     )
@@ -30,6 +31,6 @@ def _entry(name: str, factory: Callable) -> str:
 
 def _argument(parameter: Parameter) -> str:
     text = f"**{parameter.name}" if parameter.kind is parameter.VAR_KEYWORD else parameter.name
-    if parameter.annotation not in (Any, Key | None) and parameter.name != "signature":
+    if parameter.annotation not in (Any, Key | None, ItemKey) and parameter.name != "signature":
         text += ": " + re.sub(r"\b(?:[a-z_]+\.)+(?=[A-Za-z])", "", inspect.formatannotation(parameter.annotation))
     return text if parameter.default is parameter.empty else f"{text} = {parameter.default!r}"

@@ -169,6 +169,22 @@ CASES |= {
     "rows of arrays": case(lambda: Arrays(np.arange(10)), shuffle=True),
 }
 
+
+def documents():
+    return Arrays({"tokens": [np.full(n * 7 % 23, n) for n in range(600)]})
+
+
+# These are later than release 1.0.0, and were recorded with the first version that had them.
+CASES |= {
+    "weighted": case(user.Singles, sampler=gl.samplers.Weighted(lambda item: 1)),
+    "balanced": case(lambda: Arrays(np.arange(20)), sampler=gl.samplers.Balanced(np.arange(20) % 7 // 4), steps=3),
+    "grouped": case(lambda: Arrays(np.arange(20)), batch_size=4, sampler=gl.samplers.Grouped(np.arange(20) % 3, 2, 2)),
+    "mix by sample": case(lambda: gl.mix([user.Singles(), user.Singles()], [1, 3], unit="sample"), shuffle=True),
+    "pack": case(documents, pack=40, batch_size=32),
+    "pack, split": case(documents, pack=40, pack_split=True, batch_size=32),
+    "budget": case(user.Ragged, batch_budget=20, buckets=[5], pad_to_multiple_of=2),
+}
+
 # None of these options may change the data. Worker processes seed the global generators by code of their own.
 BUSY = {"shuffle": True, "shuffle_buffer": 7, "seed": 5}
 CASES |= {

@@ -1,0 +1,126 @@
+"""A cycle's order of items: as they are, shuffled, or as a `Sampler` says.
+
+An order is of *keys*, on which the draws depend. An item's is its index, plus `REPEAT` for each time it came before.
+"""
+
+import copy
+import itertools
+import warnings
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from genloader.arguments import whole
+from genloader.errors import GenloaderWarning, brief
+from genloader.pipeline.draws import Purpose, keyed_rng, permutation
+from genloader.pipeline.failures import Failure
+from genloader.pipeline.sampler import Sampler
+
+REPEAT = 0x1_9E37_79B9  # Above any index. Its low 32 bits, which seed the global generators, are odd.
+
+
+class Order:
+    """Follows from the cycle's number alone, so that resuming needs nothing but its `facts`."""
+
+    is_complete = False  # every item comes once in a cycle
+    is_fixed = False  # every cycle has the same order
+    together = 1  # keys in a row that go to one shard
+
+    def facts(self) -> dict[str, Any]:
+        """Its settings, as JSON, which a stored state must match."""
+        return {}
+
+    def size(self, total: int) -> int:
+        """The length of every order of so many items."""
+        return total
+
+    def keys(self, items: Sequence, cycle: int) -> Any:
+        """As a range or an array."""
+        raise NotImplementedError
+
+    def arrange(self, entries: Iterator[Any], cycle: int) -> Iterator[Any]:
+        """Lazy items, each paired with its index, in their order."""
+        raise NotImplementedError
+
+
+class InOrder(Order):
+    is_complete = is_fixed = True
+
+    def keys(self, items: Sequence, cycle: int) -> range:
+        return range(len(items))
+
+    def arrange(self, entries: Iterator[Any], cycle: int) -> Iterator[Any]:
+        return entries
+
+
+class Shuffled(Order):
+    """Permutes a sequence whole, and lazy items a `group` at a time."""
+
+    is_complete = True
+
+    def __init__(self, seed: int, group: int) -> None:
+        self._seed, self._group = seed, group
+
+    def keys(self, items: Sequence, cycle: int) -> Any:
+        return permutation(len(items), self._seed, Purpose.ITEM_ORDER, cycle)
+
+    def arrange(self, entries: Iterator[Any], cycle: int) -> Iterator[Any]:
+        for number in itertools.count():
+            if not (group := list(itertools.islice(entries, self._group))):
+                return
+            for at in permutation(len(group), self._seed, Purpose.ITEM_ORDER, cycle, number).tolist():
+                yield group[at]
+
+
+class Sampled(Order):
+    """`items` are those of cycle 0, whose order gives the length and stands for the sampler in a state."""
+
+    def __init__(self, sampler: Sampler, seed: int, items: Sequence) -> None:
+        self._sampler, self._seed, self._name = copy.deepcopy(sampler), seed, type(sampler).__name__
+        self.together = whole(f"{self._name}.together", sampler.together)
+        self._numbers = {name: v for name, v in vars(sampler).items() if type(v) in (int, float) and name[0] != "_"}
+        self._first = self._positions(items, 0)
+        if not len(self._first):
+            raise ValueError(f"{self._name}.order() gave no positions.")
+        is_ours = type(sampler).order.__module__.startswith("genloader.")
+        if not is_ours and not np.array_equal(self._first, self._positions(items, 0)):
+            advice = "so the data cannot be repeated or resumed. Draw only from rng, and go by rng.epoch."
+            warnings.warn(f"{self._name}.order() gave two orders for one epoch, {advice}", GenloaderWarning, 1)
+
+    def facts(self) -> dict[str, Any]:
+        return {"sampler": [self._name, repr(self._numbers), zlib.crc32(self._first.astype("<i8").data)]}
+
+    def size(self, total: int) -> int:
+        return len(self._first)
+
+    def keys(self, items: Sequence, cycle: int) -> np.ndarray:
+        positions = self._positions(items, cycle) if cycle else self._first
+        if len(positions) != len(self._first):
+            raise ValueError(
+                f"{self._name}.order() gave {len(positions):,} positions for epoch {cycle}, and {len(self._first):,} "
+                "for epoch 0. Its length must not change between epochs."
+            )
+        return positions + REPEAT * _times_before(positions)
+
+    def _positions(self, items: Sequence, cycle: int) -> np.ndarray:
+        try:
+            given = self._sampler.order(items, keyed_rng(self._seed, Purpose.SAMPLER, False).in_epoch(cycle))
+            positions = np.array(list(given) if isinstance(given, Iterator) else given)
+        except Exception as error:
+            raise Failure.of(error, f"{self._name}.order(), for epoch {cycle}").error from error.__cause__
+        if positions.ndim != 1 or (positions.size and positions.dtype.kind not in "iu"):
+            raise TypeError(f"{self._name}.order() must give a list of positions, as integers; got {brief(given)}.")
+        if len(wrong := positions[(positions < 0) | (positions >= len(items))]):
+            raise ValueError(f"{self._name}.order() gave position {wrong[0]}, but there are {len(items):,} items.")
+        return positions.astype(np.int64, copy=False)
+
+
+def _times_before(positions: np.ndarray) -> np.ndarray:
+    size, counts = len(positions), np.bincount(positions)
+    times = np.zeros(size, np.int64)
+    if counts.max() > 1:
+        by_item = np.sort(positions * size + np.arange(size)) % size  # as a stable argsort, in a tenth of its time
+        times[by_item] = np.arange(size) - np.repeat(np.cumsum(counts) - counts, counts)
+    return times

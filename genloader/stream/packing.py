@@ -1,0 +1,170 @@
+"""Batches whose rows are several samples, joined along their first axis."""
+
+import bisect
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from genloader.errors import SignatureError
+from genloader.pipeline.blocks import rowwise
+from genloader.pipeline.transform import Transform
+from genloader.spec.block import objects
+from genloader.spec.field import Field
+from genloader.spec.signature import Signature, map_fields, named_fields, nominal_bytes
+from genloader.spec.slot import Slot
+from genloader.stream import rows
+from genloader.stream.batching import Batcher, Cut, Samples
+from genloader.stream.cursor import Cursor
+from genloader.stream.options import Options
+from genloader.stream.rows import Columns, Span
+
+_ADDED = "segment_ids", "positions"
+# These decide which samples share a row, and so the data.
+_HANDFUL = 32  # samples that are taken at once
+_WINDOW_ROWS, _WINDOW_BYTES = (32, 128), 64 << 20
+
+Piece = tuple  # a value for each column: a sample, or a part of one
+Row = list[Piece]
+
+
+class Packer(Batcher):
+    """Its memo says how much of what follows the cursor has been given already."""
+
+    def __init__(self, options: Options, signature: Signature) -> None:
+        super().__init__(options, signature)
+        self.length, self._fields = options.pack or 0, list(named_fields(signature).values())
+        if not isinstance(signature, dict) or any(f.shape[:1] != (None,) or None in f.shape[1:] for f in self._fields):
+            raise ValueError(
+                "pack needs samples that are dicts, with a free first axis in each field and no other, such as "
+                f"{{'tokens': Field((None,), 'int32')}}; but the signature is {signature}."
+            )
+        if taken := signature.keys() & set(_ADDED):
+            raise ValueError(f"pack adds the field {min(taken)!r}, which the samples have already. Rename theirs.")
+        packed = map_fields(lambda f: Field((self.length, *f.shape[1:]), f.dtype, f.pad, meta=f.meta), signature)
+        self.signature = packed | dict.fromkeys(_ADDED, Field((self.length,), "int32"))
+        self.check, self.is_full = Packable(None if options.pack_split else self.length), options.drop_remainder
+
+    def cuts(self, samples: Samples, start: Cursor) -> Iterator[Cut]:
+        handfuls = ((list(zip(*rows.joined(cut.spans))), cut.cursor) for cut in self.in_turn(samples, _HANDFUL))
+        batch: list[Row] = []
+        for row, cursor, given in self.rows(handfuls, start._replace(replay=0), start.memo[0][0] if start.memo else 0):
+            batch.append(row)
+            cut = Cut([], len(batch), cursor._replace(memo=((given, 0),)))
+            if cut.size == self.size:
+                yield cut._replace(spans=[Span([objects(batch)], 0, cut.size)])
+                batch = []
+        if batch and not self.options.drop_remainder:
+            yield cut._replace(spans=[Span([objects(batch)], 0, cut.size)])
+
+    def rows(self, handfuls: Iterator[tuple[list, Cursor]], cursor: Cursor, given: int) -> Iterator[tuple]:
+        """Each row, with a cursor and the memo from which those after it can be made."""
+        raise NotImplementedError
+
+    def assemble(self, cut: Cut, max_bytes: int) -> Columns:
+        rows.check_fits(cut.size * nominal_bytes(self.signature), max_bytes)
+        batch = cut.spans[0].columns[0]
+        parts = list(zip(*[piece for row in batch for piece in row]))
+        lengths, counts = np.array(list(map(len, parts[0]))), np.array(list(map(len, batch)))
+        firsts = np.cumsum(counts) - counts
+        segment_ids = np.repeat((np.arange(len(lengths)) - np.repeat(firsts, counts) + 1).astype(np.int32), lengths)
+        starts = np.repeat((np.cumsum(lengths) - lengths).astype(np.int32), lengths)
+        values = [np.concatenate(part) for part in parts[: len(self._fields)]]
+        values += [segment_ids, np.arange(len(starts), dtype=np.int32) - starts]
+        is_real = np.arange(self.length) < np.add.reduceat(lengths, firsts)[:, None]
+        columns = []
+        for flat, pad in zip(values, [*(field.pad for field in self._fields), 0, 0]):
+            columns.append(rows.aligned_empty((cut.size, self.length, *flat.shape[1:]), flat.dtype))
+            columns[-1].fill(pad)
+            columns[-1][is_real] = flat
+        if len(parts) > len(self._fields):  # the items were asked for
+            columns.append(objects([[piece[-1] for piece in row] for row in batch]))
+        return columns
+
+
+class WholePacker(Packer):
+    """Fits a window of samples at a time into rows: the longest first, each where it leaves the least room."""
+
+    def rows(self, handfuls: Iterator[tuple[list, Cursor]], cursor: Cursor, given: int) -> Iterator[tuple]:
+        wanted = int(np.clip(_WINDOW_BYTES // nominal_bytes(self.signature), *_WINDOW_ROWS)) * self.length
+        while True:
+            window, total, after = [], 0, None
+            for handful, after in handfuls:  # noqa: B007
+                window += [sample for sample in handful if len(sample[0])]
+                if (total := total + sum([len(sample[0]) for sample in handful])) >= wanted:
+                    break
+            if after is None:
+                return
+            fitted = _best_fit([len(sample[0]) for sample in window], self.length)
+            for number, row in enumerate(fitted[given:], given + 1):
+                yield [window[at] for at in row], *((after, 0) if number == len(fitted) else (cursor, number))
+            cursor, given = after, 0
+
+
+def _best_fit(lengths: list[int], capacity: int) -> list[list[int]]:
+    """The samples of each row. Both keep the order in which they came, as far as they can."""
+    fitted: list[list[int]] = []
+    spaces: list[tuple[int, int]] = []  # in rising order: the room in a row, and its number
+    for at in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
+        if (place := bisect.bisect_left(spaces, (lengths[at], 0))) < len(spaces):
+            room, number = spaces.pop(place)
+        else:
+            room, number = capacity, len(fitted)
+            fitted.append([])
+        fitted[number].append(at)
+        bisect.insort(spaces, (room - lengths[at], number))
+    return sorted(map(sorted, fitted))
+
+
+class SplitPacker(Packer):
+    """Lets the samples run on from row to row."""
+
+    def rows(self, handfuls: Iterator[tuple[list, Cursor]], cursor: Cursor, given: int) -> Iterator[tuple]:
+        row, room, fields, place = [], self.length, len(self._fields), (cursor, given)
+        for handful, after in handfuls:
+            before = 0  # the steps of the handful's earlier samples
+            for sample in handful:
+                start, size = max(0, given - before), len(sample[0])
+                while start < size:
+                    stop = min(size, start + room)
+                    is_whole = stop - start == size
+                    row.append(sample if is_whole else (*[v[start:stop] for v in sample[:fields]], *sample[fields:]))
+                    room, start, place = room - (stop - start), stop, (cursor, before + stop)
+                    if not room:
+                        yield row, *place
+                        row, room = [], self.length
+                before += size
+            cursor, given = after, 0
+        if row:
+            yield row, *place
+
+
+class Packable(Transform):
+    """Runs in the workers, so that a sample which cannot be packed names its item, and can be skipped."""
+
+    def __init__(self, longest: int | None) -> None:
+        self._longest = longest
+
+    def output_signature(self, signature: Signature) -> Signature:
+        self._slots = Slot.all(signature)
+        return signature
+
+    def apply(self, sample: Any, rng: np.random.Generator) -> Any:
+        self._check([len(slot.get(sample)) for slot in self._slots])
+        return sample
+
+    @rowwise
+    def apply_many(self, samples: Any, rngs: Sequence) -> Any:
+        for lengths in zip(*[map(len, slot.get(samples)) for slot in self._slots]):
+            self._check(lengths)
+        return samples
+
+    def _check(self, lengths: Sequence[int]) -> None:
+        if lengths.count(lengths[0]) < len(lengths):
+            found = ", ".join(f"{slot} has {length}" for slot, length in zip(self._slots, lengths))
+            raise SignatureError(f"pack needs fields that are equally long, but {found}.")
+        if self._longest and lengths[0] > self._longest:
+            raise SignatureError(
+                f"a sample of length {lengths[0]:,} does not fit a row of pack={self._longest}. "
+                "Raise pack, cut the sample, or let it run on with pack_split=True."
+            )
