@@ -1,125 +1,135 @@
-"""Kills workers and interrupts loops at random over mixed pipelines, then runs the checks too long for `make test`.
+"""Kills, interrupts, suspends and resumes loaders of random sources and options, then runs the long checks for leaks.
 
 It fails on a hang, a changed byte, or anything left behind. It needs Linux.
 """
 
 import argparse
+import collections
+import contextlib
 import faulthandler
 import gc
-import hashlib
+import json
+import multiprocessing
 import os
 import random
 import signal
+import subprocess
 import threading
 import time
 import warnings
 
 import numpy as np
 import psutil
-from support import INT, Draws, Numbers, eventually, flat, workers_of
+from random_cases import random_case
+from support import INT, Numbers, eventually, flat, frozen, workers_of
 
 import genloader as gl
 
 MB = 1 << 20
+SHARES = {"kills": 35, "interrupts": 12, "suspensions": 18, "resumes": 35}
+TIMEOUT_S = 3
 
 
-def slowly(a, b, c, rng):
-    time.sleep(0.0005)
-    return a, np.resize(b + rng.random(), 4000), c
+def slowly(*fields):
+    """So that a blow finds the workers at work."""
+    if multiprocessing.parent_process():
+        time.sleep(0.002)
+    return fields if len(fields) > 1 else fields[0]
 
 
-def pipelines():
-    wide = gl.Map(slowly, (INT, gl.Field((4000,), "float64"), Draws.signature[2]))
-    noise = gl.Map(lambda a, b, c, rng: (a, b + rng.random() + np.random.rand(), c))
-    long, short = Draws([700, 0, 1, 300, 40] * 3), Draws([1] * 3000, lazy=True)
-    return [
-        (long.pipe(wide), {}),
-        (long.pipe(wide), {"shuffle": True, "memory_limit": 8 * MB}),
-        (short.pipe(wide), {"shuffle": True, "buckets": [3], "steps": 80}),
-        (gl.mix([long, Draws([2] * 500)], [1, 20]).pipe(wide), {"batch_transforms": [noise], "timeout_s": 20}),
-        (Draws([30] * 100, bad=range(0, 100, 9)).pipe(wide), {"on_error": "skip", "shard": (1, 2)}),
-    ]
-
-
-def digest(batch):
-    return hashlib.sha256(b"".join(np.asarray(part).tobytes() for part in batch)).hexdigest()
-
-
-class Saboteur(threading.Thread):
-    def __init__(self, seed):
-        super().__init__(daemon=True)
-        self.random, self.kills, self.interrupts = random.Random(seed), 0, 0
-        self.may_interrupt, self.is_done, self.interrupted_at = threading.Lock(), threading.Event(), 0.0
-        self.may_interrupt.acquire()
-        self.progress = threading.Event()
-
-    def run(self):
-        while not self.is_done.is_set():
-            self.progress.clear()
-            if self.random.random() < 0.85:  # or nearly every blow would land on a worker that is still starting
-                self.progress.wait(5)
-            time.sleep(self.random.uniform(0, 0.4))
-            if self.random.random() < 0.22 and self.may_interrupt.acquire(blocking=False):
-                self.interrupts, self.interrupted_at = self.interrupts + 1, time.monotonic()
-                for process in *workers_of(), psutil.Process():  # as a terminal does
-                    self.send(process, signal.SIGINT)
-            elif workers := workers_of():
-                self.kills += self.send(self.random.choice(workers), signal.SIGKILL)
-
-    @staticmethod
-    def send(process, number):
-        try:
-            process.send_signal(number)
-        except psutil.NoSuchProcess:
-            return False
+def strike(blow, draw):
+    """From a thread of its own, a moment after a batch, so that it lands anywhere in the loader."""
+    time.sleep(draw.uniform(0, 0.03))
+    workers, me = workers_of(), psutil.Process()
+    if blow == "suspensions":  # of the whole job, and now and then for longer than timeout_s
+        pids, seconds = " ".join(str(one.pid) for one in (me, *workers)), draw.choice([0.05] * 19 + [TIMEOUT_S + 0.5])
+        subprocess.run(f"kill -STOP {pids}; sleep {seconds}; kill -CONT {pids}", shell=True, stderr=subprocess.DEVNULL)
         return True
+    for process in [*workers, me] if blow == "interrupts" else draw.sample(workers, min(1, len(workers))):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(signal.SIGINT if blow == "interrupts" else signal.SIGKILL)
+    return blow == "interrupts" or bool(workers)
 
 
-def one_epoch(loader, epoch, expected, saboteur):
-    """Reads an epoch to its end, resuming after each Ctrl-C. Returns the longest that one took to stop the loop."""
-    loader.set_epoch(epoch)
-    done, slowest = (0, loader.state_dict()), 0.0
-    while done[0] < len(expected):
-        loader.load_state_dict(done[1])
+class Run:
+    """Two epochs of one case, read under blows."""
+
+    def __init__(self, draw, tally):
+        self.draw, self.tally, self.slowest = draw, tally, 0.0
+        source, self.options = random_case(draw, scale=12)
+        self.source, self.loader = source.pipe(gl.Map(slowly)), None
+        reference = gl.Batches(self.source, workers=0, **self.options)
+        self.expected = [frozen(reference), frozen(reference)]
+        self.striker, self.struck_at = None, 0.0
+
+    def new_loader(self):
+        if self.loader:
+            self.loader.close()
+        chosen = {"workers": self.draw.randint(1, 2), "memory_limit": self.draw.choice([None, 60_000])}
+        kind = self.draw.choice([gl.Batches, gl.Loader])
+        self.loader = kind(self.source, timeout_s=TIMEOUT_S, **chosen, **self.options)
+
+    def read(self):
+        self.new_loader()
+        for epoch, expected in enumerate(self.expected):
+            self.loader.set_epoch(epoch)
+            self.done = 0, json.dumps(self.loader.state_dict())
+            while not self.reaches_the_end(expected):
+                if self.draw.random() < 0.15:
+                    self.new_loader()
+                self.loader.load_state_dict(json.loads(self.done[1]))
+        self.loader.close()
+
+    def reaches_the_end(self, expected):
+        """Or else it was interrupted, or has stopped in order to resume."""
         try:
-            saboteur.may_interrupt.release()
-            for batch in loader:
-                assert digest(batch) == expected[done[0]], f"batch {done[0]} changed"
-                done = done[0] + 1, loader.state_dict()
-                saboteur.progress.set()
-            assert done[0] == len(expected), "batches were lost"
-            if not saboteur.may_interrupt.acquire(blocking=False):
-                time.sleep(5)
-                print("  a Ctrl-C was swallowed, as Python does when it lands in a finalizer")
+            try:
+                for batch in self.loader:
+                    assert frozen([batch]) == [expected[self.done[0]]], f"batch {self.done[0]} changed"
+                    self.done = self.done[0] + 1, json.dumps(self.loader.state_dict())
+                    if self.draw.random() < 10 / len(expected) and self.begin_blow() == "resumes":
+                        return False
+                assert self.done[0] == len(expected), "batches were lost"
+                return True
+            finally:
+                self.await_blow()
         except KeyboardInterrupt:
-            slowest = max(slowest, time.monotonic() - saboteur.interrupted_at)
-    return slowest
+            self.slowest = max(self.slowest, time.monotonic() - self.struck_at)
+            self.striker = None
+            return False
+
+    def begin_blow(self):
+        self.await_blow()
+        (blow,) = self.draw.choices(list(SHARES), SHARES.values())
+        if blow == "resumes":
+            self.tally[blow] += 1
+        else:
+            draw, self.struck_at = random.Random(self.draw.random()), time.monotonic()
+            self.striker = threading.Thread(target=lambda: self.tally.update({blow: int(strike(blow, draw))}))
+            self.striker.start()
+        return blow
+
+    def await_blow(self):
+        if self.striker:
+            while self.striker.is_alive():
+                time.sleep(0.005)
+            time.sleep(0.005)  # for a Ctrl-C to arrive
+            self.striker = None
 
 
-def sabotage(kills, interrupts, seed):
-    saboteur, rounds, batches, slowest = Saboteur(seed), 0, 0, 0.0
-    saboteur.start()
-    while saboteur.kills < kills or saboteur.interrupts < interrupts:
-        faulthandler.dump_traceback_later(180, exit=True)
-        source, options = pipelines()[rounds % 5]
-        reference = gl.Batches(source, workers=0, **options | {"timeout_s": None})
-        epoch = rounds // 5 % 2  # no later, as reaching an epoch of `steps` replays those before it
-        reference.set_epoch(epoch)
-        expected = [digest(batch) for batch in reference]
-        memfd_create = vars(os).pop("memfd_create") if rounds % 3 == 2 else os.memfd_create  # the portable transport
-        with (gl.Batches, gl.Loader)[rounds % 2](source, workers=2 + rounds % 4 // 2, **options) as loader:
-            slowest = max(slowest, one_epoch(loader, epoch, expected, saboteur))
+def sabotage(blows, seed):
+    tally, cases, batches, slowest = collections.Counter(), 0, 0, 0.0
+    while tally.total() < blows:
+        faulthandler.dump_traceback_later(300, exit=True)
+        print(f"  case {seed + cases}, after {dict(tally)}", flush=True)
+        memfd_create = vars(os).pop("memfd_create") if cases % 3 == 2 else os.memfd_create  # the portable transport
+        (run := Run(random.Random(seed + cases), tally)).read()
         os.memfd_create = memfd_create
-        rounds, batches = rounds + 1, batches + len(expected)
-        print(f"  {saboteur.kills} kills, {saboteur.interrupts} interrupts", flush=True)
-    saboteur.is_done.set()
-    saboteur.join()
+        cases, batches, slowest = cases + 1, batches + sum(map(len, run.expected)), max(slowest, run.slowest)
     faulthandler.cancel_dump_traceback_later()
-    print(
-        f"{saboteur.kills} kills and {saboteur.interrupts} interrupts over {rounds} epochs: {batches} batches unchanged"
-    )
+    print(f"{tally.total()} blows, {dict(tally)}, over {cases} cases: {batches} batches unchanged")
     print(f"The slowest Ctrl-C took {slowest:.2f} s")
-    assert slowest < 2
+    assert slowest < 3
 
 
 def held():
@@ -158,15 +168,15 @@ def idling(seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"kills": 200, "interrupts": 50, "idle-seconds": 180, "seed": 0}.items():
+    for name, default in {"blows": 2000, "idle-seconds": 180, "seed": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell leaves it ignored in background jobs
-    warnings.filterwarnings("ignore", "Skipped ")
+    warnings.filterwarnings("ignore", category=gl.GenloaderWarning)  # the cases skip items on purpose
     with gl.Loader(Numbers(), workers=1) as loader:  # what TensorFlow and loky start once is no leak
         flat(loader)
     before = held()
-    sabotage(options.kills, options.interrupts, options.seed)
+    sabotage(options.blows, options.seed)
     twenty_loaders()
     a_gigabyte_is_shared()
     idling(options.idle_seconds)

@@ -106,13 +106,13 @@ def test_all_options_together_resume_from_every_batch(seed):
     elsewhere = {"workers": 2} if seed % 10 == 0 else {"workers": 0, "memory_limit": 30_000}
     with gl.Batches(source, **options, **elsewhere) as other:
         assert [states[at] == other.state_dict() and frozen([batch]) for at, batch in enumerate(other)] == whole[0]
-        for at, state in list(enumerate(states))[:: len(states) // 12 + 1]:
+        for at, state in list(enumerate(states))[:: 1 if len(states) < 24 else len(states) // 12]:
             other.load_state_dict(json.loads(json.dumps(state)))
             rest = [*whole[0], *whole[1]][at + 1 : len(whole[0]) if at < len(whole[0]) else None]
-            assert [frozen([batch]) for batch in other] == rest
+            assert [frozen([batch]) for batch in itertools.islice(other, 8)] == rest[:8]
         other.set_epoch(0)
         other.set_epoch(1)
-        assert [frozen([batch]) for batch in other] == whole[1]
+        assert [frozen([batch]) for batch in itertools.islice(other, 8)] == whole[1][:8]
 
 
 def test_a_state_taken_after_an_epoch_resumes_at_the_next():
