@@ -9,6 +9,7 @@ from genloader.frameworks.api import Loader, fit, predict
 from genloader.loading.batches import Batches
 from genloader.pipeline.blocks import rowwise
 from genloader.pipeline.draws import Rng
+from genloader.pipeline.failures import Failed
 from genloader.pipeline.functions import Filter, FlatMap, Map
 from genloader.pipeline.mixing import mix
 from genloader.pipeline.sampler import Sampler
@@ -29,6 +30,7 @@ __version__ = "1.0.0"
 __all__ = [
     "Batches",
     "ConfigError",
+    "Failed",
     "Field",
     "Filter",
     "FlatMap",

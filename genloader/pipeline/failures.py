@@ -3,14 +3,44 @@
 import contextlib
 import pickle
 import traceback
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
 
-from genloader.errors import SignatureError, WorkerError
+from genloader.errors import SignatureError, WorkerError, brief
+from genloader.pipeline.watch import WATCH, Watch
 
 _TENSORFLOWS_END = "tensorflow.python.framework.errors_impl.OutOfRangeError"
+
+
+class Failed:
+    """What `generate` yields in the place of a sample that it could not make, when the item can go on after it.
+
+    The loader raises the error in its turn. With `on_error="skip"` it lists it in `skipped`, and goes on.
+    """
+
+    def __init__(self, error: Exception) -> None:
+        if not isinstance(error, Exception):
+            raise TypeError(f"Failed takes an exception, such as ValueError('line 3 is cut'); got {brief(error)}.")
+        self.error = error
+
+    def __repr__(self) -> str:
+        return f"Failed({self.error!r})"
+
+    @staticmethod
+    def so_far() -> int:
+        """How many this worker has skipped. Later steps never see one, so this is how a wrapper can tell of a gap."""
+        return (WATCH.get() or Watch()).losses
+
+
+def without_failed(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        if type(value) is Failed:
+            (WATCH.get() or Watch()).lost(value.error)
+        else:
+            yield value
 
 
 @dataclass

@@ -10,6 +10,7 @@ import numpy as np
 
 from genloader.errors import SignatureError, brief
 from genloader.pipeline.blocks import Rngs, block_method
+from genloader.pipeline.failures import without_failed
 from genloader.pipeline.modules import remember_modules
 from genloader.pipeline.running import run_item, samples_in
 from genloader.pipeline.stage import Stage, TransformStage, stages_for
@@ -56,7 +57,10 @@ class Source:
         raise NotImplementedError
 
     def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
-        """Yields any number of samples for one item. It runs in a worker, and may reuse what it has yielded."""
+        """Yields any number of samples for one item. It runs in a worker, and may reuse what it has yielded.
+
+        It may yield `Failed(error)` in the place of a bad record.
+        """
         yield self.sample(item, rng)
 
     def sample(self, item: Any, rng: np.random.Generator) -> Any:
@@ -137,7 +141,7 @@ def samples_of(source: Source, item: Any, rng: np.random.Generator) -> Iterator[
             f"{type(source).__name__}.generate() returned {brief(samples)}. Use `yield` instead of `return`, "
             "or name the method sample() if each item is one sample."
         )
-    return samples
+    return without_failed(samples)
 
 
 def only_sample(source: Source, item: Any, rng: np.random.Generator) -> Any:

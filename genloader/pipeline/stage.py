@@ -8,6 +8,7 @@ import numpy as np
 from genloader.errors import SignatureError, brief
 from genloader.pipeline.blocks import Rngs, block_method
 from genloader.pipeline.copies import own_copy
+from genloader.pipeline.failures import without_failed
 from genloader.pipeline.functions import Filter, FlatMap, FunctionTransform, Map, is_vectorized
 from genloader.pipeline.transform import Transform
 from genloader.spec.block import Rows, Sheet
@@ -53,7 +54,8 @@ class Stage:
     def expand(self, value: Any, rng: np.random.Generator) -> Iterator[Any]:
         """Cast samples, or `Rows` of them."""
         if self.yields_blocks:
-            return (Rows.of(self.layout, block, None) for block in self.actor.generate_blocks(value, rng))
+            blocks = without_failed(self.actor.generate_blocks(value, rng))
+            return (Rows.of(self.layout, block, None) for block in blocks)
         conform = self.layout.conform
         return (conform(one) for one in self.generate(value, rng))  # not map(), which would end at a StopIteration
 
@@ -63,7 +65,7 @@ class Stage:
             raise SignatureError(
                 f"{self.layout.maker} returned {brief(made)}. Use `yield` for each sample, or return a list."
             )
-        return made
+        return without_failed(made)
 
     def _find_block_forms(self, is_one_each: bool, has_single: bool) -> None:
         method = block_method(self.actor, self.methods[1], not has_single) if is_one_each else None

@@ -1,7 +1,7 @@
 """What the parent and the workers say to each other. A request is complete in itself, so it can be sent again."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from genloader.pipeline.failures import Failure
 from genloader.pipeline.source import Source
@@ -63,6 +63,14 @@ class TransformBatch(Request):
     columns: Columns
 
 
+class Loss(NamedTuple):
+    """A record that was skipped."""
+
+    row: int  # how many of its item's came before it
+    number: int  # among its item's losses
+    failure: Failure
+
+
 @dataclass
 class Block:
     """The reply to either request."""
@@ -70,6 +78,7 @@ class Block:
     columns: Columns = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)  # by stage
     failures: dict[int, Failure] = field(default_factory=dict)  # by the item's place in the request
+    losses: dict[int, list[Loss]] = field(default_factory=dict)  # likewise
     counts: list[int] = field(default_factory=list)  # rows of each item that was begun
     is_open: bool = False  # the last of them has more to come, best asked of the same worker
     nbytes: int = 0

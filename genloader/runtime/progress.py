@@ -5,7 +5,7 @@ many rows are gathered for it, or how many it is being called with.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from genloader.pipeline.running import MOST_ROWS
@@ -30,6 +30,14 @@ class Progress(Watch):
     def __init__(self) -> None:
         super().__init__()
         self.cell: Any = [IDLE]
+        self.on_loss: Callable[[Exception], None] | None = None  # set while a request can report one
+
+    def lost(self, error: Exception) -> None:
+        if not self.on_loss:
+            raise error
+        self.losses += 1
+        self.gathered(self.losses % MOST_ROWS)  # a sign of life
+        self.on_loss(error)
 
     def gathered(self, rows: int) -> None:
         self.cell[0] = self.cell[0] // SAMPLE * SAMPLE + rows

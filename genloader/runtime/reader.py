@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import queue
+import sys
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future
@@ -10,7 +11,7 @@ from dataclasses import dataclass, field
 from time import perf_counter
 
 from genloader.pipeline.failures import Failure
-from genloader.runtime.messages import Block, Read
+from genloader.runtime.messages import Block, Loss, Read
 from genloader.runtime.pace import Pace
 from genloader.runtime.pool import Pool
 from genloader.runtime.skips import Audit, Skips
@@ -42,6 +43,7 @@ class OpenItem(_Work):
     worker: int | None = None
     is_done: bool = False
     failure: Failure | None = None
+    losses: deque[Loss] = field(default_factory=deque)
 
 
 @dataclass(eq=False)
@@ -122,12 +124,15 @@ class Reader:
 
     def next_rows(self, item: OpenItem, max_rows: int) -> Span | None:
         while not item.spans:
+            self._report_losses(item)
             if item.is_done:
                 self._open.remove(item)
                 if item.failure:
                     self._audit.fail(item.keys[0], item.items[0], item.failure)
                 return None
             self._wait(item)
+        if item.losses:
+            max_rows = min(max_rows, self._report_losses(item))
         (columns, start, stop), nbytes = item.spans.popleft()
         if start + max_rows < stop:
             item.spans.appendleft((Span(columns, start + max_rows, stop), nbytes))
@@ -140,6 +145,12 @@ class Reader:
         if item.taken > self._audit.long_item:
             self._audit.warn_of_long_item()
         return Span(columns, start, stop)
+
+    def _report_losses(self, item: OpenItem) -> int:
+        """Those whose turn has come. Returns how many rows lie before the next."""
+        while item.losses and item.losses[0].row <= item.taken:
+            self._audit.lose(item.keys[0], item.items[0], item.losses.popleft())
+        return item.losses[0].row - item.taken if item.losses else sys.maxsize
 
     def next_cycle(self) -> None:
         self._runs.pop(0)
@@ -278,6 +289,7 @@ class Reader:
         if isinstance(work, OpenItem):
             self._extend(work, Span(block.columns, 0, block.counts[0]), block.nbytes)
             work.worker, work.is_done, work.failure = block.worker, not block.is_open, block.failures.get(0)
+            work.losses += block.losses.get(0, ())
         else:
             assert isinstance(work, _Run)
             self._fill(work, block)
@@ -288,7 +300,7 @@ class Reader:
         if length < len(run.items):
             self._split(run, length)
         run.block, run.starts = block, [0, *itertools.accumulate(block.counts)]
-        singles = {*block.failures, length - block.is_open, length}
+        singles = {*block.failures, *block.losses, length - block.is_open, length}
         if max(block.counts) >= self._plan.turn:
             singles.update(place for place, count in enumerate(block.counts) if count >= self._plan.turn)
         run.singles = sorted(singles)
@@ -302,7 +314,7 @@ class Reader:
         nbytes = run.block.nbytes * span.size // max(1, run.starts[-1])
         run.nbytes -= nbytes
         item = OpenItem(run.cycle, run.position + place, [run.keys[place]], [run.items[place]], nbytes, is_done=True)
-        item.failure = run.block.failures.get(place)
+        item.failure, item.losses = run.block.failures.get(place), deque(run.block.losses.get(place, ()))
         self._extend(item, span, nbytes)
         return item
 

@@ -53,8 +53,11 @@ class Reading:
     def is_due(self) -> bool:
         return self.sheet.nbytes > self.request.max_bytes or perf_counter() > self.deadline
 
+    def failure(self, place: int, error: BaseException) -> Failure:
+        return Failure.of(error, f"{self.desk.job.name}, item {brief(self.request.items[place])}")
+
     def fail(self, place: int, error: BaseException) -> None:
-        self.block.failures[place] = Failure.of(error, f"{self.desk.job.name}, item {brief(self.request.items[place])}")
+        self.block.failures[place] = self.failure(place, error)
         if not self.desk.job.skips_failures:
             self.deadline = 0
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from genloader.errors import brief
 from genloader.pipeline.failures import Failure
+from genloader.runtime.messages import Loss
 from genloader.runtime.notices import Notices
 from genloader.stream.plan import Plan
 
@@ -27,13 +28,13 @@ class Skips:
         self.notices = notices
         self.items: dict[Any, Skipped] = {}  # each once, however many epochs it fails in
 
-    def add(self, plan: Plan, key: int, item: Any, failure: Failure, all_so_far: int) -> None:
+    def add(self, plan: Plan, identity: Any, item: Any, failure: Failure, all_so_far: int) -> None:
         """Records the failure, or raises it. `all_so_far` counts the cycle's failures if it has had nothing else."""
         options = plan.options
         if options.on_error == "raise" or failure.is_fatal or getattr(failure.error, "fatal", False) is True:
             raise failure.error
         is_first = not self.items
-        self.items[plan.identify(key, item)] = Skipped(item, failure.reason)
+        self.items[identity] = Skipped(item, failure.reason)
         if options.max_errors is not None and len(self.items) > options.max_errors:
             _give_up(failure, f"{len(self.items):,} items have failed, more than max_errors={options.max_errors}.")
         if options.max_errors is None and plan.size is None and all_so_far >= _HOPELESS:
@@ -72,11 +73,15 @@ class Audit:
 
     def fail(self, key: int, item: Any, failure: Failure) -> None:
         self._failed, self._last = self._failed + 1, failure
-        self._skips.add(self._plan, key, item, failure, all_so_far=self._failed * self.is_barren)
+        self._skips.add(self._plan, self._plan.identify(key, item), item, failure, self._failed * self.is_barren)
+
+    def lose(self, key: int, item: Any, loss: Loss) -> None:
+        self._last = loss.failure
+        self._skips.add(self._plan, (self._plan.identify(key, item), "record", loss.number), item, loss.failure, 0)
 
     def end(self, items: int) -> None:
         if self._last and (self.is_barren or self._failed == items):
-            _give_up(self._last, f"Every item failed, all {self._failed:,} of them.")
+            _give_up(self._last, f"Every item failed, all {items:,} of them.")
         if self.is_barren:
             advice = " It must start afresh each time it is called." if self._plan.sequence is None else ""
             cause = "none of its items gave a sample." if items else f"its items() gave no items.{advice}"

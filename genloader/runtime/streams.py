@@ -1,7 +1,9 @@
 """Reads a pipe whose items give any number of samples, an item at a time. One may be left open for a later request."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -10,11 +12,13 @@ from genloader.pipeline.draws import Rng
 from genloader.pipeline.global_generators import seed_opencv
 from genloader.pipeline.running import run_item, samples_in
 from genloader.pipeline.stage import Stage
+from genloader.runtime.messages import Loss
 from genloader.runtime.progress import ITEM, SAMPLE
 from genloader.runtime.reading import Reading, miscounted
 from genloader.spec.block import Rows
 
 _STRIDE = 0x9E3779B9
+_HOPELESS = 10_000  # failed records in a row, after which an item that may be endless is given up on
 
 
 class _Suspended(NamedTuple):
@@ -24,12 +28,22 @@ class _Suspended(NamedTuple):
     global_state: dict | None
 
 
+@dataclass
+class _Item:
+    """How far one has got since its start."""
+
+    made: int = 0
+    lost: int = 0
+    lost_in_a_row: int = 0
+
+
 class Streams:
     def __init__(self, stages: Sequence[Stage]) -> None:
         # A bare source is the commonest case, and the sheet casts its samples anyway.
         is_bare = len(stages) == 1 and not (stages[0].yields_blocks or stages[0].takes_blocks or stages[0].branches)
         self._samples = stages[0].generate if is_bare else lambda item, rng: run_item(stages, item, rng, False)
         self._suspended: dict[tuple[int, int, int], _Suspended] = {}
+        self._running = _Item()
 
     def read(self, reading: Reading) -> None:
         """The loop that runs for every sample, and so is written out in one piece."""
@@ -38,6 +52,8 @@ class Streams:
         epoch, room, max_bytes = request.epoch, sheet.room, request.max_bytes
         is_simple = not (request.skip or request.doomed or request.counts)
         self._drop_stale(reading)
+        if desk.job.skips_failures:
+            desk.progress.on_loss = functools.partial(self._lose, reading)
         for place, (key, item, word) in enumerate(zip(request.keys, request.items, reading.words)):
             first_row, skip, rest = sheet.size, 0 if place else request.skip, None
             cell[0] = step = place * ITEM + skip * SAMPLE
@@ -66,12 +82,28 @@ class Streams:
             if reading.block.is_open or perf_counter() > reading.deadline:
                 break
 
-    def _begin(self, item: Any, rng: Rng, word: int) -> Iterator[Any]:
+    def _begin(self, item: Any, rng: Rng, word: int, promised: int | None = None) -> Iterator[Any]:
         """An item may be suspended after any sample, and OpenCV's state cannot be saved, so each gets its own seed."""
+        self._running = tally = _Item()
         for value in self._samples(item, rng):
+            tally.made += len(value) if type(value) is Rows else 1
+            if promised is not None and tally.made > promised:
+                raise miscounted(promised, "more")
+            tally.lost_in_a_row = 0
             yield value
+            self._running = tally
             if rng.seeds_globals:
-                seed_opencv(word := word + _STRIDE * (len(value) if type(value) is Rows else 1) & 0xFFFFFFFF)
+                seed_opencv(word + _STRIDE * tally.made & 0xFFFFFFFF)
+        if promised is not None and tally.made < promised and not tally.lost:
+            raise miscounted(promised, tally.made)
+
+    def _lose(self, reading: Reading, error: Exception) -> None:
+        tally, place = self._running, len(reading.block.counts)
+        tally.lost, tally.lost_in_a_row = tally.lost + 1, tally.lost_in_a_row + 1
+        if tally.lost_in_a_row >= _HOPELESS:
+            raise ValueError(f"{_HOPELESS:,} records in a row have failed, the last with: {error}") from error
+        loss = Loss(tally.made, tally.lost, reading.failure(place, error))
+        reading.block.losses.setdefault(place, []).append(loss)
 
     def _open(self, reading: Reading, place: int, skip: int) -> tuple[Any, Rows | None]:
         """What follows an item's first `skip` samples: where it was suspended, or else by computing those again."""
@@ -85,9 +117,8 @@ class Streams:
                 desk.seeder.seed(reading.words[place], held.global_state)
             values, rest = held.values, held.rest
         else:
-            values, rest = self._begin(request.items[place], desk.rng, reading.words[place]), None
-            if request.counts and (promised := request.counts[place]) is not None:
-                values = _counted(values, promised)
+            promised = request.counts[place] if request.counts else None
+            values, rest = self._begin(request.items[place], desk.rng, reading.words[place], promised), None
             made = 0
             desk.progress.cell[0] = place * ITEM
             for value in values if skip else ():
@@ -106,16 +137,6 @@ class Streams:
             is_displaced = request.is_alone and key[0] == request.reader and key[1:] != (request.epoch, request.keys[0])
             if is_displaced or key[0] not in request.live_readers:
                 del self._suspended[key]
-
-
-def _counted(values: Iterator[Any], promised: int) -> Iterator[Any]:
-    made = 0
-    for value in values:
-        if (made := made + (len(value) if type(value) is Rows else 1)) > promised:
-            break
-        yield value
-    if made != promised:
-        raise miscounted(promised, "more" if made > promised else made)
 
 
 def _doomed(samples: Iterator[Any], survivors: int, reason: str) -> Iterator[Any]:

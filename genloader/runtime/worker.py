@@ -43,7 +43,7 @@ class Worker:
             assert isinstance(request, TransformBatch)
             return self._transform(request)
         finally:
-            self.progress.cell[0] = IDLE
+            self.progress.cell[0], self.progress.on_loss = IDLE, None
             WATCH.reset(watching)
 
     def _set_up(self) -> Failure | None:

@@ -7,13 +7,14 @@ position is its place in the cycle, after ordering and sharding. `orders.py` des
 import functools
 import itertools
 import sys
+import warnings
 from collections.abc import Generator, Iterable, Iterator, Sized
 from typing import Any
 
 import numpy as np
 
 from genloader.arguments import is_whole
-from genloader.errors import brief
+from genloader.errors import GenloaderWarning, brief
 from genloader.pipeline.blending import Blend, Lane
 from genloader.pipeline.failures import Failure
 from genloader.pipeline.items import Rotating, as_sequence, items_of
@@ -108,6 +109,13 @@ class Plan:
     def _share_of(self, size: int) -> int:
         unit = self.order.together if self._shards > 1 else 1
         if share := size // (unit * self._shards) * unit:
+            if (left := size - share * self._shards) > size / 10 and not self.traits.at_most_one:
+                warnings.warn(
+                    f"{self._shards} shards leave out {left} of the {size} items of {self.traits.name} in each epoch, "
+                    "with all their samples. Make more and smaller items, or a multiple of the number of shards.",
+                    GenloaderWarning,
+                    stacklevel=1,
+                )
             return share
         in_groups = f", which take {unit} at a time" * (unit > 1)
         found = f"only {size} items for {self._shards} shards{in_groups}" if size else "no items"

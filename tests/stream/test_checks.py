@@ -22,7 +22,7 @@ def test_a_wrong_count_is_an_error_even_without_a_length(off_by, words, options,
             return 2 + off_by
 
     with pytest.raises(gl.SignatureError, match=words):
-        for _ in gl.Batches(gl.mix([Miscounted([2] * 8, lazy), Draws([1])]), workers=0, **options):
+        for _ in gl.Batches(gl.mix([Miscounted([2] * 7, lazy), Draws([1])]), workers=0, **options):
             pass
 
 
