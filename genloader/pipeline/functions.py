@@ -1,20 +1,18 @@
 """Transforms made of plain functions."""
 
-import dataclasses
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from genloader.arguments import flag
 from genloader.errors import brief
+from genloader.pipeline.pad_watch import PadWatch, watched
+from genloader.pipeline.redeclaring import redeclared, undeclared
 from genloader.pipeline.transform import Transform
-from genloader.spec.field import Field
-from genloader.spec.signature import Signature, as_fields, placed_fields
+from genloader.spec.signature import Signature, as_fields
 from genloader.spec.slot import Slot
-
-_COMPANIONS = "mask", "boxes", "keypoints"
 
 
 def takes_rng(fn: Callable, name: str = "rng") -> bool:
@@ -27,6 +25,8 @@ def takes_rng(fn: Callable, name: str = "rng") -> bool:
 class FunctionTransform(Transform):
     """Calls a function as `Dataset.map` does."""
 
+    _pad_watch: PadWatch | None = None
+
     def __init__(self, fn: Callable, signature: Signature = None) -> None:
         if not callable(fn):
             raise TypeError(f"{type(self).__name__} takes a function; got {brief(fn)}.")
@@ -35,21 +35,24 @@ class FunctionTransform(Transform):
         self._takes_rng = takes_rng(fn)
 
     def output_signature(self, signature: Signature) -> Signature:
+        return self._signature_after(as_fields(signature), None)
+
+    def _signature_after(self, signature: Signature, slot: Slot | None) -> Signature:
+        """When the function gets this slot alone, or else the whole sample."""
+        given = signature
+        if slot:  # a function of this field alone may be giving it the move that another has had
+            given = slot.field._with_history(slot.field._history.caught_up("fixed"))
+        made = undeclared(given) if self.signature is None else redeclared(given, self.signature)
+        signature, self._pad_watch = slot.put(signature, made) if slot else made, None
         if self.signature is None:
-            return signature
-        before = dict(placed_fields(signature))
-        after = [_still_marked(field, before.get(path)) for path, field in placed_fields(self.signature)]
-        return Slot.fill(self.signature, after)
+            step = f"{type(self).__name__}({getattr(self.fn, '__name__', type(self.fn).__name__)})"
+            slots = [Slot(slot.path, made)] if slot else Slot.all(signature)
+            signature, self._pad_watch = watched(step, signature, slots)
+        return signature
 
     def _call(self, sample: Any, rng: np.random.Generator) -> Any:
         arguments = sample if type(sample) is tuple else (sample,)
         return self.fn(*arguments, rng=rng) if self._takes_rng else self.fn(*arguments)
-
-
-def _still_marked(field: Field, before: Field | None) -> Field:
-    """A mask, boxes or keypoints that keep their place and first two axes go on moving with their image."""
-    kind = before.meta.get("kind") if before and before.shape[:2] == field.shape[:2] else None
-    return dataclasses.replace(field, meta={"kind": kind, **field.meta}) if kind in _COMPANIONS else field
 
 
 class Map(FunctionTransform):
@@ -80,22 +83,25 @@ class Map(FunctionTransform):
             self.__vectorized, self._takes_rng = True, takes_rng(fn, "rngs")
 
     def output_signature(self, signature: Signature) -> Signature:
-        if self.__field is None:
-            return super().output_signature(signature)
-        self.__slot = slot = Slot.find(signature, self.__field)
-        return slot.put(signature, super().output_signature(slot.field))
+        self.__slot = None if self.__field is None else Slot.find(signature, self.__field)
+        return self._signature_after(as_fields(signature), self.__slot)
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
+        check = self._pad_watch.before(sample) if self._pad_watch else None
         if slot := self.__slot:
-            return slot.put(sample, self._call(slot.get(sample), rng))
-        if self._takes_rng:
-            return self._call(sample, rng)
-        return self.fn(*sample) if type(sample) is tuple else self.fn(sample)
+            made = slot.put(sample, self._call(slot.get(sample), rng))
+        elif self._takes_rng:
+            made = self._call(sample, rng)
+        else:
+            made = self.fn(*sample) if type(sample) is tuple else self.fn(sample)
+        return check(made) if check else made
 
     def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
+        check = self._pad_watch.before(samples) if self._pad_watch else None
         value = self.__slot.get(samples) if self.__slot else samples
         made = self.fn(*(value if type(value) is tuple else (value,)), **({"rngs": rngs} if self._takes_rng else {}))
-        return self.__slot.put(samples, made) if self.__slot else made
+        made = self.__slot.put(samples, made) if self.__slot else made
+        return check(made) if check else made
 
 
 def is_vectorized(transform: Transform) -> bool:
@@ -106,7 +112,9 @@ class FlatMap(FunctionTransform):
     """Replaces each sample with all that `fn(sample)` yields, or returns as a list. It is called as in `Map`."""
 
     def generate(self, sample: Any, rng: np.random.Generator) -> Iterable[Any]:
-        return self._call(sample, rng)
+        check = self._pad_watch.before(sample) if self._pad_watch else None
+        made = self._call(sample, rng)
+        return map(check, made) if check and isinstance(made, list | Iterator) else made
 
 
 class Filter(FunctionTransform):
@@ -114,6 +122,9 @@ class Filter(FunctionTransform):
 
     def __init__(self, fn: Callable) -> None:
         super().__init__(fn)
+
+    def output_signature(self, signature: Signature) -> Signature:
+        return signature if self.signature is None else super().output_signature(signature)
 
     def generate(self, sample: Any, rng: np.random.Generator) -> Iterable[Any]:
         return [sample] if self._call(sample, rng) else []

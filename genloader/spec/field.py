@@ -1,5 +1,6 @@
 """One array of a sample, as users declare it."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from genloader.errors import SignatureError, brief
+from genloader.spec.history import History
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
@@ -19,13 +21,15 @@ class Field:
         shape: Without the batch axis. An axis of `None` is free, and is padded to the longest in each batch.
         dtype: A NumPy or TensorFlow number type, `"bool"` or `"string"`. It is kept as its name.
         pad: The value that pads free axes. Strings are padded with `b""` by default.
-        meta: Facts for later transforms, such as `{"sample_rate": 8000}`. Comparisons ignore it.
+        meta: Facts for later transforms, such as `{"sample_rate": 8000}` or `{"kind": "mask"}`. Comparisons ignore it.
     """
 
     shape: tuple[int | None, ...]
     dtype: str
     pad: Any
     meta: Mapping[str, Any] = dataclasses.field(compare=False)
+
+    _history = History()
 
     def __init__(
         self, shape: Sequence[int | None], dtype: Any, pad: Any = 0, *, meta: Mapping[str, Any] | None = None
@@ -35,6 +39,16 @@ class Field:
 
     def __repr__(self) -> str:
         return f"Field({self.shape}, {self.dtype!r}{f', pad={self.pad!r}' if self.pad else ''})"
+
+    def _with_history(self, history: History) -> "Field":
+        field = copy.copy(self)
+        vars(field)["_history"] = history
+        return field
+
+    def _becoming(self, field: "Field") -> "Field":
+        """What a step makes of this field, with the history carried over."""
+        is_same_pad = field.pad is self.pad or field.pad == self.pad
+        return field._with_history(self._history.reshaped(field.shape) if is_same_pad else self._history.with_new_pad())
 
 
 def _axes(shape: Any) -> tuple[int | None, ...]:

@@ -4,19 +4,14 @@ Each acts on the first field of a sample unless `field=` names another, by posit
 such as `(0, "image")`. Time is the first axis, and images are (height, width) or (height, width, channels).
 """
 
+from genloader.transforms.affine import RandomAffine, RandomRotation
 from genloader.transforms.albumentations import Albumentations
 from genloader.transforms.audio import AddNoise, PadOrTrim, RandomGain, SpecAugment, TimeShift
 from genloader.transforms.batch import AppendFlipped, CutMix, MixUp
+from genloader.transforms.crops import CenterCrop, RandomResizedCrop, Resize
 from genloader.transforms.dna import ReverseComplement
 from genloader.transforms.features import Features
-from genloader.transforms.geometry import (
-    CenterCrop,
-    RandomAffine,
-    RandomFlip,
-    RandomResizedCrop,
-    RandomRotation,
-    Resize,
-)
+from genloader.transforms.flips import RandomFlip
 from genloader.transforms.mel import MFCC, LogMel
 from genloader.transforms.normalize import Normalize
 from genloader.transforms.one_hot import OneHot

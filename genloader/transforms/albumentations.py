@@ -5,17 +5,19 @@ import pickle
 import random
 import threading
 import warnings
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from genloader.errors import SignatureError, brief
 from genloader.extras import opencv
-from genloader.transforms.fields import Key, Operand
-from genloader.transforms.scene import SceneTransform, has_area
+from genloader.transforms.coordinates import has_area, has_padding, is_padding
+from genloader.transforms.fields import Key, Operand, all_operands, find_operand, warn
+from genloader.transforms.lags import Move
+from genloader.transforms.scene import SceneTransform
 
+_KINDS = {"image": "image", "mask": "mask", "bboxes": "boxes", "keypoints": "keypoints"}  # by its names for them
 _TRIALS = 12
 _TRIAL_SIZES = (600, 803), (1037, 701)
 _UNREPEATABLE = "random_generator", "py_random", "_key2func"  # `_run` replaces two, and the last is in a set's order
@@ -38,6 +40,7 @@ class Albumentations(SceneTransform):
     """Runs an Albumentations pipeline, with the same result on any number of workers.
 
     Boxes and keypoints keep their rows, as in the other transforms: those that the pipeline drops become padding.
+    A field whose key is in the `additional_targets` of the `Compose` is treated as the target that it names there.
 
     Args:
         pipeline: A `Compose`, a transform or a list of them, or what `albumentations.to_dict` makes of one. Its own
@@ -46,6 +49,10 @@ class Albumentations(SceneTransform):
             by trying the pipeline on made-up images.
         dtype: Of the image afterwards, if `shape` is given and the pipeline changes it.
     """
+
+    # Private to this class, as released subclasses may use the plain names.
+    __images: Sequence[Operand] = ()
+    __has_additional = False
 
     def __init__(
         self,
@@ -71,41 +78,92 @@ class Albumentations(SceneTransform):
 
     def _cache_facts(self) -> dict[str, Any]:
         _library()
-        return {"pipeline": _described(pickle.loads(self._pickled))}
+        pipeline = pickle.loads(self._pickled)
+        return {"pipeline": _described(pipeline), "additional_targets": self.__has_additional or None}
 
     def output_signature(self, signature: Any) -> Any:
-        self._find_scene(signature)
-        self._by_thread = {}
-        if len(self._boxes) > 1 or len(self._keypoints) > 1:
-            raise SignatureError("Albumentations moves one field of boxes and one of keypoints. Name them.")
+        _library()
+        given, self._by_thread = pickle.loads(self._pickled), {}
+        self._find_scene(signature, additional := self._find_additional(signature, given))
+        self.__images, self.__has_additional = [slot for kind, slot in additional if kind == "image"], bool(additional)
         self._build()  # refuses unsuitable parameters now, rather than in a worker
-        image = self._image
-        shape, dtype = self._try_out() if self.shape is None else (tuple(self.shape), image.field.dtype)
-        signature = self._scene_signature(signature, shape[:2])
-        return image.put(signature, replace(image.get(signature), shape=shape, dtype=self.dtype or dtype))
+        images = self._image, *self.__images
+        if self.shape is None:
+            forms = self._try_out(images)
+        else:
+            forms = [((*self.shape[:2], *slot.field.shape[2:]), slot.field.dtype) for slot in images]
+            forms[0] = tuple(self.shape), self._image.field.dtype
+        signature = self._scene_signature(signature, forms[0][0][:2], _kind_of_move(given), self.__images)
+        for slot, (shape, dtype) in zip(images, forms):
+            is_like_first = slot.field.dtype == self._image.field.dtype
+            signature = slot.changed(signature, shape=shape, dtype=(is_like_first and self.dtype) or dtype)
+            if slot.field.pad and None in shape and slot.holds("iu") and dtype.startswith("float"):
+                warn(
+                    f"Albumentations turns {slot} into floats, but it is still padded with {slot.field.pad}. "
+                    "Convert it afterwards instead, with Normalize and the pad= that you mean."
+                )
+        keypoints = given.processors.get("keypoints")
+        for slot in self._keypoints if keypoints and keypoints.params.remove_invisible else ():
+            field = slot.get(signature)
+            signature = slot.put(signature, field._with_history(field._history.padded()))
+        return signature
+
+    def _find_additional(self, signature: Any, pipeline: Any) -> list[tuple[str, Operand]]:
+        """The fields that `additional_targets` names, each with its kind."""
+        slots, found = all_operands(self, signature), []
+        keys = self.mask, self.boxes, self.keypoints
+        taken = [find_operand(self, signature, key) for key in (self.field, *(key for key in keys if key is not None))]
+        targets = {name: target for step in _steps(pipeline) for name, target in step._additional_targets.items()}
+        for name, target in targets.items():
+            if not any(slot.path[-1:] == (name,) for slot in slots) and name not in getattr(signature, "_fields", ()):
+                if any(slot not in taken and slot.kind != "mask" and len(slot.field.shape) > 1 for slot in slots):
+                    warn(
+                        f"Albumentations has {brief(name)} in additional_targets, but no field has that name. "
+                        "Make the sample a dict with that key, or the field that you mean does not move."
+                    )
+            elif (slot := find_operand(self, signature, name)) not in taken:
+                if target in _KINDS:
+                    found.append((_KINDS[target], slot))
+                else:
+                    warn(f"Albumentations leaves {slot} alone. Its additional_targets may be {', '.join(_KINDS)}.")
+        return found
+
+    def _targets(self) -> Iterator[tuple[str, str, Operand]]:
+        """Each field that the pipeline gets, with its name and its kind of target there."""
+        parts = [self._image, *self.__images], self._masks, self._boxes, self._keypoints
+        for target, slots in zip(_KINDS, parts):
+            for number, slot in enumerate(slots):
+                yield f"genloader_{target}_{number}" if number else target, target, slot
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
         image, thread = self._image.get_single(sample), threading.get_ident()
+        self._check_scene(sample, image.shape[:2])
         if thread not in self._by_thread:
             self._by_thread[thread] = self._build()
-        # Copies, since the pipeline may work in place. OpenCV lacks most integer types, but float64 holds them.
-        targets = {"image": image.copy()}
-        for number, slot in enumerate(self._masks):
-            mask = self._get_mask(slot, sample, image)
-            targets[f"mask{number or ''}"] = mask.astype(mask.dtype if mask.dtype in ("uint8", "float32") else float)
-        for slot in self._boxes:
-            boxes = _numbered(slot.get(sample), 4)
-            boxes[:, :4] = boxes[:, :4].clip(0, image.shape[1::-1] * 2)
-            targets["bboxes"] = boxes[has_area(boxes)]
-        for slot in self._keypoints:
-            targets["keypoints"] = _numbered(slot.get(sample), 2)
+        targets = {name: self._given(target, slot, sample, image) for name, target, slot in self._targets()}
         results = _run(self._by_thread[thread], targets, rng)
-        for number, slot in enumerate(self._masks):
-            sample = slot.put(sample, results[f"mask{number or ''}"].astype(slot.field.dtype, copy=False))
-        for name, slots in ("bboxes", self._boxes), ("keypoints", self._keypoints):
-            for slot in slots:
-                sample = slot.put(sample, _in_their_rows(slot, slot.get(sample), results[name], targets[name].shape[1]))
-        return self._image.put(sample, results["image"])
+        for name, target, slot in self._targets():
+            made = results[name]
+            if target == "mask":
+                made = made.astype(slot.field.dtype, copy=False)
+            elif target != "image":
+                made = _in_their_rows(slot, slot.get(sample), made, targets[name].shape[1])
+            sample = slot.put(sample, made)
+        return sample
+
+    def _given(self, target: str, slot: Operand, sample: Any, image: np.ndarray) -> np.ndarray:
+        """A copy, since the pipeline may work in place, and without rows of padding."""
+        if target == "image":
+            return slot.get(sample).copy()
+        if target == "mask":  # OpenCV lacks most integer types, but float64 holds them
+            mask = self._get_mask(slot, sample, image)
+            return mask.astype(mask.dtype if mask.dtype in ("uint8", "float32") else float)
+        if target == "keypoints":
+            keypoints = _numbered(slot.get(sample), 2)
+            return keypoints[~is_padding(slot, keypoints)] if has_padding(slot) else keypoints
+        boxes = _numbered(slot.get(sample), 4)
+        boxes[:, :4] = boxes[:, :4].clip(0, image.shape[1::-1] * 2)
+        return boxes[has_area(boxes)]
 
     def _build(self) -> Any:
         library = _library()
@@ -121,31 +179,58 @@ class Albumentations(SceneTransform):
                     raise SignatureError(
                         f"Albumentations needs {option} with format={default.format!r} and no label_fields, or none."
                     )
-        further_masks = {f"mask{number}": "mask" for number in range(1, len(self._masks))}
-        return library.Compose(given.transforms, p=given.p, additional_targets=further_masks, **options)
+        return self._composed(given, **options)
 
-    def _try_out(self) -> tuple[tuple[int | None, ...], str]:
-        """The shape and dtype that the pipeline gives. An axis that differs between trials is free."""
-        field, rng = self._image.field, np.random.default_rng(0)
-        given, shapes, dtypes = pickle.loads(self._pickled), [], set()
-        pipeline = _library().Compose(given.transforms, p=given.p)
+    def _composed(self, given: Any, **options: Any) -> Any:
+        further = {name: target for name, target, _ in self._targets() if name != target}
+        options["is_check_shapes"] = given.is_check_shapes
+        return _library().Compose(given.transforms, p=given.p, additional_targets=further, **options)
+
+    def _try_out(self, images: Sequence[Operand]) -> list[tuple[tuple[int | None, ...], str]]:
+        """The shape and dtype that the pipeline gives each image. An axis that differs between trials is free."""
+        rng, pipeline = np.random.default_rng(0), self._composed(pickle.loads(self._pickled))
+        names, trials = [name for name, target, _ in self._targets() if target == "image"], []
         for trial in range(_TRIALS):
             if trial == _TRIALS // 3:
                 _make_certain(pipeline)
-            shape = [fixed or free for fixed, free in zip(field.shape, (*_TRIAL_SIZES[trial % 2], 3))]
-            image = rng.integers(256, size=shape, dtype=np.uint8)
-            image = (image / np.float32(255) if self._image.holds("f") else image).astype(field.dtype)
+            size = [fixed or free for fixed, free in zip(self._image.field.shape, _TRIAL_SIZES[trial % 2])]
+            made_up = [_made_up(slot, size, rng) for slot in images]
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    result = _run(pipeline, {"image": image}, rng)["image"]
+                    results = _run(pipeline, dict(zip(names, made_up)), rng)
             except Exception as error:
                 raise SignatureError(
-                    f"Albumentations: the pipeline failed on a made-up {field.dtype} image of {image.shape}: "
+                    f"Albumentations: the pipeline failed on a made-up {made_up[0].dtype} image of {made_up[0].shape}: "
                     f"{error!r}. If it suits your images, give shape= to skip this trial."
                 ) from error
-            shapes.append(result.shape)
-            dtypes.add(result.dtype)
-        return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes)), np.result_type(*dtypes).name
+            trials.append([(results[name].shape, results[name].dtype) for name in names])
+        return [_common_form(*zip(*forms)) for forms in zip(*trials)]
+
+
+def _made_up(slot: Operand, size: Sequence[int], rng: np.random.Generator) -> np.ndarray:
+    shape = [fixed or free for fixed, free in zip(slot.field.shape, (*size, 3))]
+    image = rng.integers(256, size=shape, dtype=np.uint8)
+    return (image / np.float32(255) if slot.holds("f") else image).astype(slot.field.dtype)
+
+
+def _common_form(shapes: Sequence[tuple], dtypes: Sequence[np.dtype]) -> tuple[tuple[int | None, ...], str]:
+    return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes)), np.result_type(*dtypes).name
+
+
+def _steps(step: Any) -> Iterator[Any]:
+    yield step
+    for part in getattr(step, "transforms", ()):
+        yield from _steps(part)
+
+
+def _kind_of_move(pipeline: Any) -> Move | None:
+    library = _library()
+    dual = [step for step in _steps(pipeline) if isinstance(step, library.DualTransform) and step.p]
+    moving = [step for step in dual if not isinstance(step, library.NoOp) and ".dropout." not in type(step).__module__]
+    scaling = library.Resize, library.SmallestMaxSize, library.LongestMaxSize
+    if all(isinstance(step, scaling) for step in moving):
+        return "scaling" if moving else None
+    return "fixed" if all(isinstance(step, (*scaling, library.CenterCrop)) for step in moving) else "random"
 
 
 def _as_compose(pipeline: Any) -> Any:
@@ -171,11 +256,10 @@ def _described(step: Any) -> tuple:
     return type(step), sorted(state.items())
 
 
-def _make_certain(step: Any) -> None:
+def _make_certain(pipeline: Any) -> None:
     """So that a trial also meets the steps that seldom run."""
-    step.p = 1.0 if step.p else 0.0
-    for part in getattr(step, "transforms", ()):
-        _make_certain(part)
+    for step in _steps(pipeline):
+        step.p = 1.0 if step.p else 0.0
 
 
 def _run(pipeline: Any, targets: dict[str, np.ndarray], rng: np.random.Generator) -> dict[str, np.ndarray]:

@@ -1,18 +1,24 @@
 """Length and augmentation of sound, and of anything else whose first axis is time."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from genloader import arguments
+from genloader.pipeline.blocks import rowwise
 from genloader.spec.field import Field
 from genloader.transforms import spans
-from genloader.transforms.fields import FieldTransform, Key, Operand
+from genloader.transforms.fields import FieldTransform, Key, Operand, key_list
+from genloader.transforms.lags import Move
+from genloader.transforms.series import SeriesTransform
 from genloader.transforms.spans import Span
 
 Position = Literal["start", "center", "random"]
+
+_MOVES: dict[str, Move] = {"center": "fixed", "random": "random"}
 
 
 def _placed(series: np.ndarray, length: int, start: int, slot: Operand) -> np.ndarray:
@@ -30,14 +36,17 @@ def _require_waveform(slot: Operand) -> None:
     slot.require(suits, "a waveform of floats, (time,) or (time, channels)", "Put it before LogMel or MFCC.")
 
 
-class PadOrTrim(FieldTransform):
+class PadOrTrim(SeriesTransform):
     """Gives the first axis a fixed length, by cutting it or by adding the field's `pad`.
 
     Args:
         length: In steps of that axis: samples of sound, frames, or bases.
         duration_s: In seconds instead, where the field knows its sample rate.
         position: Which part of a long series is kept, and where a short one is put.
+        aligned: Fields of the same length, such as a label for each step, that are cut and padded at the same places.
     """
+
+    __aligned: list[Key] | None = None
 
     def __init__(
         self,
@@ -46,6 +55,7 @@ class PadOrTrim(FieldTransform):
         duration_s: float | None = None,
         position: Position = "start",
         field: Key | None = None,
+        aligned: Sequence[Key] | None = None,
     ) -> None:
         super().__init__(field)
         if (length is None) == (duration_s is None):
@@ -53,41 +63,78 @@ class PadOrTrim(FieldTransform):
         self.length = arguments.optional_whole("length", length)
         self.duration_s = None if duration_s is None else arguments.positive("duration_s", duration_s)
         self.position = arguments.choice("position", position, Position)
+        self.__aligned = None if aligned is None else key_list("aligned", aligned)
+
+    def output_signature(self, signature: Any) -> Any:
+        return self._series_signature(signature, self.__aligned, _MOVES.get(self.position))
 
     def _prepare(self, slot: Operand) -> Field:
         slot.require(slot.field.shape, "an array", "Encode text with OneHot first, or name another field with field=.")
         rate = slot.field.meta.get("sample_rate")
         slot.require(self.length or rate, "a sample rate for duration_s", "Give length instead.")
         self._length = self.length or max(1, round(self.duration_s * rate))  # type: ignore[operator]
+        return self._prepare_aligned(slot)
+
+    def _prepare_aligned(self, slot: Operand) -> Field:
+        slot.require(slot.field.shape, "arrays in aligned=", "Encode text with OneHot first.")
         return replace(slot.field, shape=(self._length, *slot.field.shape[1:]))
 
-    def _change(self, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        spare = abs(self._length - len(value))
+    def _may_pad(self, slot: Operand) -> bool:
+        return (slot.field.shape[0] or 0) < self._length
+
+    def _draw(self, length: int, rng: np.random.Generator) -> int:
+        spare = abs(self._length - length)
         if self.position == "random":
             offset = int(rng.integers(spare + 1))
         else:
             offset = spare // 2 if self.position == "center" else 0
-        return _placed(value, self._length, offset if len(value) < self._length else -offset, self._slot)
+        return offset if length < self._length else -offset
+
+    def _move(self, values: np.ndarray, move: int, slot: Operand) -> np.ndarray:
+        return _placed(values, self._length, move, slot)
+
+    @rowwise
+    def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
+        return self._apply_many(samples, rngs, is_random=self.position == "random")
 
 
-class TimeShift(FieldTransform):
+class TimeShift(SeriesTransform):
     """Delays or advances a series at random, keeping its length. The gap gets the field's `pad`.
 
     Args:
         fraction: The delay, as a share of the length. One number x stands for (-x, x).
         p: The probability that a sample is changed.
+        aligned: Fields of the same length, such as a label for each step, that are shifted with it.
     """
 
-    def __init__(self, fraction: Span = 0.1, *, p: float = 1.0, field: Key | None = None) -> None:
+    __aligned: list[Key] | None = None
+
+    def __init__(
+        self, fraction: Span = 0.1, *, p: float = 1.0, field: Key | None = None, aligned: Sequence[Key] | None = None
+    ) -> None:
         super().__init__(field, p)
         self.fraction = spans.centred_span("fraction", fraction, 1)
+        self.__aligned = None if aligned is None else key_list("aligned", aligned)
+
+    def output_signature(self, signature: Any) -> Any:
+        is_fixed = self.p == 1 and self.fraction[0] == self.fraction[1]
+        move: Move | None = "fixed" if is_fixed else "random"
+        return self._series_signature(signature, self.__aligned, move if self.p and any(self.fraction) else None)
 
     def _prepare(self, slot: Operand) -> Field:
         slot.require(slot.field.shape, "an array whose first axis is time")
         return slot.field
 
-    def _change(self, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return _placed(value, len(value), round(rng.uniform(*self.fraction) * len(value)), self._slot)
+    _prepare_aligned = _prepare
+
+    def _may_pad(self, slot: Operand) -> bool:
+        return True
+
+    def _draw(self, length: int, rng: np.random.Generator) -> int:
+        return round(rng.uniform(*self.fraction) * length)
+
+    def _move(self, values: np.ndarray, move: int, slot: Operand) -> np.ndarray:
+        return _placed(values, len(values), move, slot)
 
 
 class RandomGain(FieldTransform):

@@ -1,6 +1,7 @@
 """Transforms of whole batches, for the loader's `batch_transforms`."""
 
-from dataclasses import replace
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,24 +9,34 @@ import numpy as np
 from genloader import arguments
 from genloader.errors import SignatureError
 from genloader.pipeline.transform import Transform
-from genloader.transforms.fields import Key, Operand, all_operands, find_operand
-from genloader.transforms.geometry import Direction, flip_matrix, flipped
-from genloader.transforms.images import require_image
-from genloader.transforms.scene import SceneTransform, moved_boxes, moved_keypoints
+from genloader.transforms.coordinates import moved_boxes, moved_keypoints
+from genloader.transforms.fields import Key, Operand, all_operands, find_operand, key_list, warn
+from genloader.transforms.flips import Direction, flip_matrix, flipped
+from genloader.transforms.images import doubt_first_field, require_image
+from genloader.transforms.scene import SceneTransform
 
 
 class Mixing(Transform):
     """Gives each sample a partner in its batch, and weighs their labels by what `_mix` kept of each."""
 
+    __blended: Sequence[Operand] = ()  # private to this class, as released subclasses may use the plain name
+
     def __init__(self, alpha: float, p: float, field: Key | None, label: Key | None) -> None:
         self.alpha, self.p = arguments.positive("alpha", alpha), arguments.number("p", p, 0, 1)
         self.field, self.label = field, label
 
-    def output_signature(self, signature: Any) -> Any:
+    def _mixed_signature(self, signature: Any, aligned: Sequence[Key] | None, most_axes: float) -> Any:
+        """`most_axes` is how many a field may have that is blended in proportion, as the label is."""
         self._data = find_operand(self, signature, self.field)
         others = [slot for slot in all_operands(self, signature) if slot.path != self._data.path]
         marked = [slot for slot in others if slot.kind in ("one_hot", "label")]
-        labels = (marked or others) if self.label is None else [find_operand(self, signature, self.label)]
+        named = [find_operand(self, signature, key) for key in aligned or ()]
+        weights = [slot for slot in others if _is_weight(slot, signature, self._data)]
+        if self.label is None:
+            candidates = [slot for slot in marked or others if slot not in named]
+            labels = [slot for slot in candidates if slot not in weights or slot.field.shape] or candidates
+        else:
+            labels = [find_operand(self, signature, self.label)]
         if len(labels) != 1 or labels[0] not in others:
             raise SignatureError(f"{self._data.user} needs one label beside the data. Name it with label=.")
         self._label = label = labels[0]
@@ -37,10 +48,36 @@ class Mixing(Transform):
         for slot in others:
             suits = slot == label or slot.kind not in ("mask", "boxes", "keypoints")
             slot.require(suits, "samples without masks, boxes or keypoints", "They would no longer match the image.")
-        return _as_floats(label, signature)
+        rest = [slot for slot in others if slot != label]
+        if aligned is None:
+            if label in weights and not label.name.startswith("sample_weight"):
+                weights = []  # so this is not Keras' triple
+            named = [one for one in rest if one in weights and one.holds("f") and len(one.field.shape) <= most_axes]
+            for slot in rest:
+                if slot not in named and (slot in weights or _is_target(slot, label, self._data)):
+                    warn(
+                        f"{slot.user} blends {label} but not {slot}, which looks like a sample weight or a target. "
+                        f"Pass aligned={[one.key for one in (*named, slot)]} to blend it, "
+                        f"or aligned={[one.key for one in named]} to leave it."
+                    )
+        elif len({slot.path for slot in named}) < len(named) or any(slot not in rest for slot in named):
+            raise SignatureError(f"{label.user}: field=, label= and aligned= must name different fields.")
+        self.__blended = named
+        for slot in named:
+            slot.require(slot.holds("biuf"), "real numbers in aligned=", "Encode it with OneHot first.")
+            slot.require(len(slot.field.shape) <= most_axes, "one value for the whole image", "Check aligned=.")
+            slot.require(slot.kind != "label", "labels that can be blended", "Encode them with OneHot first.")
+        for slot in label, *named:
+            if None in slot.field.shape and slot.field.pad:
+                warn(
+                    f"{slot.user} blends the padding of {slot}, {slot.field.pad:g}, with its partner's values. "
+                    "Give that field pad=0, so that padding weighs nothing."
+                )
+            signature = _as_floats(slot, signature)
+        return signature
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
-        data, labels = self._data.get_batch(sample), self._label.get(sample)
+        data = self._data.get_batch(sample)
         count = len(data)
         if count < 2 or rng.random() >= self.p:
             return sample
@@ -48,7 +85,9 @@ class Mixing(Transform):
         partners = np.empty_like(order)
         partners[order] = np.roll(order, 1)  # one cycle, so that none is its own partner
         mixed, kept = self._mix(data, partners, rng.beta(self.alpha, self.alpha, count), rng)
-        return self._label.put(self._data.put(sample, mixed), _blend(labels, partners, kept))
+        for slot in self._label, *self.__blended:
+            sample = slot.put(sample, _blend(slot.get(sample), partners, kept))
+        return self._data.put(sample, mixed)
 
     def _mix(
         self, data: np.ndarray, partners: np.ndarray, kept: np.ndarray, rng: np.random.Generator
@@ -56,8 +95,21 @@ class Mixing(Transform):
         raise NotImplementedError
 
 
+def _is_weight(slot: Operand, signature: Any, data: Operand) -> bool:
+    """By its name, or as Keras takes a tuple of three: inputs, targets and sample weights."""
+    is_third = isinstance(signature, tuple) and len(signature) == 3 and (data.path[0], slot.path[0]) == (0, 2)
+    return slot.holds("biuf") and (is_third or slot.name in ("sample_weight", "sample_weights"))
+
+
+def _is_target(slot: Operand, label: Operand, data: Operand) -> bool:
+    if slot.path[0] == data.path[0]:  # another input
+        return False
+    is_beside_label = slot.path[0] == label.path[0] and slot.holds("f")
+    return is_beside_label or slot.kind in ("one_hot", "label") or slot.name in ("weight", "weights")
+
+
 def _as_floats(slot: Operand, signature: Any) -> Any:
-    return signature if slot.holds("f") else slot.put(signature, replace(slot.field, dtype="float32"))
+    return signature if slot.holds("f") else slot.changed(signature, dtype="float32")
 
 
 def _blend(values: np.ndarray, partners: np.ndarray, kept: np.ndarray) -> np.ndarray:
@@ -76,15 +128,27 @@ class MixUp(Mixing):
         alpha: Each sample's weight is drawn from Beta(alpha, alpha).
         p: The probability that a batch is changed.
         label: The field of one-hot or float labels, if there is more than one candidate.
+        aligned: Further fields that are blended as the label is, such as a second target. By default, sample weights
+            of floats: the third part of a tuple of three, or a field named `sample_weight`.
     """
 
+    __aligned: list[Key] | None = None
+
     def __init__(
-        self, alpha: float = 0.2, *, p: float = 1.0, field: Key | None = None, label: Key | None = None
+        self,
+        alpha: float = 0.2,
+        *,
+        p: float = 1.0,
+        field: Key | None = None,
+        label: Key | None = None,
+        aligned: Sequence[Key] | None = None,
     ) -> None:
         super().__init__(alpha, p, field, label)
+        self.__aligned = None if aligned is None else key_list("aligned", aligned)
 
     def output_signature(self, signature: Any) -> Any:
-        signature = super().output_signature(signature)
+        signature = self._mixed_signature(signature, self.__aligned, math.inf)
+        doubt_first_field(self, signature, self._data, by_shape=False)
         self._data.require(self._data.holds("biuf"), "real numbers")
         return _as_floats(self._data, signature)
 
@@ -100,14 +164,24 @@ class CutMix(Mixing):
     The arguments are those of `MixUp`.
     """
 
+    __aligned: list[Key] | None = None
+
     def __init__(
-        self, alpha: float = 1.0, *, p: float = 1.0, field: Key | None = None, label: Key | None = None
+        self,
+        alpha: float = 1.0,
+        *,
+        p: float = 1.0,
+        field: Key | None = None,
+        label: Key | None = None,
+        aligned: Sequence[Key] | None = None,
     ) -> None:
         super().__init__(alpha, p, field, label)
+        self.__aligned = None if aligned is None else key_list("aligned", aligned)
 
     def output_signature(self, signature: Any) -> Any:
-        signature = super().output_signature(signature)
+        signature = self._mixed_signature(signature, self.__aligned, 1)
         require_image(self._data, for_opencv=False)
+        doubt_first_field(self, signature, self._data)
         fixed = all(self._data.field.shape[:2])
         self._data.require(fixed, "images of one size", "Resize them first, or padding would count as image.")
         self._label.require(len(self._label.field.shape) < 2, "one label for the whole image", "Check label=.")
@@ -143,10 +217,11 @@ class AppendFlipped(SceneTransform):
     def output_signature(self, signature: Any) -> Any:
         self._find_scene(signature)
         self._slots = all_operands(self, signature)
-        return self._scene_signature(signature, None)
+        return self._scene_signature(signature, None, "random")
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
         size = self._image.get_batch(sample).shape[1:3]
+        self._check_scene(sample, size, batch_axes=1)
         matrix = flip_matrix(self.direction, *size)
         for slot in self._slots:
             values = slot.get(sample)
@@ -157,7 +232,7 @@ class AppendFlipped(SceneTransform):
             elif slot in self._keypoints:
                 copies = [moved_keypoints(slot, values, matrix)]
                 if slot.field.shape[0] is None:
-                    copies[0][(values == slot.field.pad).all(axis=-1)] = slot.field.pad
+                    copies[0][(values == slot.field.pad).all(axis=-1)] = slot.field.pad  # the batch's own padding
             else:
                 copies = [values]
             sample = slot.put(sample, np.concatenate([values, *copies]))

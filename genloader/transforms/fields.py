@@ -1,13 +1,14 @@
 """The field that a built-in transform acts on, and the checks that it suits."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from genloader.arguments import number
-from genloader.errors import SignatureError
+from genloader.arguments import number, require
+from genloader.errors import GenloaderWarning, SignatureError
 from genloader.pipeline.transform import Transform
 from genloader.spec.field import Field
 from genloader.spec.slot import Slot
@@ -24,6 +25,21 @@ class Operand(Slot):
     @property
     def kind(self) -> str | None:
         return self.field.meta.get("kind")
+
+    @property
+    def key(self) -> Key:
+        """As the user would name it."""
+        return self.path[0] if len(self.path) == 1 else self.path
+
+    @property
+    def name(self) -> str:
+        """Its key in a dict, in lower case, or nothing."""
+        return self.path[-1].lower() if self.path and isinstance(self.path[-1], str) else ""
+
+    def changed(self, signature: Any, **changes: Any) -> Any:
+        """The signature with these changes to the field in this place, which keeps its history."""
+        field = self.get(signature)
+        return self.put(signature, field._becoming(dataclasses.replace(field, **changes)))
 
     def holds(self, kinds: str) -> bool:
         """Whether the dtype is of one of NumPy's kinds, such as "f" for floats."""
@@ -53,6 +69,16 @@ class Operand(Slot):
         return value
 
 
+def warn(message: str) -> None:
+    """A message must not vary from sample to sample, or it would be shown for each."""
+    warnings.warn(message, GenloaderWarning, stacklevel=2)
+
+
+def key_list(name: str, value: Any) -> list[Key]:
+    require(isinstance(value, tuple | list), name, "a list of fields, such as [1]", value)
+    return list(value)
+
+
 def all_operands(user: Transform, signature: Any) -> list[Operand]:
     return [Operand(slot.path, slot.field, type(user).__name__) for slot in Slot.all(signature)]
 
@@ -65,6 +91,21 @@ def find_operand(user: Transform, signature: Any, key: Key | None) -> Operand:
     return Operand(slot.path, slot.field, type(user).__name__)
 
 
+def row_by_row(
+    user: Transform, block: Any, rngs: Sequence[np.random.Generator], changed: Sequence[Slot], read: Sequence[Slot]
+) -> Any:
+    """A block form made of `apply`, which changes some fields, reads some more, and must not touch the rest."""
+    rows = []
+    for row, rng in enumerate(rngs):
+        sample = block
+        for slot in *changed, *read:
+            sample = slot.put(sample, slot.get(block)[row])
+        rows.append(user.apply(sample, rng))
+    for slot in changed:
+        block = slot.put(block, [slot.get(row) for row in rows])
+    return block
+
+
 class FieldTransform(Transform):
     """Changes one field of each sample, with probability `p`. Subclasses write `_prepare` and `_change`."""
 
@@ -75,7 +116,7 @@ class FieldTransform(Transform):
 
     def output_signature(self, signature: Any) -> Any:
         self._slot = find_operand(self, signature, self.field)
-        return self._slot.put(signature, self._prepare(self._slot))
+        return self._slot.put(signature, self._slot.field._becoming(self._prepare(self._slot)))
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
         value = self._slot.get(sample) if self._suits_batches else self._slot.get_single(sample)

@@ -1,13 +1,52 @@
 """What the image transforms share: which fields are images, how OpenCV is called, and random rectangles."""
 
 import math
+import re
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from genloader.transforms.fields import Operand
+from genloader.transforms.fields import Operand, all_operands, warn
 
 OPENCV_DTYPES = "uint8", "uint16", "int16", "float32", "float64"
+
+_KINDS_BY_NAME = {
+    "mask": r"(.*_)?(mask|segmentation)s?",
+    "boxes": r"(.*_)?b?box(es)?",
+    "keypoints": r"(.*_)?(keypoint|landmark)s?",
+    "image": r"(.*_)?(image|img|photo)s?",
+}
+_MOST_COLUMNS = 6  # of a table of boxes or keypoints: the coordinates, a class and a score
+
+
+def likely_kind(slot: Operand) -> str | None:
+    """What it is marked as, or else what its name suggests. Only warnings rest on this."""
+    if "kind" in slot.field.meta:
+        return slot.kind
+    return next((kind for kind, pattern in _KINDS_BY_NAME.items() if re.fullmatch(pattern, slot.name)), None)
+
+
+def is_table(slot: Operand) -> bool:
+    return len(slot.field.shape) == 2 and 2 <= (slot.field.shape[1] or 0) <= _MOST_COLUMNS
+
+
+def doubt_first_field(user: Any, signature: Any, first: Operand, *, by_shape: bool = True) -> None:
+    """Warns if a field is taken only because it comes first, when it looks like the annotation of another."""
+    kind = likely_kind(first)
+    is_annotation = kind in ("mask", "boxes", "keypoints")
+    if user.field is not None or not (is_annotation or (by_shape and kind is None and is_table(first))):
+        return
+    for slot in all_operands(user, signature):
+        shape = slot.field.shape
+        has_pixels = len(shape) in (2, 3) and slot.holds("biuf") and not is_table(slot)
+        differs = is_annotation or shape[:2] != first.field.shape
+        if has_pixels and differs and slot.path != first.path and likely_kind(slot) in ("image", None):
+            warn(
+                f"{first.user} acts on {first}, a {first.field}, as it comes first, but {slot} looks like the image. "
+                f"Pass field={slot.key!r}, or field={first.key!r} if you mean that one."
+            )
+            return
 
 
 def require_image(slot: Operand, *, for_opencv: bool) -> None:

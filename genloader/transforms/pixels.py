@@ -1,6 +1,7 @@
 """Transforms that change an image's values and leave everything in its place."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from genloader.extras import opencv
 from genloader.spec.field import Field
 from genloader.transforms import spans
 from genloader.transforms.fields import FieldTransform, Key, Operand
-from genloader.transforms.images import random_rectangle, require_fill, require_image, through_opencv
+from genloader.transforms.images import doubt_first_field, random_rectangle, require_fill, require_image, through_opencv
 from genloader.transforms.spans import Span
 
 _LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601, as in OpenCV's RGB2GRAY
@@ -17,7 +18,14 @@ _IDENTITY = np.eye(3)
 _CROSS_GREY = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(3)  # the cross product with the grey axis
 
 
-class ColorJitter(FieldTransform):
+class PixelTransform(FieldTransform):
+    def output_signature(self, signature: Any) -> Any:
+        after = super().output_signature(signature)
+        doubt_first_field(self, signature, self._slot)
+        return after
+
+
+class ColorJitter(PixelTransform):
     """Changes the brightness, contrast, saturation and hue of an RGB or grey image at random.
 
     Integers saturate, and a float image that lies within 0 to 1 stays there.
@@ -71,7 +79,7 @@ class ColorJitter(FieldTransform):
         return result
 
 
-class GaussianBlur(FieldTransform):
+class GaussianBlur(PixelTransform):
     """Blurs an image with probability `p`. `sigma` is in pixels: one number, or a pair to draw from."""
 
     def __init__(self, sigma: Span = (0.1, 2.0), *, p: float = 1.0, field: Key | None = None) -> None:
@@ -88,7 +96,7 @@ class GaussianBlur(FieldTransform):
         return through_opencv(lambda planes: opencv().GaussianBlur(planes, (0, 0), sigma), value)
 
 
-class RandomErasing(FieldTransform):
+class RandomErasing(PixelTransform):
     """Paints over a random rectangle of an image, with probability `p`.
 
     Args:

@@ -6,7 +6,7 @@ import sys
 import cv2
 import numpy as np
 import pytest
-from transforms.piping import Given, after, noise, run
+from transforms.piping import Given, after, noise, run, told
 
 import genloader as gl
 from genloader import transforms as T
@@ -101,3 +101,54 @@ print(pickle.load(sys.stdin.buffer).apply(np.zeros((2, 2), "uint8"), np.random.d
     environment = {name: value for name, value in os.environ.items() if name != "NO_ALBUMENTATIONS_UPDATE"}
     output = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps(wrapper), env=environment)
     assert output.strip() == b"(2, 2)"
+
+
+@pytest.mark.parametrize("declared", [{}, {"shape": (6, 6, 3)}])
+def test_additional_targets_move_as_their_kind_does(declared):
+    kinds = {"after": "image", "depth": "image", "parts": "mask", "faces": "bboxes", "eyes": "keypoints"}
+    pipeline = A.Compose([A.CenterCrop(6, 6), A.HorizontalFlip(p=1)], additional_targets=kinds)
+    image, boxes = noise(12, 12, 3), np.array([[3, 4, 7, 8], [0, 0, 2, 2]])
+    sample = {"image": image, "after": image, "depth": noise(12, 12, dtype="float32"), "boxes": boxes}
+    sample |= {"parts": noise(12, 12, dtype="int64"), "faces": boxes[::-1], "eyes": np.array([[4, 5]])}
+    for given in pipeline, A.to_dict(pipeline):
+        messages, made = told(sample, T.Albumentations(given, boxes="boxes", **declared))
+        for name in "image", "after", "depth", "parts":
+            np.testing.assert_array_equal(made[name], sample[name][3:9, 8:2:-1], strict=True)
+        np.testing.assert_allclose(made["boxes"], [[2, 1, 6, 5], [0] * 4], atol=1e-4)
+        np.testing.assert_array_equal(made["faces"], made["boxes"][::-1])
+        assert (made["eyes"].tolist(), messages) == ([[4, 2]], [])
+
+
+def test_a_second_image_shares_the_draws_and_the_conversion():
+    pipeline = A.Compose([A.RandomCrop(4, 4), A.RandomGamma(p=1), A.Normalize()], additional_targets={"b": "image"})
+    made = run(dict.fromkeys("ab", noise(9, 9, 3)), T.Albumentations(pipeline))
+    np.testing.assert_array_equal(made["a"], made["b"], strict=True)
+
+
+PAIR = A.Compose([A.HorizontalFlip()], additional_targets={"b": "image"})
+IMAGE = noise(8, 9, 3)
+
+
+@pytest.mark.parametrize(
+    ("sample", "steps", "cause"),
+    [
+        ((IMAGE, IMAGE), [T.Albumentations(PAIR)], "no field has that name"),
+        ({"a": IMAGE, "b": IMAGE}, [T.Albumentations(PAIR), T.RandomFlip()], "an earlier step moved with it"),
+        ({"image": IMAGE, "mask": IMAGE[..., 0]}, [T.Albumentations(A.OneOf([A.Rotate()]))], "mask='mask'"),
+        ({"image": IMAGE, "mask": IMAGE[..., 0]}, [T.Albumentations([A.Blur(), A.CoarseDropout()])], None),
+        ((IMAGE, 3), [T.Albumentations(PAIR)], None),
+    ],
+)
+def test_a_field_that_is_left_behind_warns(sample, steps, cause):
+    assert [cause in message for message in told(sample, *steps)[0]] == [True] * bool(cause)
+
+
+def test_keypoints_that_it_drops_stay_padding():
+    pipeline = A.Compose([A.CenterCrop(4, 5)], keypoint_params=A.KeypointParams("xy"))
+    steps = T.Albumentations(pipeline, keypoints=1), T.RandomFlip(p=1)
+    assert run((IMAGE, np.array([[1, 1], [3, 3]])), *steps)[1].tolist() == [[0, 0], [3, 1]]
+
+
+def test_a_pad_in_the_old_units_warns():
+    with pytest.warns(gl.GenloaderWarning, match="still padded with 114"):
+        after(gl.Field((None, None, 3), "uint8", pad=114), T.Albumentations(A.ToFloat()))

@@ -1,0 +1,160 @@
+"""A target for each step stays with its series, and a weight with its sample, or there is a warning."""
+
+import numpy as np
+import pytest
+from transforms.piping import Given, after, noise, read_only, run, run_all, told
+
+import genloader as gl
+from genloader import transforms as T
+
+pytestmark = pytest.mark.filterwarnings("error::genloader.GenloaderWarning")
+
+STEPS = np.arange(1, 11)
+SERIES = STEPS.astype("float32")
+FREE = gl.Field((None,), "float32"), gl.Field((None,), "int64", pad=-1)
+MOVES = [
+    *(
+        lambda n=n, position=position, **named: T.PadOrTrim(n, position=position, **named)
+        for n in (4, 17)
+        for position in ("center", "random")
+    ),
+    lambda **named: T.TimeShift(0.5, **named),
+    lambda **named: T.TimeShift((0.3, 0.3), **named),
+    lambda **named: T.TimeShift(0.5, p=0.5, **named),
+]
+
+
+@pytest.mark.parametrize("move", [*MOVES, lambda **named: T.PadOrTrim(12, **named)])
+def test_targets_move_with_the_series_and_get_their_own_pad(move):
+    for seed in range(4):
+        series, targets = run((SERIES, STEPS), move(aligned=[1]), signature=FREE, seed=seed)
+        np.testing.assert_array_equal(targets, np.where(series, series, -1))
+        np.testing.assert_array_equal(series, run((SERIES, STEPS), move(aligned=[]), signature=FREE, seed=seed)[0])
+
+
+@pytest.mark.parametrize("before", [[], [T.OneHot("ACGT")]])
+def test_targets_for_each_base_are_reversed_but_not_complemented(before):
+    step, seen = T.ReverseComplement(p=0.5, aligned=["y", "quality"]), set()
+    for seed in range(8):
+        made = run({"x": "AAAC", "y": np.arange(4), "quality": "ACII"}, *before, step, seed=seed)
+        text = "".join(np.array(list("ACGT"))[made["x"].argmax(axis=1)]) if before else made["x"]
+        seen.add((text, tuple(made["y"]), made["quality"]))
+    assert seen == {("AAAC", (0, 1, 2, 3), "ACII"), ("GTTT", (3, 2, 1, 0), "IICA")}
+
+
+@pytest.mark.parametrize("signature", [None, FREE])
+@pytest.mark.parametrize("move", MOVES)
+def test_targets_that_are_left_behind_warn(move, signature):
+    (message,), (_, targets) = told((SERIES, STEPS), move(), signature=signature)
+    assert "aligned=[1]" in message
+    np.testing.assert_array_equal(targets, STEPS)
+
+
+@pytest.mark.parametrize("before", [[], [T.OneHot("ACGT")], [T.Window(4, aligned=[1])]])
+@pytest.mark.parametrize("p", [0.5, 1])
+def test_targets_for_each_base_that_are_left_behind_warn(before, p):
+    (message,), _ = told(("AAAC", np.arange(4)), *before, T.ReverseComplement(p=p))
+    assert "aligned=[1]" in message
+
+
+@pytest.mark.parametrize("later", [T.Window(4, aligned=[1]), T.PadOrTrim(4, aligned=[1])])
+@pytest.mark.parametrize("earlier", [T.TimeShift(), T.TimeShift((0.2, 0.2)), T.TimeShift(field=1)])
+def test_targets_that_are_named_late_warn_when_the_pipe_is_built(earlier, later):
+    with pytest.warns(gl.GenloaderWarning, match=r"Give aligned=\[1\] to TimeShift too"):
+        after(FREE, earlier, later)
+
+
+@pytest.mark.parametrize(
+    ("sample", "signature", "steps"),
+    [
+        ((SERIES, STEPS[:4]), FREE, [T.TimeShift(), T.PadOrTrim(5, position="random")]),  # a transcript
+        ((SERIES, STEPS), None, [T.TimeShift(aligned=[])]),
+        ((SERIES, STEPS), FREE, [T.PadOrTrim(12), T.PadOrTrim(12, field=1), T.Window(12, aligned=[1])]),
+        (
+            (SERIES, STEPS),
+            FREE,
+            [*(T.PadOrTrim(8, position="center", field=n) for n in (0, 1)), T.Window(8, aligned=[1])],
+        ),
+        (("AAAC", 2), None, [T.OneHot(4, field=1), T.ReverseComplement(p=0.5)]),
+        (("AAAC", STEPS[:4]), None, [T.ReverseComplement(), gl.Map(np.flip, field=1), T.Window(4, aligned=[1])]),
+        (("AC", "GG"), None, [T.OneHot("ACGT"), T.OneHot("ACGT", field=1), T.ReverseComplement(p=0.5)]),
+    ],
+)
+def test_correct_use_gives_no_warning(sample, signature, steps):
+    assert told(sample, *steps, signature=signature)[0] == []
+
+
+@pytest.mark.parametrize("make", [T.TimeShift, lambda **named: T.PadOrTrim(4, **named)])
+def test_unsuitable_aligned_fields_are_refused(make):
+    with pytest.raises(ValueError, match=r"sample\[1\] has 9 steps, but sample\[0\] has 10"):
+        run((SERIES, STEPS[1:]), make(aligned=[1]), signature=FREE)
+    for other, keys, message in (STEPS[1:], [1], "one length"), (3, [1], "first axis"), (STEPS, [1, 1], "different"):
+        with pytest.raises(gl.SignatureError, match=message):
+            run((SERIES, other), make(aligned=keys))
+    with pytest.raises(gl.SignatureError, match=r"OneHot|an array"):
+        run((SERIES, "text"), make(aligned=[1]))
+    with pytest.raises(ValueError, match="a list of fields"):
+        make(aligned=1)
+
+
+def test_windows_of_text_and_their_targets_are_cut_alike_past_a_block():
+    text = b"ACGT" * 600
+    windows = run_all((text, np.arange(2400)), T.Window(3, 2, 2, aligned=[1]))
+    assert [(*pair, steps[0]) for pair, steps in windows] == [
+        (text[n : n + 3], text[n + 4 : n + 5], n) for n in range(0, 2396, 2)
+    ]
+
+
+IMAGES, LABELS, WEIGHTS = noise(4, 8, 8, 3), np.eye(4, dtype="float32"), np.float32([1, 10, 100, 1000])
+
+
+def mixed(transform, batch):
+    slots = gl.Slot.all(signature := gl.sources.Arrays(*batch if isinstance(batch, tuple) else [batch]).signature)
+    declared = transform.output_signature(signature)
+    made = transform.apply(read_only(batch), np.random.default_rng(0))
+    assert [slot.get(made).dtype for slot in slots] == [slot.get(declared).dtype for slot in slots]
+    return made
+
+
+@pytest.mark.parametrize("kind", [T.MixUp, T.CutMix])
+def test_sample_weights_are_blended_as_the_labels_are(kind):
+    for transform, batch, keys in (
+        (kind(5), (IMAGES, LABELS, WEIGHTS), (1, 2)),
+        (kind(5, label=1), (IMAGES, LABELS, WEIGHTS), (1, 2)),
+        (kind(5, aligned=[2]), (IMAGES, LABELS, WEIGHTS.astype(int)), (1, 2)),
+        (kind(5), {"x": IMAGES, "y": LABELS, "sample_weight": WEIGHTS}, ("y", "sample_weight")),
+        (kind(5, aligned=["age"]), {"x": IMAGES, "y": LABELS, "age": WEIGHTS}, ("y", "age")),
+    ):
+        labels, weights = map(mixed(transform, batch).__getitem__, keys)
+        assert labels.max() < 1
+        np.testing.assert_allclose(weights, labels @ WEIGHTS, rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [T.MixUp, T.CutMix])
+def test_what_may_be_a_weight_or_a_target_stays_and_warns(kind):
+    for batch, label, key in (
+        ((IMAGES, LABELS, np.arange(4)), 1, 2),
+        ((IMAGES, (LABELS, WEIGHTS)), (1, 0), (1, 1)),
+        ({"x": IMAGES, "y": LABELS, "weight": WEIGHTS}, "y", "weight"),
+    ):
+        with pytest.warns(gl.GenloaderWarning) as caught:
+            made = mixed(kind(5, label=label), batch)
+        assert f"aligned={[key]} to blend it, or aligned=[] to leave it" in str(caught[0].message)
+        np.testing.assert_equal(made, mixed(kind(5, label=label, aligned=[]), batch))
+
+
+def test_ids_and_further_inputs_are_no_weights():
+    names = np.array(list("abcd"), object)
+    pair = gl.Field((8, 8, 3), "uint8"), gl.Field((4,), "float32")
+    assert after((*pair, gl.Field((), "string")), T.MixUp(label=1))[2].dtype == "string"
+    assert mixed(T.MixUp(label=1), ((IMAGES, WEIGHTS), LABELS))[0][1].tolist() == WEIGHTS.tolist()
+    assert mixed(T.MixUp(label="y"), {"x": IMAGES, "y": LABELS, "id": np.arange(4)})["id"].tolist() == [0, 1, 2, 3]
+    with pytest.raises(gl.SignatureError, match="real numbers"):
+        mixed(T.MixUp(label=1, aligned=[2]), (IMAGES, LABELS, names))
+    with pytest.raises(gl.SignatureError, match="different fields"):
+        mixed(T.MixUp(label=1, aligned=[1]), (IMAGES, LABELS))
+
+
+def test_padding_that_would_be_blended_warns():
+    with pytest.warns(gl.GenloaderWarning, match="blends the padding"):
+        Given((FREE[0], gl.Field((None,), "float32", pad=-1))).pipe(T.MixUp())
