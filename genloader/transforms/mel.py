@@ -5,17 +5,15 @@ Spectra are computed in float64: the rounding of a float32 FFT shows in the quie
 """
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
 
 from genloader import arguments
-from genloader.errors import GenloaderWarning
 from genloader.extras import require
 from genloader.spec.field import Field
-from genloader.transforms.fields import FieldTransform, Key, Operand
+from genloader.transforms.fields import FieldTransform, Key, Operand, warn
 
 Convention = Literal["librosa", "python_speech_features"]
 WindowName = Literal["hann", "hamming", "rectangular"]
@@ -23,6 +21,7 @@ WindowName = Literal["hann", "hamming", "rectangular"]
 _WINDOWS: dict[str, Callable] = {"hann": np.hanning, "hamming": np.hamming, "rectangular": np.ones}
 _FLOOR_DB, _RANGE_DB = -100.0, 80.0  # librosa.power_to_db's amin and top_db
 _BLOCK_VALUES = 2**16  # long recordings go through the FFT in blocks that stay in the processor's cache
+_DENSE_VALUES = 2**13  # up to this size, a dense product with the filters is quicker than a sparse one
 
 
 class MelTransform(FieldTransform):
@@ -77,12 +76,13 @@ class MelTransform(FieldTransform):
             self._window = _WINDOWS[self.window](self._frame)[: self.n_fft]
             filters = _htk_filters(rate, self.n_fft, self.n_mels, self.fmin, fmax)
             if self._frame > self.n_fft:
-                _warn(f"{slot.user} cuts frames of {self._frame} samples to n_fft={self.n_fft}. Raise n_fft.")
+                warn(f"{slot.user} cuts frames of {self._frame} samples to n_fft={self.n_fft}. Raise n_fft.")
         if not filters.any(axis=1).all():
-            _warn(f"{slot.user} has mel bands that no frequency bin falls in. Lower n_mels or raise n_fft.")
+            warn(f"{slot.user} has mel bands that no frequency bin falls in. Lower n_mels or raise n_fft.")
         if not self._librosa:  # its first coefficient needs the whole frame's energy, which one more band gives
             filters = np.vstack([filters, np.ones(filters.shape[1])]) / self.n_fft
         self._filters = require("scipy.sparse", "audio").csr_array(filters)
+        self.__dense_filters = filters.T.copy() if filters.size <= _DENSE_VALUES else None
         samples = slot.field.shape[0]
         frames = None if samples is None else self._frame_count(samples)
         return Field((frames, self.n_mels), "float32", pad=_FLOOR_DB, meta={"kind": "spectrogram"})
@@ -100,31 +100,54 @@ class MelTransform(FieldTransform):
         return 1 + max(0, -((self._frame - samples) // self._hop))
 
     def _log_bands(self, sound: np.ndarray) -> np.ndarray:
+        bands = self._bands(sound)
+        if not self._librosa:
+            bands[bands == 0] = np.finfo(float).eps
+            return np.log(bands, out=bands)
+        np.log10(np.maximum(bands, 10 ** (_FLOOR_DB / 10), out=bands), out=bands)
+        bands *= 10
+        return np.maximum(bands, bands.max() - _RANGE_DB, out=bands)
+
+    def _bands(self, sound: np.ndarray) -> np.ndarray:
         if self.preemphasis:
             sound = np.concatenate([sound[:1], sound[1:] - self.preemphasis * sound[:-1]])
         count, lead = self._frame_count(len(sound)), self.n_fft // 2 if self._librosa else 0
         padded = np.zeros(max(lead + len(sound), (count - 1) * self._hop + self._frame))
         padded[lead : lead + len(sound)] = sound
-        if not math.isfinite(padded.sum()):
+        if not np.isfinite(sound).all():
             raise ValueError(f"{self._slot.user}: the sound holds NaN or infinite values.")
         frames = np.ndarray((count, len(self._window)), float, padded, strides=(8 * self._hop, 8))
-        rfft, step = require("scipy.fft", "audio").rfft, max(8, _BLOCK_VALUES // self.n_fft)
-        bands = np.empty((count, self._filters.shape[0]))
-        for first in range(0, count, step):
-            spectrum = rfft(frames[first : first + step] * self._window, self.n_fft)
-            bands[first : first + step] = (self._filters @ (spectrum.real**2 + spectrum.imag**2).T).T
-        if not self._librosa:
-            return np.log(np.where(bands == 0, np.finfo(float).eps, bands))
-        decibels = 10 * np.log10(np.maximum(bands, 10 ** (_FLOOR_DB / 10)))
-        return np.maximum(decibels, decibels.max() - _RANGE_DB)
+        # Frames of nothing but zeros, as `PadOrTrim` and `TimeShift` add at either end, need no FFT.
+        start, stop = _sounding(sound)
+        first, last = max(0, (lead + start - self._frame) // self._hop + 1), min(count, -(-(lead + stop) // self._hop))
+        step, bands = max(8, _BLOCK_VALUES // self.n_fft), np.zeros((count, self._filters.shape[0]))
+        for row in range(first, last, step):
+            rows = slice(row, min(row + step, last))
+            power = self._power(frames[rows])
+            bands[rows] = (self._filters @ power.T).T if self.__dense_filters is None else power @ self.__dense_filters
+        return bands
+
+    def _power(self, frames: np.ndarray) -> np.ndarray:
+        if frames.shape[1] == self.n_fft:
+            windowed = frames * self._window
+        else:  # NumPy transforms several rows at once only if it need not pad them itself
+            windowed = np.zeros((len(frames), self.n_fft))
+            np.multiply(frames, self._window, out=windowed[:, : frames.shape[1]])
+        parts = np.fft.rfft(windowed).view(float)
+        np.square(parts, out=parts)
+        return parts[:, ::2] + parts[:, 1::2]
+
+
+def _sounding(sound: np.ndarray) -> tuple[int, int]:
+    """Where the part between the leading and the trailing zeros starts and stops."""
+    if not len(sound) or (sound[0] and sound[-1]):
+        return 0, len(sound)
+    is_sounding = (sound != 0).tobytes()
+    return max(0, is_sounding.find(1)), is_sounding.rfind(1) + 1
 
 
 def _given(value: float | None, default: float) -> float:
     return default if value is None else value
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, GenloaderWarning, stacklevel=2)
 
 
 def _slaney_filters(rate: float, n_fft: int, n_mels: int, fmin: float, fmax: float) -> np.ndarray:

@@ -131,3 +131,13 @@ def test_what_cannot_be_right_is_refused():
         run([0, np.nan], T.MFCC(), signature=sound)
     with pytest.warns(gl.GenloaderWarning, match="Lower n_mels"):
         after(sound, T.LogMel(n_fft=64))
+
+
+@pytest.mark.parametrize("convention", ["librosa", "python_speech_features"])
+@pytest.mark.parametrize(("start", "stop"), [(0, 1), (0, 801), (79, 80), (447, 1233), (1999, 2000), (0, 0)])
+def test_skipping_the_zeros_around_a_sound_changes_nothing(convention, start, stop):
+    sound = np.zeros(2000)
+    sound[start:stop] = np.random.default_rng(0).uniform(0.5, 1, stop - start)
+    mfcc = T.MFCC(convention, n_mels=20, n_fft=256, hop_length=80, preemphasis=0, sample_rate=8000)
+    # Too faint for its square to be anything but 0, and yet no zero.
+    np.testing.assert_allclose(run(sound, mfcc), run(sound + 1e-200, mfcc), atol=1e-5)
