@@ -78,6 +78,7 @@ OTHER = {
     **dict.fromkeys(["crop_to_aspect_ratio", "ignore_case", "flatten", "vectorized"], True),
     **{"direction": "vertical", "interpolation": "area", "position": "center", "unknown": "zeros", "dtype": "uint8"},
     **{"window": "hamming", "convention": "python_speech_features", "features": ["rms"], "aligned": [1]},
+    "pad": -1,
     **{"shape": (2, 2), "pipeline": built_ins.pipeline(built_ins.CROP), "fn": user.total, "signature": user.ROW},
 }
 REQUIRED = {"size": 4, "categories": 4, "degrees": 4, "pipeline": built_ins.pipeline(built_ins.FLIP), "fn": user.both}

@@ -163,6 +163,7 @@ IMAGES = {
     ),
     "Normalize": transform(images, call(T.Normalize), SUMS),
     "Normalize, arguments": transform(second(inputs.image), call(T.Normalize, [0.4, 0.5, 0.6], 0.2, field=1), SUMS),
+    "Normalize, pad": transform(images, call(T.Normalize, pad=-1), SUMS),
     "RandomAffine": transform(images, call(T.RandomAffine), WARPED),
     "RandomAffine, arguments": transform(
         scenes,
@@ -213,6 +214,7 @@ SERIES = {
     "PadOrTrim": transform(sounds, call(T.PadOrTrim, 200)),
     "PadOrTrim, duration": transform(sounds, call(T.PadOrTrim, duration_s=0.025, position="random")),
     "PadOrTrim, arguments": transform(steps, call(T.PadOrTrim, 14, position="center", field=1)),
+    "PadOrTrim, aligned": transform(steps, call(T.PadOrTrim, 14, position="random", field=1, aligned=[2])),
     "RandomGain": transform(sounds, call(T.RandomGain), SUMS),
     "RandomGain, arguments": transform(second(waveform, 20), call(T.RandomGain, (-3, 12), p=0.7, field=1), SUMS),
     "SpecAugment": transform(spectrograms, call(T.SpecAugment), SUMS),
@@ -231,6 +233,7 @@ SERIES = {
     ),
     "TimeShift": transform(sounds, call(T.TimeShift)),
     "TimeShift, arguments": transform(steps, call(T.TimeShift, (-0.2, 0.5), p=0.7, field=1)),
+    "TimeShift, aligned": transform(steps, call(T.TimeShift, 0.4, field=1, aligned=[2])),
     "Window": transform(signals, call(T.Window, 5)),
     "Window, text": transform(reads, call(T.Window, 3, 2, 1)),
     "Window, arguments": transform(steps, call(T.Window, 4, 2, 2, field=1, aligned=[2])),
@@ -243,6 +246,10 @@ SYMBOLS = {
         sites, call(T.OneHot, "ACGT", ignore_case=True, unknown="zeros", length=8, flatten=True, dtype="uint8")
     ),
     "ReverseComplement": transform(reads, call(T.ReverseComplement)),
+    "ReverseComplement, aligned": transform(
+        lambda: S.Arrays(["AACG", "TG", "CAT"], [[1, 2, 3, 4], [5, 6], [7, 8, 9]]),
+        call(T.ReverseComplement, p=0.5, aligned=[1]),
+    ),
     "ReverseComplement, arguments": transform(
         lambda: S.Arrays(np.arange(3), ["AACG", "TG", "CAT"]).pipe(T.OneHot("ACGT", field=1)),
         call(T.ReverseComplement, p=0.5, field=1),
@@ -254,6 +261,8 @@ BATCHES = {
     "AppendFlipped, arguments": batch_transform(scenes, call(T.AppendFlipped, "vertical", **SCENE), SUMS),
     "CutMix": batch_transform(labelled, call(T.CutMix), SUMS),
     "CutMix, arguments": batch_transform(labelled_twice, call(T.CutMix, 0.5, p=0.8, field=1, label=2), SUMS),
+    "CutMix, aligned": batch_transform(labelled_twice, call(T.CutMix, field=1, label=2, aligned=[0]), SUMS),
+    "MixUp, aligned": batch_transform(labelled_twice, call(T.MixUp, field=1, label=2, aligned=[0]), SUMS),
     "MixUp": batch_transform(labelled, call(T.MixUp), SUMS),
     "MixUp, arguments": batch_transform(labelled_twice, call(T.MixUp, 2, p=0.8, field=1, label=2), SUMS),
     "Normalize, batches": batch_transform(labelled, call(T.Normalize, 0.5, [0.2, 0.3, 0.4]), SUMS),
