@@ -3,8 +3,9 @@
 import math
 import os
 import struct
-import zlib
 from collections.abc import Callable, Iterator
+
+from xxhash import xxh3_64_intdigest
 
 from genloader.caching.entry import Unusable, Writer, read_entry, writing_to
 from genloader.caching.keys import ItemKey
@@ -14,7 +15,7 @@ _WORD = struct.Struct("<I")
 _TWO_WORDS = struct.Struct("<II")
 _TAG = struct.Struct("<Q")
 _HEAD = struct.Struct("<16s8sI")
-_CRC_WITH_ITS_CRC = zlib.crc32(bytes(4))  # the same for any bytes that end in their own
+_CHECKSUM = struct.Struct("<Q")
 _PACKED_BYTES = 64 * 1024 + _WORD.size  # of an entry's records, with their sizes
 _BLOCK_BYTES = 16 << 20
 
@@ -47,12 +48,15 @@ class Store:
         for folder, source_key in self._older:
             yield self._copying(key, _file_of(key, folder, source_key), on_drawer)
 
-    def _sound_entries(self, keys: list[ItemKey], most_bytes: float) -> tuple[list[bytes], list[int]] | None:
-        """The items' packed entries and where the key of each ends, if all are whole and up to date."""
+    def _sound_entries(self, keys: list[ItemKey], most_bytes: float) -> tuple[list[memoryview], list[int]] | None:
+        """The items' packed entries less their checksums, and where each key ends, if all are whole and up to date."""
         entries = self._packs.read([_TAG.unpack_from(digest)[0] for digest, _ in keys], most_bytes)
         heads = self._heads(keys)
-        is_sound = all(map(bytes.startswith, entries, heads)) and set(map(zlib.crc32, entries)) == {_CRC_WITH_ITS_CRC}
-        return (entries, list(map(len, heads))) if is_sound else None
+        if not all(map(bytes.startswith, entries, heads)):
+            return None
+        bodies = [memoryview(entry)[: -_CHECKSUM.size] for entry in entries]
+        is_whole = all(map(bytes.endswith, entries, map(_CHECKSUM.pack, map(xxh3_64_intdigest, bodies))))
+        return (bodies, list(map(len, heads))) if is_whole else None
 
     def _heads(self, keys: list[ItemKey]) -> list[bytes]:
         return [_HEAD.pack(digest, self._key, len(stamps)) + stamps for digest, stamps in keys]
@@ -62,8 +66,8 @@ class Store:
             return None
         records, words_at = [], _TWO_WORDS.unpack_from
         for entry, start in zip(*found):
-            if words_at(entry, start) == (0, len(entry) - start - 12):  # no drawer, and one record
-                records.append(memoryview(entry)[start + 8 : -4])
+            if words_at(entry, start) == (0, len(entry) - start - 8):  # no drawer, and one record
+                records.append(entry[start + 8 :])
             elif len(own := _records_in(entry, start, on_drawer)) == 1:
                 records.append(memoryview(own[0]))
             else:
@@ -79,7 +83,7 @@ class Store:
     def _pack(self, key: ItemKey, drawer: str, records: list[bytes]) -> None:
         parts = (_WORD.pack(len(part)) + part for part in (drawer.encode(), *records))
         entry = b"".join([*self._heads([key]), *parts])
-        self._packs.write(_TAG.unpack_from(key[0])[0], entry + _WORD.pack(zlib.crc32(entry)))
+        self._packs.write(_TAG.unpack_from(key[0])[0], entry + _CHECKSUM.pack(xxh3_64_intdigest(entry)))
 
     def _copying(self, key: ItemKey, file: tuple[str, bytes], on_drawer: OnDrawer) -> Iterator[list[bytes]]:
         """Reads an entry of version 1, and packs it for next time if it is small and the folder allows."""
@@ -126,11 +130,11 @@ class Draft:
             self._writer.close()
 
 
-def _records_in(entry: bytes, start: int, on_drawer: OnDrawer) -> list[bytes]:
+def _records_in(entry: memoryview, start: int, on_drawer: OnDrawer) -> list[bytes]:
     parts = []
-    while (first := start + _WORD.size) < len(entry):
+    while (first := start + _WORD.size) <= len(entry):
         start = first + _WORD.unpack_from(entry, start)[0]
-        parts.append(entry[first:start])
+        parts.append(bytes(entry[first:start]))
     on_drawer(parts[0].decode())
     return parts[1:]
 

@@ -2,11 +2,11 @@
 
 import runpy
 import shutil
-import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
+import xxhash
 
 from genloader.caching import cache
 
@@ -76,8 +76,8 @@ def test_version_2_is_as_the_manual_describes_it():
         entry = pack[row[4] : row[4] + row[5]]
         assert entry[:8] == row[:2].tobytes()
         assert path.parent.name.startswith(f"Pinned-{entry[16:24].hex()}")
-        assert zlib.crc32(entry[:-4]).to_bytes(4, "little") == entry[-4:]
-        parts, rest = [], entry[24:-4]
+        assert xxhash.xxh3_64_intdigest(entry[:-8]).to_bytes(8, "little") == entry[-8:]
+        parts, rest = [], entry[24:-8]
         while rest:
             end = 4 + int.from_bytes(rest[:4], "little")
             parts, rest = [*parts, rest[4:end]], rest[end:]

@@ -10,6 +10,7 @@ record everything again. A case for something new is recorded with the first ver
 """
 
 import tempfile
+from unittest import mock
 
 from released import entries, inputs, mel_arithmetic, running, store
 from released.cases import built_ins, caches, streams, with_tensorflow
@@ -27,11 +28,13 @@ def record_streams(cases):
     store.write_archive("values.npz", values)
 
 
+@mock.patch("genloader.caching.store._PACKED_BYTES", -1)
 def record_caches(cases):
+    """As a file for each item, which is version 1 of the format."""
     pins, stored = store.read_json("caches.json"), store.read_archive("entries.zip")
     for name in sorted(cases.keys() - pins):
         computed, written = entries.read_through(cases[name], {})
-        stored[name] = entries.reordered(written)
+        stored[name] = entries.reordered({path.replace("v2/", "v1/", 1): data for path, data in written.items()})
         read, left = entries.read_through(cases[name], stored[name])
         if read == computed or left != stored[name]:
             raise SystemExit(f"{name}: reading its entries cannot be told from computing them.")
