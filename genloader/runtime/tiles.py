@@ -26,7 +26,7 @@ Part = Stage | list[Stage]  # one that takes blocks, or a stretch of single ones
 
 
 def parts_of(stages: Sequence[Stage], is_apart: bool) -> list[Part]:
-    """A rowwise stage takes blocks unless it lies between single ones, or its rows are large, ragged or apart."""
+    """A rowwise stage takes blocks, but not between single ones, apart, for large rows or to change ragged ones."""
 
     def form(stage: Stage) -> str:
         inner = list(every([stage]))
@@ -51,7 +51,8 @@ def parts_of(stages: Sequence[Stage], is_apart: bool) -> list[Part]:
 
 
 def _is_small(stage: Stage) -> bool:
-    return stage.row_bytes < _LARGE_ROW and not (stage.layout.is_ragged or (stage.input and stage.input.is_ragged))
+    is_ragged = stage.layout.is_ragged or (stage.input and stage.input.is_ragged)
+    return stage.row_bytes < _LARGE_ROW and not (is_ragged and (stage.input or stage.branches))
 
 
 class Tiles:
@@ -59,7 +60,8 @@ class Tiles:
 
     def __init__(self, stages: Sequence[Stage], fixed: int) -> None:
         self._parts, self._parts_apart, self._fixed = parts_of(stages, False), parts_of(stages, True), fixed
-        sizes = [PIECE_BYTES // stage.row_bytes for stage in every([p for p in self._parts if isinstance(p, Stage)])]
+        blocks = every([part for part in self._parts if isinstance(part, Stage)])
+        sizes = [0 if stage.layout.is_ragged else PIECE_BYTES // stage.row_bytes for stage in blocks]  # of unknown size
         self._size = fixed or (max(16, min(sizes)) if sizes else MOST_ITEMS)
 
     def read(self, reading: Reading) -> None:
