@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from genloader.caching.definitions import mapped_whole
-from genloader.caching.draws import FrozenRng
+from genloader.caching.draws import READS_EPOCH, FrozenRng
 from genloader.caching.entry import Unusable, writing_to
 from genloader.caching.guard import Guard
 from genloader.caching.keys import ItemKey, SourceFingerprint, item_key, names_in, source_keys
@@ -20,6 +20,7 @@ from genloader.caching.store import Draft, Store
 from genloader.caching.surroundings import Surroundings
 from genloader.errors import GenloaderWarning, brief
 from genloader.pipeline.blocks import rowwise
+from genloader.pipeline.failures import Failed
 from genloader.pipeline.source import Source
 from genloader.pipeline.wrapper import SourceWrapper
 
@@ -126,10 +127,10 @@ class Cached(SourceWrapper):
             yield digest, stamps + drift
 
     def _compute(self, item: Any, key: ItemKey, rng: FrozenRng, draft: Draft) -> Iterator[list[bytes]]:
-        records = self._encoded(item, rng)
+        records, has_gaps = self._encoded(item, rng), False
         while not rng.is_finished:
             burst: list[bytes] = []
-            error = None
+            error, failed_before = None, Failed.so_far()
             with self._guard.computing():
                 try:
                     with rng.own_globals():
@@ -140,17 +141,19 @@ class Cached(SourceWrapper):
                 yield burst  # skipping keeps the samples that came before the failure
                 raise error
             draft.add(burst)
+            has_gaps |= Failed.so_far() > failed_before  # which must be reported in every run
             if rng.is_finished:
                 drawer = rng.drawer(self._traits.name, self._traits.stages)
                 digest, stamps = list(self._keys(item))[-1]
                 # A file may have changed as it was read. If the source changed the item, there is no telling.
-                if stamps == key[1] or digest != key[0]:
+                if (stamps == key[1] or digest != key[0]) and not has_gaps:
                     draft.publish(drawer)
                 self._warn_of_draws(drawer)
             yield burst
 
     def _encoded(self, item: Any, rng: FrozenRng) -> Iterator[bytes]:
-        for sample in self._cast.generate(item, rng):
+        for number, sample in enumerate(self._cast.generate(item, rng), 1):
+            rng.end_sample(number)
             yield self._records.encode(sample)
 
     def _fill(self, burst: list[bytes], records: Iterator[bytes]) -> bool:
@@ -167,9 +170,11 @@ class Cached(SourceWrapper):
     def _warn_of_draws(self, drawer: str) -> None:
         if drawer and not self._has_warned:
             self._has_warned = True
+            fault = f"{drawer} draws random numbers, but is cached: every epoch and seed gets the same draws."
+            if drawer.endswith(READS_EPOCH):
+                fault = f"{drawer}, but is cached: it is told 0, and every epoch gets the same samples."
             warnings.warn(
-                f"{drawer} draws random numbers, but is cached: every epoch and seed gets the same draws. "
-                "Move the random stages after the cache, as in cache(source, directory).pipe(augmentation).",
+                f"{fault} Move such stages after the cache, as in cache(source, directory).pipe(augmentation).",
                 GenloaderWarning,
                 stacklevel=1,
             )

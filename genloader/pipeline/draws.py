@@ -10,6 +10,7 @@ import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence
 
 from genloader.arguments import whole
+from genloader.pipeline.global_generators import GlobalGenerators
 
 
 class Purpose(enum.IntEnum):
@@ -48,6 +49,12 @@ class Rng(np.random.Generator):
     seeds_globals: bool = True
     """Whether `np.random` and `random` are this item's own, too. With `backend="threads"` they are shared."""
 
+    global_generators = GlobalGenerators()
+    """For a wrapper that swaps them, as a cache does."""
+
+    was_asked_epoch: bool = False
+    """Whether `epoch` has ever been read."""
+
     def __init__(self, seed: int = 0, epoch: int = 0) -> None:
         self._spawner = _Spawner()  # which SciPy's `qmc` asks the bit generator for
         self._spawner.bits = np.random.Philox(self._spawner)  # type: ignore[arg-type]
@@ -61,6 +68,7 @@ class Rng(np.random.Generator):
     @property
     def epoch(self) -> int:
         """The number that keys the draws. With `steps` it counts the source's repeats, but in batch transforms."""
+        self.was_asked_epoch = True
         return self._place[1]
 
     def in_epoch(self, epoch: int) -> "Rng":

@@ -26,10 +26,15 @@ class Library(NamedTuple):
     seed: Callable[[Any, int], Any]
     save: Callable[[Any], Any]
     restore: Callable[[Any, Any], Any]
+    probe: Callable[[Any], Any]  # something comparable that tells its state, which it may move on
 
 
 def _numba_states(helpers: Any) -> tuple[int, int]:
     return helpers.rnd_get_np_state_ptr(), helpers.rnd_get_py_state_ptr()
+
+
+def _save_numba(helpers: Any) -> list[bytes]:
+    return [ctypes.string_at(at, _NUMBA_STATE_BYTES) for at in _numba_states(helpers)]
 
 
 _LIBRARIES = (
@@ -37,9 +42,10 @@ _LIBRARIES = (
     Library(
         "cv2",
         "setRNGSeed",
-        lambda cv2, word: cv2.setRNGSeed(word >> 1),
-        lambda cv2: _OnImport.word,
-        lambda cv2, word: seed_opencv(word or 0),
+        lambda cv2, word: seed_opencv(word),
+        lambda cv2: _opencvs_word,
+        lambda cv2, word: seed_opencv(word),
+        lambda cv2: None,
     ),
     Library(
         "torch",
@@ -47,15 +53,18 @@ _LIBRARIES = (
         lambda torch, word: torch.default_generator.manual_seed(word),
         lambda torch: torch.default_generator.get_state(),
         lambda torch, state: torch.default_generator.set_state(state),
+        lambda torch: torch.default_generator.get_state().numpy().tobytes(),
     ),
     Library(
         "numba._helperlib",
         "rnd_seed",
         lambda helpers, word: [helpers.rnd_seed(at, word) for at in _numba_states(helpers)],
-        lambda helpers: [ctypes.string_at(at, _NUMBA_STATE_BYTES) for at in _numba_states(helpers)],
+        _save_numba,
         lambda helpers, states: [ctypes.memmove(at, s, len(s)) for at, s in zip(_numba_states(helpers), states)],
+        _save_numba,
     ),
 )
+_opencvs_word = 0
 
 
 class GlobalGenerators:
@@ -73,6 +82,19 @@ class GlobalGenerators:
         """The state of them all."""
         return {"numpy": np.random.get_state(legacy=False), "random": random.getstate(), **save_libraries()}
 
+    def probe(self) -> dict:
+        """Values, by library, that tell states apart, but for OpenCV's. It moves the generators on, and so is quick."""
+        others = {library.module: library.probe(module) for library, module in _loaded()}
+        return {"numpy": np.random.random(), "random": random.random(), **others}
+
+    def end_sample(self, word: int) -> bool:
+        """Gives OpenCV the seed for an item's next sample, and tells whether it was drawn from for this one."""
+        found = draw_from_opencv()
+        seed_opencv(_opencvs_word)
+        was_used = found != draw_from_opencv()
+        seed_opencv(word)
+        return was_used
+
     def restore(self, saved: dict) -> None:
         """Goes back to a state. A library that was imported since then keeps its own."""
         if "numpy" in saved:
@@ -88,19 +110,28 @@ def seed_libraries(word: int) -> None:
         sys.meta_path.insert(0, _OnImport())
     _OnImport.word, modules = word, sys.modules
     if "cv2" in modules or "torch" in modules or "numba._helperlib" in modules:  # as this runs for every item
-        for name, sign, seed, _, _ in _LIBRARIES:
+        for name, sign, seed, _, _, _ in _LIBRARIES:
             if name in modules and hasattr(modules[name], sign):
                 seed(modules[name], word)
 
 
 def save_libraries() -> dict:
-    found = [(library, sys.modules.get(library.module)) for library in _LIBRARIES]
-    return {library.module: library.save(module) for library, module in found if hasattr(module, library.sign)}
+    return {library.module: library.save(module) for library, module in _loaded()}
 
 
 def seed_opencv(word: int) -> None:
+    global _opencvs_word
     if set_seed := getattr(sys.modules.get("cv2"), "setRNGSeed", None):
-        set_seed(word >> 1)
+        set_seed((_opencvs_word := word) >> 1)
+
+
+def draw_from_opencv() -> int:
+    randu = getattr(sys.modules.get("cv2"), "randu", None)
+    return int(randu(np.zeros(1), 0, 2**32).item()) if randu else 0
+
+
+def _loaded() -> list[tuple[Library, Any]]:
+    return [(one, module) for one in _LIBRARIES if hasattr(module := sys.modules.get(one.module), one.sign)]
 
 
 class _OnImport:

@@ -5,6 +5,7 @@ import heapq
 import itertools
 import math
 import warnings
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
 from numbers import Real
 from typing import Any, Literal
@@ -179,10 +180,10 @@ def _check_alike(sources: list[Source]) -> None:
 
 def _with_all_meta(signatures: list[Signature]) -> Signature:
     """So that a mask or a sample rate is known, whichever source tells of it."""
-    everyones = [named_fields(signature) for signature in reversed(signatures)]
+    everyones = [named_fields(signature) for signature in signatures]
     merged = [
-        dataclasses.replace(field, meta={key: fact for fields in everyones for key, fact in fields[name].meta.items()})
-        for name, field in named_fields(signatures[0]).items()
+        field._becoming(dataclasses.replace(field, meta=dict(ChainMap(*(dict(one[name].meta) for one in everyones)))))
+        for name, field in everyones[0].items()
     ]
     return Slot.fill(signatures[0], merged)
 

@@ -120,7 +120,7 @@ def _plain_wav(path: Path, sample_rate: int) -> tuple[np.ndarray, int] | None:
     """A whole 16-bit WAV, in a quarter of libsndfile's time. None for any other file."""
     if path.suffix.lower() == ".wav":
         with contextlib.suppress(wave.Error, EOFError, RuntimeError), open(path, "rb", _BUFFER_BYTES) as file:
-            end, sound = container_bytes(file.peek(8)), wave.Wave_read(file)
+            end, sound = container_bytes(file.peek(8)), wave.Wave_read(file)  # type: ignore[attr-defined]
             channels, width, rate, frames = sound.getparams()[:4]
             is_short = 0 < frames * max(channels, sample_rate / max(1, rate)) <= _MOST_PLAIN_SAMPLES
             is_plain = width == 2 and rate and is_short and os.fstat(file.fileno()).st_size - end < LEAST_PART_BYTES

@@ -4,6 +4,7 @@ import random
 import time
 import warnings
 
+import cv2
 import numpy as np
 import pytest
 
@@ -14,6 +15,7 @@ DRAWS = {
     "rng": lambda rng: rng.random(),
     "np.random": lambda rng: np.random.normal(),
     "random": lambda rng: random.gauss(0, 1),
+    "OpenCV": lambda rng: cv2.randu(np.zeros(1), 0, 1).item(),
     "none": lambda rng: 0.5,
 }
 
@@ -98,3 +100,32 @@ def test_torch_draws_by_the_item_alone_and_leaves_later_stages_theirs(tmp_path):
     np.testing.assert_array_equal(cold, warm)
     np.testing.assert_array_equal(cold[:, 0], later[:, 0])
     assert len(set(cold[:, 0])) == 6
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_reading_the_epoch_warns_and_gives_zero(tmp_path, vectorized):
+    step = gl.Map(
+        (lambda x, rngs: x + rngs.epoch) if vectorized else (lambda x, rng: x + rng.epoch), vectorized=vectorized
+    )
+    for _ in "computed", "read":
+        batches = gl.Batches(cache(Draws("none").pipe(step), tmp_path), workers=0)
+        batches.set_epoch(5)
+        with pytest.warns(gl.GenloaderWarning, match=r"Map\(<lambda>\) reads rng.epoch, but is cached"):
+            assert next(iter(batches)).tolist() == [0.5] * 6
+
+
+def test_later_opencv_draws_are_the_same_whether_an_item_is_computed_or_read(tmp_path):
+    source = cache(Draws("OpenCV"), tmp_path).pipe(gl.Map(lambda x, rng: x + DRAWS["OpenCV"](rng)))
+    with pytest.warns(gl.GenloaderWarning, match="draws random numbers"):
+        (computed,), (read,) = (gl.Batches(source, workers=0) for _ in range(2))
+    assert np.array_equal(computed, read)
+
+
+@pytest.mark.filterwarnings("ignore:Skipped ")
+def test_a_failed_record_is_reported_in_every_run(tmp_path):
+    source = cache(Draws("none").pipe(gl.FlatMap(lambda x: [gl.Failed(OSError()), x])), tmp_path)
+    for _ in range(2):
+        batches = gl.Batches(source, on_error="skip", workers=0)
+        assert (len(next(iter(batches))), len(batches.skipped)) == (6, 6)
+    with pytest.raises(OSError):
+        list(gl.Batches(source, workers=0))

@@ -44,6 +44,22 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path):
     assert values(resumed) == values(unbroken)
 
 
+def test_a_packed_mix_resumes_through_fit(tmp_path):
+    def run(folder, *callbacks):
+        keras.utils.set_random_seed(0)
+        model = keras.Sequential([keras.layers.Embedding(9, 4), keras.layers.Dense(9)])
+        model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True), run_eagerly=True)
+        texts = [gl.sources.Arrays({"tokens": [np.arange(1 + n % 8) for n in range(size)]}) for size in (12, 5)]
+        pair = gl.Map(lambda batch: (batch["tokens"], batch["positions"]), (gl.Field((8,), "int64"),) * 2)
+        data = gl.Loader(gl.mix(texts, unit="sample"), 4, shuffle=True, pack=8, batch_transforms=[pair], workers=0)
+        gl.fit(model, data, tmp_path / folder, 1, epochs=2, verbose=0, callbacks=callbacks)
+        return values(model)
+
+    with pytest.raises(ZeroDivisionError):
+        run("broken", Crash(5))
+    assert run("broken") == run("whole")
+
+
 class Crash(keras.callbacks.Callback):
     def __init__(self, step):
         super().__init__()

@@ -2,15 +2,13 @@
 
 import contextlib
 import os
-import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
 
-import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from genloader.pipeline.global_generators import GlobalGenerators
+from genloader.pipeline.global_generators import GlobalGenerators, draw_from_opencv
 from genloader.runtime.backends.environment import is_single_threaded
 from genloader.runtime.changes import Changes
 from genloader.runtime.messages import Job, Request
@@ -81,7 +79,7 @@ def _callers_draws_kept() -> Iterator[None]:
     generators = GlobalGenerators()
     callers = generators.save()
     if "cv2" in callers:  # Its state cannot be read, so it goes on from a seed that is drawn from it.
-        callers["cv2"] = int(sys.modules["cv2"].randu(np.zeros(1), 0, 2**32).item())
+        callers["cv2"] = draw_from_opencv()
     try:
         yield
     finally:

@@ -37,10 +37,14 @@ class _ThreadLink(Link):
         self._thread = 0
 
     def call(self, request: Request) -> Block:
+        self._thread = threading.get_ident()
+        warn_of_new_folder(self._job.surroundings, self._notices)
+        if not self._worker:
+            self._worker = Worker(self._job, seeder=None)
+            with self._changes.allowed():  # which shows what the source changes itself
+                return self._worker.answer(request)
         if name := self._changes.first():
             self._notices.warn(_SHARED.format(name))
-        warn_of_new_folder(self._job.surroundings, self._notices)
-        self._thread, self._worker = threading.get_ident(), self._worker or Worker(self._job, seeder=None)
         return self._worker.answer(request)
 
     def step(self) -> int:
