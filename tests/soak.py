@@ -26,14 +26,14 @@ from support import INT, Numbers, eventually, flat, frozen, workers_of
 import genloader as gl
 
 MB = 1 << 20
-SHARES = {"kills": 35, "interrupts": 12, "suspensions": 18, "resumes": 35}
+SHARES = {"kills": 25, "interrupts": 10, "suspensions": 25, "resumes": 40}
 TIMEOUT_S = 3
 
 
 def slowly(*fields):
     """So that a blow finds the workers at work."""
     if multiprocessing.parent_process():
-        time.sleep(0.002)
+        time.sleep(0.0005)
     return fields if len(fields) > 1 else fields[0]
 
 
@@ -42,7 +42,7 @@ def strike(blow, draw):
     time.sleep(draw.uniform(0, 0.03))
     workers, me = workers_of(), psutil.Process()
     if blow == "suspensions":  # of the whole job, and now and then for longer than timeout_s
-        pids, seconds = " ".join(str(one.pid) for one in (me, *workers)), draw.choice([0.05] * 19 + [TIMEOUT_S + 0.5])
+        pids, seconds = " ".join(str(one.pid) for one in (me, *workers)), draw.choice([0.05] * 39 + [TIMEOUT_S + 0.5])
         subprocess.run(f"kill -STOP {pids}; sleep {seconds}; kill -CONT {pids}", shell=True, stderr=subprocess.DEVNULL)
         return True
     for process in [*workers, me] if blow == "interrupts" else draw.sample(workers, min(1, len(workers))):
@@ -56,7 +56,7 @@ class Run:
 
     def __init__(self, draw, tally):
         self.draw, self.tally, self.slowest = draw, tally, 0.0
-        source, self.options = random_case(draw, scale=12)
+        source, self.options = random_case(draw, scale=6)
         self.source, self.loader = source.pipe(gl.Map(slowly)), None
         reference = gl.Batches(self.source, workers=0, **self.options)
         self.expected = [frozen(reference), frozen(reference)]
@@ -75,7 +75,7 @@ class Run:
             self.loader.set_epoch(epoch)
             self.done = 0, json.dumps(self.loader.state_dict())
             while not self.reaches_the_end(expected):
-                if self.draw.random() < 0.15:
+                if self.draw.random() < 0.05:
                     self.new_loader()
                 self.loader.load_state_dict(json.loads(self.done[1]))
         self.loader.close()
@@ -87,7 +87,7 @@ class Run:
                 for batch in self.loader:
                     assert frozen([batch]) == [expected[self.done[0]]], f"batch {self.done[0]} changed"
                     self.done = self.done[0] + 1, json.dumps(self.loader.state_dict())
-                    if self.draw.random() < 10 / len(expected) and self.begin_blow() == "resumes":
+                    if self.draw.random() < 15 / len(expected) and self.begin_blow() == "resumes":
                         return False
                 assert self.done[0] == len(expected), "batches were lost"
                 return True

@@ -16,6 +16,8 @@ import tensorflow as tf
 
 import genloader as gl
 
+pytestmark = pytest.mark.filterwarnings("error::genloader.GenloaderWarning")
+
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 FOLDERS = {
     "motion_features": "signals",

@@ -28,10 +28,13 @@ class Lane(NamedTuple):
     weight: float
 
     def items(self) -> Iterable[Mixed]:
-        found = items_of(self.source)
-        if (sequence := as_sequence(found, is_kept=True)) is None:
-            return (self.mixed(item) for item in found)
+        if (sequence := as_sequence(items_of(self.source), is_kept=True)) is None:
+            return self._lazily()
         return (_RotatingItems if isinstance(sequence, Rotating) else _Items)(self, sequence)
+
+    def _lazily(self) -> Iterator[Mixed]:
+        """It calls `items()` in the thread that reads, to which a database cursor is bound."""
+        yield from map(self.mixed, items_of(self.source))
 
     def mixed(self, item: Any) -> Mixed:
         for number in self.numbers:

@@ -65,6 +65,7 @@ _LIBRARIES = (
     ),
 )
 _opencvs_word = 0
+_set_opencvs_seed: Callable[[int], None] | None = None
 
 
 class GlobalGenerators:
@@ -106,13 +107,14 @@ class GlobalGenerators:
 
 
 def seed_libraries(word: int) -> None:
+    """It runs for every item, so it does little where none of them is in use."""
     if _OnImport.word is None:
         sys.meta_path.insert(0, _OnImport())
-    _OnImport.word, modules = word, sys.modules
-    if "cv2" in modules or "torch" in modules or "numba._helperlib" in modules:  # as this runs for every item
-        for name, sign, seed, _, _, _ in _LIBRARIES:
-            if name in modules and hasattr(modules[name], sign):
-                seed(modules[name], word)
+    _OnImport.word = word
+    seed_opencv(word)
+    if "torch" in sys.modules or "numba._helperlib" in sys.modules:
+        for library, module in _loaded():
+            library.seed(module, word)
 
 
 def save_libraries() -> dict:
@@ -120,9 +122,11 @@ def save_libraries() -> dict:
 
 
 def seed_opencv(word: int) -> None:
-    global _opencvs_word
-    if set_seed := getattr(sys.modules.get("cv2"), "setRNGSeed", None):
-        set_seed((_opencvs_word := word) >> 1)
+    global _opencvs_word, _set_opencvs_seed
+    if not _set_opencvs_seed and "cv2" in sys.modules:
+        _set_opencvs_seed = getattr(sys.modules["cv2"], "setRNGSeed", None)
+    if _set_opencvs_seed:
+        _set_opencvs_seed((_opencvs_word := word) >> 1)
 
 
 def draw_from_opencv() -> int:

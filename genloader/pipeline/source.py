@@ -135,13 +135,17 @@ def traits_of(source: Source) -> Traits:
 
 
 def samples_of(source: Source, item: Any, rng: np.random.Generator) -> Iterator[Any]:
+    return without_failed(_generated(source, item, rng))
+
+
+def _generated(source: Source, item: Any, rng: np.random.Generator) -> Iterator[Any]:
     samples = source.generate(item, rng)
     if not hasattr(samples, "__next__"):
         raise SignatureError(
             f"{type(source).__name__}.generate() returned {brief(samples)}. Use `yield` instead of `return`, "
             "or name the method sample() if each item is one sample."
         )
-    return without_failed(samples)
+    return samples
 
 
 def only_sample(source: Source, item: Any, rng: np.random.Generator) -> Any:
@@ -167,8 +171,8 @@ class SourceStage(Stage):
         self.one_to_one = kind.generate is Source.generate
         self._find_block_forms(traits.per_item == 1, not self.one_to_one or kind.sample is not Source.sample)
 
-    def generate(self, value: Any, rng: np.random.Generator) -> Iterable[Any]:
-        return samples_of(self.actor, value, rng)
+    def raw(self, value: Any, rng: np.random.Generator) -> Iterable[Any]:
+        return _generated(self.actor, value, rng)
 
 
 @functools.singledispatch

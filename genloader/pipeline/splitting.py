@@ -74,7 +74,7 @@ def subset(source: Source, keep: Sequence[int] | Sequence[bool] | Callable[[Any]
         raise ValueError(f"keep leaves none of the {len(items):,} items of {SourceWrapper(source).traits.name}.")
     if len(wrong := positions[(positions < -len(items)) | (positions >= len(items))]):
         raise ValueError(f"keep has position {wrong[0]}, but there are {len(items):,} items.")
-    if chosen.dtype != bool and len(chosen) == len(items) > 2 and set(positions.tolist()) == {0, 1}:
+    if chosen.dtype != bool and len(chosen) == len(items) > 2 and set(positions.tolist()) <= {0, 1}:
         raise ValueError("keep has a 0 or a 1 for each item. If it is a mask, make it one with .astype(bool).")
     return Part(source, items, positions % len(items))
 

@@ -57,15 +57,16 @@ class Stage:
             blocks = without_failed(self.actor.generate_blocks(value, rng))
             return (Rows.of(self.layout, block, None) for block in blocks)
         conform = self.layout.conform
-        return (conform(one) for one in self.generate(value, rng))  # not map(), which would end at a StopIteration
+        return (conform(one) for one in without_failed(self.raw(value, rng)))  # map() would end at a StopIteration
 
-    def generate(self, value: Any, rng: np.random.Generator) -> Iterable[Any]:
+    def raw(self, value: Any, rng: np.random.Generator) -> Iterable[Any]:
+        """What `generate` yields, as it is."""
         made = self.actor.generate(value, rng)
         if isinstance(made, tuple | Mapping | str | bytes) or not np.iterable(made):
             raise SignatureError(
                 f"{self.layout.maker} returned {brief(made)}. Use `yield` for each sample, or return a list."
             )
-        return without_failed(made)
+        return made
 
     def _find_block_forms(self, is_one_each: bool, has_single: bool) -> None:
         method = block_method(self.actor, self.methods[1], not has_single) if is_one_each else None

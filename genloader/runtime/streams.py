@@ -3,15 +3,16 @@
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from genloader.errors import WorkerError
 from genloader.pipeline.draws import Rng
+from genloader.pipeline.failures import Failed
 from genloader.pipeline.global_generators import seed_opencv
 from genloader.pipeline.running import run_item, samples_in
 from genloader.pipeline.stage import Stage
+from genloader.pipeline.watch import WATCH, Watch
 from genloader.runtime.messages import Loss
 from genloader.runtime.progress import ITEM, SAMPLE
 from genloader.runtime.reading import Reading, miscounted
@@ -28,22 +29,13 @@ class _Suspended(NamedTuple):
     global_state: dict | None
 
 
-@dataclass
-class _Item:
-    """How far one has got since its start."""
-
-    made: int = 0
-    lost: int = 0
-    lost_in_a_row: int = 0
-
-
 class Streams:
     def __init__(self, stages: Sequence[Stage]) -> None:
         # A bare source is the commonest case, and the sheet casts its samples anyway.
         is_bare = len(stages) == 1 and not (stages[0].yields_blocks or stages[0].takes_blocks or stages[0].branches)
-        self._samples = stages[0].generate if is_bare else lambda item, rng: run_item(stages, item, rng, False)
+        self._samples = stages[0].raw if is_bare else lambda item, rng: run_item(stages, item, rng, False)
         self._suspended: dict[tuple[int, int, int], _Suspended] = {}
-        self._running = _Item()
+        self._tally = [0, 0, 0]  # of the item that is running: samples, failed records, and those at its latest sample
 
     def read(self, reading: Reading) -> None:
         """The loop that runs for every sample, and so is written out in one piece."""
@@ -84,26 +76,27 @@ class Streams:
 
     def _begin(self, item: Any, rng: Rng, word: int, promised: int | None = None) -> Iterator[Any]:
         """An item may be suspended after any sample, and OpenCV's state cannot be saved, so each gets its own seed."""
-        self._running = tally = _Item()
+        self._tally = tally = [0, 0, 0]
         for value in self._samples(item, rng):
-            tally.made += len(value) if type(value) is Rows else 1
-            if promised is not None and tally.made > promised:
+            if (kind := type(value)) is Failed:
+                (WATCH.get() or Watch()).lost(value.error)
+                continue
+            tally[0] = made = tally[0] + (len(value) if kind is Rows else 1)
+            if promised is not None and made > promised:
                 raise miscounted(promised, "more")
-            tally.lost_in_a_row = 0
             yield value
-            self._running = tally
+            self._tally, tally[2] = tally, tally[1]
             if rng.seeds_globals:
-                seed_opencv(word + _STRIDE * tally.made & 0xFFFFFFFF)
-        if promised is not None and tally.made < promised and not tally.lost:
-            raise miscounted(promised, tally.made)
+                seed_opencv(word + _STRIDE * made & 0xFFFFFFFF)
+        if promised is not None and tally[0] < promised and not tally[1]:
+            raise miscounted(promised, tally[0])
 
     def _lose(self, reading: Reading, error: Exception) -> None:
-        tally, place = self._running, len(reading.block.counts)
-        tally.lost, tally.lost_in_a_row = tally.lost + 1, tally.lost_in_a_row + 1
-        if tally.lost_in_a_row >= _HOPELESS:
+        self._tally[1] += 1
+        (made, lost, lost_before), place = self._tally, len(reading.block.counts)
+        if lost - lost_before >= _HOPELESS:
             raise ValueError(f"{_HOPELESS:,} records in a row have failed, the last with: {error}") from error
-        loss = Loss(tally.made, tally.lost, reading.failure(place, error))
-        reading.block.losses.setdefault(place, []).append(loss)
+        reading.block.losses.setdefault(place, []).append(Loss(made, lost, reading.failure(place, error)))
 
     def _open(self, reading: Reading, place: int, skip: int) -> tuple[Any, Rows | None]:
         """What follows an item's first `skip` samples: where it was suspended, or else by computing those again."""
