@@ -5,10 +5,14 @@ from genloader.sources.arrays import Arrays
 from genloader.sources.audio import AudioFolder
 from genloader.sources.dataset import FromDataset
 from genloader.sources.images import ImageFolder
+from genloader.sources.json_lines import JsonLines
 from genloader.sources.manifest import Manifest
+from genloader.sources.parquet import Parquet
 from genloader.sources.sequences import Sequences
 from genloader.sources.series import TimeSeries
 from genloader.sources.signals import SignalFolder
+from genloader.sources.tar_shards import TarShards
+from genloader.sources.text_lines import TextLines
 
 __all__ = [
     "Arrays",
@@ -16,8 +20,12 @@ __all__ = [
     "FromDataset",
     "FromGenerator",
     "ImageFolder",
+    "JsonLines",
     "Manifest",
+    "Parquet",
     "Sequences",
     "SignalFolder",
+    "TarShards",
+    "TextLines",
     "TimeSeries",
 ]

@@ -17,6 +17,7 @@ from genloader.extras import require
 from genloader.sources.audio_parts import LEAST_PART_BYTES, container_bytes, id3_bytes, joined_parts, may_have_joined
 from genloader.sources.files import bad_file, refuse_empty
 from genloader.sources.folder import Folder
+from genloader.sources.in_memory import MemoryFile
 from genloader.spec.field import Field
 
 MAX_SAMPLES = 2**30  # of all channels together: three hours of stereo at 48 kHz
@@ -76,7 +77,7 @@ def chosen_rate(sample_rate: int | None, paths: Iterable[Path]) -> int:
     first_error = None
     for path in paths:
         try:
-            examples.setdefault(_rate(path), path)
+            examples.setdefault(rate_of(path), path)
         except (OSError, ValueError) as error:
             first_error = first_error or error
         if len(examples) > 1:
@@ -87,7 +88,7 @@ def chosen_rate(sample_rate: int | None, paths: Iterable[Path]) -> int:
     return next(iter(examples))
 
 
-def _rate(path: Path) -> int:
+def rate_of(path: Path) -> int:
     try:
         sound = _open(path, None)
     except ValueError:
@@ -101,6 +102,10 @@ def _rate(path: Path) -> int:
 def read_audio(path: Path, sample_rate: int) -> np.ndarray:
     if plain := _plain_wav(path, sample_rate):
         return _mono(*plain, sample_rate)
+    return decode_audio(path, sample_rate)
+
+
+def decode_audio(path: Path, sample_rate: int) -> np.ndarray:
     if not (parts := joined_parts(path)):
         return _mono(*_any_sound(path, None, sample_rate, 0), sample_rate)
     sounds, samples = [], 0
@@ -152,9 +157,13 @@ def _any_sound(path: Path, part: bytes | None, sample_rate: int, samples_before:
 
 def _open(path: Path, part: bytes | None) -> Any:
     soundfile = require("soundfile", "audio")
-    refuse_empty(path)
+    if isinstance(path, MemoryFile):
+        file: Any = io.BytesIO(part or path.read_bytes())
+    else:
+        refuse_empty(path)
+        file = io.BytesIO(part) if part else os.fsencode(path) if os.name == "posix" else path
     try:
-        sound = soundfile.SoundFile(io.BytesIO(part) if part else os.fsencode(path) if os.name == "posix" else path)
+        sound = soundfile.SoundFile(file)
     except soundfile.LibsndfileError as error:
         if path.suffix.lower() in _UNDECODABLE_SUFFIXES:
             raise bad_file(path, f"{path.suffix} files cannot be decoded. Convert them to WAV or FLAC") from None

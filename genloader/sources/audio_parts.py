@@ -76,7 +76,7 @@ def id3_bytes(head: bytes) -> int:
 
 def _search_for(file: BinaryIO) -> Callable[[bytes], Iterator[int]] | None:
     """What finds the start of each part, or None if the header shows that there is one."""
-    size, head = os.fstat(file.fileno()).st_size, file.read(_HEAD_BYTES)
+    head, size = file.read(_HEAD_BYTES), file.seek(0, os.SEEK_END)
     if _CONTAINER.match(head):
         return _container_starts if size - container_bytes(head) >= LEAST_PART_BYTES else None
     if head.startswith(b"OggS"):

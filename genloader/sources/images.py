@@ -53,7 +53,10 @@ class ImageFolder(Folder):
 
 
 def read_image(path: Path, min_size: int | None = None) -> np.ndarray:
-    data = image_files.contents(path)
+    return decode_image(path, image_files.contents(path), min_size)
+
+
+def decode_image(path: Path, data: bytes, min_size: int | None) -> np.ndarray:
     is_jpeg = data.startswith(JPEG_START)
     if is_jpeg and not 2 <= jpeg_orientation(data) <= 8 and (plain := _plain_jpeg(data, min_size)) is not None:
         return plain

@@ -9,6 +9,7 @@ from genloader.transforms.albumentations import Albumentations
 from genloader.transforms.audio import AddNoise, PadOrTrim, RandomGain, SpecAugment, TimeShift
 from genloader.transforms.batch import AppendFlipped, CutMix, MixUp
 from genloader.transforms.crops import CenterCrop, RandomResizedCrop, Resize
+from genloader.transforms.decoding import DecodeAudio, DecodeImage
 from genloader.transforms.dna import ReverseComplement
 from genloader.transforms.features import Features
 from genloader.transforms.flips import RandomFlip
@@ -26,6 +27,8 @@ __all__ = [
     "CenterCrop",
     "ColorJitter",
     "CutMix",
+    "DecodeAudio",
+    "DecodeImage",
     "Features",
     "GaussianBlur",
     "LogMel",

@@ -1,0 +1,87 @@
+"""Arrow's arrays as the columns of a block."""
+
+from typing import Any
+
+import numpy as np
+
+from genloader.errors import brief
+from genloader.extras import require
+from genloader.sources.nested_lists import Unfit, column_of, exactly
+from genloader.sources.parquet_schema import Keys, is_list
+from genloader.spec.field import Field
+
+
+def fitted(missing: Any, field: Field) -> Any:
+    """`missing` as a value of the field, or None if it cannot be one."""
+    if missing is None or (field.dtype == "string") != isinstance(missing, str | bytes):
+        return None
+    try:
+        if field.dtype == "string":
+            return missing
+        return exactly(np.array([missing]), field.dtype)[0]
+    except (Unfit, TypeError):
+        return None
+
+
+def read_column(batch: Any, keys: Keys, field: Field, fill: Any) -> Any:
+    """`fill` stands for nulls, unless it is None. A null list is then empty, unless its size is fixed."""
+    pa, lengths, below = require("pyarrow", "parquet"), list[np.ndarray](), list(keys[1:])
+    array = batch.column(keys[0])
+    try:
+        while True:
+            if isinstance(array, pa.ExtensionArray):
+                array = array.storage
+            elif isinstance(array, pa.DictionaryArray):
+                array = array.dictionary_decode()
+            elif array.null_count and fill is None:
+                example = "''" if field.dtype == "string" else "0"
+                raise Unfit(f"is null. To fill it, pass missing={{{brief('.'.join(keys))}: {example}}}")
+            elif isinstance(array, pa.StructArray):
+                array = array.flatten()[array.type.get_field_index(below.pop(0))]
+            elif is_list(array.type):
+                array = _opened(array, lengths)
+            elif len(lengths) < len(field.shape):  # a file that has only nulls here gives them no type
+                array = array.cast(pa.list_(pa.null(), field.shape[len(lengths)] or -1))
+            else:
+                return column_of(_values(array, field, fill), lengths, field)
+    except (Unfit, pa.ArrowException, UnicodeError) as error:
+        cause = error if isinstance(error, Unfit) else f"is damaged ({error})"
+        raise Unfit(f"column {brief('.'.join(keys))} {cause}") from None
+
+
+def _opened(lists: Any, lengths: list[np.ndarray]) -> Any:
+    """The elements of all the lists, whose lengths it adds to `lengths`."""
+    if (size := getattr(lists.type, "list_size", None)) is None:
+        lengths.append(_filled(lists.value_lengths(), 0))
+        return lists.flatten()
+    lengths.append(np.full(len(lists), size))
+    if not lists.null_count:
+        return lists.flatten()
+    is_there = np.repeat(_numpy(lists.is_valid()), size)
+    return lists.flatten().take(require("pyarrow", "parquet").array(np.cumsum(is_there) - 1, mask=~is_there))
+
+
+def _values(array: Any, field: Field, fill: Any) -> np.ndarray:
+    types = require("pyarrow.types", "parquet")
+    if types.is_temporal(array.type):
+        array = array.view(f"int{array.type.bit_width}")
+    elif types.is_decimal(array.type):
+        array = array.cast("string").cast("float64")  # the direct cast is not always the nearest float
+    if field.dtype == "string":
+        return _filled(array, fill, "object")
+    return _filled(array, fill, field.dtype) if array.null_count else exactly(_numpy(array), field.dtype)
+
+
+def _filled(array: Any, fill: Any, dtype: str = "int64") -> np.ndarray:
+    if not array.null_count:
+        return _numpy(array)
+    values = np.empty(len(array), dtype)
+    values.fill(fill)
+    if array.null_count < len(array):
+        there = _numpy(array.drop_null())
+        values[_numpy(array.is_valid())] = there if dtype == "object" else exactly(there, dtype)
+    return values
+
+
+def _numpy(array: Any) -> np.ndarray:
+    return array.to_numpy(zero_copy_only=False)

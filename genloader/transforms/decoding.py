@@ -1,0 +1,87 @@
+"""Decodes images and sounds that a source gives as bytes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from genloader.arguments import optional_whole
+from genloader.extras import require
+from genloader.pipeline.failures import Failed
+from genloader.sources.audio import audio_field, decode_audio, rate_of
+from genloader.sources.files import bad_file
+from genloader.sources.images import IMAGE_FIELD, decode_image
+from genloader.sources.in_memory import MemoryFile
+from genloader.spec.field import Field
+from genloader.transforms.fields import FieldTransform, Key, Operand
+
+
+class Decode(FieldTransform):
+    """It has `generate`, so that a file that does not decode costs its own sample, and not the rest of its shard."""
+
+    def generate(self, sample: Any, rng: np.random.Generator) -> Iterator[Any]:
+        try:
+            sample = self.apply(sample, rng)
+        except ValueError as error:
+            sample = Failed(error)
+        yield sample
+
+    def fan_out(self, signature: Any) -> int:
+        return 1
+
+    def _prepare(self, slot: Operand) -> Field:
+        slot.require(slot.field.dtype == "string" and not slot.field.shape, "a file's bytes")
+        return slot.field
+
+    def _file(self, value: str | bytes) -> Any:
+        if isinstance(value, str):
+            raise ValueError(f"{self._slot.user} needs a file's bytes, but {self._slot} is text. Check field=.")
+        file: Any = MemoryFile(value, str(self._slot))
+        if not value:
+            raise bad_file(file, "the file is empty")
+        return file
+
+
+class DecodeImage(Decode):
+    """Turns the bytes of an image file into RGB uint8, exactly as `ImageFolder` would.
+
+    Args:
+        min_size: Lets a JPEG be decoded at 1/2, 1/4 or 1/8 of its size, if both sides are then at least this long.
+    """
+
+    def __init__(self, *, min_size: int | None = None, field: Key | None = None) -> None:
+        super().__init__(field)
+        self.min_size = optional_whole("min_size", min_size)
+
+    def _prepare(self, slot: Operand) -> Field:
+        super()._prepare(slot)
+        return IMAGE_FIELD
+
+    def _change(self, value: Any, rng: np.random.Generator) -> np.ndarray:
+        return decode_image(self._file(value), value, self.min_size)
+
+
+class DecodeAudio(Decode):
+    """Turns the bytes of a sound file into mono float32, exactly as `AudioFolder` would.
+
+    Args:
+        sample_rate: The rate in Hz to resample to. After `TarShards` it may be left out, and every file must then
+            have the first one's rate.
+    """
+
+    def __init__(self, sample_rate: int | None = None, *, field: Key | None = None) -> None:
+        super().__init__(field)
+        self.sample_rate = optional_whole("sample_rate", sample_rate)
+
+    def _prepare(self, slot: Operand) -> Field:
+        require("soundfile", "audio")
+        field = super()._prepare(slot)
+        self._rate = self.sample_rate or field.meta.get("sample_rate", 0)
+        slot.require(self._rate, "to know the sample rate", "Pass sample_rate=.")
+        return audio_field(self._rate)
+
+    def _change(self, value: Any, rng: np.random.Generator) -> np.ndarray:
+        file = self._file(value)
+        if self.sample_rate is None and (rate := rate_of(file)) != self._rate:
+            raise bad_file(file, f"it is at {rate} Hz, and the first at {self._rate}. Pass sample_rate= to resample")
+        return decode_audio(file, self._rate)
