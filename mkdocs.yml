@@ -22,6 +22,7 @@ nav:
       - troubleshooting.md
   - Reference:
       - sources.md
+      - files.md
       - transforms.md
       - config.md
       - cli.md

@@ -5,8 +5,10 @@ the same values and the same file sizes, which cache entries record.
 """
 
 import gzip
+import io
 import os
 import struct
+import tarfile
 import wave
 import zlib
 from pathlib import Path
@@ -73,13 +75,31 @@ def _contents():
     yield "clips.csv", _table(["audio", "speaker", "x", "y"], rows).encode("cp1252")
 
 
+def _records():
+    yield "rows.jsonl", "".join(f'{{"n": {n}, "t": "{"é" * 9000 * n}"}}\n' for n in range(5)).encode()
+    yield "rows.parquet", (Path(__file__).parents[1] / "sources/written_by_peers/datasets.parquet").read_bytes()
+    yield "shard.tar", _shard()
+
+
+def _shard():
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w", format=tarfile.USTAR_FORMAT) as archive:
+        for number in range(4):
+            with wave.open(sound := io.BytesIO(), "wb") as writer:
+                writer.setparams((1, 2, 8000, 0, "NONE", ""))
+                writer.writeframes(noise(number, 150).tobytes())
+            for extension, data in {"png": _png(image(number)), "wav": sound.getvalue(), "cls": b"%d" % number}.items():
+                (member := tarfile.TarInfo(f"{number}.{extension}")).size = len(data)
+                archive.addfile(member, io.BytesIO(data))
+    return file.getvalue()
+
+
 def write_files(folder):
     def place(name):
         path = Path(folder, name)
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
-    for name, content in _contents():
+    for name, content in [*_contents(), *_records()]:
         place(name).write_bytes(content)
     for number, name in enumerate(["no", "no", "yes", "yes"]):
         with wave.open(str(place(f"sounds/{name}/{number}.wav")), "wb") as sound:

@@ -79,6 +79,7 @@ OTHER = {
     **{"direction": "vertical", "interpolation": "area", "position": "center", "unknown": "zeros", "dtype": "uint8"},
     **{"window": "hamming", "convention": "python_speech_features", "features": ["rms"], "aligned": [1]},
     "pad": -1,
+    "min_size": 2,
     **{"shape": (2, 2), "pipeline": built_ins.pipeline(built_ins.CROP), "fn": user.total, "signature": user.ROW},
 }
 REQUIRED = {"size": 4, "categories": 4, "degrees": 4, "pipeline": built_ins.pipeline(built_ins.FLIP), "fn": user.both}
@@ -123,6 +124,16 @@ SOURCES = {
         {"path": "images/../clips.csv", "columns": ["audio"], "kinds": {"speaker": "label", "x": "label"}}
         | {"sample_rate": 4000, "class_names": ["é", "b"], "encoding": "latin-1", "quotes": False, "dtype": "float64"},
     ),
+    S.TextLines: ({"paths": "sites.csv"}, {"paths": "sites.*", "encoding": "ascii", **built_ins.REACH}),
+    S.JsonLines: (
+        {"paths": "rows.jsonl", "signature": built_ins.LINE},
+        {"paths": "*.jsonl", "signature": {"n": user.NUMBER}, "encoding": "ascii", **built_ins.REACH},
+    ),
+    S.Parquet: (
+        {"paths": "rows.parquet"},
+        {"paths": "*.parquet", "columns": ["label"], "missing": 0, "dtype": "float64", **built_ins.REACH},
+    ),
+    S.TarShards: ({"paths": "shard.tar"}, {"paths": "*.tar", "columns": ["png"], **built_ins.REACH}),
     S.TimeSeries: (
         {"data": np.eye(9), "size": 2, "horizon": 1},
         {"data": -np.eye(9), "size": 3, "shift": 2, "horizon": [1], "columns": [0], "targets": [0]}

@@ -8,6 +8,7 @@ from released import inputs
 from released import user_code as user
 from released.cases.case import Case, Tolerance
 
+import genloader as gl
 from genloader import sources as S
 from genloader import transforms as T
 
@@ -146,6 +147,24 @@ SOURCES = {
     ),
 }
 
+REACH, LINE = {"storage_options": {"anon": True}}, {"n": user.NUMBER, "t": gl.Field((), "string")}
+shard = call(S.TarShards, "shard.tar")
+
+STORED = {
+    "TextLines": source(call(S.TextLines, "rows.jsonl")),
+    "TextLines, arguments": source(call(S.TextLines, ["other.csv", "reads.f*"], encoding="cp1252", **REACH)),
+    "JsonLines": source(call(S.JsonLines, "rows.jsonl", LINE)),
+    "JsonLines, arguments": source(call(S.JsonLines, "rows.jsonl", LINE, encoding="latin-1", **REACH)),
+    "Parquet": source(call(S.Parquet, "rows.parquet", missing="")),
+    "Parquet, arguments": source(call(S.Parquet, "rows.parquet", ["tokens", ["label"]], dtype="float64", **REACH)),
+    "TarShards": source(shard),
+    "TarShards, arguments": source(call(shard, ["png", "cls"], **REACH)),
+    "DecodeImage": transform(shard, call(T.DecodeImage)),
+    "DecodeImage, arguments": transform(call(shard, ["cls", "png"]), call(T.DecodeImage, min_size=3, field=1)),
+    "DecodeAudio": transform(call(shard, ["wav"]), call(T.DecodeAudio)),
+    "DecodeAudio, arguments": transform(call(shard, ["cls", "wav"]), call(T.DecodeAudio, 4000, field=1), RESAMPLED),
+}
+
 IMAGES = {
     "Albumentations": transform(images, call(T.Albumentations, pipeline(FLIP))),
     "Albumentations, arguments": transform(
@@ -268,4 +287,4 @@ BATCHES = {
     "Normalize, batches": batch_transform(labelled, call(T.Normalize, 0.5, [0.2, 0.3, 0.4]), SUMS),
 }
 
-CASES = SOURCES | IMAGES | SERIES | SYMBOLS | BATCHES
+CASES = SOURCES | STORED | IMAGES | SERIES | SYMBOLS | BATCHES
