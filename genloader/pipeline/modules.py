@@ -18,7 +18,8 @@ _INSTALLED = tuple(os.path.join(sysconfig.get_path(name), "") for name in ("stdl
 _OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 _RECENT = time.time() - 24 * 3600  # Files from before then are not compared, as that takes a compilation.
 
-_seen: dict[str, Any] = {}  # each module's spec, which a reload replaces
+_libraries: set[str] = set()
+_specs: dict[str, Any] = {}  # which a reload replaces
 _texts: dict[str, bytes | None] = {}
 
 
@@ -30,15 +31,15 @@ def is_users(spec: Any) -> bool:
 
 def remember_modules() -> dict[str, bytes | None]:
     """The text of each, by name. It is None if the file was edited before it could be read."""
-    for name, module in sys.modules.copy().items():
-        spec: Any = _namespace(module).get("__spec__")
-        if _seen.get(name) is not spec:
-            _seen[name] = spec
-            _texts.pop(name, None)
-            if is_users(spec) and spec.name == name:
-                with contextlib.suppress(OSError):
-                    _texts[name] = _text_of(spec, _namespace(module))
-    return {name: text for name, text in _texts.copy().items() if name in sys.modules}
+    modules = sys.modules.copy()
+    for name in modules.keys() - _libraries:
+        spec: Any = _namespace(modules[name]).get("__spec__")
+        if not (is_users(spec) and spec.name == name):
+            _libraries.add(name)
+        elif _specs.get(name) is not spec:
+            with contextlib.suppress(OSError):
+                _texts[name], _specs[name] = _text_of(spec, _namespace(modules[name])), spec
+    return {name: text for name, text in _texts.copy().items() if name in modules}
 
 
 def _namespace(module: Any) -> dict:

@@ -18,9 +18,12 @@ from genloader.errors import GenloaderWarning, brief
 from genloader.pipeline.blending import Blend, Lane
 from genloader.pipeline.failures import Failure
 from genloader.pipeline.items import Rotating, as_sequence, items_of
+from genloader.pipeline.mixing import Mix
+from genloader.pipeline.nesting import within
 from genloader.pipeline.running import MOST_ROWS
-from genloader.pipeline.source import Source, Traits, count_of, stages_of, traits_of
+from genloader.pipeline.source import Pipe, Source, Traits, count_of, stages_of, traits_of
 from genloader.pipeline.stage import every
+from genloader.pipeline.wrapper import SourceWrapper
 from genloader.spec.signature import Signature, nominal_bytes
 from genloader.stream.batching import Batcher, ByCount
 from genloader.stream.buckets import ByBucket
@@ -153,8 +156,16 @@ class Plan:
             return None if self.traits.per_item == 1 else [self.traits.per_item] * len(keys)
         if self._counts is not None:
             return self._counts[np.array(keys, np.int64) % REPEAT].tolist()
-        counts = [self.count(item) for item in items] if self.options.on_error == "raise" else []
+        counts = [self.count(item) for item in items] if self._has_counts_to_verify else []
         return counts if counts.count(None) < len(counts) else None
+
+    @functools.cached_property
+    def _has_counts_to_verify(self) -> bool:
+        passing_on = Source.count, Pipe.count, Mix.count, SourceWrapper.count
+        return self.options.on_error == "raise" and any(
+            type(source).count not in passing_on or (traits_of(source).per_item or 1) > 1
+            for source in within(self.source)
+        )
 
     def count(self, item: Any) -> int | None:
         try:
@@ -223,41 +234,3 @@ class LanePlan(Plan):
 
     def _items(self) -> Iterable[Any]:
         return self._lane.items()
-
-
-class Entries:
-    """The keys and items at the positions of one cycle. Positions must be asked for in rising order."""
-
-    def __init__(self, plan: Plan, cycle: int) -> None:
-        self._plan, self._cycle, self._position = plan, cycle, 0
-
-    def at(self, position: int) -> tuple[list[int], list]:
-        return next(self.between(position, position + 1), ([], []))
-
-    def between(self, start: int, stop: int) -> Iterator[tuple[list[int], list]]:
-        """In bulk where that is safe, and else one at a time, as a user's item may be slow to get, or may raise."""
-        if self._plan.sequence is None:
-            for index, item in itertools.islice(self._lazy, start - self._position, stop - self._position):
-                self._position = start = start + 1
-                yield [index], [item]
-            return
-        items, order = self._ordered
-        chosen = order[start:stop]
-        keys = chosen.tolist() if isinstance(chosen, np.ndarray) else list(chosen)
-        indices = keys if self._plan.order.is_complete else (chosen % REPEAT).tolist()
-        if type(items) in (range, list) and keys:
-            yield keys, indices[:] if items == range(len(items)) else list(map(items.__getitem__, indices))
-        elif hasattr(type(items), "__getitems__") and type(items).__module__.startswith("genloader.") and keys:
-            yield keys, items.__getitems__(indices)
-        else:
-            yield from (([key], [items[index]]) for key, index in zip(keys, indices))
-
-    @functools.cached_property
-    def _lazy(self) -> Iterator[Entry]:
-        return self._plan.lazy_entries(self._cycle)
-
-    @functools.cached_property
-    def _ordered(self) -> tuple[Any, Any]:
-        sequence: Any = self._plan.sequence
-        items = sequence.of_cycle(self._cycle) if self._plan.rotates else sequence
-        return items, self._plan.share(self._plan.order.keys(items, self._cycle))

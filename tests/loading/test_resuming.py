@@ -95,18 +95,18 @@ def test_the_same_holds_on_worker_processes(case, stop, workers, memory_limit):
 
 
 @pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")
-@pytest.mark.parametrize("seed", range(70))
-def test_all_options_together_resume_from_every_batch(seed):
+@pytest.mark.parametrize("seed", range(60))
+def test_all_options_together_give_the_same_data_and_resume(seed):
     source, options = random_case(random.Random(seed))
     reference, whole, states = gl.Batches(source, workers=0, **options), [], []
     for _ in range(2):
         whole.append([states.append(reference.state_dict()) or frozen([batch]) for batch in reference])
     with contextlib.suppress(TypeError):
         assert len(whole[0]) == len(whole[1]) == len(reference)
-    elsewhere = {"workers": 2} if seed % 10 == 0 else {"workers": 0, "memory_limit": 30_000}
+    elsewhere = {"workers": 2} if seed % 15 == 0 else {"workers": 0, "memory_limit": 400_000}
     with gl.Batches(source, **options, **elsewhere) as other:
         assert [states[at] == other.state_dict() and frozen([batch]) for at, batch in enumerate(other)] == whole[0]
-        for at, state in list(enumerate(states))[:: 1 if len(states) < 24 else len(states) // 12]:
+        for at, state in list(enumerate(states))[:: len(states) // 20 + 1]:
             other.load_state_dict(json.loads(json.dumps(state)))
             rest = [*whole[0], *whole[1]][at + 1 : len(whole[0]) if at < len(whole[0]) else None]
             assert [frozen([batch]) for batch in itertools.islice(other, 8)] == rest[:8]

@@ -13,9 +13,10 @@ from genloader.stream import plan as planning
 from genloader.stream import rows
 from genloader.stream.batching import Batcher, Cut
 from genloader.stream.cursor import Position
+from genloader.stream.entries import Entries
 from genloader.stream.flow import flow
 from genloader.stream.options import Options
-from genloader.stream.plan import Entries, Plan
+from genloader.stream.plan import Plan
 from genloader.stream.seeking import start_of
 from genloader.stream.state import from_state, identity, to_state
 

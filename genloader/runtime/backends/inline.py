@@ -1,7 +1,9 @@
 """`workers=0`: the user's code runs on the source itself, in the thread that asks for a batch."""
 
 import contextlib
+import functools
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -36,7 +38,7 @@ class _InlinePool(Pool):
         super().__init__([], job, notices)
         self._worker = Worker(job, GlobalGenerators())
         self._changes, self._surroundings = Changes(job), job.surroundings
-        self._native = ThreadpoolController().select(user_api="blas" if is_single_threaded() else [])
+        self._native = _controller(len(sys.modules)).select(user_api="blas" if is_single_threaded() else [])
         self._patience_s, self._requests = _PATIENCE_S, 0
 
     def submit(self, request: Request, reader: int, rank: tuple[int, int], worker: int | None = None) -> Future:
@@ -67,6 +69,12 @@ class _InlinePool(Pool):
         finally:
             _InlinePool.holder = outer
             lock.release()
+
+
+@functools.lru_cache(1)
+def _controller(modules: int) -> ThreadpoolController:
+    """Finding the native libraries takes tens of milliseconds, and only an import brings new ones."""
+    return ThreadpoolController()
 
 
 def _progress() -> tuple | None:
