@@ -15,6 +15,7 @@ from genloader.pipeline.modules import remember_modules
 from genloader.pipeline.running import run_item, samples_in
 from genloader.pipeline.stage import Stage, TransformStage, stages_for
 from genloader.pipeline.transform import Transform
+from genloader.pipeline.wrapping_advice import wrapping_advice
 from genloader.spec.block import Rows
 from genloader.spec.layout import Layout
 from genloader.spec.signature import Signature, as_fields
@@ -111,8 +112,7 @@ class Traits:
 def traits_of(source: Source) -> Traits:
     """Checks that a source is complete, and describes it. A source that is made of others registers its own way."""
     if not isinstance(source, Source):
-        fix = "Subclass Source, or wrap it in Arrays, FromGenerator or FromDataset from genloader.sources."
-        raise TypeError(f"Expected a Source; got {brief(source)}. {'Add ().' if isinstance(source, type) else fix}")
+        raise TypeError(f"Expected a Source; got {brief(source)}. {wrapping_advice(source)}")
     kind = type(source)
     name = kind.__name__
     if inspect.getattr_static(source, "signature", None) is None:

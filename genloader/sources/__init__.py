@@ -5,9 +5,11 @@ from genloader.sources.arrays import Arrays
 from genloader.sources.audio import AudioFolder
 from genloader.sources.dataset import FromDataset
 from genloader.sources.images import ImageFolder
+from genloader.sources.indexable import FromIndexable
 from genloader.sources.json_lines import JsonLines
 from genloader.sources.manifest import Manifest
 from genloader.sources.parquet import Parquet
+from genloader.sources.py_dataset import FromPyDataset
 from genloader.sources.sequences import Sequences
 from genloader.sources.series import TimeSeries
 from genloader.sources.signals import SignalFolder
@@ -19,6 +21,8 @@ __all__ = [
     "AudioFolder",
     "FromDataset",
     "FromGenerator",
+    "FromIndexable",
+    "FromPyDataset",
     "ImageFolder",
     "JsonLines",
     "Manifest",

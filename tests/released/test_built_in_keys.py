@@ -139,6 +139,11 @@ SOURCES = {
         {"data": -np.eye(9), "size": 3, "shift": 2, "horizon": [1], "columns": [0], "targets": [0]}
         | {"group": np.arange(9) // 5},
     ),
+    S.FromIndexable: ({"dataset": [1], "signature": user.ROW}, {"dataset": [2], "signature": user.NUMBER}),
+    S.FromPyDataset: (
+        {"dataset": built_ins.Reshuffling(), "signature": user.ROW},
+        {"dataset": built_ins.Reshuffling(seed=1), "signature": user.NUMBER},
+    ),
     S.FromGenerator: (
         {"fn": user.serial, "signature": user.ROW},
         {"fn": user.per_item, "signature": user.NUMBER, "args": [1], "items": ["serial"], "kwargs": {"step": 2}},

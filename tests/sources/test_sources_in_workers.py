@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import soundfile
 from PIL import Image
+from sources.foreign_datasets import ROW, Noisy, Shuffling
+from support import frozen
 
 import genloader as gl
 from genloader.sources import AudioFolder, ImageFolder, Manifest, Sequences, SignalFolder
@@ -96,3 +98,21 @@ def test_no_source_takes_its_items_to_the_workers(listed):
         return [len(pickle.dumps(source)) for source in sources]
 
     assert sizes(2) == sizes(20)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: gl.sources.FromIndexable(Noisy(), ROW), lambda: gl.sources.FromPyDataset(Shuffling(), ROW)]
+)
+def test_a_wrapped_dataset_gives_the_same_on_any_workers_and_resumes_from_every_batch(make):
+    def rest(batches):
+        return [(frozen([batch]), batches.state_dict()) for _ in range(3) for batch in batches]
+
+    options = {"batch_size": 3, "shuffle": True, "shuffle_buffer": 6, "seed": 4}
+    with gl.Batches(make(), workers=0, **options) as batches:
+        expected = rest(batches)
+    with gl.Batches(make(), workers=2, **options) as in_workers:
+        assert rest(in_workers) == expected
+        for done, (_, state) in enumerate(expected[:-1], 1):
+            for batches in gl.Batches(make(), workers=0, **options), in_workers:
+                batches.load_state_dict(state)
+                assert rest(batches)[: len(expected) - done] == expected[done:]

@@ -7,6 +7,7 @@ import numpy as np
 from released import inputs
 from released import user_code as user
 from released.cases.case import Case, Tolerance
+from released.user_datasets import Drawing, Reshuffling
 
 import genloader as gl
 from genloader import sources as S
@@ -94,6 +95,9 @@ SOURCES = {
     "FromGenerator, arguments": source(
         call(S.FromGenerator, user.per_item, user.ROW, (5,), [3, 1, 2], kwargs={"step": 2})
     ),
+    "FromIndexable": source(call(S.FromIndexable, [{"n": n, "other": None} for n in range(7)], {"n": user.NUMBER})),
+    "FromIndexable, generators": source(call(S.FromIndexable, Drawing(), user.NUMBER)),
+    "FromPyDataset": source(call(S.FromPyDataset, Reshuffling(), user.NUMBER)),
     "ImageFolder": source(images),
     "ImageFolder, arguments": source(call(images, class_names=["dog", "cat"])),
     "ImageFolder, no labels": source(call(images, class_names=[])),

@@ -1,0 +1,57 @@
+"""What other libraries' datasets give, as NumPy arrays in the structure of a signature."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from genloader.spec.slot import Slot
+
+_PLAIN = frozenset({int, float, bool, str, bytes, type(None)})
+
+
+def declared(signature: Any) -> Any:
+    """With a `Field` at every leaf, so that no worker needs TensorFlow for it."""
+    return Slot.fill(signature, [slot.field for slot in Slot.all(signature)])
+
+
+def fitted(signature: Any, value: Any) -> Any:
+    """Without the keys that the signature lacks. What does not fit it is left for the loader's error to describe."""
+    if isinstance(signature, dict):
+        if isinstance(value, Mapping) and all(key in value for key in signature):
+            return {key: fitted(part, value[key]) for key, part in signature.items()}
+    elif isinstance(signature, tuple):
+        if isinstance(value, tuple | list) and len(value) == len(signature):
+            return tuple(map(fitted, signature, value))
+    else:
+        return as_numpy(value)
+    return value
+
+
+def as_numpy(value: Any) -> Any:
+    """Arrays are new, as the dataset may keep or reuse its own, and a transform may work in place."""
+    if type(value) in _PLAIN or isinstance(value, np.generic):
+        return value
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if isinstance(value, list | tuple):
+        is_plain = _PLAIN.issuperset(map(type, value))
+        return value if is_plain else (list if isinstance(value, list) else tuple)(map(as_numpy, value))
+    if isinstance(value, Mapping):
+        return {key: as_numpy(part) for key, part in value.items()}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "requires_grad"):  # torch's, which NumPy may not take as it is
+        is_bfloat = str(value.dtype) == "torch.bfloat16"
+        return (value.float() if is_bfloat else value).to_dense().numpy(force=True).copy()
+    if hasattr(value, "toarray"):
+        return value.toarray()
+    if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
+        return np.asarray(value).copy()
+    return value
+
+
+def is_a(value: Any, library: str, name: str) -> bool:
+    """By name, so that the library need not be imported to tell."""
+    return any(kind.__name__ == name and kind.__module__.partition(".")[0] == library for kind in type(value).__mro__)

@@ -1,0 +1,62 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from models import classifier
+from support import INT, flat
+
+import genloader as gl
+from genloader.sources import FromIndexable, FromPyDataset
+
+SIGNATURE = tf.TensorSpec((4,), "float32"), tf.TensorSpec((), "int64")
+
+
+class Pairs(keras.utils.PyDataset):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.x = np.arange(30, dtype="float32")[:, None].repeat(4, 1)
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, number):
+        x = self.x[8 * number : 8 * number + 8]
+        return tf.constant(x), x[:, 0].astype(int) % 2
+
+
+class Shuffled(Pairs):
+    def on_epoch_end(self):
+        np.random.shuffle(self.x)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_keras_trains_on_every_row_of_every_epoch():
+    seen = []
+    source = FromPyDataset(Shuffled(workers=4), SIGNATURE).pipe(gl.Map(lambda x, y: seen.append(x[0]) or (x, y)))
+    classifier().fit(gl.Loader(source, 7, workers=0), epochs=3, shuffle=False, verbose=0)
+    first, second, third = np.reshape(seen[-90:], (3, 30)).tolist()
+    assert first == sorted(second) == sorted(third) == list(range(30))
+    assert first != second != third
+
+
+@pytest.mark.filterwarnings("error::genloader.GenloaderWarning")
+def test_one_without_hooks_of_its_own_is_cached_without_a_warning(tmp_path):
+    assert len(flat(gl.Batches(gl.cache(FromPyDataset(Pairs(), SIGNATURE), tmp_path), workers=0))) == 30
+
+
+def test_an_image_data_generator_gives_each_image_once():
+    augmenter = tf.keras.preprocessing.image.ImageDataGenerator(horizontal_flip=True)
+    flow = augmenter.flow(np.arange(10.0).reshape(-1, 1, 1, 1) * np.ones((2, 2, 3)), np.arange(10), 3, seed=1)
+    source = FromPyDataset(flow, (gl.Field((2, 2, 3), "float32"), INT))
+    with gl.Batches(source, 10, workers=2, backend="threads") as batches:
+        for images, labels in (batch for _ in range(2) for batch in batches):
+            assert images[:, 0, 0, 0].tolist() == labels.tolist() != sorted(labels) == list(range(10))
+    assert flow.total_batches_seen == 0
+
+
+def test_the_wrong_wrapper_or_none_is_told_the_right_one():
+    for call in gl.Loader, FromIndexable:
+        with pytest.raises(TypeError, match="FromPyDataset"):
+            call(Pairs())
+    with pytest.raises(TypeError, match=r"FromDataset\(dataset\)"):
+        gl.Loader(tf.data.Dataset.range(3))
