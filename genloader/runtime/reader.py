@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 from time import perf_counter
 
 from genloader.pipeline.failures import Failure
+from genloader.runtime.audit import Audit
 from genloader.runtime.messages import Block, Loss, Read
 from genloader.runtime.pace import Pace
 from genloader.runtime.pool import Pool
-from genloader.runtime.skips import Audit, Skips
+from genloader.runtime.skips import Skips
 from genloader.spec.block import objects
 from genloader.stream.entries import Entries
 from genloader.stream.plan import Plan
@@ -233,6 +234,8 @@ class Reader:
         except Exception as error:  # raised in its turn, after the batches before it
             end = _Run(run.cycle, 0, [], [], error=Failure.of(error, f"items() of {self._plan.traits.name}").error)
         self._next_position += len(run.items)
+        if self._plan.item_group and run.items:
+            self._audit.weigh_group(run.nbytes // len(run.items), self._pace.memory_limit)
         if run.items:
             self._runs.append(run)
         if end:

@@ -34,7 +34,8 @@ class Surroundings(NamedTuple):
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         """Imports the user's modules from their remembered text, and refuses those that have none and were edited."""
-        spec: Any = importlib.machinery.PathFinder.find_spec(name, path)
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]  # among them that of an editable install
+        spec: Any = next(filter(None, (finder.find_spec(name, path) for finder in later)), None)
         if not is_users(spec):
             return spec
         if (text := self.texts.get(name)) is not None:

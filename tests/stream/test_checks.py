@@ -86,11 +86,23 @@ def test_other_shuffles_give_no_warning(shape, options):
 @pytest.mark.parametrize("options", [{}, {"shuffle": True, "shuffle_buffer": 70}, {"shard": (1, 2)}])
 def test_set_epoch_finds_its_place_from_the_counts(options):
     made = []
-    source = Draws([0, 30, 7, 1, 64] * 20, counted=True).pipe(gl.Map(lambda *sample: made.append(0) or sample))
-    batches = gl.Batches(source, 16, steps=20, workers=0, memory_limit=40_000, **options)
+    source = Draws([0, 30, 7, 1, 14] * 40, counted=True).pipe(gl.Map(lambda *sample: made.append(0) or sample))
+    batches = gl.Batches(source, 16, steps=12, workers=0, memory_limit=200_000, **options)
     expected = [frozen(batches) for _ in range(12)]
     for epoch in 8, 3, 11:
         made.clear()
         batches.set_epoch(epoch)
         assert frozen(batches) == expected[epoch]
-        assert len(made) < 1500
+        assert len(made) < 1200
+
+
+def test_a_default_shuffle_of_lazy_items_that_carry_their_data_warns():
+    class Carries(Numbers):
+        def items(self):
+            return ((n, bytes(1 << 16)) for n in range(3))
+
+        def sample(self, item, rng):
+            return item[0]
+
+    with pytest.warns(gl.GenloaderWarning, match="holds 2,048 lazy items.*Set shuffle_buffer"):
+        flat(gl.Batches(Carries(), shuffle=True, workers=0, memory_limit=1 << 20))
