@@ -8,7 +8,8 @@ from genloader.runtime.messages import Loss
 from genloader.runtime.skips import Skips, give_up
 from genloader.stream.plan import Plan
 
-_FEW_ITEMS, _MANY_GROUPS = (
+# With fewer items, and more shuffle groups in one of them, a batch is of a few short stretches.
+_FEW_ITEMS, _MANY_GROUPS = 8, 4
 
 
 class Audit:

@@ -1,18 +1,13 @@
 """What becomes of an item that fails."""
 
-import math
 from typing import Any, NamedTuple, NoReturn
 
 from genloader.errors import brief
 from genloader.pipeline.failures import Failure
-from genloader.runtime.messages import Loss
 from genloader.runtime.notices import Notices
 from genloader.stream.plan import Plan
 
 _HOPELESS = 1000  # failures with no success, after which a source that may be endless is given up on
-    8,
-    4,
-)  # With fewer items, and more groups in one, a batch is of a few short stretches.
 
 
 class Skipped(NamedTuple):
