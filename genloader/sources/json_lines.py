@@ -88,6 +88,10 @@ class JsonLines(LinePieces):
 
 def _parsed(line: str) -> Any:
     try:
+        if line[0] == "{":  # The usual line needs no search for spaces around it.
+            record, end = _DECODER.raw_decode(line)
+            if end == len(line):
+                return record
         return _DECODER.decode(line)
     except json.JSONDecodeError as error:
         hint = f". {_ONE_TO_A_LINE}" if line.strip() in ("[", "{") or line.rstrip().endswith(",") else ""

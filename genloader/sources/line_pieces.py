@@ -18,9 +18,9 @@ from genloader.sources.stored import REQUEST_BYTES, Piece, StoredRecords
 MAX_LINE_CHARACTERS = 2**26
 
 # These decide the items, and so users' shuffles, splits and states.
-LEAST_PIECE_BYTES, MOST_PIECE_BYTES, _WANTED_PIECES = 2**16, 2**22, 128
+LEAST_PIECE_BYTES, USUAL_PIECE_BYTES, _FEW_PIECES, _MANY_PIECES = 2**16, 2**19, 2**7, 2**16
 
-_CHUNK_BYTES, _OVERHANG_BYTES = 2**17, 2**14
+_CHUNK_BYTES, _OVERHANG_BYTES, _COUNTED_BYTES = 2**17, 2**14, 2**22
 _MOST_COUNTED_BYTES, _MOST_COUNTED_REMOTE_BYTES = 2**32, 2**28  # to learn a bad line's number
 _ENDING = re.compile(rb"[\r\n]")
 _BOM = "\N{BYTE ORDER MARK}"
@@ -42,9 +42,11 @@ class LinePieces(StoredRecords):
         files = self._each_file(lambda file: file)
         if all(file.size == 0 for file in files):
             raise bad_location(files[0].path, f"the file is empty{', as are the others' * (len(files) > 1)}")
-        share = sum(file.size or 0 for file in files) // _WANTED_PIECES
-        # A power of two, so that most files keep their cuts, and their cache entries, when others are added.
-        step = min(MOST_PIECE_BYTES, 1 << max(LEAST_PIECE_BYTES, share).bit_length() - 1)
+        total = sum(file.size or 0 for file in files)
+        # Small, as a shuffle holds 32 at a time. Larger only where the list of them would take much memory.
+        wanted = max(min(max(LEAST_PIECE_BYTES, total // _FEW_PIECES), USUAL_PIECE_BYTES), total // _MANY_PIECES)
+        # A power of two, so that files mostly keep their cuts, and their cache entries, when others are added.
+        step = 1 << wanted.bit_length() - 1
         return [piece for file in files for piece in self._cut(file, step)]
 
     def _cut(self, file: Piece, step: int) -> list[Piece]:
@@ -74,7 +76,7 @@ class LinePieces(StoredRecords):
     def _texts(self, piece: Piece) -> Iterator[str]:
         """The piece's text, a little at a time, with every ending as a line feed."""
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(self.encoding)("genloader.mark"), True)
-        request_bytes = REQUEST_BYTES if piece.stop is None else piece.stop - piece.start + 2 * _OVERHANG_BYTES
+        request_bytes = min(REQUEST_BYTES, (piece.stop or REQUEST_BYTES) - piece.start + 2 * _OVERHANG_BYTES)
         with self._open(piece, request_bytes) as file, decompressed(piece.path, file, compression_of(piece.path)) as it:
             try:
                 if piece.stop is None:
@@ -111,7 +113,7 @@ class LinePieces(StoredRecords):
             start = max(at for at in list(known) if at < piece.start)
             with self._open(piece) as file:
                 while start < piece.start:
-                    stop = min(start + MOST_PIECE_BYTES, piece.start)
+                    stop = min(start + _COUNTED_BYTES, piece.start)
                     known[stop], start = known[start] + _line_starts(file, start, stop), stop
         return known[piece.start]
 

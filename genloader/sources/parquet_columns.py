@@ -57,7 +57,7 @@ def _opened(lists: Any, lengths: list[np.ndarray]) -> Any:
     lengths.append(np.full(len(lists), size))
     if not lists.null_count:
         return lists.flatten()
-    is_there = np.repeat(_numpy(lists.is_valid()), size)
+    is_there = np.repeat(_numbers(lists.is_valid()), size)
     return lists.flatten().take(require("pyarrow", "parquet").array(np.cumsum(is_there) - 1, mask=~is_there))
 
 
@@ -67,21 +67,27 @@ def _values(array: Any, field: Field, fill: Any) -> np.ndarray:
         array = array.view(f"int{array.type.bit_width}")
     elif types.is_decimal(array.type):
         array = array.cast("string").cast("float64")  # the direct cast is not always the nearest float
-    if field.dtype == "string":
-        return _filled(array, fill, "object")
-    return _filled(array, fill, field.dtype) if array.null_count else exactly(_numpy(array), field.dtype)
+    return _filled(array, fill, "object" if field.dtype == "string" else field.dtype)
 
 
 def _filled(array: Any, fill: Any, dtype: str = "int64") -> np.ndarray:
+    there = array.drop_null() if array.null_count else array
+    if dtype == "object" or not len(there):
+        known = np.fromiter(there.to_pylist(), dtype, len(there))
+    else:
+        known = exactly(_numbers(there), dtype)
     if not array.null_count:
-        return _numpy(array)
+        return known
     values = np.empty(len(array), dtype)
     values.fill(fill)
-    if array.null_count < len(array):
-        there = _numpy(array.drop_null())
-        values[_numpy(array.is_valid())] = there if dtype == "object" else exactly(there, dtype)
+    values[_numbers(array.is_valid())] = known
     return values
 
 
-def _numpy(array: Any) -> np.ndarray:
-    return array.to_numpy(zero_copy_only=False)
+def _numbers(array: Any) -> np.ndarray:
+    """Arrow's `to_numpy` would import pandas, which costs each worker half a second and 35 MB."""
+    types = require("pyarrow.types", "parquet")
+    if types.is_boolean(array.type):
+        return _numbers(array.cast("uint8")).view(bool)
+    dtype = f"float{array.type.bit_width}" if types.is_floating(array.type) else str(array.type)
+    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]

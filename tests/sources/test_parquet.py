@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
+from support import run_script
 
 import genloader as gl
 from genloader.sources import Parquet
@@ -197,3 +198,14 @@ def test_a_large_row_group_is_not_held_whole(table):
     before = pa.total_allocated_bytes()
     held = [pa.total_allocated_bytes() - before for _ in source.generate_blocks(*source.items(), None)]
     assert 0 < max(held) < values.nbytes / 4
+
+
+def test_reading_does_not_import_pandas(table, tmp_path):
+    code = """
+        import sys
+        import genloader as gl
+        list(gl.Batches(gl.sources.Parquet("a.parquet", missing={"n": 0, "t": "", "list": 0}), workers=0))
+        print("pandas" in sys.modules)
+    """
+    table(NULLS | {"ok": [True] * 6})
+    assert run_script(tmp_path, code)[0].strip() == "False"

@@ -171,6 +171,12 @@ def test_a_file_that_does_not_decode_is_named_and_costs_only_itself(write):
     assert [f"a.tar', member {cause}" in reason for cause, reason in zip(causes, reasons, strict=True)] == [True] * 4
 
 
+def test_members_pass_through_a_cache(write, tmp_path):
+    source = gl.cache(TarShards(write("a.tar", tar(*pairs(1, 2))), ["txt"]), tmp_path / "cache")
+    with gl.Batches(source, workers=0) as batches:
+        assert [batch.tolist() for _ in range(2) for batch in batches] == [[b"x", b"xx"]] * 2
+
+
 def test_decoding_after_other_sources():
     Image.new("L", (2, 2), 5).save(file := io.BytesIO(), "PNG")
     source = Arrays(np.array([file.getvalue(), b"junk", file.getvalue()], object), np.arange(3))
