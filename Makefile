@@ -18,12 +18,13 @@ lint: .venv/.dev
 docs: .venv/.dev
 	$(BIN)/mkdocs build --strict
 
-bench: .venv/.dev
+bench: .venv/.bench
 	$(BIN)/python benchmarks/native.py
 	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/targets.py
 	$(BIN)/python benchmarks/mfcc.py
 	$(BIN)/python benchmarks/cache.py
+	$(BIN)/python benchmarks/formats.py
 
 soak: .venv/.dev
 	$(BIN)/python tests/soak.py
@@ -39,4 +40,8 @@ $(BIN)/python:
 	$(BIN)/python -m pip install -e ".[dev]"
 	@# Without its dependencies, as it would put a second build of OpenCV over ours.
 	$(BIN)/python -m pip install --no-deps albumentations==2.0.8 albucore==0.0.24
+	touch $@
+
+.venv/.bench: .venv/.dev
+	$(BIN)/python -m pip install -e ".[bench]"
 	touch $@
