@@ -17,6 +17,7 @@ nav:
       - resuming.md
       - cache.md
       - performance.md
+      - backends.md
       - scaling.md
       - examples.md
       - troubleshooting.md

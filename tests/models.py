@@ -1,6 +1,15 @@
 """A small Keras model for the tests. Kept apart from `support`, which workers import."""
 
 import keras
+import pytest
+
+on_tensorflow = pytest.mark.skipif(
+    keras.backend.backend() != "tensorflow", reason="its model is written for TensorFlow"
+)
+# Keras 3.10 gives that warning at the end of any dataset of unknown length.
+never_runs_out = pytest.mark.filterwarnings(
+    f"{'ignore' if keras.__version__.startswith('3.10.') else 'error'}:Your input ran out"
+)
 
 
 def classifier(is_built=True, **compile_arguments):

@@ -25,9 +25,12 @@ class Loader(Feeder):
         return object.__new__(_as_dataset(cls))  # type: ignore[arg-type]
 
     def __init__(self, source: Source, batch_size: int | None = 32, **options: Any) -> None:
+        from genloader.frameworks import gpu, sharding
         from genloader.frameworks.dataset import BridgedDataset
         from genloader.frameworks.keras_calls import KerasCalls
 
+        gpu.hide_from_tensorflow_unless_it_trains()
+        sharding.leave_loaders_whole()
         super().__init__(source, batch_size, **options)
         # With a length of 0, TensorFlow would not even ask for the error that explains it.
         length, begin = self._epochs.plan.promise_length() or None, KerasCalls(self._epochs, self).begin
@@ -60,9 +63,9 @@ def fit(
     Epochs may differ in length, and lose no batch. A fresh run starts at the loader's next epoch, or `initial_epoch`.
 
     Args:
-        model: A compiled Keras model.
+        model: A compiled Keras 3 model, on any back end.
         loader: The training data.
-        checkpoint: A folder for the weights, optimizer, Dropout seeds and data position. With None, nothing is saved.
+        checkpoint: A folder for the state of the model, the callbacks and the data. With None, nothing is saved.
         save_every: Steps between saves. The end of each epoch is always saved.
         **fit_arguments: Such as `epochs`, `validation_data` and `callbacks`, as `model.fit` takes them.
     """

@@ -23,6 +23,7 @@ _CHUNK_BYTES = 4 << 20
 class Bridge:
     def __init__(self, feeds: Feeds, begin: Callable[[], Pass]) -> None:
         options, self.layout, self.begin = feeds.plan.options, feeds.layout, begin
+        self.shard = options.shard
         self.handed_over: dict[int, Pass] = {}  # by ticket: passes that an eager iterator began, for a graph to go on
         # Without workers, reading ahead would seed np.random behind the back of the caller's own code.
         self.may_prefetch = options.workers != 0

@@ -1,70 +1,80 @@
-"""Version 1 of the checkpoint: one NumPy archive, replaced whole. It holds JSON and raw bytes, and no pickles."""
+"""The checkpoint: one NumPy archive, replaced whole. It holds JSON and raw bytes, and no pickles."""
 
 import json
 import os
 import zipfile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-import keras
 import numpy as np
 
-VERSION = 1
-_NAME = "checkpoint.npz"
+from genloader.frameworks import storable
+
+VERSION = 2
+_LATEST, _PREVIOUS = "checkpoint.npz", "previous.npz"
 
 
-class Progress(NamedTuple):
+class Checkpoint(NamedTuple):
+    """Version 1 has the fields that have no default."""
+
     loader: dict[str, Any]  # its state
     epoch: int  # as Keras counts them
     step: int  # trained in all
     stopped_within: int  # the `epochs` of a run that a callback stopped, or else 0
+    variables: list[np.ndarray]
+    metrics: list[np.ndarray] | None = None  # of an epoch that is under way
+    generators: dict[str, Any] | None = None
+    callbacks: dict[str, list] | None = None
+    stage: Literal["training", "trained", "ended"] = "training"  # `on_train_end` lies between the last two
+    ending: dict[int, np.ndarray] | None = None  # the variables that the end of training changed
+    number: int = 1  # of saves so far
 
 
-def variables_of(model: keras.Model) -> list:
-    """Unlike its weights, these include Dropout's seeds, and every optimizer that is an attribute, as a GAN's are."""
-    optimizers = [part for _, part in sorted(vars(model).items()) if isinstance(part, keras.optimizers.Optimizer)]
-    return [*model.variables, *(variable for optimizer in optimizers for variable in optimizer.variables)]
-
-
-def save(folder: Path, model: keras.Model, progress: Progress) -> None:
-    values = [np.asarray(variable.numpy()) for variable in variables_of(model)]
-    header = {"version": VERSION, **progress._asdict(), "variables": [[v.shape, v.dtype.name] for v in values]}
-    # As bytes, because NumPy's format has no bfloat16.
-    parts = [np.frombuffer(part, np.uint8) for part in (json.dumps(header).encode(), *(v.tobytes() for v in values))]
-    unfinished = folder / f"{_NAME}.part"
+def save(folder: Path, checkpoint: Checkpoint, keeps_previous: bool) -> None:
+    arrays: list[np.ndarray] = []
+    header = {name: storable.encode(value, arrays) for name, value in checkpoint._asdict().items()}
+    unfinished = folder / f"{_LATEST}.part"
     with unfinished.open("wb") as file:
-        np.savez(file, *parts)
+        np.savez(file, np.frombuffer(json.dumps({"version": VERSION} | header).encode(), np.uint8), *arrays)
         file.flush()
         os.fsync(file.fileno())
-    unfinished.replace(folder / _NAME)
+    if keeps_previous and (folder / _LATEST).exists():
+        (folder / _LATEST).replace(folder / _PREVIOUS)
+    unfinished.replace(folder / _LATEST)
 
 
-def load(folder: Path) -> tuple[Progress, list[np.ndarray]] | None:
-    path = folder / _NAME
+def load(folder: Path) -> Checkpoint | None:
+    """The latest. A kill between the two renames of a save leaves only the previous one."""
+    return _read(folder / _LATEST) or _read(folder / _PREVIOUS)
+
+
+def step_back(folder: Path) -> Checkpoint | None:
+    """Undoes the latest save."""
+    if (folder / _PREVIOUS).exists():
+        (folder / _PREVIOUS).replace(folder / _LATEST)
+    else:
+        (folder / _LATEST).unlink()
+    return load(folder)
+
+
+def can_step_back(folder: Path, latest: Checkpoint) -> bool:
+    if latest.number == 1:  # to no checkpoint at all, unless this one is of version 1, which did not count
+        return latest.callbacks is not None
+    return (folder / _LATEST).exists() and (folder / _PREVIOUS).exists()
+
+
+def _read(path: Path) -> Checkpoint | None:
     if not path.exists():
         return None
     try:
         with path.open("rb") as file, np.load(file) as archive:
             header = json.loads(archive["arr_0"].tobytes())
-            if header["version"] == VERSION:
-                variables = enumerate(header["variables"], 1)
-                values = [archive[f"arr_{n}"].view(dtype).reshape(shape) for n, (shape, dtype) in variables]
-                return Progress(*(header[name] for name in Progress._fields)), values
-    except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
+            arrays = [archive[f"arr_{n}"] for n in range(1, len(archive))]
+        if header["version"] == 1:
+            values = [arrays[n].view(dtype).reshape(shape) for n, (shape, dtype) in enumerate(header["variables"])]
+            return Checkpoint(header["loader"], header["epoch"], header["step"], header["stopped_within"], values)
+        if header["version"] == VERSION:
+            return Checkpoint(*(storable.decode(header[name], arrays) for name in Checkpoint._fields))
+    except (zipfile.BadZipFile, EOFError, LookupError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged, or is not a checkpoint. Move it away to start afresh.") from error
-    raise ValueError(f"{path} has version {header['version']}, but this genloader reads only {VERSION}.")
-
-
-def restore(folder: Path, model: keras.Model, values: list[np.ndarray]) -> None:
-    variables = variables_of(model)
-    if len(variables) != len(values):
-        difference = f"it has {len(values)} variables, and these have {len(variables)}"
-    else:
-        unlike = [
-            (variable, value) for variable, value in zip(variables, values) if tuple(variable.shape) != value.shape
-        ]
-        difference = "; ".join(f"{v.path} was {old.shape}, and is {tuple(v.shape)}" for v, old in unlike[:3])
-    if difference:
-        raise ValueError(f"The checkpoint in {folder} is of another model or optimizer: {difference}.")
-    for variable, value in zip(variables, values):
-        variable.assign(value)
+    raise ValueError(f"{path} has version {header['version']}, but this genloader reads only up to {VERSION}.")

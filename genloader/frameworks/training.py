@@ -6,17 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from genloader.arguments import optional_whole
-from genloader.frameworks import checkpoint
-from genloader.frameworks.checkpoint import Progress
-from genloader.frameworks.dataset import BridgedDataset
+from genloader.frameworks import fit_arguments
+from genloader.frameworks.callback_state import has_own_state
+from genloader.frameworks.dataset import BridgedDataset, loaders_in
+from genloader.frameworks.run import Run
+from genloader.frameworks.saving import Saver
 from genloader.loading.batches import Feeder
-from genloader.loading.epochs import Pass
 
 _NO_CAP = 1 << 40  # Told of this many batches, Keras runs each epoch to its real end.
+_EPOCH_IS_OVER = object()  # as `stop_training`, which Keras takes for true
 
 
 def train(
@@ -24,112 +25,64 @@ def train(
 ) -> keras.callbacks.History:
     if optional_whole("save_every", save_every) and folder is None:
         raise ValueError("save_every has no effect without checkpoint=.")
-    if arguments.pop("steps_per_epoch", None) is not None:
-        raise ValueError("fit does not take steps_per_epoch. Give the loader steps= instead.")
-    if not model.compiled:
-        raise ValueError("Call model.compile() before fit.")
-    epochs, verbose = arguments.setdefault("epochs", 1), arguments.setdefault("verbose", "auto")
+    fit_arguments.check_model(model)
+    arguments = fit_arguments.checked(arguments, loader._settings)
+    epochs, verbose = arguments["epochs"], arguments["verbose"]
     if "initial_epoch" in arguments:
         loader.set_epoch(arguments["initial_epoch"])
-    run = _Run(model, loader, None if folder is None else Path(folder), arguments.get("initial_epoch", 0))
-    if epochs <= max(run.epoch, run.stopped_within):
-        return keras.callbacks.History()
-
-    validation = arguments.get("validation_data")
-    callbacks = _Callbacks(
-        tf.nest.flatten(arguments.pop("callbacks", None) or []),
-        add_history=True,
-        add_progbar=verbose != 0,
-        model=model,
-        **{"verbose": verbose, "epochs": epochs, "steps": run.length},
+    run, theirs = (
+        Run(loader._epochs, arguments.get("initial_epoch", 0)),
+        tf.nest.flatten(arguments.get("callbacks") or []),
     )
-    callbacks.run, callbacks.save_every, callbacks.validation = run, save_every, validation
-    arguments |= {"initial_epoch": run.epoch, "shuffle": False, "callbacks": callbacks}
-    dataset = BridgedDataset(run.epochs.feeds, run.begin, _NO_CAP)
-    try:
-        history = model.fit(dataset, **arguments)
-    except tf.errors.OpError:
-        for data in dataset, validation:
-            if isinstance(data, BridgedDataset) and data._bridge.error:
-                raise data._bridge.error from None
-        raise
-    finally:
+
+    def trial_step() -> None:
+        loader.set_epoch(0)
+        one_batch = loader.take(1)  # type: ignore[attr-defined]
+        model.fit(one_batch, verbose=0, shuffle=False, class_weight=arguments.get("class_weight"))
+
+    saver = None if folder is None else Saver(Path(folder), model, theirs, run, epochs, trial_step)
+    with contextlib.ExitStack() as afterwards:
+        afterwards.callback(run.rewind)
+        for callback in theirs:  # whose `load_state_dict` may need it
+            callback.set_model(model)
+        if not (saver.resume() if saver else run.epoch < epochs):
+            return keras.callbacks.History()
+        if run.position.batch and run.has_none_left():  # Keras fails on an empty epoch
+            run.next_epoch()
         run.rewind()
-    run.save(stopped_within=epochs if model.stop_training else 0)  # callbacks may have changed the weights at the end
+        if saver:
+            afterwards.enter_context(saver.continuing_logs())
+
+        validation = loaders_in(arguments.get("validation_data"))
+        callbacks = _Callbacks(
+            theirs + [_InStep()] * bool(save_every and any(map(has_own_state, theirs))),
+            add_history=True,
+            add_progbar=verbose != 0,
+            model=model,
+            **{"verbose": verbose, "epochs": epochs, "steps": run.length},
+        )
+        callbacks.follow(model, run, saver, save_every, validation)
+        afterwards.callback(callbacks.end_step)
+        if saver and saver.has_only_to_end:
+            arguments["epochs"] = run.epoch
+        dataset = BridgedDataset(run.epochs.feeds, run.begin, _NO_CAP)
+        try:
+            history = model.fit(dataset, **arguments | {"initial_epoch": run.epoch, "callbacks": callbacks})
+        except tf.errors.OpError:
+            for data in dataset, *validation:
+                if data._bridge.error:
+                    raise data._bridge.error from None
+            raise
+    if saver:
+        saver.save_ending()
     return history
 
 
-class _Run:
-    """How far the training has got. It is kept apart from the loader's own position, which callbacks may move."""
+class _InStep(keras.callbacks.Callback):
+    """Keeps Keras from running `async_safe` callbacks in other threads, where a save would miss their latest step."""
 
-    def __init__(self, model: keras.Model, loader: Feeder, folder: Path | None, epoch: int) -> None:
-        self.model, self.loader, self.folder, self.epochs = model, loader, folder, loader._epochs
-        self.length = self.epochs.plan.promise_length()
-        self.position, self.epoch, self.step, self.stopped_within = self.epochs.upcoming(), epoch, 0, 0
-        self.current: Pass | None = None
-        self.resumed_values: list[np.ndarray] = []
-        if folder:
-            folder.mkdir(parents=True, exist_ok=True)
-            if found := checkpoint.load(folder):
-                self._resume(folder, *found)
-        if self.position.batch and self._is_at_end():  # Keras fails on an empty epoch
-            self.next_epoch()
-            self.epoch += bool(self.resumed_values)
-            self.resumed_values = []
-        self.rewind()
-
-    def begin(self) -> Pass:
-        """A pass whose batches are delivered once they are trained on."""
-        self.rewind()
-        self.current = self.epochs.begin(self.position, is_deferred=True)
-        return self.current
-
-    def deliver(self, steps: int) -> None:
-        """Says that so many of this pass's batches have been trained on."""
-        while (current := self.current) and current.undelivered and current.taken - len(current.undelivered) < steps:
-            current.deliver()
-            self.position, self.step = current.position, self.step + 1
-
-    def next_epoch(self) -> None:
-        self.position = self.epochs.after(self.position)
-        self.rewind()
-
-    def rewind(self) -> None:
-        """Puts the loader where the training is."""
-        if self.current:
-            self.current.close()
-        self.current = None
-        self.epochs.seek(self.position)
-
-    def save(self, stopped_within: int = 0) -> None:
-        if self.folder:
-            loader = self.epochs.state_of(self.position)
-            checkpoint.save(self.folder, self.model, Progress(loader, self.epoch, self.step, stopped_within))
-
-    def _is_at_end(self) -> bool:
-        if self.length is not None:
-            return self.position.batch >= self.length
-        with contextlib.closing(self.begin()) as rest:
-            return rest.take() is None
-
-    def _resume(self, folder: Path, progress: Progress, values: list[np.ndarray]) -> None:
-        self.position = self.epochs.position_in(progress.loader)
-        self.epoch, self.step, self.stopped_within = progress[1:]
-        if len(checkpoint.variables_of(self.model)) < len(values):
-            self._build()
-        checkpoint.restore(folder, self.model, values)
-        self.resumed_values = values if self.position.batch else []
-
-    def _build(self) -> None:
-        model = self.model
-        if model.built and type(model).train_step is keras.Model.train_step:
-            strategy = getattr(model, "distribute_strategy", None)
-            with strategy.scope() if strategy else contextlib.nullcontext():
-                if not model.optimizer.built:
-                    model.optimizer.build(model.trainable_variables)
-        else:  # only a real step shows what it builds, and all that the step changes is then overwritten
-            self.loader.set_epoch(0)
-            model.fit(self.loader.take(1), verbose=0, shuffle=False)  # type: ignore[attr-defined]
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        pass
 
 
 class _Callbacks(keras.callbacks.CallbackList):
@@ -138,29 +91,65 @@ class _Callbacks(keras.callbacks.CallbackList):
     Callbacks of our own would do too, but then Keras would stop after each step to fetch its logs for them.
     """
 
-    run: _Run
-    save_every: int | None
-    validation: Any
+    def follow(self, model: keras.Model, run: Run, saver: Saver | None, every: int | None, validation: list) -> None:
+        self._trained, self._run, self._saver, self._every, self._validation = model, run, saver, every, validation
+        self._done_before = 0  # of this epoch's steps, by an earlier run
+        # Without workers, an item borrows the generator that torch's Dropout draws from, at times in another thread.
+        self._locks_steps = keras.backend.backend() == "torch" and run.epochs.plan.options.workers == 0
+        self._step = contextlib.ExitStack()
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        super().on_train_begin(logs)
+        if self._saver:
+            self._saver.restore(is_final=not self._run.position.batch)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         super().on_epoch_begin(epoch, logs)
-        run = self.run
-        if isinstance(self.validation, Feeder):
-            self.validation.set_epoch(epoch)  # so that its draws are the same after a resume
-        run.rewind()
-        if run.folder and run.resumed_values:  # or a learning-rate schedule would be applied twice to this epoch
-            checkpoint.restore(run.folder, run.model, run.resumed_values)
-            run.resumed_values = []
+        for loader in self._validation:
+            if isinstance(loader, Feeder):
+                loader.set_epoch(epoch)  # so that its draws are the same after a resume
+        self._run.rewind()
+        self._done_before = self._run.position.batch
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        if self._locks_steps:
+            self._step.enter_context(self._run.reading)
+        if self._saver and not batch:
+            self._saver.restore(is_final=True)
+        super().on_train_batch_begin(self._done_before + batch, logs)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        run, every, before = self.run, self.save_every, self.run.step
-        run.deliver(batch + 1)
-        super().on_train_batch_end(batch, logs)
-        if every and run.step // every > before // every and run.position.batch != run.length:
-            run.save()
+        run, model, every, before = self._run, self._trained, self._every, self._run.step
+        group = model.steps_per_execution  # of which some versions of Keras name the first step, and some the last
+        run.deliver(self._done_before + (batch // group + 1) * group)
+        super().on_train_batch_end(self._done_before + batch, logs)
+        if not model.stop_training:
+            if run.has_trained_on_all():
+                # Left to find the end itself, Keras would begin a step too many, and some versions would warn.
+                model.stop_training = _EPOCH_IS_OVER
+            elif every and run.step // every > before // every:
+                self._save()
+        self.end_step()
+
+    def end_step(self) -> None:
+        if self._locks_steps:
+            self._step.close()
+
+    def on_test_begin(self, logs: Any = None) -> None:
+        self._train_on()
+        super().on_test_begin(logs)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self.run.next_epoch()
-        self.run.epoch = epoch + 1
+        self._train_on()
+        self._run.next_epoch()
+        self._run.epoch = epoch + 1
         super().on_epoch_end(epoch, logs)
-        self.run.save()
+        self._save()
+
+    def _train_on(self) -> None:
+        if self._trained.stop_training is _EPOCH_IS_OVER:
+            self._trained.stop_training = False
+
+    def _save(self) -> None:
+        if self._saver and self.model is not None:  # on JAX, asking for the model brings its variables up to date
+            self._saver.save()

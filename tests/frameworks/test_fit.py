@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from models import StepCounter, classifier
+from models import StepCounter, classifier, on_tensorflow
 from support import Pairs, run_script
 
 import genloader as gl
@@ -30,7 +30,7 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path):
 
         class Kill(keras.callbacks.Callback):
             def on_train_batch_end(self, batch, logs):
-                if model.optimizer.iterations == 22:
+                if self.model.optimizer.iterations == 22:
                     os.kill(os.getpid(), 9)
 
         loader = gl.Loader(Pairs(), 8, shuffle=True, workers=2)
@@ -137,7 +137,8 @@ def test_a_version_1_checkpoint_still_resumes(tmp_path):
     model, counter = classifier(), StepCounter()
     gl.fit(model, loader(), tmp_path, epochs=2, callbacks=[counter], verbose=0)
     assert counter.steps == [6]
-    np.testing.assert_allclose(model.get_weights()[0], json.loads((fixture / "kernel.json").read_text()), atol=1e-3)
+    if keras.backend.backend() == "tensorflow":  # as Dropout draws differently on the others
+        np.testing.assert_allclose(model.get_weights()[0], json.loads((fixture / "kernel.json").read_text()), atol=1e-3)
 
 
 @pytest.mark.parametrize("batch_size", [8, None])
@@ -146,7 +147,7 @@ def test_predictions_come_with_their_items(batch_size):
     twice = gl.sources.Arrays(x, np.zeros(20)).pipe(gl.FlatMap(lambda *sample: [sample] * 2))
     items, predictions = zip(*gl.predict(model, gl.Loader(twice, batch_size, shuffle=True, workers=1)))
     assert sorted(items) == np.repeat(range(20), 2).tolist() != list(items)
-    np.testing.assert_allclose(predictions, model(x).numpy()[list(items)], atol=1e-6)
+    np.testing.assert_allclose(predictions, keras.ops.convert_to_numpy(model(x))[list(items)], atol=1e-6)
 
 
 def test_predict_refuses_batch_transforms():
@@ -170,6 +171,7 @@ def test_callbacks_that_read_the_loader_change_nothing(tmp_path):
     assert values(watched) == values(plain)
 
 
+@on_tensorflow
 def test_a_model_with_its_own_train_step_and_optimizers_resumes(tmp_path):
     class Custom(keras.Model):
         def __init__(self):

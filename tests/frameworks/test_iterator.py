@@ -13,7 +13,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from models import StepCounter, classifier
+from models import StepCounter, classifier, on_tensorflow
 from support import Does, Numbers, Pairs, epochs, flat, frozen
 
 import genloader as gl
@@ -75,6 +75,7 @@ def test_a_ctrl_c_that_was_handled_is_not_raised_again(through):
     assert seen == list(range(6))
 
 
+@on_tensorflow
 def test_a_model_that_another_thread_builds_costs_no_epoch():
     is_building, may_go_on = threading.Event(), threading.Event()
 

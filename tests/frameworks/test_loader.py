@@ -13,7 +13,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from models import StepCounter, classifier
+from models import StepCounter, classifier, never_runs_out, on_tensorflow
 from support import (
     INT,
     Does,
@@ -98,7 +98,7 @@ def test_dataset_methods_and_tf_function():
     assert total(loader) == total(loader) == 4950
 
 
-@pytest.mark.filterwarnings("error:Your input ran out")
+@never_runs_out
 @pytest.mark.parametrize("is_known", [True, False])
 def test_fit_evaluate_and_predict_lose_no_batch(is_known):
     source = Pairs() if is_known else Pairs().pipe(gl.Filter(lambda x, y: True))
@@ -116,6 +116,7 @@ def test_fit_evaluate_and_predict_lose_no_batch(is_known):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
+@on_tensorflow
 def test_steps_continue_from_one_epoch_of_fit_to_the_next(workers):
     seen = []
 
@@ -142,9 +143,11 @@ def test_plain_fit_warns_once_of_an_epoch_that_grows_and_genloaders_fit_loses_no
     assert min(max(lengths[:5]), max(lengths[5:])) > lengths[0] + 1
     with pytest.warns(gl.GenloaderWarning, match="genloader.fit") as warned:
         classifier().fit(gl.Loader(Varies(2), 2, seed=2, workers=0), epochs=5, verbose=0, shuffle=False)
-    assert len(warned.list) == 1
+    assert sum(warning.category is gl.GenloaderWarning for warning in warned) == 1
     counter = StepCounter()
     with warnings.catch_warnings(action="error", category=UserWarning):
+        if keras.__version__.startswith("3.10."):  # of the validation data
+            warnings.filterwarnings("ignore", "Your input ran out")
         loader = gl.Loader(Varies(2), 2, seed=2, workers=0)
         gl.fit(
             classifier(),
@@ -191,7 +194,8 @@ def test_inside_a_graph_the_message_gets_through():
         gl.fit(model, loader, verbose=0)
 
 
-@pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning", "error:Your input ran out")
+@never_runs_out
+@pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")
 def test_fit_finishes_every_epoch_when_skipping():
     counter, loader = StepCounter(), gl.Loader(Fails(), 9, workers=1, on_error="skip")
     classifier().fit(loader, epochs=3, verbose=0, callbacks=[counter], shuffle=False)
@@ -258,6 +262,7 @@ def test_a_source_in_a_module_that_imports_tensorflow_works_and_warns_once():
     assert len([warning for warning in warned if warning.category is gl.GenloaderWarning]) == 1
 
 
+@on_tensorflow
 def test_mirrored_strategy_and_a_quiet_exit_in_the_middle_of_a_pass(tmp_path):
     code = """
         import time, tensorflow as tf, genloader as gl
