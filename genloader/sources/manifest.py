@@ -1,10 +1,11 @@
-"""A CSV file that lists the samples."""
+"""A CSV file or a DataFrame that lists the samples."""
 
 import dataclasses
+import functools
 import math
+import os
 import re
-import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +16,27 @@ from genloader.errors import brief
 from genloader.pipeline.source import Source
 from genloader.sources.audio import chosen_rate
 from genloader.sources.audio_parts import may_have_joined
-from genloader.sources.files import bad_file, full_path, warn_of
-from genloader.sources.images import JPEG_SUFFIXES, was_garbled
-from genloader.sources.labels import LABEL_HEADINGS, Classes
-from genloader.sources.manifest_columns import FILE_KINDS, Column, Kind, kind_of_cell, kind_of_column
+from genloader.sources.files import bad_file, full_path
+from genloader.sources.images import was_garbled
+from genloader.sources.manifest_columns import FILE_KINDS, LABEL_KINDS, Column, Kind
+from genloader.sources.manifest_frames import DataFrame, FrameTable, with_row
+from genloader.sources.manifest_guesses import (
+    Cells,
+    classes_of,
+    has_decimal_commas,
+    key_of,
+    kinds_of,
+    warn_of_blur,
+    warn_of_kind,
+)
+from genloader.sources.manifest_header import csv_table, given_header
+from genloader.sources.manifest_labels import are_spaced
+from genloader.sources.manifest_paths import checked_templates, filled, given_root
 from genloader.sources.masks import is_rescaled
-from genloader.sources.precision import FloatType, blurred, blurred_columns, float_type
-from genloader.sources.table import Table, column_key
+from genloader.sources.precision import FloatType, float_type
+from genloader.sources.table import Headings, Table, column_key
 from genloader.spec.field import Field
 
-_USUAL_HEADINGS = {"path", "file", "filename", "filepath", "image", "img", "photo", "mask", "audio", *LABEL_HEADINGS}
 _IDENTIFIER = re.compile(r"(.*[ _])?(id|index|fold)")  # a number by such a name describes the row, and is not data
 _LARGEST_FLOAT32 = 2.0**128 - 2.0**103  # from here on, numbers round to infinity
 
@@ -49,13 +61,13 @@ class ManifestItem:
 
 
 class Manifest(Source):
-    """Samples listed in a CSV file: paths of images, masks or audio, with labels and numbers.
+    """Samples listed in a CSV file or a DataFrame: paths of images, masks or audio, with labels and numbers.
 
-    Paths start from the file's folder. By default a sample holds the files, then the labels and numbers: as a pair if
-    there are two, or else as a dict by lower-case name. Items have every column as an attribute, for `split`.
+    By default a sample holds the files, then the labels and numbers: as a pair if there are two, or else as a dict by
+    lower-case name. Items have every column as an attribute, for `split`.
 
     Args:
-        path: The CSV file, which needs a header.
+        path: The CSV file, or a pandas DataFrame, which is read as it is now.
         columns: The parts of the sample, such as `["image", "label"]`. A part is a column's name, a list of columns of
             numbers to make one vector of, or a dict of those two.
         kinds: What a column holds, where its name and cells do not tell, such as `{"species": "label"}`.
@@ -64,15 +76,24 @@ class Manifest(Source):
         encoding: Of the CSV file.
         quotes: Whether quotation marks enclose cells, or are plain text. By default the file tells.
         dtype: Of fractions and vectors. By default it is float32, with a warning if that blurs time stamps or ids.
+        root: Where paths start. By default it is the file's folder, or the working folder for a DataFrame.
+        path_templates: Paths made of cells, such as `{"id": "train/{}.jpg"}`. A template may name other columns, and
+            so make a new one, as in `{"mask": "masks/{id}.png"}`.
+        header: The names of the columns, for a file that has none.
     """
 
     class_names: list[str]
     __quotes: bool | None = None
     __dtype: FloatType | None = None
+    __root: Path | None = None
+    __path_templates: dict[str, str] | None = None
+    __header: list[str] | None = None
+    __frame: FrameTable | None = None
+    _parent_only = ("_Manifest__frame",)
 
     def __init__(
         self,
-        path: str | Path,
+        path: str | Path | DataFrame,
         *,
         columns: Sequence[str | list[str] | dict[str, str | list[str]]] | None = None,
         kinds: Mapping[str, Kind] | None = None,
@@ -81,31 +102,43 @@ class Manifest(Source):
         encoding: str = "utf-8",
         quotes: bool | None = None,
         dtype: FloatType | None = None,
+        root: str | Path | None = None,
+        path_templates: Mapping[str, str] | None = None,
+        header: Sequence[str] | None = None,
     ) -> None:
         self.__quotes, self.__dtype = None if quotes is None else flag("quotes", quotes), float_type(dtype)
         if columns is not None and (isinstance(columns, str | Mapping) or not len(columns)):
             raise ValueError(f"columns is a list, such as ['image', 'label']; got {brief(columns)}.")
-        self.path, self.encoding = full_path(path), encoding
+        self.encoding, self.__root = encoding, given_root(root)
+        self.__path_templates, self.__header = checked_templates(path_templates), given_header(header)
+        if isinstance(path, str | os.PathLike):
+            self.path = full_path(path)
+        elif not isinstance(path, DataFrame):
+            raise TypeError(f"Manifest takes the path of a CSV file, or a pandas DataFrame; got {brief(path)}.")
+        elif header is not None:
+            raise ValueError("header is for a CSV file that has none. Set the DataFrame's .columns instead.")
+        else:
+            self.__frame, self.__root = FrameTable(path), self.__root or full_path(".")
+            self.path = self.__frame.path
         table = self._table()
-        by_position = list(zip(*(row.cells for row in table.rows())))
-        cells = {column_key(name): by_position[table.position(name)] for name in table.names if name}
-        self._columns = {
-            key: Column(self.path, key, kind, cells[key], table.has_decimal_commas)
-            for key, kind in _kinds(table, cells, kinds or {}).items()
-        }
-        self._parts = self._default_parts(table) if columns is None else _given_parts(table, columns)
+        _, cells = self.__cells(table)
+        found = kinds_of(table, cells, kinds or {}, self.__path_templates or {})
+        commas, folder = has_decimal_commas(table, found), self.__root or self.path.parent
+        self._columns = {key: Column(self.path, folder, key, kind, cells[key], commas) for key, kind in found.items()}
+        self._parts = self._default_parts(table) if columns is None else _given_parts(table, cells, columns)
         self._used = list(dict.fromkeys(_keys(self._parts)))
         used = [self._columns[key] for key in self._used]
         for column in used:
             if column.kind == "audio":
                 paths = (column.value(cell) for cell in cells[column.name] if cell)
                 column.sample_rate = chosen_rate(sample_rate, paths)
-        labels = [column for column in used if column.kind == "label"]
+        labels = [column for column in used if column.kind in LABEL_KINDS]
         guessed = self._columns.keys() - set(map(column_key, kinds or {}))
-        for column in labels:
-            names = class_names if column is labels[0] else None
-            fix = f"Pass kinds={{{brief(column.name)}: 'text'}} to get them as written, or 'label' if they are classes"
-            column.classes = Classes(self.path, cells[column.name], names, fix if column.name in guessed else None)
+        for column in self._columns.values():
+            names = class_names if labels and column is labels[0] else None
+            column.is_spaced = column.kind == "multi_label" and are_spaced(cells[column.name], names)
+            if column in labels:
+                column.classes = classes_of(column, cells[column.name], names, column.name in guessed)
         if labels:
             self.class_names = labels[0].classes.names
         elif class_names is not None:
@@ -116,49 +149,54 @@ class Manifest(Source):
         _assemble(self._parts, str, in_vectors.extend)
         for column in used:
             if column.name in guessed:
-                _warn_of_kind(table, column, cells[column.name])
+                warn_of_kind(table, column, cells[column.name])
             if dtype is None and (column.name in in_vectors or column.field(floats).dtype == floats):
-                _warn_of_blur(column, cells[column.name])
+                warn_of_blur(column, cells[column.name])
 
     def items(self) -> list[ManifestItem]:
-        table = self._table()
-        places = [(key, column, table.position(key)) for key, column in self._columns.items()]
-        return [
-            ManifestItem(line, {key: column.value(cells[index]) for key, column, index in places})
-            for line, cells in table.rows()
-        ]
+        lines, cells = self.__cells(self._table(), needed=self._columns)
+        values = zip(*(map(column.value, cells[key]) for key, column in self._columns.items()))
+        return [ManifestItem(line, dict(zip(self._columns, row))) for line, row in zip(lines, values)]
 
     def sample(self, item: ManifestItem, rng: np.random.Generator) -> Any:
-        values = {key: self._columns[key].read(item._values[key], item._line) for key in self._used}
+        try:
+            return self.__sample(item, item._line if isinstance(self.path, Path) else 0)
+        except (ValueError, FileNotFoundError) as error:
+            with_row(error, item._line)
+            raise
+
+    def __sample(self, item: ManifestItem, line: int) -> Any:
+        values = {key: self._columns[key].read(item._values[key], line) for key in self._used}
         images = [key for key in values if self._columns[key].kind == "image"]
         for key in values:
             if self._columns[key].kind == "mask" and len(images) == 1:
                 mask_size, image_size = values[key].shape, values[images[0]].shape[:2]
                 if mask_size != image_size:
                     cause = f"the mask {brief(item._values[key])} has shape {mask_size}, but its image {image_size}"
-                    raise bad_file(self.path, cause, item._line)
-        return _assemble(self._parts, values.__getitem__, lambda keys: self.__vector([values[k] for k in keys], item))
+                    raise bad_file(self.path, cause, line)
+        return _assemble(self._parts, values.__getitem__, lambda keys: self.__vector([values[k] for k in keys], line))
 
-    def __vector(self, numbers: list[float], item: ManifestItem) -> np.ndarray:
+    def __vector(self, numbers: list[float], line: int) -> np.ndarray:
         if self.__dtype != "float64" and any(_LARGEST_FLOAT32 <= abs(number) < math.inf for number in numbers):
-            raise bad_file(self.path, f"{brief(numbers)} is too large for float32. Pass dtype='float64'", item._line)
+            raise bad_file(self.path, f"{brief(numbers)} is too large for float32. Pass dtype='float64'", line)
         return np.array(numbers, self.__dtype or "float32")
 
     def _cache_facts(self) -> dict[str, Any]:
         used = [self._columns[key] for key in self._used]
         kinds = [(column.kind, column.field("float32"), column.has_decimal_commas) for column in used]
         facts = {"columns": self._parts, "kinds": kinds, "sample_rate": None}  # the fields hold the rates and classes
+        if self.__frame:
+            return facts | {"path": "a DataFrame"}  # its rows are the items, and each has a key of its own
+        if self.__root or self.__path_templates or self.__header:
+            return facts
         return facts | {"corrected": self.__was_misread(used) or None}
 
     def __was_misread(self, used: list[Column]) -> bool:
         """Whether release 1.0.0 gave other samples for some of the files. Other corrections change the items."""
-        table = self._table()
-        places = [(column, table.position(column.name)) for column in used if column.kind in FILE_KINDS]
+        _, cells = self.__cells(self._table())
 
         def paths(kind: Kind) -> Iterator[Path]:
-            wanted = [(column, index) for column, index in places if column.kind == kind]
-            for _, cells in table.rows() if wanted else ():
-                yield from (column.value(cells[index]) for column, index in wanted if cells[index])
+            return (column.value(cell) for column in used if column.kind == kind for cell in cells[column.name] if cell)
 
         return (
             any(map(is_rescaled, paths("mask")))
@@ -166,17 +204,22 @@ class Manifest(Source):
             or may_have_joined(paths("audio"))
         )
 
-    def _table(self) -> Table:
-        table = Table(self.path, self.encoding, _looks_like_header, self.__quotes)
-        if not table.header_line or any(kind_of_cell(name) in FILE_KINDS for name in table.names):
-            cause = "a header must come first, with a name for each column, such as: path,label"
-            raise bad_file(self.path, cause, table.header_line or table.first_rows[0].line)
-        return table
+    def _table(self) -> Table | FrameTable:
+        return self.__frame or csv_table(self.path, self.encoding, self.__quotes, self.__header)
 
-    def _default_parts(self, table: Table) -> Any:
+    def __cells(self, table: Table | FrameTable, needed: Iterable[str] = ()) -> tuple[Sequence[int], Cells]:
+        """The rows' lines, and their cells by column, with the path templates filled in."""
+        lines, rows = zip(*table.rows())
+        by_position, templates = list(zip(*rows)), self.__path_templates or {}
+        paths = set(map(column_key, templates))
+        names = [*filter(None, table.names), *(key for key in needed if key not in paths)]  # the file may have changed
+        cells: Cells = {column_key(name): by_position[table.position(name)] for name in names}
+        return lines, cells | {column_key(name): filled(table, name, text, cells) for name, text in templates.items()}
+
+    def _default_parts(self, table: Headings) -> Any:
         keys = [
             key
-            for kinds in (("image", "audio"), ("mask",), ("label",), ("number",))
+            for kinds in (("image", "audio"), ("mask",), LABEL_KINDS, ("number",))
             for key, column in self._columns.items()
             if column.kind in kinds and not (column.kind == "number" and _IDENTIFIER.fullmatch(key))
         ]
@@ -192,49 +235,9 @@ class Manifest(Source):
         return Field((len(keys),), self.__dtype or "float32")
 
 
-def _looks_like_header(cells: list[str]) -> bool:
-    has_usual_name = any(column_key(cell).split("_")[-1] in _USUAL_HEADINGS for cell in cells)
-    return has_usual_name and all(kind_of_cell(cell) == "text" for cell in cells)
-
-
-def _kinds(table: Table, cells: Mapping[str, Sequence[str]], given: Mapping[str, Kind]) -> dict[str, Kind]:
-    kinds = {key: kind_of_column(key, cells[key]) for key in cells}
-    stated = {column_key(table.names[table.position(name)]): kind for name, kind in given.items()}
-    if unknown := [kind for kind in stated.values() if kind not in typing.get_args(Kind)]:
-        raise ValueError(f"A column's kind is one of {', '.join(typing.get_args(Kind))}; got {brief(unknown[0])}.")
-    kinds |= stated
-    # Beside the files, a lone column of words can only be the labels, unless it gives each row a name of its own.
-    rest = [key for key, kind in kinds.items() if kind not in ("image", "audio")]
-    if len(rest) == 1 and kinds[rest[0]] == "text" and rest[0] not in (*stated, "id", "name") and any(cells[rest[0]]):
-        kinds[rest[0]] = "label"
-    return kinds
-
-
-def _warn_of_kind(table: Table, column: Column, cells: Sequence[str]) -> None:
-    if column.kind == "mask" and (
-        lossy := next((cell for cell in cells if cell.lower().endswith(JPEG_SUFFIXES)), None)
-    ):
-        cause = f"the mask {brief(lossy)} is a JPEG, which blurs the values at each edge into other classes"
-        warn_of(table.path, f"{cause}. Save masks as PNG, or pass kinds={{{brief(column.name)}: 'mask'}} to use these")
-    # Where commas are decimal marks, semicolons part the cells.
-    may_be_labels = column.kind == "number" and column.name in LABEL_HEADINGS and table.delimiter != ";"
-    if may_be_labels and (listed := next((cell for cell in cells if "," in cell), None)):
-        fix = f"Pass kinds={{{brief(column.name)}: 'text'}} to get it as written, or 'number' if it is one"
-        warn_of(table.path, f"{brief(listed)} is read as one number, but may be several labels. {fix}")
-
-
-def _warn_of_blur(column: Column, cells: Sequence[str]) -> None:
-    if column.kind == "number":
-        numbers = [value for value in map(column.value, cells) if not isinstance(value, str)]
-        if blurred_columns(np.array(numbers)[:, None]):
-            warn_of(column.manifest, blurred(brief(column.name)))
-
-
-def _given_parts(table: Table, columns: Sequence[Any]) -> Any:
-    def key_of(name: str) -> str:
-        return column_key(table.names[table.position(name)])
-
-    parts = _assemble(tuple(columns), key_of, lambda names: [key_of(name) for name in names])
+def _given_parts(table: Headings, cells: Cells, columns: Sequence[Any]) -> Any:
+    key = functools.partial(key_of, table, cells)
+    parts = _assemble(tuple(columns), key, lambda names: list(map(key, names)))
     return parts if len(parts) > 1 else parts[0]
 
 

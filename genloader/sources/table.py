@@ -6,7 +6,7 @@ import functools
 import re
 import statistics
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from genloader.errors import brief
@@ -32,33 +32,71 @@ def column_key(name: str) -> str:
     return " ".join(name.split()).casefold()
 
 
-class Table:
+class Headings:
+    """The names of a table's columns."""
+
+    path: Path
+    names: list[str]
+    header_line = 0
+
+    def find(self, name: str) -> int | None:
+        """The position of a column, whatever the letter case of its name."""
+        found = [index for index, own in enumerate(self.names) if own and column_key(own) == column_key(name)]
+        if len(found) > 1 and self.names.count(name) == 1:
+            return self.names.index(name)
+        if len(found) > 1:
+            raise bad_file(self.path, f"{len(found)} columns are named {brief(name)}", self.header_line)
+        return found[0] if found else None
+
+    def position(self, name: str) -> int:
+        index = self.find(name)
+        if index is None:
+            raise bad_file(self.path, f"no column is named {brief(name)}; {self.describe()}", self.header_line)
+        return index
+
+    def describe(self) -> str:
+        if not any(self.names):
+            return "the file has no header"
+        return f"the header has {', '.join(brief(name) for name in self.names[:50] if name)}"
+
+
+class Table(Headings):
     """The layout of a CSV file, worked out from its first lines. `rows()` reads the rest, lazily.
 
     The header is the first row that spans the table, so that titles above it are passed over. If several might be,
     `is_header` picks among them. A table of numbers alone needs no header, and then has `header_line` 0.
     `quotes` says whether quotation marks enclose cells, and is worked out if it is None.
+    `names` are for a file without a header. Of two delimiters that give it as many columns, `merit` scores the cells.
     """
 
     def __init__(
-        self, path: Path, encoding: str, is_header: Callable[[list[str]], bool], quotes: bool | None = None
+        self,
+        path: Path,
+        encoding: str,
+        is_header: Callable[[list[str]], bool],
+        quotes: bool | None = None,
+        names: list[str] | None = None,
+        merit: Callable[[str], bool] = is_number,
     ) -> None:
         self.path, self.encoding, self._quotes = path, encoding, quotes
         # The csv module's own limit is a global, and less than a long sequence.
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
         lines = self._first_lines()
         marks = [mark for mark in _DELIMITERS if any(mark in line for _, line in lines)]
-        fits = {mark: self._fit(lines, mark) for mark in marks} if marks != [","] else {}
-        self.delimiter = max(fits, key=fits.__getitem__) if any(fits.values()) else ","
+        if names:
+            self.delimiter = self._delimiter_for(lines, marks, len(names), merit)
+        else:
+            fits = {mark: self._fit(lines, mark) for mark in marks} if marks != [","] else {}
+            self.delimiter = max(fits, key=fits.__getitem__) if any(fits.values()) else ","
         self._usual_width = 1 + statistics.mode([n for _, line in lines if (n := line.count(self.delimiter))] or [0])
         head = list(split_rows(path, iter(lines), self.delimiter, lambda: self.is_quoted, strict=False))
         if not any(any(row.cells) for row in head):
             raise bad_file(path, "the file is empty")
-        self.header_line, self.names = self._header(head, is_header)
+        self.header_line, self.names = _named(head, names) if names else self._header(head, is_header)
         below = [row for row in head if row.line > self.header_line and any(row.cells)]
         self._totals = Totals(path, below, is_number)
         self.first_rows = [row for row in below if not self._totals.is_summary(row.cells)]
-        self.has_decimal_commas = _has_decimal_commas(self.first_rows)
+        self.has_decimal_commas = are_commas_decimal(cell for row in self.first_rows for cell in row.cells)
         if not self.first_rows:
             raise bad_file(path, "the table is empty: no row follows this header", self.header_line)
 
@@ -108,26 +146,6 @@ class Table:
         rows = split_rows(self.path, self._lines(), self.delimiter, lambda: self.is_quoted, strict=False)
         return any(line > self.header_line and self._totals.is_summary(cells) for line, cells in rows)
 
-    def find(self, name: str) -> int | None:
-        """The position of a column, whatever the letter case of its name."""
-        found = [index for index, own in enumerate(self.names) if own and column_key(own) == column_key(name)]
-        if len(found) > 1 and self.names.count(name) == 1:
-            return self.names.index(name)
-        if len(found) > 1:
-            raise bad_file(self.path, f"{len(found)} columns are named {brief(name)}", self.header_line)
-        return found[0] if found else None
-
-    def position(self, name: str) -> int:
-        index = self.find(name)
-        if index is None:
-            raise bad_file(self.path, f"no column is named {brief(name)}; {self.describe()}", self.header_line)
-        return index
-
-    def describe(self) -> str:
-        if not self.header_line:
-            return "the file has no header"
-        return f"the header has {', '.join(brief(name) for name in self.names[:50] if name)}"
-
     def _lines(self) -> Lines:
         return enumerate(text_lines(self.path, self.encoding), 1)
 
@@ -155,6 +173,23 @@ class Table:
                 rows = split_rows(self.path, iter(lines), delimiter, is_quoted.__bool__, strict=False)
                 fit = max(fit, _rows_of_one_width(rows))
         return fit
+
+    def _delimiter_for(
+        self, lines: list[tuple[int, str]], marks: list[str], width: int, merit: Callable[[str], bool]
+    ) -> str:
+        """The one that gives the most rows of this width. Failing all, it is a space, as in ImageNet's lists."""
+        scores: dict[str, tuple[int, bool, int]] = {}
+        for mark in [*marks, " "] if width > 1 else ():
+            with contextlib.suppress(ValueError):
+                rows = split_rows(self.path, iter(lines), mark, lambda: self._quotes is not False, strict=False)
+                fitting = [cells for _, cells in rows if any(cells) and _width(cells) <= width <= len(cells)]
+                if fitting and not (mark == " " and scores):
+                    scores[mark] = len(fitting), mark == "\t", sum(merit(cell) for cells in fitting for cell in cells)
+        best = [mark for mark, score in scores.items() if score == max(scores.values())]
+        if len(best) > 1:
+            cause = f"{best[0]!r} and {best[1]!r} each cut the rows into {width} cells. Give the file a header"
+            raise bad_file(self.path, cause)
+        return best[0] if best else marks[0] if marks and width > 1 else ","
 
     def _header(self, head: list[Row], is_header: Callable[[list[str]], bool]) -> tuple[int, list[str]]:
         filled = [row for row in head if any(row.cells)]
@@ -191,6 +226,12 @@ def to_number(cell: str, has_decimal_commas: bool) -> float:
             "thousands separator"
         )
     raise ValueError(f"holds {brief(cell)}, which is not a number")
+
+
+def _named(head: list[Row], names: list[str]) -> tuple[int, list[str]]:
+    """A first row that only repeats the given names is no data."""
+    line, cells = next(row for row in head if any(row.cells))
+    return line if list(map(column_key, cells[: _width(cells)])) == list(map(column_key, names)) else 0, names
 
 
 def _rows_of_one_width(rows: Iterator[Row]) -> int:
@@ -232,8 +273,8 @@ def _is_numbered_header(row: Row, rows: list[Row]) -> bool:
     return not row.cells[0] or (len(names) > 1 and not any(cell.lstrip("-").isdigit() for cell in below))
 
 
-def _has_decimal_commas(rows: list[Row]) -> bool:
-    marked = [cell for row in rows for cell in row.cells if "," in cell or "." in cell]
+def are_commas_decimal(cells: Iterable[str]) -> bool:
+    marked = [cell for cell in cells if "," in cell or "." in cell]
     if not any("," in cell for cell in marked):
         return False
     clear = [cell for cell in marked if is_number(cell) and not _THOUSANDS.fullmatch(cell)]
