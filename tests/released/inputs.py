@@ -72,6 +72,7 @@ def _contents():
     rows = [(path, f"masks/{n}.png", path[7:10], n / 4, n * 3) for n, path in enumerate(images)]
     yield "photos.csv", _table(["image", "mask", "label", "age", "weight"], rows).encode()
     rows = [(f"sounds/{name}.wav", "éb"[n % 2], n, n / 2) for n, name in enumerate(["no/0", "no/1", "yes/2"])]
+    yield "ids.txt", b"0,a b\n1,c\n2,\n3,b c\n"
     yield "clips.csv", _table(["audio", "speaker", "x", "y"], rows).encode("cp1252")
 
 

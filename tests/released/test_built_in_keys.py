@@ -122,7 +122,8 @@ SOURCES = {
     S.Manifest: (
         {"path": "clips.csv", "encoding": "cp1252", "kinds": {"speaker": "label"}},
         {"path": "images/../clips.csv", "columns": ["audio"], "kinds": {"speaker": "label", "x": "label"}}
-        | {"sample_rate": 4000, "class_names": ["é", "b"], "encoding": "latin-1", "quotes": False, "dtype": "float64"},
+        | {"sample_rate": 4000, "class_names": ["é", "b"], "encoding": "latin-1", "quotes": False, "dtype": "float64"}
+        | {"root": "sounds/..", "path_templates": {"audio": "./{}"}, "header": ["audio", "speaker", "x", "y"]},
     ),
     S.TextLines: ({"paths": "sites.csv"}, {"paths": "sites.*", "encoding": "ascii", **built_ins.REACH}),
     S.JsonLines: (

@@ -120,6 +120,16 @@ SOURCES = {
         RESAMPLED,
     ),
     "Manifest, quotes and dtype": source(call(S.Manifest, "photos.csv", quotes=False, dtype="float64")),
+    "Manifest, root, templates and header": source(
+        call(
+            S.Manifest,
+            "ids.txt",
+            root="masks",
+            path_templates={"id": "{}.png"},
+            header=["id", "tags"],
+            kinds={"tags": "multi_label"},
+        )
+    ),
     "Sequences, quotes": source(call(sites, quotes=False)),
     "SignalFolder, quotes, empty_rows and dtype": source(
         call(signals, quotes=True, empty_rows="gaps", dtype="float64")
