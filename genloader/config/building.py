@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from genloader.config.catalog import CacheStep, Parameter, parameters_of, sampler_types, source_types, transform_types
+from genloader.config.catalog import CacheStep, Parameter, load_plugin, parameters_of, types_by_noun, unloaded_plugins
 from genloader.config.checking import checked, parts_of
-from genloader.config.faults import Faults, child, suggest
+from genloader.config.faults import Faults, child, explain, suggest
+from genloader.config.plugins import PluginError
 from genloader.errors import brief
 from genloader.pipeline.sampler import Sampler
 from genloader.pipeline.source import Source, traits_of
@@ -23,10 +24,10 @@ UNBUILT: Any = object()  # stands for what has a fault, so that the rest can sti
 
 Steps = list[tuple[str, Any]]  # transforms, each with its key path
 
-_NOUNS = {
-    "source": (source_types, "{type: image_folder, root: photos}"),
-    "transform": (transform_types, "{type: window, size: 128}"),
-    "sampler": (sampler_types, "{type: balanced, by: label}"),
+_EXAMPLES = {
+    "source": "{type: image_folder, root: photos}",
+    "transform": "{type: window, size: 128}",
+    "sampler": "{type: balanced, by: label}",
 }
 
 
@@ -124,17 +125,30 @@ class Builder:
         self.faults.add(path, problem)
         return UNBUILT
 
+    def load_plugin(self, name: str, path: str) -> bool:
+        """False if there is one of this name, and it fails."""
+        try:
+            load_plugin(name)
+        except (Exception, SystemExit) as error:
+            failure = f"the plug-in {brief(name)} cannot be imported. {explain(error)}"
+            self.faults.cause = self.faults.cause or error
+            self.fault(path, str(error) if isinstance(error, PluginError) else failure)
+            return False
+        return True
+
     def _look_up(self, spec: Any, path: str, noun: str) -> tuple[Callable, dict]:
-        types = _NOUNS[noun][0]()
         if not isinstance(spec, Mapping) or "type" not in spec:
-            example = _NOUNS[noun][1]
+            example = _EXAMPLES[noun]
             return self.fault(path, f"must be a mapping with a type, such as {example}; got {brief(spec)}."), {}
         arguments = dict(spec)
         name = arguments.pop("type")
-        if isinstance(name, str) and name in types:
-            return types[name], arguments
-        hint = suggest(name, types)
-        if others := [other for other, (known, _) in _NOUNS.items() if isinstance(name, str) and name in known()]:
+        if isinstance(name, str) and not self.load_plugin(name, child(path, "type")):
+            return UNBUILT, arguments
+        types = types_by_noun()
+        if isinstance(name, str) and name in types[noun]:
+            return types[noun][name], arguments
+        hint = suggest(name, [*types[noun], *unloaded_plugins()])
+        if others := [other for other, known in types.items() if isinstance(name, str) and name in known]:
             hint = f"That is a {others[0]}."
         elif "?" not in hint:
             hint += " For one of your own, list the file that registers it in imports."

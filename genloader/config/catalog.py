@@ -1,6 +1,7 @@
 """What `type:` can name, and the arguments that each takes."""
 
 import contextlib
+import importlib.metadata
 import inspect
 import re
 import typing
@@ -13,6 +14,7 @@ import genloader.sources
 import genloader.transforms
 from genloader.arguments import whole
 from genloader.caching import cache
+from genloader.config import plugins
 from genloader.config.registry import REGISTERED
 from genloader.pipeline.functions import Filter, FlatMap, Map
 from genloader.pipeline.generators import FromGenerator
@@ -56,15 +58,37 @@ def _subset(source: Source, keep: Any) -> Source:
 
 
 def sampler_types() -> dict[str, Callable]:
-    return {**_named(Sampler), **_registered(Sampler)}
+    return _with_added(Sampler, _named(Sampler))
 
 
 def source_types() -> dict[str, Callable]:
-    return {**_named(Source), "fold": _fold, "mix": mix, "subset": _subset, **_registered(Source)}
+    return _with_added(Source, {**_named(Source), "fold": _fold, "mix": mix, "subset": _subset})
 
 
 def transform_types() -> dict[str, Callable]:
-    return {**_named(Transform), "cache": CacheStep, **_registered(Transform)}
+    return _with_added(Transform, {**_named(Transform), "cache": CacheStep})
+
+
+def types_by_noun() -> dict[str, dict[str, Callable]]:
+    return {"source": source_types(), "transform": transform_types(), "sampler": sampler_types()}
+
+
+def load_plugin(name: str) -> None:
+    """Makes a plug-in one of the types, unless the name already means something."""
+    plugins.load(name, taken=_names())
+
+
+def unloaded_plugins() -> dict[str, importlib.metadata.EntryPoint]:
+    taken = _names()
+    return {name: entries[0] for name, entries in plugins.installed().items() if name not in taken}
+
+
+def purpose_of(factory: Callable) -> str:
+    return " ".join(inspect.cleandoc(factory.__doc__ or "").split("\n\n")[0].split())
+
+
+def _names() -> set[str]:
+    return {name for types in types_by_noun().values() for name in types}
 
 
 def _named(base: type) -> dict[str, Callable]:
@@ -77,8 +101,8 @@ def _named(base: type) -> dict[str, Callable]:
     }
 
 
-def _registered(base: type) -> dict[str, Callable]:
-    return {name: kind for name, kind in REGISTERED.items() if issubclass(kind, base)}
+def _with_added(base: type, built_in: dict[str, Callable]) -> dict[str, Callable]:
+    return built_in | {name: kind for name, kind in (plugins.LOADED | REGISTERED).items() if issubclass(kind, base)}
 
 
 def parameters_of(factory: Callable, has_items: bool = False) -> dict[str, Parameter]:

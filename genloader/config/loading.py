@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ def load(config: Config, split: str | None = None, **overrides: Any) -> tuple[So
     top, builder = _open(config)
     faults = builder.faults
     _run_imports(top, builder)
-    faults.add_unknown("", top, _TOP_KEYS)
+    faults.add_unknown("", {key: top[key] for key in top if key != "$schema"}, _TOP_KEYS)  # which is for editors
     faults.add_unknown("", overrides, _OPTIONS, "keyword argument")
     options = _options(top, builder, "")
     splits = _splits(top, faults)
@@ -64,11 +64,21 @@ def split_names(config: Config) -> list[str]:
 
 
 def run_imports(config: Config) -> None:
-    """Registers the config's own classes, and builds nothing."""
+    """Registers the config's own classes and imports the plug-ins that it names, and builds nothing."""
     top, builder = _open(config)
     _run_imports(top, builder)
+    for name, path in _types_in(top, ""):
+        builder.load_plugin(name, path)
     if builder.faults:
         raise builder.faults.error() from builder.faults.cause
+
+
+def _types_in(value: Any, path: str) -> Iterator[tuple[str, str]]:
+    parts = value.items() if isinstance(value, Mapping) else enumerate(value) if isinstance(value, list) else ()
+    for key, part in parts:
+        if key == "type" and isinstance(part, str):
+            yield part, child(path, key)
+        yield from _types_in(part, child(path, key))
 
 
 def _open(config: Config) -> tuple[Mapping[str, Any], Builder]:
@@ -164,14 +174,14 @@ def _shared_source(top: Mapping[str, Any], splits: dict[str, dict], picked: str,
     if not splits:
         return builder.fault("split_by", "has no effect without splits.") if "split_by" in top else source
     arguments = builder.value(top.get("split_by") or {}, dict, "split_by")
-    divide = UNBUILT if arguments is UNBUILT else builder.call(_split_by, arguments, "split_by")
+    divide = UNBUILT if arguments is UNBUILT else builder.call(split_by, arguments, "split_by")
     if divide is UNBUILT or UNBUILT in fractions.values():
         return UNBUILT
     parts = builder.attempt("splits", divide, source, fractions)
     return UNBUILT if parts is UNBUILT else parts[picked]
 
 
-def _split_by(
+def split_by(
     seed: int = 0, stratify: Callable | str | None = None, group: Callable | str | None = None, shuffle: bool = True
 ) -> Callable:
     return lambda source, fractions: split_source(source, fractions, seed, stratify, group, shuffle=shuffle)

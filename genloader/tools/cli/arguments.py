@@ -60,9 +60,11 @@ def parser() -> argparse.ArgumentParser:
         scriptable.add_argument("--json", action="store_true", help="print the report as JSON")
 
     listing = command("list", "show the sources and transforms that a config can name, with their arguments")
-    listing.add_argument(
-        "config", metavar="CONFIG", nargs="?", help="also show those that this config's imports register"
-    )
+    schema = command("schema", "print a JSON Schema with which editors complete and check a config")
+    for catalog in listing, schema:
+        catalog.add_argument(
+            "config", metavar="CONFIG", nargs="?", help="include what its imports register, and the plug-ins it names"
+        )
     return top
 
 

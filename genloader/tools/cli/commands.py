@@ -8,6 +8,7 @@ from typing import Any
 
 from genloader.config.faults import explain, plain
 from genloader.config.loading import load, run_imports, split_names
+from genloader.config.schema import config_schema
 from genloader.errors import ConfigError
 from genloader.loading.batches import Batches
 from genloader.tools.cli import bench, check, listing
@@ -17,11 +18,11 @@ from genloader.tools.previewing import preview
 
 def run(arguments: Namespace) -> tuple[str, int]:
     """What to print, and the exit status."""
-    command = {"check": _check, "preview": _preview, "bench": _bench, "list": _list}[arguments.command]
+    commands = {"check": _check, "preview": _preview, "bench": _bench, "list": _list, "schema": _schema}
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: print(f"Warning: {plain(message)}", file=sys.stderr)
         try:
-            return command(arguments)
+            return commands[arguments.command](arguments)
         except ConfigError as error:
             message, status = str(error), BAD_USAGE
         except (Exception, SystemExit) as error:
@@ -64,6 +65,12 @@ def _list(arguments: Namespace) -> tuple[str, int]:
     if arguments.config:
         run_imports(arguments.config)
     return listing.describe(), 0
+
+
+def _schema(arguments: Namespace) -> tuple[str, int]:
+    if arguments.config:
+        run_imports(arguments.config)
+    return json.dumps(config_schema(), indent=2), 0
 
 
 def _splits(arguments: Namespace) -> list[Any]:

@@ -7,16 +7,20 @@ from collections.abc import Callable
 from typing import Any
 
 from genloader.arguments import Key as ItemKey
-from genloader.config.catalog import Parameter, parameters_of, sampler_types, source_types, transform_types
+from genloader.config.catalog import Parameter, parameters_of, purpose_of, types_by_noun, unloaded_plugins
 from genloader.config.faults import plain
+from genloader.config.plugins import package_of
 from genloader.transforms.fields import Key
 
 
 def describe() -> str:
-    sections = {"Sources": source_types(), "Transforms": transform_types(), "Samplers": sampler_types()}
-    return "\n\n".join(
-        "\n".join([title, *(_entry(name, types[name]) for name in sorted(types))]) for title, types in sections.items()
-    )
+    sections = {
+        f"{noun.title()}s": [_entry(name, types[name]) for name in sorted(types)]
+        for noun, types in types_by_noun().items()
+    }
+    if plugins := [plain(f"  {name}, of {package_of(entry)}") for name, entry in unloaded_plugins().items()]:
+        sections["Plug-ins, whose arguments show for a CONFIG that names them"] = plugins
+    return "\n\n".join("\n".join([title, *entries]) for title, entries in sections.items())
 
 
 def _entry(name: str, factory: Callable) -> str:
@@ -24,7 +28,7 @@ def _entry(name: str, factory: Callable) -> str:
     arguments = ", ".join(
         text.replace(" ", "\xa0") if len(text) < 90 else text for text in texts
     )  # to wrap between them
-    purpose = " ".join(inspect.cleandoc(factory.__doc__ or "").split("\n\n")[0].split())
+    purpose = purpose_of(factory)
     lines = textwrap.wrap(f"  {plain(name)}({arguments})", 118, subsequent_indent=" " * 10, break_long_words=False)
     return "\n".join([*lines, *[f"      {plain(purpose)}"] * bool(purpose)]).replace("\xa0", " ")
 
