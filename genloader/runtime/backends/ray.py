@@ -31,6 +31,7 @@ ray = require("ray", "ray")
 # Less than a core, so that a validation loader fits beside the training one, and a lost node's actors fit on the rest.
 _CPUS = 0.25
 PLACEMENT_S = 15.0
+GROWTH_S = 300.0  # for an autoscaler to add nodes
 _SHARED_FROM = 32 << 20  # bytes. The source's smaller arrays are copied, since those in the store are read-only.
 
 
@@ -51,14 +52,35 @@ def _cluster_cores() -> int:
 
 
 def open_pool(job: Job, workers: int, notices: Notices) -> Pool:
-    if workers > (cores := _cluster_cores()):
-        raise ValueError(f"workers={workers}, but the Ray cluster has {cores} CPUs. Lower workers, or add nodes.")
+    if workers > _cluster_cores():
+        _wait_for_cores(workers, notices)
     stored = [ray.put(_for_store(shipping.dump_job(job)))]  # in a list, or Ray would fetch it for every call
-    pool = Pool([_ActorLink(number, stored, job.name) for number in range(workers)], job, notices)
+    pool = Pool([_ActorLink(number, stored, job.name, notices) for number in range(workers)], job, notices)
     pool.resources.callback(stored.clear)
     atexit.register(pool.close)  # runs before Ray's own, after which our threads must not call it
     pool.resources.callback(atexit.unregister, pool.close)
     return pool
+
+
+def _wait_for_cores(workers: int, notices: Notices) -> None:
+    """They have to be asked for, as actors that reserve less than a core would not show an autoscaler the need."""
+
+    def lack() -> str:
+        return f"workers={workers}, but the Ray cluster has {_cluster_cores()} CPUs"
+
+    notices.warn(f"{lack()}. Waiting up to {GROWTH_S:g} s for it to grow.")
+    notices.show()
+    request, deadline = require("ray.autoscaler.sdk", "ray").request_resources, time.monotonic() + GROWTH_S
+    request(num_cpus=workers)
+    try:
+        while workers > _cluster_cores():
+            if time.monotonic() > deadline:
+                raise ValueError(f"{lack()} after {GROWTH_S:g} s. Lower workers, or add nodes.")
+            time.sleep(0.2)
+            _check_connected()
+    finally:
+        if ray.is_initialized():
+            request(num_cpus=0)  # or the nodes would stay for good
 
 
 def _node_for(worker: int) -> str:
@@ -123,8 +145,8 @@ class _Actor:
 
 
 class _ActorLink(Link):
-    def __init__(self, number: int, job: list, name: str) -> None:
-        self._number, self._job, self._name = number, job, name
+    def __init__(self, number: int, job: list, name: str, notices: Notices) -> None:
+        self._number, self._job, self._name, self._notices = number, job, name, notices
         self._actor: Any = None
         self._witness: Any = None
         self._is_ready = self._is_killed = False
@@ -166,11 +188,15 @@ class _ActorLink(Link):
         # Ray's own spreading can put a whole pool on one node, so it is only the second choice.
         preferred = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(_node_for(self._number), soft=True)
         patience_s = PLACEMENT_S
-        while not (self._is_placed(preferred, PLACEMENT_S) or self._is_placed("SPREAD", patience_s)):
-            patience_s *= 4  # there is room, so the node may just be slow to start an actor
-            if ray.available_resources().get("CPU", 0) < _CPUS:
+        while not self._is_placed(preferred, PLACEMENT_S):
+            if is_full := ray.available_resources().get("CPU", 0) < _CPUS:  # an autoscaler sees the waiting actor
+                self._notices.warn(f"All CPUs of the Ray cluster are taken. Waiting up to {GROWTH_S:g} s for one.")
+            if self._is_placed("SPREAD", GROWTH_S if is_full else patience_s):
+                break
+            patience_s *= 4  # if there is room, the node may just be slow to start an actor
+            if is_full and ray.available_resources().get("CPU", 0) < _CPUS:
                 raise WorkerError(
-                    "Ray could not place a worker, as all CPUs are taken. "
+                    f"Ray could not place a worker in {GROWTH_S:g} s, as all CPUs are taken. "
                     "Close other loaders or jobs, lower workers, or add nodes."
                 )
         if self._witness:  # whose silence while it starts would be taken for a stuck item

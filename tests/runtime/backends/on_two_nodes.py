@@ -4,6 +4,7 @@ import itertools
 import os
 import signal
 import time
+import warnings
 from pathlib import Path
 
 import psutil
@@ -16,6 +17,7 @@ if not os.environ.get("GENLOADER_ISOLATED") or any(s.isup for name, s in psutil.
     pytest.skip("runs only through test_ray.py", allow_module_level=True)
 
 import ray
+import ray.autoscaler.sdk
 from ray.cluster_utils import Cluster
 
 NODE = {"num_cpus": 2, "object_store_memory": 200 << 20}
@@ -91,17 +93,25 @@ def test_items_that_raise_crash_or_hang_are_skipped_alone(cluster):
 
 
 def test_more_than_the_cluster_can_place_gives_a_message(cluster, monkeypatch):
-    with pytest.raises(ValueError, match="the Ray cluster has 4 CPUs"):
+    monkeypatch.setattr("genloader.runtime.backends.ray.GROWTH_S", 0.5)
+    with (
+        pytest.warns(gl.GenloaderWarning, match=r"Waiting up to 0\.5 s for it to grow"),
+        pytest.raises(ValueError, match=r"the Ray cluster has 4 CPUs after 0\.5 s"),
+    ):
         list(gl.Batches(Numbers(), backend="ray", workers=5))
     monkeypatch.setattr("genloader.runtime.backends.ray.PLACEMENT_S", 0.5)
     everything = ray.util.placement_group([{"CPU": 2}] * 2)
     assert everything.wait(20)
     with (
+        pytest.warns(gl.GenloaderWarning, match="All CPUs of the Ray cluster are taken"),
         pytest.raises(gl.WorkerError, match="could not place"),
         gl.Batches(Numbers(), backend="ray", workers=1) as batches,
     ):
         list(batches)
-    ray.util.remove_placement_group(everything)
+    monkeypatch.setattr("genloader.runtime.backends.ray.GROWTH_S", 60)
+    monkeypatch.setattr(warnings, "showwarning", lambda *_: ray.util.remove_placement_group(everything))
+    with gl.Batches(Numbers(), backend="ray", workers=1, timeout_s=5) as batches:
+        assert flat(batches) == list(range(100))
 
 
 def test_a_killed_actor_and_then_a_killed_node_change_no_byte(cluster, tmp_path):
@@ -125,3 +135,23 @@ def test_a_killed_actor_and_then_a_killed_node_change_no_byte(cluster, tmp_path)
                 cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
     assert len(logged(tmp_path / "actors")) >= 5
     assert [frozen(seen)] == epochs(Draws(counts).pipe(wide), workers=0, **options)
+
+
+def test_it_asks_for_more_cores_and_waits_until_the_cluster_has_grown(cluster, monkeypatch):
+    cores = 2 * len(cluster.list_all_nodes())
+    assert eventually(lambda: ray.cluster_resources()["CPU"] == cores, 30)  # as a test above removes a node
+    asked, request = [], ray.autoscaler.sdk.request_resources
+
+    def autoscale(num_cpus):
+        request(num_cpus=num_cpus)
+        asked.append(num_cpus)
+        if num_cpus:
+            cluster.add_node(wait=False, **NODE)
+
+    monkeypatch.setattr(ray.autoscaler.sdk, "request_resources", autoscale)
+    with (
+        pytest.warns(gl.GenloaderWarning, match=rf"has {cores} CPUs\. Waiting up to 300 s"),
+        gl.Batches(Numbers(), backend="ray", workers=cores + 1) as batches,
+    ):
+        assert flat(batches) == list(range(100))
+    assert asked == [cores + 1, 0]
