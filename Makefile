@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST := .venv-oldest
+ALBUMENTATIONS := albumentations==2.0.8 albucore==0.0.24
+TESTS ?= tests
 
-.PHONY: demo test lint docs bench soak
+.PHONY: demo test test-backends test-oldest lint docs bench soak
 
 demo: .venv/.demo
 	$(BIN)/python examples/demo.py
@@ -9,6 +12,14 @@ demo: .venv/.demo
 test: .venv/.dev
 	@# Bytecode is kept even where the environment says otherwise, or each of hundreds of workers would compile the package.
 	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n 2 --dist worksteal
+
+test-backends: .venv/.dev
+	KERAS_BACKEND=jax $(BIN)/python -m pytest -n 2 --dist worksteal tests/frameworks
+	KERAS_BACKEND=torch $(BIN)/python -m pytest -n 2 --dist worksteal tests/frameworks
+	$(BIN)/python -m pytest tests/frameworks/in_two_processes.py
+
+test-oldest: $(OLDEST)/.dev
+	PYTHONDONTWRITEBYTECODE= $(OLDEST)/bin/python -m pytest -n 2 --dist worksteal $(TESTS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -39,7 +50,14 @@ $(BIN)/python:
 .venv/.dev: setup.cfg | $(BIN)/python
 	$(BIN)/python -m pip install -e ".[dev]"
 	@# Without its dependencies, as it would put a second build of OpenCV over ours.
-	$(BIN)/python -m pip install --no-deps albumentations==2.0.8 albucore==0.0.24
+	$(BIN)/python -m pip install --no-deps $(ALBUMENTATIONS)
+	touch $@
+
+$(OLDEST)/.dev: setup.cfg tests/oldest.py
+	$(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python tests/oldest.py > $(OLDEST)/requirements.txt
+	$(OLDEST)/bin/python -m pip install -r $(OLDEST)/requirements.txt -e .
+	$(OLDEST)/bin/python -m pip install --no-deps $(ALBUMENTATIONS)
 	touch $@
 
 .venv/.bench: .venv/.dev
