@@ -34,7 +34,11 @@ def objects(values: Any) -> np.ndarray:
 def encoded(text: Any) -> Any:
     """A string, or a new array of them, as `bytes`. File names that are not valid UTF-8 keep their bytes."""
     if isinstance(text, np.ndarray):
-        return objects([part if type(part) is bytes else encoded(part) for part in text.flat]).reshape(text.shape)
+        parts = [
+            part.encode("utf-8", "surrogateescape") if isinstance(part, str) else bytes(part)
+            for part in text.ravel().tolist()
+        ]
+        return objects(parts).reshape(text.shape)
     return text.encode(errors="surrogateescape") if isinstance(text, str) else bytes(text)
 
 
@@ -112,9 +116,10 @@ class Sheet:
             self.add(value)
             return None
         room = self.room - self.size
-        if self._loose and len(value) > 1:  # the size of such rows shows only as they are added
+        if self._loose and len(value) > 1:  # The size of such rows shows only as they are added.
             while value and self.size < self.room and self.nbytes <= max_bytes:
-                piece = min(16, self.room - self.size)
+                fitting = self.size and (max_bytes - self.nbytes) * self.size / max(1, self.nbytes)
+                piece = min(int(max(16, min(fitting / 8, 256))), self.room - self.size)
                 self.extend(value[:piece])
                 value = value[piece:]
             return value or None
