@@ -60,7 +60,11 @@ def run_stages(stages: Sequence[Stage], values: Iterator[Any], rng: np.random.Ge
                 is_whole = stage.is_rowwise and isinstance(rng, Rng)
                 rest = (_in_pieces(stage, value, rngs[place]), place + 1) if is_whole else (iter(value), place)
             elif stage.one_to_one or stage.needs_blocks:
-                value, rest = stage.layout.conform(stage.single()(value, rngs[place])), None
+                try:
+                    value, rest = stage.layout.conform(stage.single()(value, rngs[place])), None
+                except Exception as error:
+                    _lose_or_raise(stage, error)
+                    break
             else:
                 rest = stage.expand(value, rngs[place]), place + 1
             seconds[stage.label] += (now := perf_counter()) - start
@@ -89,7 +93,17 @@ def _in_pieces(stage: Stage, rows: Rows, rng: np.random.Generator) -> Iterator[A
             continue
         # One by one, so that the samples before the faulty one still arrive.
         rng.bit_generator.state = drawn
-        yield from (stage.layout.conform(stage.single()(sample, rng)) for sample in piece)
+        for sample in piece:
+            try:
+                yield stage.layout.conform(stage.single()(sample, rng))
+            except Exception as error:
+                _lose_or_raise(stage, error)
+
+
+def _lose_or_raise(stage: Stage, error: Exception) -> None:
+    if not stage.fails_alone:
+        raise error
+    (WATCH.get() or Watch()).lost(error)
 
 
 def _each_called(stage: Stage, blocks: Iterator[Rows], rng: np.random.Generator, watch: Watch) -> Iterator[Rows]:

@@ -10,7 +10,7 @@ from genloader.pipeline.blocks import Rngs, block_method
 from genloader.pipeline.copies import own_copy
 from genloader.pipeline.failures import without_failed
 from genloader.pipeline.functions import Filter, FlatMap, FunctionTransform, Map, is_vectorized
-from genloader.pipeline.transform import Transform
+from genloader.pipeline.transform import Check, Transform
 from genloader.spec.block import Rows, Sheet
 from genloader.spec.layout import Layout
 from genloader.spec.signature import Signature, as_fields, nominal_bytes
@@ -30,6 +30,7 @@ class Stage:
     yields_blocks = False  # from `expand`
     takes_blocks = False
     is_rowwise = False
+    fails_alone = False  # a sample that it raises for is lost as a `Failed` is, and the item goes on
     branches: Sequence[list["Stage"]] = ()  # of a mix
 
     @property
@@ -94,7 +95,7 @@ class TransformStage(Stage):
                 f"{kind.__name__} needs an apply(sample, rng) or a generate(sample, rng) method, "
                 "or else apply_many(samples, rngs)."
             )
-        self.number, self.name = number, kind.__name__
+        self.number, self.name, self.fails_alone = number, kind.__name__, isinstance(transform, Check)
         if isinstance(transform, FunctionTransform):
             self.name += f"({getattr(transform.fn, '__name__', type(transform.fn).__name__)})"
             self.draws = kind not in (Map, FlatMap, Filter) or getattr(transform, "_takes_rng", True)

@@ -41,3 +41,7 @@ class Transform:
 
     def setup(self) -> None:
         """Runs once in each worker, before the first sample."""
+
+
+class Check(Transform):
+    """A step of the loader's own, which passes each sample on or raises. Skipping then loses only that sample."""

@@ -25,7 +25,7 @@ class Pace:
         self._row_bytes = sum(map(plain_bytes, fields))
         batch_bytes = self._batch_size * self._row_bytes
         self.memory_limit = plan.options.memory_limit or max(1 << 30, workers << 27, 8 * batch_bytes)
-        rows.check_fits(min(self._batch_size, _samples_at_most(plan)) * self._row_bytes, self.memory_limit)
+        rows.check_fits(min(self._batch_size, _samples_in_a_batch(plan)) * self._row_bytes, self.memory_limit)
         self.budget = self.memory_limit // (2 * lanes)  # the rest is for batches on their way to the consumer
         self.max_bytes = min(self.budget // (2 * (workers + plan.width)), max(32 << 20, batch_bytes))
         wanted_rows = max(self._batch_size, min(2048, max(256, 32 * self._batch_size)))
@@ -84,6 +84,9 @@ class Pace:
         return max_rows, self.max_bytes, max_rows * self._row_bytes + (0 if self._is_plain else self.max_bytes)
 
 
-def _samples_at_most(plan: Plan) -> int:
+def _samples_in_a_batch(plan: Plan) -> int:
+    """A bound besides `batch_size`, so that a batch that is never made is not refused."""
+    if plan.options.batch_budget:
+        return 1
     per_item = 1 if plan.traits.at_most_one else plan.traits.per_item
     return plan.size * per_item if plan.size and per_item and not plan.options.steps else sys.maxsize

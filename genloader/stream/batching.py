@@ -11,6 +11,8 @@ from genloader.stream.cursor import Cursor
 from genloader.stream.options import Options
 from genloader.stream.rows import Columns, Span
 
+_HANDFUL, _HANDFUL_BYTES = 64, 4 << 20  # They decide the data.
+
 
 class Samples(Protocol):
     """The samples in their final order."""
@@ -32,6 +34,15 @@ class Cut(NamedTuple):
     spans: list[Span]
     size: int
     cursor: Cursor
+
+
+class Handful(NamedTuple):
+    """Some samples, none if a cycle has ended just before, and the place after them."""
+
+    columns: Columns
+    cursor: Cursor
+    next_size: int  # which a memo must keep, as it decides where the next one ends
+    ends_cycle: bool
 
 
 class Batcher:
@@ -89,6 +100,19 @@ class Batcher:
             if found:
                 yield Cut(spans, found, samples.cursor())
             if found < size:
+                return
+
+    def handfuls(self, samples: Samples, size: int) -> Iterator[Handful]:
+        """For batches whose number of samples is not known beforehand. Large samples are taken fewer at a time."""
+        while True:
+            spans = samples.take(size := max(1, size))
+            columns, found = rows.joined(spans) if spans else [], sum([span.size for span in spans])
+            if (is_end := found < size) and self.options.steps:
+                samples.next_cycle()
+            nbytes = sum([value.nbytes for at in self.free for value in columns[at]]) if found else 0
+            size = min(_HANDFUL, 2 * size, _HANDFUL_BYTES * max(1, found) // max(1, nbytes))
+            yield Handful(columns, samples.cursor(), size, is_end)
+            if is_end and not self.options.steps:
                 return
 
 

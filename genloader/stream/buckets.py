@@ -8,13 +8,12 @@ import numpy as np
 
 from genloader.spec.signature import Signature
 from genloader.stream import rows
-from genloader.stream.batching import Batcher, Cut, Samples
+from genloader.stream.batching import Batcher, Cut, Handful, Samples
 from genloader.stream.cursor import Cursor
 from genloader.stream.options import Options
 from genloader.stream.rows import Span
 
 _PATIENCE = 1024  # batches' worth of samples that a bucket waits to fill. Resuming recomputes back to its oldest row.
-_HANDFUL = 64  # the most samples that are taken at once under a budget, where `batch_size` may be far above any batch's
 
 
 class _Mark(NamedTuple):
@@ -37,7 +36,7 @@ class _Bucket:
 class ByBucket(Batcher):
     """Goes by the first free axis. Its memo has the rows that wait in each bucket and for how long they have.
 
-    Under a budget, the longest of each bucket's rows follows.
+    Under a budget, pairs follow of the longest of each bucket's rows and the size of the next handful.
     """
 
     def __init__(self, options: Options, signature: Signature) -> None:
@@ -51,9 +50,9 @@ class ByBucket(Batcher):
         buckets = [_Bucket(size, -age, longest) for (size, age), (longest, _) in zip(pairs[:count], pairs[count:])]
         emitted = 0
 
-        def marked(number: int, cursor: Cursor) -> _Mark:
+        def marked(number: int, cursor: Cursor, handful: int) -> _Mark:
             memo = tuple((bucket.size, number - bucket.born if bucket.size else 0) for bucket in buckets)
-            memo += tuple((bucket.longest, 0) for bucket in buckets if budget)
+            memo += tuple((bucket.longest, handful) for bucket in buckets if budget)
             return _Mark(number, emitted, cursor._replace(memo=memo))
 
         def emptied(bucket: _Bucket) -> Iterator[Cut]:
@@ -65,10 +64,10 @@ class ByBucket(Batcher):
                 oldest = min([mark, *(other.since for other in buckets if other.since)])
                 yield Cut(spans, size, oldest.cursor._replace(replay=emitted - oldest.emitted))
 
-        mark = marked(0, start._replace(replay=0))
-        for cut in self.in_turn(samples, min(self.size, _HANDFUL) if budget else self.size):
-            columns = rows.joined(cut.spans)
-            lengths = np.array([value.shape[self._axis] for value in columns[self._field]])
+        mark = marked(0, start._replace(replay=0), first := pairs[count][1])
+        plain = (Handful(rows.joined(cut.spans), cut.cursor, 0, False) for cut in self.in_turn(samples, self.size))
+        for columns, cursor, handful, _ in self.handfuls(samples, first) if budget else plain:
+            lengths = np.array([value.shape[self._axis] for value in (columns[self._field] if columns else ())])
             choices = np.searchsorted(self._boundaries, lengths, side="right")
             for number, bucket in enumerate(buckets):
                 chosen = np.flatnonzero(choices == number)
@@ -81,7 +80,7 @@ class ByBucket(Batcher):
                         yield from emptied(bucket)
                 if mark.number - bucket.born >= _PATIENCE:
                     yield from emptied(bucket)
-            mark = marked(mark.number + 1, cut.cursor)
+            mark = marked(mark.number + 1, cursor, handful)
         for bucket in buckets:
             yield from emptied(bucket)
 

@@ -8,28 +8,26 @@ import numpy as np
 
 from genloader.errors import SignatureError
 from genloader.pipeline.blocks import rowwise
-from genloader.pipeline.transform import Transform
+from genloader.pipeline.transform import Check
 from genloader.spec.block import objects
 from genloader.spec.field import Field
 from genloader.spec.signature import Signature, map_fields, named_fields, nominal_bytes
 from genloader.spec.slot import Slot
 from genloader.stream import rows
-from genloader.stream.batching import Batcher, Cut, Samples
+from genloader.stream.batching import Batcher, Cut, Handful, Samples
 from genloader.stream.cursor import Cursor
 from genloader.stream.options import Options
 from genloader.stream.rows import Columns, Span
 
 _ADDED = "segment_ids", "positions"
-# These decide which samples share a row, and so the data.
-_HANDFUL = 32  # samples that are taken at once
-_WINDOW_ROWS, _WINDOW_BYTES = (32, 128), 64 << 20
+_WINDOW_ROWS, _WINDOW_BYTES = (8, 128), 32 << 20  # They decide which samples share a row, and so the data.
 
 Piece = tuple  # a value for each column: a sample, or a part of one
 Row = list[Piece]
 
 
 class Packer(Batcher):
-    """Its memo says how much of what follows the cursor has been given already."""
+    """Its memo says how much of what follows the cursor has been given already, and the size of the next handful."""
 
     def __init__(self, options: Options, signature: Signature) -> None:
         super().__init__(options, signature)
@@ -46,18 +44,27 @@ class Packer(Batcher):
         self.check, self.is_full = Packable(None if options.pack_split else self.length), options.drop_remainder
 
     def cuts(self, samples: Samples, start: Cursor) -> Iterator[Cut]:
-        handfuls = ((list(zip(*rows.joined(cut.spans))), cut.cursor) for cut in self.in_turn(samples, _HANDFUL))
+        given, size = start.memo[0] if start.memo else (0, 0)
         batch: list[Row] = []
-        for row, cursor, given in self.rows(handfuls, start._replace(replay=0), start.memo[0][0] if start.memo else 0):
+        for row, cursor, memo in self.rows(self._not_all_empty(samples, size), start._replace(replay=0), given, size):
             batch.append(row)
-            cut = Cut([], len(batch), cursor._replace(memo=((given, 0),)))
+            cut = Cut([], len(batch), cursor._replace(memo=(memo,)))
             if cut.size == self.size:
                 yield cut._replace(spans=[Span([objects(batch)], 0, cut.size)])
                 batch = []
         if batch and not self.options.drop_remainder:
             yield cut._replace(spans=[Span([objects(batch)], 0, cut.size)])
 
-    def rows(self, handfuls: Iterator[tuple[list, Cursor]], cursor: Cursor, given: int) -> Iterator[tuple]:
+    def _not_all_empty(self, samples: Samples, size: int) -> Iterator[Handful]:
+        """With `steps`, a source of empty samples would be repeated for ever in search of a row."""
+        empty_ends = 0
+        for handful in self.handfuls(samples, size):
+            has_steps = handful.columns and any(map(len, handful.columns[0]))
+            if (empty_ends := 0 if has_steps else empty_ends + handful.ends_cycle) > 100:
+                return
+            yield handful
+
+    def rows(self, handfuls: Iterator[Handful], cursor: Cursor, given: int, size: int) -> Iterator[tuple]:
         """Each row, with a cursor and the memo from which those after it can be made."""
         raise NotImplementedError
 
@@ -85,20 +92,22 @@ class Packer(Batcher):
 class WholePacker(Packer):
     """Fits a window of samples at a time into rows: the longest first, each where it leaves the least room."""
 
-    def rows(self, handfuls: Iterator[tuple[list, Cursor]], cursor: Cursor, given: int) -> Iterator[tuple]:
+    def rows(self, handfuls: Iterator[Handful], cursor: Cursor, given: int, size: int) -> Iterator[tuple]:
         wanted = int(np.clip(_WINDOW_BYTES // nominal_bytes(self.signature), *_WINDOW_ROWS)) * self.length
         while True:
-            window, total, after = [], 0, None
-            for handful, after in handfuls:  # noqa: B007
-                window += [sample for sample in handful if len(sample[0])]
-                if (total := total + sum([len(sample[0]) for sample in handful])) >= wanted:
+            window, total, last = [], 0, None
+            for last in handfuls:
+                window += (new := [sample for sample in zip(*last.columns) if len(sample[0])])
+                total += sum([len(sample[0]) for sample in new])
+                if total >= wanted or last.ends_cycle:  # or a small source's repeats would share their rows
                     break
-            if after is None:
+            if last is None:
                 return
             fitted = _best_fit([len(sample[0]) for sample in window], self.length)
+            after = last.cursor, (0, last.next_size)
             for number, row in enumerate(fitted[given:], given + 1):
-                yield [window[at] for at in row], *((after, 0) if number == len(fitted) else (cursor, number))
-            cursor, given = after, 0
+                yield [window[at] for at in row], *(after if number == len(fitted) else (cursor, (number, size)))
+            cursor, (given, size) = after
 
 
 def _best_fit(lengths: list[int], capacity: int) -> list[list[int]]:
@@ -119,27 +128,27 @@ def _best_fit(lengths: list[int], capacity: int) -> list[list[int]]:
 class SplitPacker(Packer):
     """Lets the samples run on from row to row."""
 
-    def rows(self, handfuls: Iterator[tuple[list, Cursor]], cursor: Cursor, given: int) -> Iterator[tuple]:
-        row, room, fields, place = [], self.length, len(self._fields), (cursor, given)
-        for handful, after in handfuls:
+    def rows(self, handfuls: Iterator[Handful], cursor: Cursor, given: int, size: int) -> Iterator[tuple]:
+        row, room, fields, place = [], self.length, len(self._fields), (cursor, (given, size))
+        for handful in handfuls:
             before = 0  # the steps of the handful's earlier samples
-            for sample in handful:
-                start, size = max(0, given - before), len(sample[0])
-                while start < size:
-                    stop = min(size, start + room)
-                    is_whole = stop - start == size
+            for sample in zip(*handful.columns):
+                start, length = max(0, given - before), len(sample[0])
+                while start < length:
+                    stop = min(length, start + room)
+                    is_whole = stop - start == length
                     row.append(sample if is_whole else (*[v[start:stop] for v in sample[:fields]], *sample[fields:]))
-                    room, start, place = room - (stop - start), stop, (cursor, before + stop)
+                    room, start, place = room - (stop - start), stop, (cursor, (before + stop, size))
                     if not room:
                         yield row, *place
                         row, room = [], self.length
-                before += size
-            cursor, given = after, 0
+                before += length
+            cursor, given, size = handful.cursor, 0, handful.next_size
         if row:
             yield row, *place
 
 
-class Packable(Transform):
+class Packable(Check):
     """Runs in the workers, so that a sample which cannot be packed names its item, and can be skipped."""
 
     def __init__(self, longest: int | None) -> None:

@@ -1,5 +1,7 @@
 """Packing, budgets and rounded padding."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from support import Draws, Numbers
@@ -123,3 +125,41 @@ def test_every_free_axis_is_rounded_up_and_none_to_zero():
 def test_what_cannot_go_together_is_named(source, options, words):
     with pytest.raises(ValueError, match=words):
         gl.Batches(source, **options)
+
+
+@pytest.mark.parametrize("in_blocks", [False, True])
+def test_a_long_document_costs_only_itself_among_an_items_others(in_blocks):
+    class File(Numbers):
+        signature = {"tokens": FREE}  # noqa: RUF012
+
+        def generate(self, item, rng):
+            yield from ({"tokens": [n] * (9 if n == 3 else 2)} for n in range(1, 40))
+
+        if in_blocks:
+
+            @gl.rowwise
+            def generate_blocks(self, item, rng):
+                yield {"tokens": [sample["tokens"] for sample in self.generate(item, rng)]}
+
+    with pytest.warns(gl.GenloaderWarning, match="length 9"):
+        assert set(packed(File(1), pack=4, on_error="skip")["tokens"].ravel()) == {*range(1, 40)} - {3}
+
+
+def test_with_steps_a_row_holds_no_document_twice():
+    rows = packed(documents([3, 3, 4, 6, 2] * 4), pack=10, steps=9)
+    assert all(len(set(row) - {0}) == ids.max() for row, ids in zip(rows["tokens"], rows["segment_ids"]))
+    with pytest.raises(ValueError, match="nothing to pack"):
+        packed(documents([0]), pack=4, steps=1)
+
+
+@pytest.mark.parametrize(
+    "options", [{"pack": 512, "pack_split": True}, {"pack": 2048}, {"batch_budget": 2048, "batch_size": 4096}]
+)
+def test_large_samples_are_taken_a_few_at_a_time(options):
+    signature = {"x": gl.Field((None, 256), "float32")}
+    source = Numbers(70).pipe(gl.Map(lambda _: {"x": np.zeros((2000, 256), "float32")}, signature))
+    tracemalloc.start()
+    assert sum(1 for _ in gl.Batches(source, workers=0, memory_limit=16 << 20, **{"batch_size": 1, **options})) >= 70
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < (80 if options.get("pack") == 2048 else 32) << 20
