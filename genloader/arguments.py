@@ -68,6 +68,8 @@ def per_item(name: str, key: Key, items: Sequence) -> Sequence | np.ndarray:
         values = list(map(key if callable(key) else named, map(items.__getitem__, range(len(items)))))
     elif not np.iterable(key) or len(values := key if type(key) is np.ndarray else list(key)) != len(items):
         raise ValueError(f"{name} takes a function, a name, or {len(items)} values; got {brief(key)}.")
-    if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype != object and (values == values).all():
+    if any(isinstance(value, np.ndarray | list) and np.ndim(value) for value in values[:1]):
+        raise ValueError(f"{name} needs one value for each item, but has rows. For one-hot labels, pass argmax(1).")
+    if isinstance(values, np.ndarray) and values.dtype != object and (values == values).all():
         return values
     return [value if value == value else None for value in values]  # or every NaN would be a value of its own

@@ -28,6 +28,11 @@ class _ByKey(Sampler):
 
     def _known(self, items: Sequence, rng: Rng) -> Any:
         if (latest := self._latest)[0] is not items:
+            if hasattr(items, "of_cycle") and not (isinstance(self._key, str) or callable(self._key)):
+                raise ValueError(
+                    f"{type(self).__name__} has a list of values, but a weighted mix has other items in each epoch. "
+                    "Give it a function or a name, or mix without weights."
+                )
             latest = self._latest = items, self._learn(items, rng.in_epoch(0))
         return latest[1]
 
@@ -100,8 +105,9 @@ class Balanced(_ByKey):
         turns, values = np.divmod(first + np.arange(size), number)
         behind = np.array([rounds % count for count in counts.tolist()])
         picks = members[starts[values] + (behind[values] + turns) % counts[values]]
-        # Each value's picks are shuffled within each trip through its items, and the values within each round.
-        trips = (turns - (values < first)) // counts[values]
+        # Each value's picks are shuffled within each trip through its items, as counted from this epoch's start and
+        # from the very first, and the values within each round.
+        trips = (turns - (values < first)) // counts[values] + (behind[values] + turns) // counts[values]
         piles = values * (trips.max() + 1) + trips
         picks[np.argsort(values, kind="stable")] = picks[_shuffled_within(piles, rng)]
         return picks[_shuffled_within(turns, rng)]

@@ -165,7 +165,7 @@ def test_the_orders_are_stored_formats_and_ignore_the_form_of_the_key():
         keys = LABELS, LABELS.tolist(), LABELS.__getitem__
         (order,) = {tuple(make(key).order(range(100), gl.Rng(1, epoch=2))) for key in keys}
         found.append(zlib.crc32(bytes(order)))
-    assert found == [3141130779, 3570128880, 3435677340]
+    assert found == [3141130779, 4206441739, 3435677340]
 
 
 def test_the_epoch_reaches_every_kind_of_step():
@@ -183,3 +183,45 @@ def test_the_epoch_reaches_every_kind_of_step():
     twin = pickle.loads(pickle.dumps(rng := gl.Rng(3, 7)))
     assert (twin.epoch, twin.random()) == (7, rng.random())
     assert rng.in_epoch(0).random() == gl.Rng(3).random()
+
+
+def test_a_weighted_mix_takes_no_list_but_the_keys_of_its_items():
+    class Rows(Numbers):
+        def items(self):
+            return [{"label": n % 2} for n in range(self.n)]
+
+        def sample(self, item, rng):
+            return item["label"]
+
+    mixed = gl.mix([Rows(9), Rows(3)], [1, 1])
+    with pytest.raises(ValueError, match="other items in each epoch"):
+        loader(mixed, Balanced([0, 1] * 6))
+    batches = loader(mixed, Balanced("label"))
+    assert [sum(flat(batches)) for _ in range(3)] == [6, 6, 6]
+
+
+@pytest.mark.parametrize(("one", "same", "other"), [(1, np.float32(1), np.int64(2)), ("a", "a", "b"), ([1], (1,), [2])])
+def test_a_state_must_match_the_samplers_settings(one, same, other):
+    def with_setting(value):
+        (sampler := Gives(lambda _: [0])).setting = value
+        return loader(Numbers(), sampler)
+
+    with_setting(same).load_state_dict(state := with_setting(one).state_dict())
+    with pytest.raises(ValueError, match="sampler was"):
+        with_setting(other).load_state_dict(state)
+
+
+def test_a_sampler_may_not_reorder_the_items_themselves():
+    class Reverses(gl.Sampler):
+        def order(self, items, rng):
+            items.reverse()
+            return [0]
+
+    with pytest.raises(ValueError, match="changed its items"):
+        loader(Takes(), Reverses())
+
+
+def test_balanced_goes_through_a_values_items_across_epochs_too():
+    batches = loader(Numbers(8), Balanced([0] * 3 + [1] * 5))
+    picks = [n for _ in range(9) for n in flat(batches) if n < 3]
+    assert all(sorted(picks[at : at + 3]) == [0, 1, 2] for at in range(0, 36, 3))

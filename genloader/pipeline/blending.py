@@ -1,7 +1,7 @@
 """What `items()` gives for a mix by sample, whose order only the loader can work out."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from genloader.pipeline.items import Rotating, as_sequence, items_of
@@ -9,7 +9,7 @@ from genloader.pipeline.source import Source
 
 
 class Mixed(NamedTuple):
-    """An item of a mix. It also has the attributes of the original item."""
+    """An item of a mix. It also has the attributes, or keys, of the original item."""
 
     source: int
     item: Any
@@ -17,7 +17,7 @@ class Mixed(NamedTuple):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(self.item, name)
+        return self.item[name] if isinstance(self.item, Mapping) and name in self.item else getattr(self.item, name)
 
 
 class Lane(NamedTuple):

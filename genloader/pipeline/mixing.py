@@ -107,6 +107,8 @@ class Mix(Source):
         if self.unit == "sample":
             return Blend(self.sources, self.weights or [1] * len(self.sources))
         found = [items_of(source) for source in self.sources]
+        for blend in filter(lambda items: isinstance(items, Blend), found):
+            iter(blend)  # which says why it cannot be
         sequences = [as_sequence(items, is_kept=True) for items in found]
         if any(sequence is None for sequence in sequences):
             return self._lazily(found)

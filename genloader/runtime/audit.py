@@ -6,14 +6,16 @@ from typing import Any
 from genloader.pipeline.failures import Failure
 from genloader.runtime.messages import Loss
 from genloader.runtime.skips import Skips, give_up
-from genloader.stream.plan import Plan
+from genloader.stream.plan import LanePlan, Plan
 
 # With fewer items, and more shuffle groups in one of them, a batch is of a few short stretches.
 _FEW_ITEMS, _MANY_GROUPS = 8, 4
+_BARREN_REPEATS = 100  # in a row, that a lane may have: a small one repeats so often that a filter will empty some
 
 
 class Audit:
-    def __init__(self, plan: Plan, skips: Skips, is_from_the_start: bool) -> None:
+    def __init__(self, plan: Plan, skips: Skips, is_from_the_start: bool, barren_before: int = 0) -> None:
+        self.barren_before = barren_before  # cycles in a row
         self._plan, self._skips = plan, skips
         self.is_barren = is_from_the_start
         self._failed = 0
@@ -51,10 +53,15 @@ class Audit:
         self._last = loss.failure
         self._skips.add(self._plan, (self._plan.identify(key, item), "record", loss.number), item, loss.failure, 0)
 
+    def next(self) -> "Audit":
+        return Audit(self._plan, self._skips, True, (self.barren_before + 1) * self.is_barren)
+
     def end(self, items: int) -> None:
+        if isinstance(self._plan, LanePlan) and items and self.barren_before < _BARREN_REPEATS:
+            return
         if self._last and (self.is_barren or self._failed == items):
             give_up(self._last, f"Every item failed, all {items:,} of them.")
         if self.is_barren:
             advice = " It must start afresh each time it is called." if self._plan.sequence is None else ""
             cause = "none of its items gave a sample." if items else f"its items() gave no items.{advice}"
-            raise ValueError(f"{self._plan.traits.name} is empty: {cause}")
+            raise ValueError(f"{self._plan.name} is empty: {cause}")

@@ -157,7 +157,7 @@ class Reader:
     def next_cycle(self) -> None:
         self._runs.pop(0)
         self.cycle, self.position = self.cycle + 1, 0
-        self._audit = Audit(self._plan, self._skips, is_from_the_start=True)
+        self._audit = self._audit.next()
 
     def keep_up(self) -> None:
         """Takes in the replies that have come, without waiting for more."""

@@ -5,9 +5,11 @@ An order is of *keys*, on which the draws depend. An item's is its index, plus `
 
 import copy
 import itertools
+import operator
 import warnings
 import zlib
 from collections.abc import Iterator, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -78,19 +80,23 @@ class Sampled(Order):
     """`items` are those of cycle 0, whose order gives the length and stands for the sampler in a state."""
 
     def __init__(self, sampler: Sampler, seed: int, items: Sequence) -> None:
-        self._sampler, self._seed, self._name = copy.deepcopy(sampler), seed, type(sampler).__name__
+        self._seed, self._name = seed, type(sampler).__name__
+        try:
+            self._sampler = copy.deepcopy(sampler)
+        except Exception as error:
+            raise TypeError(f"The loader must copy its sampler, but {self._name} cannot be copied: {error}") from error
+        self._is_ours = type(sampler).order.__module__.startswith("genloader.")
         self.together = whole(f"{self._name}.together", sampler.together)
-        self._numbers = {name: v for name, v in vars(sampler).items() if type(v) in (int, float) and name[0] != "_"}
+        self._settings = {name: _plain(value) for name, value in vars(sampler).items() if name[0] != "_"}
         self._first = self._positions(items, 0)
         if not len(self._first):
             raise ValueError(f"{self._name}.order() gave no positions.")
-        is_ours = type(sampler).order.__module__.startswith("genloader.")
-        if not is_ours and not np.array_equal(self._first, self._positions(items, 0)):
+        if not self._is_ours and not np.array_equal(self._first, self._positions(items, 0)):
             advice = "so the data cannot be repeated or resumed. Draw only from rng, and go by rng.epoch."
             warnings.warn(f"{self._name}.order() gave two orders for one epoch, {advice}", GenloaderWarning, 1)
 
     def facts(self) -> dict[str, Any]:
-        return {"sampler": [self._name, repr(self._numbers), zlib.crc32(self._first.astype("<i8").data)]}
+        return {"sampler": [self._name, self._settings, zlib.crc32(self._first.astype("<i8").data)]}
 
     def size(self, total: int) -> int:
         return len(self._first)
@@ -105,16 +111,30 @@ class Sampled(Order):
         return positions + REPEAT * _times_before(positions)
 
     def _positions(self, items: Sequence, cycle: int) -> np.ndarray:
+        lent: Any = items if self._is_ours or not isinstance(items, list | np.ndarray) else items[:]
+        if isinstance(lent, np.ndarray) and lent is not items:
+            lent.flags.writeable = False
         try:
-            given = self._sampler.order(items, keyed_rng(self._seed, Purpose.SAMPLER, False).in_epoch(cycle))
+            given = self._sampler.order(lent, keyed_rng(self._seed, Purpose.SAMPLER, False).in_epoch(cycle))
             positions = np.array(list(given) if isinstance(given, Iterator) else given)
         except Exception as error:
             raise Failure.of(error, f"{self._name}.order(), for epoch {cycle}").error from error.__cause__
+        if isinstance(lent, list) and lent is not items and not all(map(operator.is_, lent, items)):
+            raise ValueError(f"{self._name}.order() changed its items. Leave them be, and return their positions.")
         if positions.ndim != 1 or (positions.size and positions.dtype.kind not in "iu"):
             raise TypeError(f"{self._name}.order() must give a list of positions, as integers; got {brief(given)}.")
         if len(wrong := positions[(positions < 0) | (positions >= len(items))]):
             raise ValueError(f"{self._name}.order() gave position {wrong[0]}, but there are {len(items):,} items.")
         return positions.astype(np.int64, copy=False)
+
+
+def _plain(value: Any) -> Any:
+    """A setting as JSON, or None. A path is left out, as the data may move."""
+    if isinstance(value, Real | np.bool_):
+        return repr(float(value))
+    if isinstance(value, list | tuple) and len(value) <= 16:
+        return list(map(_plain, value))
+    return value if isinstance(value, str) and len(value) < 64 and "/" not in value and "\\" not in value else None
 
 
 def _times_before(positions: np.ndarray) -> np.ndarray:

@@ -90,6 +90,10 @@ class Plan:
         self.promised_batches = options.steps  # the length, once someone has been told it
 
     @property
+    def name(self) -> str:
+        return self.traits.name
+
+    @property
     def seed(self) -> int:
         """Of the shuffles."""
         return self.options.seed
@@ -122,7 +126,7 @@ class Plan:
             return share
         in_groups = f", which take {unit} at a time" * (unit > 1)
         found = f"only {size} items for {self._shards} shards{in_groups}" if size else "no items"
-        raise ValueError(f"{self.traits.name} is empty: its items() gave {found}. Check its paths and patterns.")
+        raise ValueError(f"{self.name} is empty: its items() gave {found}. Check its paths and patterns.")
 
     def _group(self, signature: Signature) -> int:
         """How many such things are shuffled together."""
@@ -217,6 +221,10 @@ class LanePlan(Plan):
     def __init__(self, source: Source, options: Options, lane: Lane, number: int, lanes: int) -> None:
         self._lane, self.weight, self._number, self._lanes = lane, lane.weight, number, lanes
         super().__init__(source, options)
+
+    @property
+    def name(self) -> str:
+        return f"Source {self._lane.numbers[-1]} of {self.traits.name}"
 
     @property
     def seed(self) -> int:

@@ -59,7 +59,7 @@ def test_failures_are_told_apart_by_source():
 
 
 def test_a_source_without_samples_is_an_error():
-    with pytest.raises(ValueError, match="is empty"):
+    with pytest.raises(ValueError, match=r"Source 1 of .* is empty"):
         flat(loader(gl.mix([Draws([1]), Draws([0, 0])], unit="sample")))
 
 
@@ -69,7 +69,7 @@ def test_the_state_of_other_weights_is_refused():
         second.load_state_dict(first.state_dict())
 
 
-@pytest.mark.parametrize("use", [lambda s: gl.split(s, {"a": 1}), lambda s: flat(loader(gl.mix([s, Numbers()])))])
+@pytest.mark.parametrize("use", [lambda s: gl.split(s, {"a": 1}), lambda s: loader(gl.mix([s, Numbers()]))])
 def test_what_needs_one_order_of_items_is_refused(use):
     with pytest.raises(TypeError, match="its sources, and mix"):
         use(gl.mix([Numbers(), Numbers()], unit="sample"))
@@ -93,3 +93,8 @@ def test_weights_of_items_warn_where_they_are_plainly_not_meant(recwarn):
         gl.mix(sources), gl.mix(sources, [9, 1], unit="item"), gl.mix(sources, [9, 1], unit="sample")
     gl.mix([windows, windows], [9, 1]), gl.mix([Numbers(), Numbers(1)], [9, 1])
     assert not recwarn
+
+
+def test_a_small_source_may_give_nothing_in_some_repeats():
+    rare = Arrays(np.array([1, 2])).pipe(gl.Filter(lambda n, rng: rng.random() < 0.5))
+    assert np.count_nonzero(flat(loader(gl.mix([Arrays(np.zeros(60, int)), rare], unit="sample")))) == 59
