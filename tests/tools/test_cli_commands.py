@@ -38,6 +38,10 @@ def dawdle(x, y):
 def unseeded(x, y):
     return x + np.random.default_rng().random() * (len(x) == 5), y
 
+CODES = {name: code for code, name in enumerate(set("abcdefghijklmnop"))}
+def by_hash(x, y):
+    return x + sum(code * ord(name) ** 2 for name, code in CODES.items()), y
+
 STORED = np.random.default_rng(0)
 def carried_over(x, y):
     time.sleep(0.2)
@@ -91,13 +95,15 @@ def test_check_measures_samples_before_padding_and_keeps_json_clean(run, config)
     assert "noise from the user's code" in err
 
 
-def test_check_finds_data_that_differs_between_two_runs(run, config):
+def test_check_finds_data_that_differs_between_two_runs(run, config, monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
     file = config(transforms=[step("unseeded")])
     status, out, _ = run("check", file)
     assert status == 1 and "FAILED 3\n    sample[0] differs between two runs" in out
     assert run("check", file, "--once")[0] == 0
-    status, out, _ = run("check", config(transforms=[step("carried_over")], workers=1))
-    assert status == 1 and "differs between two runs" in out
+    for name, workers in ("carried_over", 1), ("by_hash", 0):
+        status, out, _ = run("check", config(transforms=[step(name)], workers=workers))
+        assert status == 1 and "differs between two runs" in out
 
 
 def test_check_names_the_item_with_nans(run, config):

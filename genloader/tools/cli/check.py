@@ -2,9 +2,10 @@
 
 import contextlib
 import copy
+import functools
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tqdm import tqdm
@@ -21,18 +22,21 @@ from genloader.runtime.backends.loky import usable_cores
 from genloader.sources.folder import FolderItem
 from genloader.spec.signature import named_fields
 from genloader.tools.cli.measuring import Measure, Totals
+from genloader.tools.cli.second_run import in_new_interpreter
 from genloader.tools.previewing.captions import label_names
 
 _KEPT_OPTIONS = "batch_size", "seed", "workers", "timeout_s", "memory_limit", "backend"
 _MOST_CLASSES_SHOWN = 40
 _UNREPEATABLE = (
     "{} differs between two runs with the same seed. Draw from rng, keep nothing from one item for the next, "
-    "and let items() give the same order every time."
+    "sort what comes from a set, and let items() give the same order every time."
 )
 
 
-def check(split: str | None, source: Source, options: dict[str, Any], again: Source | None) -> dict[str, Any]:
-    """The report on one split, ready for JSON. `again` is the same source, built a second time."""
+def check(
+    split: str | None, source: Source, options: dict[str, Any], again: tuple[Callable, dict] | None
+) -> dict[str, Any]:
+    """The report on one split, ready for JSON. `again` loads the same config, with these registered types."""
     fields = named_fields(traits_of(source).signature)
     totals = list(map(Totals, fields, fields.values(), label_names(list(fields.values()), source)))
     samples, failures = _read_all(split, source, options, totals)
@@ -45,7 +49,8 @@ def check(split: str | None, source: Source, options: dict[str, Any], again: Sou
         except Exception as error:
             failures.append({"item": None, "reason": explain(error)})
     if not failures and again is not None:
-        failures += _differences(split, again, options, totals)
+        checksums = {total.name: total.checksums for total in totals}
+        failures += in_new_interpreter(functools.partial(_differences, split, again[0], checksums), again[1])
     return {"name": split, "samples": samples, "fields": [total.report() for total in totals], "failures": failures}
 
 
@@ -70,20 +75,21 @@ def _counting(batches: Batches, bar: tqdm) -> Iterator[tuple[list, Any]]:
             yield items, batch
 
 
-def _differences(split: str | None, source: Source, options: dict, totals: list[Totals]) -> list[dict]:
+def _differences(split: str | None, load: Callable, first: dict[str, Any]) -> list[dict]:
     """The first in a second run. It has another number of workers, to expose what one carries from item to item."""
+    source, options = load()
     if options.get("backend") != "ray" and (workers := options.get("workers")) != 0:
         options = options | {"workers": (workers or usable_cores()) + 1}
     done = 0
     with contextlib.closing(_counting(*_measured(split, source, options))) as pairs:  # type: ignore[type-var]
         for items, batch in pairs:
-            for total, (*_, checksums) in zip(totals, batch):
-                before = total.checksums[done : done + len(items)]
+            for name, (*_, checksums) in zip(first, batch):
+                before = first[name][done : done + len(items)]
                 for item, now, then in zip(items, checksums.tolist(), before):
                     if now != then:
-                        return [{"item": _name(item), "reason": _UNREPEATABLE.format(total.name)}]
+                        return [{"item": _name(item), "reason": _UNREPEATABLE.format(name)}]
             done += len(items)
-    is_as_long = done == len(totals[0].checksums)
+    is_as_long = done == len(next(iter(first.values())))
     return [] if is_as_long else [{"item": None, "reason": _UNREPEATABLE.format("The number of samples")}]
 
 

@@ -1,13 +1,16 @@
 """Each command from its flags to its report."""
 
+import functools
 import json
 import sys
 import warnings
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 from genloader.config.faults import explain, plain
 from genloader.config.loading import load, run_imports, split_names
+from genloader.config.registry import REGISTERED
 from genloader.config.schema import config_schema
 from genloader.errors import ConfigError
 from genloader.loading.batches import Batches
@@ -33,11 +36,12 @@ def run(arguments: Namespace) -> tuple[str, int]:
 
 def _check(arguments: Namespace) -> tuple[str, int]:
     overrides = {} if arguments.workers is None else {"workers": arguments.workers}
-    loaded = {name: load(arguments.config, name, **overrides) for name in _splits(arguments)}
-    passes = [
-        check.check(name, *parts, again=None if arguments.once else load(arguments.config, name, **overrides)[0])
-        for name, parts in loaded.items()
-    ]
+    registered = dict(REGISTERED)
+    loaders = {name: functools.partial(load, arguments.config, name, **overrides) for name in _splits(arguments)}
+    loaded = {name: loader() for name, loader in loaders.items()}
+    text = Path(arguments.config).expanduser().read_text("utf-8", "replace")
+    used = {name: kind for name, kind in registered.items() if name in text and REGISTERED[name] is kind}
+    passes = [check.check(name, *loaded[name], None if arguments.once else (loaders[name], used)) for name in loaders]
     report = {"ok": not any(one["failures"] for one in passes), "splits": passes}
     text = json.dumps(report, indent=2) if arguments.json else "\n\n".join(map(check.describe, passes))
     return text, 0 if report["ok"] else BAD_DATA
