@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import functools
 import graphlib
 from pathlib import Path
 
@@ -14,12 +15,12 @@ PACKAGE = Path(__file__).resolve().parents[1] / "genloader"
 
 # Each imports only from those before it.
 LAYERS = [
-    *("errors", "extras", "arguments", "spec", "pipeline", "stream", "runtime"),
+    *("errors", "extras", "arguments", "bytecode", "spec", "pipeline", "stream", "runtime"),
     *("samplers", "sources", "transforms", "caching", "config", "loading", "frameworks", "tools", "cli", "__main__"),
 ]
 
 BUILT_INS = "samplers.py", "sources/", "transforms/", "caching/", "pipeline/splitting.py"
-HELPERS = "errors", "extras", "arguments"  # for messages
+HELPERS = "errors", "extras", "arguments", "bytecode"  # which know nothing of loaders
 
 OWNERS = {
     "tensorflow": ("frameworks/", "sources/dataset_elements.py"),
@@ -42,6 +43,7 @@ def imported_by(path):
             yield from (argument.value for argument in node.args[:1] if isinstance(argument, ast.Constant))
 
 
+@functools.cache
 def imports():
     return [
         (path.relative_to(PACKAGE).as_posix(), name) for path in PACKAGE.rglob("*.py") for name in imported_by(path)

@@ -22,8 +22,8 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
+from genloader.bytecode import nested_code
 from genloader.caching.definitions import is_ours
-from genloader.caching.function_text import nested
 from genloader.pipeline.source import Source
 from genloader.pipeline.transform import Transform
 
@@ -115,4 +115,4 @@ def _codes(kind: type) -> Iterator[CodeType]:
         function: Any = member.fget if isinstance(member, property) else member
         is_method = isinstance(function, FunctionType | classmethod | staticmethod)
         if is_method and (code := getattr(inspect.unwrap(function), "__code__", None)):
-            yield from (code, *nested(code))
+            yield from nested_code(code)

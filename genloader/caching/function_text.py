@@ -4,8 +4,9 @@ import ast
 import functools
 import linecache
 import warnings
-from collections.abc import Iterator
 from types import CodeType
+
+from genloader.bytecode import nested_code
 
 
 def function_text(code: CodeType) -> str | None:
@@ -29,14 +30,8 @@ def _functions_in(text: str) -> tuple[list[ast.FunctionDef | ast.Lambda], list[C
             module = compile(tree, "", "exec", dont_inherit=True)
     except (SyntaxError, ValueError):
         return [], []
-    return [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.Lambda)], list(nested(module))
-
-
-def nested(code: CodeType) -> Iterator[CodeType]:
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield constant
-            yield from nested(constant)
+    definitions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.Lambda)]
+    return definitions, list(nested_code(module))[1:]
 
 
 def _defines(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:

@@ -4,32 +4,17 @@ import contextlib
 import dis
 import functools
 import inspect
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from genloader.bytecode import nested_code, written_by
 from genloader.caching.built_ins import built_in_of, keyed_attributes
 from genloader.caching.definitions import is_users, is_users_module
-from genloader.caching.function_text import nested
 from genloader.pipeline.source import Source
 from genloader.pipeline.transform import Transform
 
 _CALLED = "items count setup sample sample_many generate generate_blocks apply apply_many __call__ __getitem__ __iter__"
-_STORES = {"STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "STORE_DEREF", "STORE_GLOBAL", "DELETE_ATTR", "DELETE_SUBSCR"}
-_MUTATORS = {
-    "add",
-    "append",
-    "appendleft",
-    "clear",
-    "extend",
-    "insert",
-    "pop",
-    "remove",
-    "setdefault",
-    "sort",
-    "update",
-}
 
 
 class Variable(NamedTuple):
@@ -123,10 +108,10 @@ class Reach:
 
     def _enter(self, function: FunctionType, module: str) -> None:
         code, uses = function.__code__, f"which {function.__qualname__} uses,"
-        for part in code, *nested(code):
+        for part in nested_code(code):
             self._read.update(part.co_names, (text for text in part.co_consts if type(text) is str))
             steps = list(dis.get_instructions(part))
-            self.written |= _written_by(steps, code.co_freevars)
+            self.written |= written_by(part, code.co_freevars)
             for name in {step.argval for step in steps if step.opname == "LOAD_GLOBAL"} & function.__globals__.keys():
                 label = f"The global {name}, {uses}"
                 self._add(function.__globals__, name, Variable(module, label, _getter(function.__globals__, name)))
@@ -144,19 +129,6 @@ def _attributes(actor: Any) -> list[str]:
         parts = given if isinstance(given, tuple) else (given,)  # two, if it has slots
         state = {name: part for some in parts for name, part in (some or {}).items() if part is getattr(actor, name)}
     return keyed_attributes(actor, state) if built_in_of(actor) else list(state)
-
-
-def _written_by(steps: list[dis.Instruction], enclosing: tuple[str, ...]) -> set[str]:
-    """All the names in a target such as `self.memo[item]`, whose instructions start at one place in the text."""
-    by_start, by_line, written = defaultdict(set), defaultdict(set), set[str]()
-    for step in steps:
-        line, _, column, _ = step.positions or (None,) * 4
-        if step.opcode in dis.hasname or (step.opcode in dis.hasfree and step.argval in enclosing):
-            by_start[line, column].add(step.argval)
-            by_line[line].add(step.argval)
-        if step.opname in _STORES or (step.opcode in dis.hasname and step.argval in _MUTATORS):
-            written |= by_start[line, column]
-    return written.union(*(names for names in by_line.values() if "shuffle" in names))
 
 
 def _defaults(code: CodeType, function: FunctionType) -> list[tuple[str, Any]]:

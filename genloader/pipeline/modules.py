@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
+from genloader.bytecode import nested_code
+
 _INSTALLED = tuple(os.path.join(sysconfig.get_path(name), "") for name in ("stdlib", "purelib", "platlib"))
 _OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 _RECENT = time.time() - 24 * 3600  # Files from before then are not compared, as that takes a compilation.
@@ -23,10 +25,13 @@ _specs: dict[str, Any] = {}  # which a reload replaces
 _texts: dict[str, bytes | None] = {}
 
 
+def is_users_file(path: str) -> bool:
+    return not (path.startswith((*_INSTALLED, _OURS)) or "site-packages" in path)
+
+
 def is_users(spec: Any) -> bool:
-    if not isinstance(getattr(spec, "loader", None), importlib.machinery.SourceFileLoader):
-        return False
-    return not (spec.origin.startswith((*_INSTALLED, _OURS)) or "site-packages" in spec.origin)
+    is_text = isinstance(getattr(spec, "loader", None), importlib.machinery.SourceFileLoader)
+    return is_text and is_users_file(spec.origin)
 
 
 def remember_modules() -> dict[str, bytes | None]:
@@ -68,13 +73,6 @@ def _functions(namespace: dict) -> Iterator[CodeType]:
         for member in list(vars(value).values()) if issubclass(type(value), type) else [value]:
             if type(member) is FunctionType:
                 yield member.__code__
-
-
-def nested_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested_code(constant)
 
 
 def _meaning(code: CodeType) -> tuple:

@@ -6,6 +6,7 @@ import importlib
 import os
 import signal
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -177,3 +178,31 @@ def test_a_transform_that_holds_others_serves_two_pipes(hold):
     step = Holds(Width())
     pipes = [gl.sources.Arrays(np.zeros((1, width))).pipe(step) for width in (2, 3)]
     assert [flat(gl.Batches(pipe, workers=0)) for pipe in pipes] == [[2], [3]]
+
+
+class Configured(Numbers):
+    def __init__(self):
+        self.n, self.settings, self.extra, self.function = 3, types.SimpleNamespace(k=1, unread=0), None, abs
+        self.counted, self.stats = [0] * 3, {"odd": 0}
+
+    def count(self, item):
+        self.counted[item] += 1
+        return 1
+
+    def generate(self, item, rng=None):
+        if item % 2 and self.counted:
+            self.stats["odd"] += 1
+        yield (self.extra or self.function)(item) * self.settings.k
+
+
+@pytest.mark.parametrize("wrap", [lambda s: s, lambda s: gl.sources.FromGenerator(s.generate, INT, items=range(3))])
+@pytest.mark.parametrize(("name", "value"), [("k", 2), ("extra", abs), ("function", int)])
+def test_settings_and_functions_are_watched_but_not_bookkeeping(wrap, name, value):
+    batches = gl.Batches(wrap(source := Configured()), workers=0)
+    assert flat(batches) == [0, 1, 2]
+    source.count(0)
+    source.settings.unread = 1
+    assert flat(batches) == [0, 1, 2]
+    setattr(source.settings if name == "k" else source, name, value)
+    with pytest.raises(ValueError, match=rf"\.{name} was changed"):
+        flat(batches)

@@ -10,8 +10,30 @@ from typing import Any
 
 import numpy as np
 
+from genloader.bytecode import reachable, used_whole
+from genloader.runtime.changes import CALLED_IN_WORKERS
+
 _LONG = 50_000
 _TEXTS = str, PosixPath, WindowsPath
+
+
+def with_shared_lists(kind: type, state: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of a source or transform. One that its code does more with than index stays a real list."""
+    if not any(map(_holds_long, state.values())):
+        return state
+    codes = reachable(kind, CALLED_IN_WORKERS)
+    named, whole = {name for code in codes for name in code.co_names}, set().union(*map(used_whole, codes))
+    return {name: v if name in whole else shared(v) if name in named else _all_shared(v) for name, v in state.items()}
+
+
+def _holds_long(value: Any) -> bool:
+    parts = value.values() if type(value) is dict and len(value) < 16 else [value]
+    return any(type(part) in (list, tuple) and len(part) >= _LONG for part in parts)
+
+
+def _all_shared(value: Any) -> Any:
+    is_small_dict = type(value) is dict and _holds_long(value)
+    return {key: shared(part) for key, part in value.items()} if is_small_dict else shared(value)
 
 
 def shared(value: Any) -> Any:

@@ -19,7 +19,7 @@ from genloader.pipeline.source import Pipe, Source
 from genloader.pipeline.stage import Stage
 from genloader.pipeline.transform import Transform
 from genloader.pipeline.wrapper import SourceWrapper
-from genloader.runtime.backends.shared_lists import shared
+from genloader.runtime.backends.shared_lists import with_shared_lists
 from genloader.runtime.messages import Job, Request
 from genloader.runtime.surroundings import Surroundings
 from genloader.spec.signature import as_fields, is_tensor_spec
@@ -118,7 +118,7 @@ class _Pickler(cloudpickle.Pickler):
             reduced: Any = value.__reduce_ex__(5)
             if type(reduced) is tuple and len(reduced) > 2 and type(reduced[2]) is dict:
                 state = reduced[2] | dict.fromkeys(getattr(type(value), "_parent_only", ()))  # such as its items
-                return *reduced[:2], {name: shared(part) for name, part in state.items()}, *reduced[3:]
+                return *reduced[:2], with_shared_lists(type(value), state), *reduced[3:]
         reduced = super().reducer_override(value)
         if isinstance(value, types.FunctionType) and reduced is not NotImplemented:
             # tf.numpy_function leaves this wrapper on a function, and it would bring TensorFlow along.

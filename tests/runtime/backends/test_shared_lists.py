@@ -1,4 +1,5 @@
 import copy
+import json
 import pickle
 from pathlib import Path
 
@@ -57,3 +58,18 @@ def test_a_workers_memory_does_not_grow_with_the_paths_that_its_source_holds():
 
     (few,), (many,) = (flat(gl.Batches(Holds(count), workers=1)) for count in (10, 500_000))
     assert many < few + 15
+
+
+def test_only_what_workers_index_or_leave_alone_is_shared(monkeypatch):
+    class Holds(gl.Source):
+        def sample(self, item, rng):
+            return self.indexed[item], len(self.measured), self.helper()
+
+        def helper(self):
+            return json.dumps(self.dumped), self.nested["train"]
+
+    monkeypatch.setattr(shared_lists, "_LONG", 2)
+    state = dict.fromkeys(["indexed", "measured", "dumped", "unused"], ("a", "b"))
+    sent = shared_lists.with_shared_lists(Holds, state | {"nested": {"train": [1, 2]}, "parts": {"train": [1, 2]}})
+    assert [name for name in state if type(sent[name]) is tuple] == ["dumped"]
+    assert type(sent["nested"]["train"]) is list is not type(sent["parts"]["train"])
