@@ -37,8 +37,8 @@ def train(
 
     def trial_step() -> None:
         loader.set_epoch(0)
-        one_batch = loader.take(1)  # type: ignore[attr-defined]
-        model.fit(one_batch, verbose=0, shuffle=False, class_weight=arguments.get("class_weight"))
+        one_batch = loader.take(1).repeat(model.steps_per_execution)  # type: ignore[attr-defined]
+        model.fit(one_batch, steps_per_epoch=1, verbose=0, shuffle=False, class_weight=arguments.get("class_weight"))
 
     saver = None if folder is None else Saver(Path(folder), model, theirs, run, epochs, trial_step)
     with contextlib.ExitStack() as afterwards:

@@ -13,7 +13,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from models import StepCounter, classifier, never_runs_out, on_tensorflow
+from models import IS_OLDEST, StepCounter, classifier, never_runs_out, on_tensorflow
 from support import (
     INT,
     Does,
@@ -146,7 +146,7 @@ def test_plain_fit_warns_once_of_an_epoch_that_grows_and_genloaders_fit_loses_no
     assert sum(warning.category is gl.GenloaderWarning for warning in warned) == 1
     counter = StepCounter()
     with warnings.catch_warnings(action="error", category=UserWarning):
-        if keras.__version__.startswith("3.10."):  # of the validation data
+        if IS_OLDEST:  # of the validation data
             warnings.filterwarnings("ignore", "Your input ran out")
         loader = gl.Loader(Varies(2), 2, seed=2, workers=0)
         gl.fit(
@@ -168,13 +168,14 @@ def test_the_users_exception_arrives_without_op_noise(workers, capfd):
     with pytest.raises(Refused, match="item 50"):
         seen.extend(loader)
     assert len(seen) == 5
-    for fit in (lambda model, *a, **k: model.fit(*a, shuffle=False, **k)), gl.fit:
+    reads_in_a_graph = IS_OLDEST and keras.backend.backend() == "tensorflow"
+    for fit in [gl.fit] + [lambda model, *a, **k: model.fit(*a, shuffle=False, **k)] * (not reads_in_a_graph):
         with pytest.raises(Refused, match="item 50") as caught:
             fit(classifier(), loader, verbose=0)
         text = "".join(traceback.format_exception(caught.value))
         assert 'raise Refused("bad", "row")' in text
         assert "IteratorGetNext" not in text
-    assert "bad row" not in capfd.readouterr().err
+    assert reads_in_a_graph or "bad row" not in capfd.readouterr().err
 
 
 def test_inside_a_graph_the_message_gets_through():
@@ -266,7 +267,7 @@ def test_a_source_in_a_module_that_imports_tensorflow_works_and_warns_once():
 def test_mirrored_strategy_and_a_quiet_exit_in_the_middle_of_a_pass(tmp_path):
     code = """
         import time, tensorflow as tf, genloader as gl
-        from models import StepCounter, classifier
+        from models import IS_OLDEST, StepCounter, classifier
         from support import Does, Pairs
         tf.config.set_logical_device_configuration(
             tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
