@@ -1,7 +1,7 @@
 """What other libraries' datasets give, as NumPy arrays in the structure of a signature."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,16 +16,16 @@ def declared(signature: Any) -> Any:
     return Slot.fill(signature, [slot.field for slot in Slot.all(signature)])
 
 
-def fitted(signature: Any, value: Any) -> Any:
+def fitted(signature: Any, value: Any, convert: Callable[[Any], Any]) -> Any:
     """Without the keys that the signature lacks. What does not fit it is left for the loader's error to describe."""
     if isinstance(signature, dict):
         if isinstance(value, Mapping) and all(key in value for key in signature):
-            return {key: fitted(part, value[key]) for key, part in signature.items()}
+            return {key: fitted(part, value[key], convert) for key, part in signature.items()}
     elif isinstance(signature, tuple):
         if isinstance(value, tuple | list) and len(value) == len(signature):
-            return tuple(map(fitted, signature, value))
+            return tuple(fitted(*pair, convert) for pair in zip(signature, value))
     else:
-        return as_numpy(value)
+        return convert(value)
     return value
 
 

@@ -44,10 +44,10 @@ class FromIndexable(Source):
 
     def sample(self, item: int, rng: np.random.Generator) -> Any:
         if self._dataset.__class__ in (list, tuple):
-            return fitted(self._given, self._dataset[item])
+            return fitted(self._given, self._dataset[item], as_numpy)
         copy = self._copy = self._copy or DatasetCopy(self._dataset, _if_large)
         copy.seed(rng)
-        return fitted(self._given, copy.dataset[item])
+        return fitted(self._given, copy.dataset[item], as_numpy)
 
     def _cache_facts(self) -> dict[str, Any]:
         """Hugging Face's own cache goes by this hash of the data and all done to it, which saves reading the data."""

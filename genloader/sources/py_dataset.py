@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -55,25 +56,23 @@ class FromPyDataset(Source):
         self._copies = {}  # with `workers=0`, those of an earlier loader
 
     def generate(self, item: int, rng: np.random.Generator) -> Iterator[Any]:
-        batch = self._checked(item, rng)
-        columns = [slot.get(batch) for slot in Slot.all(self._given)]
-        return (Slot.fill(self._given, row) for row in zip(*columns))
+        return (Slot.fill(self._given, row) for row in zip(*_detached(self._columns(item, rng))))
 
     @rowwise
     def generate_blocks(self, item: int, rng: np.random.Generator) -> Iterator[Any]:
-        batch = self._checked(item, rng)
-        if len(Slot.find(self._given).get(batch)):
-            yield batch
+        if len((columns := _detached(self._columns(item, rng)))[0]):
+            yield Slot.fill(self._given, columns)
 
-    def _checked(self, item: int, rng: np.random.Generator) -> Any:
-        batch = fitted(self._given, raw := self._batch(item, rng))
+    def _columns(self, item: int, rng: np.random.Generator) -> list:
+        raw = self._batch(item, rng)
+        batch = fitted(self._given, raw, lambda value: value if type(value) is np.ndarray else as_numpy(value))
         sizes = set(_sizes(self._given, batch))
         if len(sizes) > 1 or None in sizes:
             raise SignatureError(
                 f"Each field of the signature, {self._given}, needs as many rows in a batch, but the dataset gave "
                 f"{_outline(as_numpy(raw))}. Change the one or the other so that they agree."
             )
-        return batch
+        return [slot.get(batch) for slot in Slot.all(self._given)]
 
     def _batch(self, item: int, rng: np.random.Generator) -> Any:
         drawn = rng.bit_generator.state
@@ -108,6 +107,20 @@ class FromPyDataset(Source):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_copies": {}}
+
+
+def _detached(columns: list) -> list:
+    """Copies the arrays that the dataset can still reach, as it may fill them again while their rows wait."""
+    alone = _references([np.empty(0)], 0)
+    for at in range(len(columns)):
+        is_array = type(columns[at]) is np.ndarray
+        if is_array and (_references(columns, at) > alone or not columns[at].flags.owndata):
+            columns[at] = columns[at].copy()
+    return columns
+
+
+def _references(values: list, at: int) -> int:
+    return sys.getrefcount(values[at])
 
 
 def _sizes(signature: Any, batch: Any) -> Iterator[int | None]:

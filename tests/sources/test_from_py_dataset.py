@@ -94,6 +94,26 @@ def test_rows_that_it_scales_in_place_are_scaled_once():
     assert np.unique(orders(FromPyDataset(Scaling(), WIDE[0]))).tolist() == [3]
 
 
+@pytest.mark.parametrize("give", [lambda buffer: buffer, lambda buffer: buffer[:], np.copy])
+def test_a_batch_outlasts_the_next_and_is_copied_only_if_the_dataset_can_reach_it(give):
+
+    class Refilling:
+        num_batches, addresses = 2, []
+
+        def __init__(self):
+            self.buffer = np.zeros(2, "int64")
+
+        def __getitem__(self, number):
+            self.buffer[:] = number
+            self.addresses.append((batch := give(self.buffer)).ctypes.data)
+            return (batch,)
+
+    source = FromPyDataset(Refilling(), (INT,))
+    blocks = [next(source.generate_blocks(number, gl.Rng()))[0] for number in range(2)]
+    assert np.array(blocks).tolist() == [[0, 0], [1, 1]]
+    assert (blocks[0].ctypes.data == Refilling.addresses[0]) == (give is np.copy)
+
+
 def test_an_array_that_someone_else_shuffles_is_refused():
     source = FromPyDataset(dataset := InPlace(), WIDE)
     dataset.on_epoch_end()
