@@ -36,6 +36,7 @@ bench: .venv/.bench
 	$(BIN)/python benchmarks/mfcc.py
 	$(BIN)/python benchmarks/cache.py
 	$(BIN)/python benchmarks/formats.py
+	$(BIN)/python benchmarks/py_dataset.py
 
 soak: .venv/.dev
 	$(BIN)/python tests/soak.py
