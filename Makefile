@@ -16,7 +16,7 @@ test: .venv/.dev
 test-backends: .venv/.dev
 	KERAS_BACKEND=jax $(BIN)/python -m pytest -n 2 --dist worksteal tests/frameworks
 	KERAS_BACKEND=torch $(BIN)/python -m pytest -n 2 --dist worksteal tests/frameworks
-	$(BIN)/python -m pytest tests/frameworks/in_two_processes.py
+	$(BIN)/python -m pytest tests/frameworks/in_two_processes.py tests/runtime/backends/in_a_ray_cluster.py
 
 test-oldest: $(OLDEST)/.dev
 	PYTHONDONTWRITEBYTECODE= $(OLDEST)/bin/python -m pytest -n 2 --dist worksteal $(TESTS)

@@ -105,8 +105,10 @@ def option_costs(options: argparse.Namespace) -> Figures:
 
 def waiting(options: argparse.Namespace) -> Figures:
     job = jobs.JOBS["mfcc"].at(options.folder, options.scale)
-    with gl.Loader(JobSource(job), job.batch_size) as loader:
-        step_s = 1.5 * steady_seconds(loader) / job.batches
+    with gl.Batches(JobSource(job), job.batch_size) as batches:  # to size a batch that takes two thirds of the step
+        step_s, batch_s = 0.038, steady_seconds(batches) / job.batches
+    with gl.Loader(JobSource(job), max(1, int(job.batch_size * step_s / 1.5 / batch_s))) as loader:
+        drain(loader)
 
         def share_waited() -> float:
             start, stepped = time.perf_counter(), 0.0

@@ -8,10 +8,6 @@ import pytest
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 
-def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: not item.get_closest_marker("first"))
-
-
 def pytest_collection_finish():
     """Many tests call `gc.collect()`, which need not go through all of TensorFlow each time."""
     gc.collect()

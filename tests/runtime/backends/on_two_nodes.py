@@ -1,4 +1,4 @@
-"""Run by `test_ray.py`, inside the isolation that Ray needs."""
+"""Run by `in_a_ray_cluster.py`, inside the isolation that Ray needs."""
 
 import itertools
 import os
@@ -14,7 +14,7 @@ from support import INT, Does, Draws, Fails, Numbers, Refused, epochs, eventuall
 import genloader as gl
 
 if not os.environ.get("GENLOADER_ISOLATED") or any(s.isup for name, s in psutil.net_if_stats().items() if name != "lo"):
-    pytest.skip("runs only through test_ray.py", allow_module_level=True)
+    pytest.skip("runs only through in_a_ray_cluster.py", allow_module_level=True)
 
 import ray
 import ray.autoscaler.sdk

@@ -1,3 +1,5 @@
+"""A cluster is slow to start, so `make test-backends` names this file."""
+
 import importlib.util
 import sys
 from pathlib import Path
@@ -6,7 +8,6 @@ import isolation
 import pytest
 
 
-@pytest.mark.first
 @pytest.mark.timeout(300)
 def test_on_a_cluster_of_two_nodes():
     if not importlib.util.find_spec("ray"):
