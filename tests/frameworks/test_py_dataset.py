@@ -1,3 +1,6 @@
+import importlib
+import sys
+
 import keras
 import numpy as np
 import pytest
@@ -6,6 +9,7 @@ from models import classifier
 from support import INT, flat
 
 import genloader as gl
+from genloader.runtime.backends.light_py_dataset import LightPyDataset
 from genloader.sources import FromIndexable, FromPyDataset
 
 SIGNATURE = tf.TensorSpec((4,), "float32"), tf.TensorSpec((), "int64")
@@ -60,3 +64,51 @@ def test_the_wrong_wrapper_or_none_is_told_the_right_one():
             call(Pairs())
     with pytest.raises(TypeError, match=r"FromDataset\(dataset\)"):
         gl.Loader(tf.data.Dataset.range(3))
+
+
+LIGHT = """
+import sys
+import numpy as np
+import tensorflow as tf
+from tensorflow.keras.utils import Sequence
+
+class Old(Sequence):
+    def __init__(self):
+        Sequence.__init__(self, workers=3)
+
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, number):
+        return np.array([[self.workers, self.num_batches, "keras" in sys.modules]])
+
+class New(tf.keras.utils.PyDataset):
+    __len__, __getitem__ = Old.__len__, Old.__getitem__
+
+MADE_AS_IT_LOADS = Old(), New(workers=4)
+"""
+
+
+@pytest.mark.filterwarnings("error::genloader.GenloaderWarning")
+def test_workers_do_not_import_keras_for_the_base_class(tmp_path, monkeypatch):
+    class InAScript(keras.utils.PyDataset):
+        def __len__(self):
+            return 1
+
+        def __getitem__(self, number):
+            return np.array([[self.workers, self.num_batches, "keras" in sys.modules]])
+
+        def on_epoch_end(self):
+            super().on_epoch_end()
+            self.workers += 1
+
+    (tmp_path / "light_datasets.py").write_text(LIGHT)
+    monkeypatch.syspath_prepend(tmp_path)
+    datasets = [*importlib.import_module("light_datasets").MADE_AS_IT_LOADS, InAScript(workers=5)]
+    with gl.Batches(gl.mix([FromPyDataset(one, gl.Field((3,), "int64")) for one in datasets]), workers=1) as batches:
+        assert [sorted(flat(batches)) for _ in range(2)] == [[[3, 1, 0], [4, 1, 0], [n, 1, 0]] for n in (5, 6)]
+
+
+def test_the_light_base_has_every_member_of_keras_own():
+    assert {name for name in vars(keras.utils.PyDataset) if name[0] != "_"} <= vars(LightPyDataset).keys()
+    assert vars(LightPyDataset()) == vars(keras.utils.PyDataset())

@@ -19,6 +19,7 @@ from genloader.pipeline.source import Pipe, Source
 from genloader.pipeline.stage import Stage
 from genloader.pipeline.transform import Transform
 from genloader.pipeline.wrapper import SourceWrapper
+from genloader.runtime.backends import light_py_dataset
 from genloader.runtime.backends.shared_lists import with_shared_lists
 from genloader.runtime.messages import Job, Request
 from genloader.runtime.surroundings import Surroundings
@@ -111,6 +112,8 @@ class _Pickler(cloudpickle.Pickler):
             return getattr, (value.__self__, value.__name__)  # by name, as a worker puts its own in their place
         if isinstance(value, types.CodeType):  # cloudpickle would drop its file's name, which tracebacks need
             return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, type) and value is light_py_dataset.base() is not light_py_dataset.LightPyDataset:
+            return light_py_dataset.base, ()  # or the worker would import Keras for the base of a script's class
         if is_tensor_spec(value):  # or the worker would import TensorFlow for a signature
             with contextlib.suppress(SignatureError):
                 return as_fields, (as_fields(value),)

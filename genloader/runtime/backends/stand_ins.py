@@ -15,6 +15,7 @@ from typing import Any
 
 from genloader.pipeline.global_generators import GlobalGenerators
 from genloader.pipeline.watch import WATCH, Watch
+from genloader.runtime.backends import light_py_dataset
 
 _LIBRARY = re.compile(r"(tensorflow|keras)(\.|$)")
 _ALL_CODE = re.compile(r"(tensorflow\.)?keras(\.|$)")  # modules with no constants, for which nothing could stand in
@@ -49,7 +50,7 @@ def _import_later(name: str, globals: Any = None, locals: Any = None, fromlist: 
         return statement()
     _statements.append(statement)
     _namespaces.append(globals)
-    whole = last = _StandIn(statement)
+    whole = last = _StandIn(statement, name if fromlist else name.partition(".")[0])
     for part in fromlist or ():
         vars(whole)[part] = _member(whole, part)
     for part in () if fromlist else name.split(".")[1:]:
@@ -74,8 +75,10 @@ def _may_wait(name: str, namespace: Any, local: Any, members: Any) -> bool:
     return all(member[0] not in "*_" and _ALL_CODE.match(f"{name}.{member}") for member in members or ())
 
 
-def _member(parent: "_StandIn", name: str) -> "_StandIn":
-    return _StandIn(lambda: getattr(_real(parent), name))
+def _member(parent: "_StandIn", name: str) -> Any:
+    if light_py_dataset.NAMES.fullmatch(path := f"{vars(parent)['_path']}.{name}"):
+        return light_py_dataset.base()
+    return _StandIn(lambda: getattr(_real(parent), name), path)
 
 
 def _real(value: Any) -> Any:
@@ -94,13 +97,14 @@ def _import_now() -> None:
         for statement in statements:
             statement()
     GlobalGenerators().restore(drawn)
+    light_py_dataset.join_keras()
     for namespace in namespaces:
         namespace.update({name: _real(value) for name, value in namespace.items() if type(value) is _StandIn})
 
 
 class _StandIn:
-    def __init__(self, find: Callable[[], Any]) -> None:
-        vars(self)["_find"] = find
+    def __init__(self, find: Callable[[], Any], path: str = "") -> None:
+        vars(self).update(_find=find, _path=path)
 
     def __getattr__(self, name: str) -> Any:
         if _statements and builtins.__import__ is _import_later and _IN_ANNOTATIONS.fullmatch(name):

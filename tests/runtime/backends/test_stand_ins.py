@@ -4,7 +4,8 @@ from support import run_script
 
 LIBRARY = {
     "tensorflow/__init__.py": "import keras, random, time; random.random(); time.sleep(1); float32, Tensor = 4, int",
-    "keras/__init__.py": "from keras import layers\nclass Model: pass",
+    "keras/__init__.py": "from keras import layers, utils\nclass Model: pass",
+    "keras/utils.py": "class PyDataset: pass",
     "keras/layers.py": "class Dense:\n    def __init__(self, units): self.units = units",
 }
 
@@ -62,3 +63,8 @@ def test_a_module_that_uses_them_as_it_loads_gets_the_real_ones(tmp_path):
 def test_an_import_that_may_fail_is_tried_at_once(tmp_path):
     module = MODULE + "try:\n    from keras.gone import Old\nexcept ImportError:\n    Old = None\nassert Old is None"
     assert run(tmp_path, module) == "[[0, 1, 1], [7, 1, 1], [0, 1, 1]] True\n"
+
+
+def test_a_py_dataset_waits_too_and_is_one_of_keras_own_afterwards(tmp_path):
+    module = MODULE.replace("is_same = ", "is_same = (not isinstance(Data(), keras.utils.PyDataset)) + ")
+    assert run(tmp_path, module + "class Data(K.utils.PyDataset): pass") == "[[0, 0, 1], [7, 1, 1], [0, 1, 1]] True\n"
