@@ -6,6 +6,7 @@ import pytest
 on_tensorflow = pytest.mark.skipif(
     keras.backend.backend() != "tensorflow", reason="its model is written for TensorFlow"
 )
+LOOKS = int(keras.backend.backend() != "tensorflow")  # batches that `model.fit` reads to build a model
 IS_OLDEST = keras.__version__.startswith("3.10.")
 # Keras 3.10 gives that warning at the end of any dataset of unknown length.
 never_runs_out = pytest.mark.filterwarnings(f"{'ignore' if IS_OLDEST else 'error'}:Your input ran out")

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from models import StepCounter, classifier, on_tensorflow
+from models import LOOKS, StepCounter, classifier, on_tensorflow
 from support import Pairs, run_script
 
 import genloader as gl
@@ -37,9 +37,11 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path):
         gl.fit(model, loader, checkpoint="saved", save_every=4, epochs=3, callbacks=[Kill()])
     """
     run_script(tmp_path, code, status=-signal.SIGKILL)
-    resumed, unbroken, counter = classifier(), classifier(), StepCounter()
+    resumed, counter = classifier(), StepCounter()
     gl.fit(resumed, loader(workers=1), checkpoint=tmp_path / "saved", save_every=4, epochs=3, callbacks=[counter])
-    unbroken.fit(loader(), epochs=3, verbose=0, shuffle=False)
+    # Keras' own fit makes more iterators, and on torch each takes a draw from the generator that Dropout uses.
+    fit = gl.fit if keras.backend.backend() == "torch" else keras.Model.fit
+    fit(unbroken := classifier(), loader(), epochs=3, verbose=0, shuffle=False)
     assert counter.steps == [6, 13]
     assert values(resumed) == values(unbroken)
 
@@ -159,7 +161,7 @@ def test_a_doubled_batch_trains():
     doubled = gl.Map(lambda x, y: (np.append(x, x[:, ::-1], axis=0), np.append(y, y)))
     data = loader(batch_transforms=[doubled], drop_remainder=True, workers=2)
     assert classifier().fit(data, epochs=3, verbose=0, shuffle=False).history["accuracy"][-1] > 0.9
-    assert data.stats().samples == 3 * 12 * 16
+    assert data.stats().samples == (3 * 12 + LOOKS) * 16
 
 
 def test_callbacks_that_read_the_loader_change_nothing(tmp_path):

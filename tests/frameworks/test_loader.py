@@ -13,7 +13,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from models import IS_OLDEST, StepCounter, classifier, never_runs_out, on_tensorflow
+from models import IS_OLDEST, LOOKS, StepCounter, classifier, never_runs_out, on_tensorflow
 from support import (
     INT,
     Does,
@@ -108,7 +108,8 @@ def test_fit_evaluate_and_predict_lose_no_batch(is_known):
         assert counter.steps == [13] * 3
         assert counter.params["steps"] == (13 if is_known else None)
         assert history.history["val_accuracy"][-1] > 0.9
-        assert (train.state_dict()["epoch"], train.stats().samples, validation.stats().samples) == (3, 300, 300)
+        assert (train.state_dict()["epoch"], train.stats().samples - 8 * LOOKS) == (3, 300)
+        assert validation.stats().samples == 300
         assert model.evaluate(validation, verbose=0)[1] > 0.9
         assert model.predict(validation, verbose=0).shape == (100, 2)
         model.fit(train, class_weight={0: 1, 1: 2}, callbacks=[counter], verbose=0, shuffle=False)
@@ -267,7 +268,7 @@ def test_a_source_in_a_module_that_imports_tensorflow_works_and_warns_once():
 def test_mirrored_strategy_and_a_quiet_exit_in_the_middle_of_a_pass(tmp_path):
     code = """
         import time, tensorflow as tf, genloader as gl
-        from models import IS_OLDEST, StepCounter, classifier
+        from models import IS_OLDEST, LOOKS, StepCounter, classifier
         from support import Does, Pairs
         tf.config.set_logical_device_configuration(
             tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
