@@ -108,7 +108,9 @@ def test_fit_evaluate_and_predict_lose_no_batch(is_known):
         assert counter.steps == [13] * 3
         assert counter.params["steps"] == (13 if is_known else None)
         assert history.history["val_accuracy"][-1] > 0.9
-        assert (train.state_dict()["epoch"], train.stats().samples - 8 * LOOKS) == (3, 300)
+        state = train.state_dict()  # JAX and torch do not ask beyond a known length, and so leave it at the last batch
+        assert (state["epoch"], state["batch"]) == ((2, 13) if is_known and LOOKS else (3, 0))
+        assert train.stats().samples == 300 + 8 * LOOKS
         assert validation.stats().samples == 300
         assert model.evaluate(validation, verbose=0)[1] > 0.9
         assert model.predict(validation, verbose=0).shape == (100, 2)
