@@ -4,14 +4,17 @@ OLDEST := .venv-oldest
 ALBUMENTATIONS := albumentations==2.0.8 albucore==0.0.24
 TESTS ?= tests
 
-.PHONY: demo test test-backends test-oldest lint docs bench soak
+.PHONY: demo test test-slow test-backends test-oldest lint docs bench soak
 
 demo: .venv/.demo
 	$(BIN)/python examples/demo.py
 
 test: .venv/.dev
 	@# Bytecode is kept even where the environment says otherwise, or each of hundreds of workers would compile the package.
-	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n 2 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow"
+
+test-slow: .venv/.dev
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n 2 --dist worksteal -m slow
 
 test-backends: .venv/.dev
 	KERAS_BACKEND=jax $(BIN)/python -m pytest -n 2 --dist worksteal tests/frameworks

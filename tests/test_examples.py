@@ -70,6 +70,7 @@ def accuracy(output):
 
 
 @pytest.mark.parametrize(("name", "flags"), [*((name, []) for name in FOLDERS), ("spoken_digits", ["--built-in"])])
+@pytest.mark.slow
 def test_an_example_trains_on_generated_data(name, flags, made_data, run_script, one_worker_by_default):
     output = run_script(name, made_data / FOLDERS[name], "--epochs", 1, *flags)
     assert np.isfinite(float(re.search(r"val_loss: (\S+)", output)[1]))
@@ -105,10 +106,12 @@ def test_tfrecord_arrays_are_cut_into_windows(tmp_path, run_script, definitions)
         assert np.array_equal(list(loader), np.frombuffer(stored, "int16").reshape(29, 5, 128, 128, 6))
 
 
+@pytest.mark.slow
 def test_the_demo_learns(run_script):
     assert accuracy(run_script("demo", "--epochs", 2)) > 80
 
 
 @pytest.mark.parametrize(("name", "least"), [("motion_features", 70), ("spoken_digits", 85), ("splice_junctions", 90)])
+@pytest.mark.slow
 def test_three_epochs_on_real_data_reach_the_target(name, least, shared_data, run_script):
     assert accuracy(run_script(name, shared_data / FOLDERS[name], "--epochs", 3)) >= least

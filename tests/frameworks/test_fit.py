@@ -21,6 +21,7 @@ def loader(source=None, **options):
     return gl.Loader(source or Pairs(), 8, **{"shuffle": True, "workers": 0} | options)
 
 
+@pytest.mark.slow
 def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path):
     code = """
         import os, keras, genloader as gl

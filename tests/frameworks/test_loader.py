@@ -256,6 +256,7 @@ def test_fifty_epochs_after_the_parent_has_run_native_threads():
     assert len(history.history["val_loss"]) == 50
 
 
+@pytest.mark.slow
 def test_a_source_in_a_module_that_imports_tensorflow_works_and_warns_once():
     class Here(Numbers):
         def sample(self, item, rng):
@@ -267,6 +268,7 @@ def test_a_source_in_a_module_that_imports_tensorflow_works_and_warns_once():
 
 
 @on_tensorflow
+@pytest.mark.slow
 def test_mirrored_strategy_and_a_quiet_exit_in_the_middle_of_a_pass(tmp_path):
     code = """
         import time, tensorflow as tf, genloader as gl

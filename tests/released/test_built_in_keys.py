@@ -338,6 +338,7 @@ def augmented(factor=1, gain=1, p=0.5):
 
 
 @pytest.mark.filterwarnings("ignore:Using lambda")
+@pytest.mark.slow
 def test_albumentations_has_one_key_in_every_process():
     assert {printed_by("print(augmented())", PYTHONHASHSEED=seed).strip() for seed in "12"} == {augmented()}
     assert len({augmented(), augmented(factor=2), augmented(gain=2), augmented(p=0.1)}) == 4

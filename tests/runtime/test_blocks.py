@@ -230,6 +230,7 @@ def refuse():
         (functools.partial(time.sleep, 1000), gl.WorkerError, {"workers": 1, "timeout_s": 0.5}),
     ],
 )
+@pytest.mark.slow
 def test_a_failed_call_names_its_item_and_loses_no_other(action, error, options):
     source, seen = Many().pipe(gl.Map(functools.partial(failing, action), vectorized=True)), []
     with gl.Batches(source, 10, **options) as batches, pytest.raises(error, match="item 41"):
@@ -358,6 +359,7 @@ def test_stages_that_share_a_plain_generator_take_turns_with_it():
 
 
 @pytest.mark.parametrize("wrap", [lambda source, folder: gl.mix([source.pipe(gl.transforms.Normalize())]), gl.cache])
+@pytest.mark.slow
 def test_rows_that_turn_out_large_keep_to_the_memory_limit(wrap, tmp_path):
     grows = gl.Map(lambda n: np.zeros(1 << 18 if n > 500 else 1, "float32"), gl.Field((None,), "float32"))
     with gl.Batches(wrap(Numbers(600).pipe(grows), tmp_path), 1, workers=0, memory_limit=16 << 20) as batches:

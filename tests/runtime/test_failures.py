@@ -108,6 +108,7 @@ def undisturbed(shuffle):
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.slow
 def test_killed_workers_change_no_byte(shuffle, transport):
     seen, kills = [], 0
     with gl.Batches(WIDE, 100, shuffle=shuffle, workers=2, memory_limit=32 << 20) as batches:

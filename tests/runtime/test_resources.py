@@ -39,6 +39,7 @@ def test_reading_ahead_is_bounded_behind_a_slow_consumer(tmp_path):
 
 @on_linux
 @pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.slow
 def test_memory_stays_within_the_limit_whatever_an_item_yields(shuffle, transport, tmp_path):
     class Floods(Megabytes):
         def setup(self):

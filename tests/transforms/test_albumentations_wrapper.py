@@ -17,6 +17,7 @@ A = pytest.importorskip("albumentations")
 PHOTO = gl.Field((None, None, 3), "uint8")
 
 
+@pytest.mark.slow
 def test_the_draws_are_the_loaders_alone():
     steps = [A.RandomCrop(8, 8), A.OneOf([A.GaussNoise(), A.CoarseDropout()], p=1), A.HorizontalFlip()]
     source = Given(gl.Field((16, 16, 3), "uint8"), *[noise(16, 16, 3)] * 12)
