@@ -181,6 +181,7 @@ def test_the_users_exception_arrives_without_op_noise(workers, capfd):
     assert reads_in_a_graph or "bad row" not in capfd.readouterr().err
 
 
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="it is about TensorFlow's graphs")
 def test_inside_a_graph_the_message_gets_through():
     loader = gl.Loader(Fails(), 10, workers=1)
     with pytest.raises(tf.errors.OpError, match=r"(?s)bad row.*item 50"):
