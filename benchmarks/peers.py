@@ -13,16 +13,14 @@ import os
 import statistics
 import sys
 import tempfile
-import time
 from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import psutil
 from jobs import JOBS, Job, write_data
 from loaders import LIMIT, LOADERS, OURS, RNG
-from timing import add_selection, command_line, drain, in_turns, mean_seconds, method
+from timing import add_selection, checked_seconds, command_line, drain, in_turns, mean_seconds, method
 
 Rates = dict[str, float]
 
@@ -74,16 +72,7 @@ def _loader(name: str, job: Job) -> Iterable:
 def _turn(name: str, job: Job) -> float:
     loader = _loader(name, job)
     drain(loader)
-    return job.size / mean_seconds(lambda: _checked_seconds(loader, job))
-
-
-def _checked_seconds(loader: Iterable, job: Job) -> float:
-    start = time.perf_counter()
-    indices = [batch[1] for batch in loader]
-    seconds = time.perf_counter() - start
-    if not np.array_equal(np.sort(np.concatenate(indices)), np.arange(job.size)):
-        raise RuntimeError("samples were lost or repeated")
-    return seconds
+    return job.size / mean_seconds(lambda: checked_seconds(loader, job.size))
 
 
 def lead(rates: Rates) -> float:

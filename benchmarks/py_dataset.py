@@ -9,7 +9,6 @@ import multiprocessing
 import os
 import statistics
 import tempfile
-import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor, wait
 from pathlib import Path
@@ -18,7 +17,7 @@ from typing import Any
 import numpy as np
 from jobs import JOBS, Job, write_data
 from loaders import OURS, RNG, Epochs
-from timing import CORES, add_selection, command_line, drain, mean_seconds, method
+from timing import CORES, add_selection, checked_seconds, command_line, drain, mean_seconds, method
 
 import genloader as gl
 
@@ -96,16 +95,7 @@ def our_rate(job: Job, rounds: int) -> float:
 
 
 def rate(loader: Iterable, job: Job) -> float:
-    return job.size / mean_seconds(lambda: checked_seconds(loader, job))
-
-
-def checked_seconds(loader: Iterable, job: Job) -> float:
-    start = time.perf_counter()
-    indexes = [batch[1] for batch in loader]
-    seconds = time.perf_counter() - start
-    if not np.array_equal(np.sort(np.concatenate(indexes)), np.arange(job.size)):
-        raise RuntimeError("samples were lost or repeated")
-    return seconds
+    return job.size / mean_seconds(lambda: checked_seconds(loader, job.size))
 
 
 def rates_of(job: Job, rounds: int, ours: Executor, theirs: Executor) -> dict[str, float]:

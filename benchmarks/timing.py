@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 import joblib
+import numpy as np
 
 CORES = joblib.cpu_count()
 
@@ -42,6 +43,16 @@ def epoch_seconds(loader: Iterable) -> float:
     for _ in loader:
         pass
     return time.perf_counter() - start
+
+
+def checked_seconds(loader: Iterable, size: int) -> float:
+    """Of an epoch whose batches' second parts must number its samples, each once."""
+    start = time.perf_counter()
+    indices = [batch[1] for batch in loader]
+    seconds = time.perf_counter() - start
+    if not np.array_equal(np.sort(np.concatenate(indices)), np.arange(size)):
+        raise RuntimeError("samples were lost or repeated")
+    return seconds
 
 
 def drain(loader: Iterable) -> None:
