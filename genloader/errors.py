@@ -24,6 +24,13 @@ class GenloaderWarning(UserWarning):
     """The category of every warning that genloader gives."""
 
 
+def refusal(message: str, kind: type[Exception] = RuntimeError) -> Exception:
+    """An error that is no fault of one item, so that `on_error="skip"` raises it too."""
+    error = kind(message)
+    vars(error)["fatal"] = True
+    return error
+
+
 def brief(value: Any) -> str:
     """A value of the user's as one line of bounded length, for a message."""
     text = _BRIEF.repr(os.fspath(value) if isinstance(value, os.PathLike) else value)

@@ -11,16 +11,11 @@ import numpy as np
 from genloader.caching.fingerprint import Fingerprint
 from genloader.caching.marks import Marker, keeps_its_mark
 from genloader.caching.reach import Reach, Variable
+from genloader.errors import refusal
 
 # What sources have been seen to change themselves. It is shared, as several caches may hold one source.
 _OWN: set[tuple] = set()
 _NONE = object()  # which no variable holds
-
-
-def refusal(message: str) -> RuntimeError:
-    error = RuntimeError(message)
-    error.fatal = True  # type: ignore[attr-defined]  # so that `on_error="skip"` does not take it for a bad item
-    return error
 
 
 class Guard:

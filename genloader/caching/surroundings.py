@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from genloader.caching.fingerprint import stamp
-from genloader.caching.guard import refusal, working_folder
+from genloader.caching.guard import working_folder
 from genloader.caching.keys import names_in
 from genloader.caching.pacing import Ration
-from genloader.errors import brief
+from genloader.errors import brief, refusal
 
 _FEW_FILES = 16
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from genloader.errors import refusal
 from genloader.pipeline.draws import Rng
 from genloader.sources.dataset_copies import DatasetCopy
 from genloader.sources.foreign_samples import is_a
@@ -22,12 +23,6 @@ _MANY_BYTES = 1 << 16
 _WATCHED_ARRAYS, _WATCHED_VALUES = 8, 64
 _PATIENCE_S = 10  # with another thread's batch, which may be stuck for good
 _READ_ONLY = re.compile(r"read.?only|not write?able", re.IGNORECASE)
-
-
-def refusal(message: str) -> ValueError:
-    error = ValueError(message)
-    error.fatal = True  # type: ignore[attr-defined]  # so that `on_error="skip"` does not take it for a bad batch
-    return error
 
 
 def batches_in(dataset: Any) -> int | None:
@@ -68,7 +63,8 @@ class Epochs:
         if any(_glance(array) != then for array, then in self._watched):
             raise refusal(
                 f"An array of {type(self.first).__name__} was changed in place after FromPyDataset was made of it, as "
-                "when Keras runs its on_epoch_end. Make the source again, or give each a dataset of its own."
+                "when Keras runs its on_epoch_end. Make the source again, or give each a dataset of its own.",
+                ValueError,
             )
         with self._turn:
             if key_of(seed, epoch) not in self._latest:
@@ -112,7 +108,8 @@ class Epochs:
         if (size := batches_in(dataset)) != self.size:
             raise refusal(
                 f"{type(dataset).__name__} has {size} batches in epoch {epoch}, but had {self.size}. FromPyDataset "
-                "needs as many in every epoch: keep the length, and return empty batches for those to leave out."
+                "needs as many in every epoch: keep the length, and return empty batches for those to leave out.",
+                ValueError,
             )
         return dataset
 
