@@ -4,6 +4,7 @@ A built-in keeps each argument in the attribute `name`, `_name` or `__name`, equ
 The last is for new arguments of released classes, whose subclasses may own the others. It may have:
 
 - `_cache_facts()`, a dict of what it learnt from its files, and of stand-ins for the arguments that it does not keep.
+- `_cache_was_misread(item)`, which `corrections.py` describes.
 - `_cache_revision`, a number to raise when the same arguments give other samples than before.
 - `_parent_only`, the attributes that hold its items.
 

@@ -1,5 +1,7 @@
 """The entries of one source: small ones in packs, large ones in files of their own, and those of version 1."""
 
+import hashlib
+import itertools
 import math
 import os
 import struct
@@ -20,6 +22,7 @@ _PACKED_BYTES = 64 * 1024 + _WORD.size  # of an entry's records, with their size
 _BLOCK_BYTES = 16 << 20
 
 OnDrawer = Callable[[str], None]
+IsStale = Callable[[], bool] | None  # whether a correction has outdated the item's entry of version 1, if one can
 
 
 class Store:
@@ -31,6 +34,7 @@ class Store:
 
         self._directory, self._folder, self._key = directory, folder("v2", keys[0]), keys[0]
         self._packs, self._may_copy = Packs(self._folder), True
+        self._approved: set[ItemKey] = set()  # where the folder cannot be written to
         self._older = [(folder("v1", key), key) for key in keys if os.path.isdir(folder("v1", key))]
 
     def only_records(self, keys: list[ItemKey], on_drawer: OnDrawer) -> list | None:
@@ -38,7 +42,7 @@ class Store:
         lessons, found = self._packs.lessons, self._only_records(keys, on_drawer)
         return self._only_records(keys, on_drawer) if found is None and self._packs.refresh() != lessons else found
 
-    def runs(self, key: ItemKey, on_drawer: OnDrawer) -> Iterator[Iterator[list[bytes]]]:
+    def runs(self, key: ItemKey, on_drawer: OnDrawer, is_stale: IsStale) -> Iterator[Iterator[list[bytes]]]:
         """For each place where the item may be, its records, some at a time. Those raise `OSError` or `Unusable`."""
         lessons = self._packs.lessons
         yield self._unpacking(key, on_drawer)
@@ -46,7 +50,7 @@ class Store:
         if self._packs.refresh() != lessons:
             yield self._unpacking(key, on_drawer)
         for folder, source_key in self._older:
-            yield self._copying(key, _file_of(key, folder, source_key), on_drawer)
+            yield self._copying(key, _file_of(key, folder, source_key), on_drawer, is_stale)
 
     def _sound_entries(self, keys: list[ItemKey], most_bytes: float) -> tuple[list[memoryview], list[int]] | None:
         """The items' packed entries less their checksums, and where each key ends, if all are whole and up to date."""
@@ -85,20 +89,32 @@ class Store:
         entry = b"".join([*self._heads([key]), *parts])
         self._packs.write(_TAG.unpack_from(key[0])[0], entry + _CHECKSUM.pack(xxh3_64_intdigest(entry)))
 
-    def _copying(self, key: ItemKey, file: tuple[str, bytes], on_drawer: OnDrawer) -> Iterator[list[bytes]]:
-        """Reads an entry of version 1, and packs it for next time if it is small and the folder allows."""
+    def _copying(
+        self, key: ItemKey, file: tuple[str, bytes], on_drawer: OnDrawer, is_stale: IsStale
+    ) -> Iterator[list[bytes]]:
+        """Reads an entry of version 1. For next time, it packs a small one, or a note that a large one is not stale."""
         drawers, records, size = [""], [], 0
-        for run in read_entry(*file, drawers.append):
+        runs = read_entry(*file, drawers.append)
+        first = list(itertools.islice(runs, 1))  # which raises unless there is such an entry
+        note = hashlib.sha256(b"checked" + key[0]).digest(), key[1]
+        check = None if note in self._approved or self._sound_entries([note], math.inf) else is_stale
+        if check and check():
+            raise Unusable
+        for run in itertools.chain(first, runs):
             on_drawer(drawers[-1])
             if (size := size + _size_of(run)) <= _PACKED_BYTES:
                 records += run
             yield run
         on_drawer(drawers[-1])
-        if self._may_copy and size <= _PACKED_BYTES:
-            try:
+        try:
+            if self._may_copy and size <= _PACKED_BYTES:
                 self._pack(key, drawers[-1], records)
-            except OSError:
-                self._may_copy = False
+            elif self._may_copy and check:
+                self._pack(note, "", [])
+        except OSError:
+            self._may_copy = False
+        if check and not self._may_copy:
+            self._approved.add(note)
 
 
 class Draft:

@@ -3,11 +3,10 @@
 The decoders stop at the end of the first part without a word, so each part is given to them as a file of its own.
 """
 
-import contextlib
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,7 +15,6 @@ from genloader.sources.files import warn_of
 LEAST_PART_BYTES = 44  # a WAV header
 
 _HEAD_BYTES = 256
-_MOST_SEARCHED_BYTES = 2**28
 _CONTAINER = re.compile(rb"(?:RIFF|RIFX|RF64)....WAVE|FORM....AIF[FC]", re.DOTALL)
 _OTHER_CHUNK = re.compile(rb"\0?(?:ID3|TAG|APETAGEX|[A-Za-z_][\w ]{3}...\0)", re.DOTALL)
 _FLAC = re.compile(rb"fLaC[\0\x80]\0\0\x22")
@@ -47,19 +45,6 @@ def joined_parts(path: Path) -> list[bytes]:
             cause = f"{len(rest):,} bytes lie past the end that its header states, and are left out"
             warn_of(path, f"{cause}. If sound was joined to it, re-encode it with a program that ignores that length")
     return parts if len(parts) > 1 else []
-
-
-def may_have_joined(paths: Iterable[Path]) -> bool:
-    """Whether a file has several parts, or more than 256 MiB would have to be searched to rule that out."""
-    searched = 0
-    for path in paths:
-        with contextlib.suppress(OSError), path.open("rb") as file:
-            if find_starts := _search_for(file):
-                searched += os.fstat(file.fileno()).st_size
-                file.seek(0)
-                if searched > _MOST_SEARCHED_BYTES or any(itertools.islice(find_starts(file.read()), 1, None)):
-                    return True
-    return False
 
 
 def container_bytes(head: bytes) -> int:

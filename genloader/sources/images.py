@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from genloader.arguments import optional_whole
-from genloader.sources import image_files
+from genloader.sources import image_files, misread
 from genloader.sources.files import bad_file
 from genloader.sources.folder import Folder
 from genloader.sources.image_files import BITS_PER_SAMPLE, HEIC_SUFFIXES, MAX_PIXELS, NO_FIXED_RANGE
@@ -48,8 +48,8 @@ class ImageFolder(Folder):
     def _read(self, path: Path) -> np.ndarray:
         return read_image(path, self.__min_size)
 
-    def _cache_facts(self) -> dict[str, Any]:
-        return {"corrected": any(was_garbled(item.path) for item in self._walk()) or None}
+    def _cache_was_misread(self, item: Any) -> bool | None:
+        return misread.in_folder(self.root, item, misread.image_differs)
 
 
 def read_image(path: Path, min_size: int | None = None) -> np.ndarray:
@@ -67,12 +67,6 @@ def decode_image(path: Path, data: bytes, min_size: int | None) -> np.ndarray:
         bits = 8 if not is_deep else image.tag_v2[BITS_PER_SAMPLE][0] if image.format == "TIFF" else 16
         image = image_files.upright(image, turn)
     return _rgb(path, image, bits)
-
-
-def was_garbled(path: Path) -> bool:
-    """Whether release 1.0.0, which left it to Pillow, gave other pixels."""
-    is_open_to_it = path.suffix.lower() in (".bmp", ".tif", ".tiff")
-    return is_open_to_it and image_files.header_tells(path, image_files.is_misdecoded)
 
 
 def _scale(size: Sequence[int], min_size: int | None) -> int:

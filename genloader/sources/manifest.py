@@ -5,7 +5,7 @@ import functools
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,9 @@ import numpy as np
 from genloader.arguments import flag
 from genloader.errors import brief
 from genloader.pipeline.source import Source
+from genloader.sources import misread
 from genloader.sources.audio import chosen_rate
-from genloader.sources.audio_parts import may_have_joined
 from genloader.sources.files import bad_file, full_path
-from genloader.sources.images import was_garbled
 from genloader.sources.manifest_columns import FILE_KINDS, LABEL_KINDS, Column, Kind
 from genloader.sources.manifest_frames import DataFrame, FrameTable, with_row
 from genloader.sources.manifest_guesses import (
@@ -32,7 +31,6 @@ from genloader.sources.manifest_guesses import (
 from genloader.sources.manifest_header import csv_table, given_header
 from genloader.sources.manifest_labels import are_spaced
 from genloader.sources.manifest_paths import checked_templates, filled, given_root
-from genloader.sources.masks import is_rescaled
 from genloader.sources.precision import FloatType, float_type
 from genloader.sources.table import Headings, Table, column_key
 from genloader.spec.field import Field
@@ -187,22 +185,15 @@ class Manifest(Source):
         facts = {"columns": self._parts, "kinds": kinds, "sample_rate": None}  # the fields hold the rates and classes
         if self.__frame:
             return facts | {"path": "a DataFrame"}  # its rows are the items, and each has a key of its own
-        if self.__root or self.__path_templates or self.__header:
-            return facts
-        return facts | {"corrected": self.__was_misread(used) or None}
+        return facts
 
-    def __was_misread(self, used: list[Column]) -> bool:
-        """Whether release 1.0.0 gave other samples for some of the files. Other corrections change the items."""
-        _, cells = self.__cells(self._table())
-
-        def paths(kind: Kind) -> Iterator[Path]:
-            return (column.value(cell) for column in used if column.kind == kind for cell in cells[column.name] if cell)
-
-        return (
-            any(map(is_rescaled, paths("mask")))
-            or any(map(was_garbled, paths("image")))
-            or may_have_joined(paths("audio"))
-        )
+    def _cache_was_misread(self, item: Any) -> bool | None:
+        """Of the files that it names. Other corrections change the item itself."""
+        if not (isinstance(item, ManifestItem) and item._values.keys() == self._columns.keys()):
+            return None
+        tests = {"image": misread.image_differs, "mask": misread.mask_differs, "audio": misread.sound_differs}
+        cells = ((item._values[key], tests.get(self._columns[key].kind)) for key in self._used)
+        return any(misread.was_misread(path, differs) for path, differs in cells if differs and isinstance(path, Path))
 
     def _table(self) -> Table | FrameTable:
         return self.__frame or csv_table(self.path, self.encoding, self.__quotes, self.__header)

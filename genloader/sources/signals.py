@@ -12,6 +12,7 @@ import numpy as np
 
 from genloader.arguments import choice, flag, positive
 from genloader.errors import brief
+from genloader.sources import misread
 from genloader.sources.csv_rows import MAX_CELLS, Row
 from genloader.sources.files import bad_file, refuse_empty, text_lines, warn_of
 from genloader.sources.folder import Folder
@@ -85,21 +86,14 @@ class SignalFolder(Folder):
         self._declare(Field((None, len(self._channels)), self.__dtype or "float32", meta=meta))
 
     def _cache_facts(self) -> dict[str, Any]:
-        return {
-            "channels": self._channels,  # the signature does not tell a channel named "0" from an unnamed one
-            "corrected": any(self.__was_misread(path) for path, _ in self._walk() if not _is_npy(path)) or None,
-        }
+        return {"channels": self._channels}  # the signature does not tell a channel named "0" from an unnamed one
 
-    def __was_misread(self, path: Path) -> bool:
-        """Whether release 1.0.0 took a total for a time, or rows for a quoted cell. The file's end gives a hint."""
-        try:
-            may_have_bare_quotes = '"' in (tail := _tail(path)) and re.search("[\t|]", tail)
-            if SUMMARY_WORDS.isdisjoint(_last_cells(path)) and not may_have_bare_quotes:
-                return False
-            table = self._table(path)
-            return not table.is_quoted or table.has_totals()
-        except (OSError, ValueError):
-            return False  # nothing was stored for it
+    def _cache_was_misread(self, item: Any) -> bool | None:
+        return misread.in_folder(self.root, item, self.__differs)
+
+    def __differs(self, path: Path) -> bool:
+        """Release 1.0.0 took a total for a time, and the rows between bare quotation marks for one cell."""
+        return not _is_npy(path) and (not (table := self._table(path)).is_quoted or table.has_totals())
 
     def _usual_channels(self) -> list[str]:
         found: list[list[str]] = []

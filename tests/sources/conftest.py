@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from genloader.caching.keys import source_keys
+from genloader.caching.corrections import Corrections
 
 
 @pytest.fixture(scope="session")
@@ -39,5 +39,5 @@ def write(tmp_path):
 
 @pytest.fixture
 def is_recomputed():
-    """Whether a cache passes over what release 1.0.0 stored for a source."""
-    return lambda source: source_keys(source, None)[1] is None
+    """Whether a cache passes over what release 1.0.0 stored for some item of a source."""
+    return lambda source: any(map(Corrections(source, [source]).touch, source.items()))

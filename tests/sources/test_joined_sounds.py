@@ -5,7 +5,7 @@ import pytest
 import soundfile
 
 import genloader as gl
-from genloader.sources import AudioFolder, Manifest, audio, audio_parts
+from genloader.sources import AudioFolder, Manifest, audio
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -82,12 +82,3 @@ def test_the_limit_holds_for_the_parts_together(tmp_path, write, read, monkeypat
     write("a.flac", part("a.flac", 4000) * 3)
     with pytest.raises(ValueError, match="over the limit"):
         read(AudioFolder(tmp_path))
-
-
-def test_files_too_large_to_search_are_computed_again(tmp_path, write, is_recomputed, monkeypatch):
-    monkeypatch.setattr(audio_parts, "_MOST_SEARCHED_BYTES", 100)
-    for name in "16.wav", "variable.mp3":  # their headers tell
-        write(name, part(name, 4000))
-    assert not is_recomputed(AudioFolder(tmp_path))
-    write("a.flac", part("a.flac", 4000))
-    assert is_recomputed(AudioFolder(tmp_path))
