@@ -1,5 +1,6 @@
 """Parquet files, a row group to an item."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Iterator, Mapping
@@ -12,18 +13,21 @@ from genloader.arguments import require
 from genloader.errors import brief
 from genloader.pipeline.failures import Failed
 from genloader.sources.column_choice import Columns, shaped
+from genloader.sources.files import warn_of
 from genloader.sources.in_memory import Located
+from genloader.sources.nested_lists import Unfit, exactly
 from genloader.sources.parquet_columns import fitted, read_column
 from genloader.sources.parquet_files import opened
 from genloader.sources.parquet_schema import Keys, Schema
 from genloader.sources.patterns import Paths
-from genloader.sources.precision import FloatType, float_type
+from genloader.sources.precision import FloatType, blurred, blurred_columns, float_type
 from genloader.sources.stored import Piece, StoredRecords, sifted
 from genloader.spec.field import Field
 
 Fill = bool | int | float | str
 
 _REQUEST_BYTES = 2**20
+_DOUBLE = Field((), "float64")
 
 
 class Parquet(StoredRecords):
@@ -37,7 +41,8 @@ class Parquet(StoredRecords):
             columns of numbers to make one vector of, or a dict of those two. No other columns are read.
         missing: What fills a null: one value for every column that can hold it, or a dict of values by column.
             Otherwise a null is an error.
-        dtype: Of vectors; by default float32.
+        dtype: Of vectors. By default it is float32, which must hold their integers, with a warning if it blurs time
+            stamps or ids.
         storage_options: What fsspec needs to reach the URLs, such as credentials.
     """
 
@@ -65,6 +70,8 @@ class Parquet(StoredRecords):
         else:
             self.signature = shaped(columns, single, vector)
         self._fills = self._chosen_fills(file.schema)
+        if dtype is None:
+            self._warn_of_blur(first)
 
     def items(self) -> list[Piece]:
         return list(itertools.chain.from_iterable(self._each_file(self._row_groups)))
@@ -87,7 +94,8 @@ class Parquet(StoredRecords):
         self._leaves |= (fields := {leaf.keys: schema.field(leaf) for leaf in leaves})
         if any(field.shape or field.dtype == "string" for field in fields.values()):
             raise ValueError(f"A list inside columns makes a vector, so it must name columns of numbers; got {names}.")
-        self._parts.append(([leaf.keys for leaf in leaves], Field((), self.dtype or "float32"), True))
+        # Through float64, integers are rounded like any float, which only a chosen dtype allows.
+        self._parts.append(([leaf.keys for leaf in leaves], _DOUBLE if self.dtype else Field((), "float32"), True))
         return Field((len(leaves),), self.dtype or "float32")
 
     def _chosen_fills(self, schema: Schema) -> dict[Keys, Any]:
@@ -98,6 +106,16 @@ class Parquet(StoredRecords):
             if fitted(fills[keys], field) is None:
                 raise ValueError(f"missing gives {brief(fills[keys])} for {brief('.'.join(keys))}, which is {field}.")
         return fills
+
+    def _warn_of_blur(self, first: Piece) -> None:
+        """By the first rows. If those cannot be read, that is for their item to report."""
+        in_vectors = (keys for leaves, _, is_vector in self._parts if is_vector for keys in leaves)
+        if not (doubles := [keys for keys in in_vectors if self._leaves[keys].dtype == "float64"]):
+            return
+        with contextlib.suppress(ValueError, Unfit), opened(first, self._open(first, _REQUEST_BYTES)) as file:
+            for batch in itertools.islice(file.batches(0, None, doubles), 1):
+                for at in blurred_columns(np.stack([read_column(batch, keys, _DOUBLE, np.nan) for keys in doubles], 1)):
+                    warn_of(first.path, blurred(brief(".".join(doubles[at]))))  # type: ignore[arg-type]
 
     def _row_groups(self, whole: Piece) -> list[Piece]:
         try:
@@ -114,7 +132,7 @@ class Parquet(StoredRecords):
         with opened(piece, self._open(piece, _REQUEST_BYTES), may_remember=True) as file:
             binary = {keys for keys, field in self._leaves.items() if file.schema.matching(keys, field).is_binary}
             rows = range(piece.start)
-            for batch in file.batches(piece.start, piece.stop, list({keys[0]: 0 for keys in self._leaves})):
+            for batch in file.batches(piece.start, piece.stop, self._leaves):
                 rows = range(rows.stop, rows.stop + len(batch))
                 yield from sifted(rows, functools.partial(self._read, piece, binary, batch, rows.start), error_of)
 
@@ -125,6 +143,15 @@ class Parquet(StoredRecords):
             if leaves[0] in binary and not field.shape:
                 stored = (data.encode() if type(data) is str else data for data in read[0])  # `missing` may be text
                 columns.append([Located.of(data, piece.path, f"row {row}") for row, data in zip(rows, stored)])
+            elif is_vector:
+                columns.append(_vectors(leaves, read, self.dtype or "float32"))
             else:
-                columns.append(np.stack(read, 1) if is_vector else read[0])
+                columns.append(read[0])
         return columns
+
+
+def _vectors(leaves: list[Keys], columns: list[np.ndarray], dtype: str) -> np.ndarray:
+    try:
+        return exactly(np.stack(columns, 1), dtype)
+    except Unfit as unfit:
+        raise Unfit(f"the vector of {brief(list(map('.'.join, leaves)))} {unfit}") from None

@@ -65,8 +65,13 @@ def _values(array: Any, field: Field, fill: Any) -> np.ndarray:
     types = require("pyarrow.types", "parquet")
     if types.is_temporal(array.type):
         array = array.view(f"int{array.type.bit_width}")
-    elif types.is_decimal(array.type):
+    elif types.is_decimal(array.type) and array.type.scale:
         array = array.cast("string").cast("float64")  # the direct cast is not always the nearest float
+    elif types.is_decimal(array.type):
+        try:
+            array = array.cast("int64")
+        except ValueError:
+            raise Unfit("holds a whole number that int64 cannot hold") from None
     return _filled(array, fill, "object" if field.dtype == "string" else field.dtype)
 
 

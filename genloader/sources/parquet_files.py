@@ -6,18 +6,23 @@ import functools
 import itertools
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
 from genloader.errors import brief
 from genloader.extras import require
-from genloader.sources.parquet_schema import Schema
+from genloader.sources.parquet_schema import Keys, Schema
 from genloader.sources.patterns import bad_location
 from genloader.sources.remote import FAILURES
 from genloader.sources.stored import Piece
 
 _BLOCK_BYTES, _MOST_BLOCK_ROWS = 2**19, 4096
-_OPTIONS = {"buffer_size": 2**16, "pre_buffer": False, "page_checksum_verification": True}
+_OPTIONS = {
+    "buffer_size": 2**16,
+    "pre_buffer": False,
+    "page_checksum_verification": True,
+    "coerce_int96_timestamp_unit": "us",  # Spark's. As nanoseconds, those outside 1677 to 2262 would wrap around.
+}
 
 
 class ParquetFile:
@@ -32,8 +37,9 @@ class ParquetFile:
         self.schema: Schema = known["schema"]
         self.bounds: list[int] = known["bounds"]  # each row group's first row, and then the end
 
-    def batches(self, start: int, stop: int | None, columns: list[str]) -> Iterator[Any]:
-        """Those of the row groups from one row to another."""
+    def batches(self, start: int, stop: int | None, leaves: Iterable[Keys]) -> Iterator[Any]:
+        """Those of the row groups from one row to another, with the columns that hold the leaves."""
+        columns = list({keys[0]: 0 for keys in leaves})
         last = bisect.bisect_left(self.bounds, self.bounds[-1] if stop is None else stop)
         for group in range(bisect.bisect_left(self.bounds, start), last):
             if rows := (facts := self._reader.metadata.row_group(group)).num_rows:

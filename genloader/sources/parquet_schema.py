@@ -52,8 +52,10 @@ class Schema:
         types, kind = require("pyarrow.types", "parquet"), leaf.kind
         if types.is_boolean(kind) or types.is_integer(kind):
             return Field(leaf.shape, str(kind))
-        if types.is_floating(kind) or types.is_decimal(kind):
-            return Field(leaf.shape, f"float{kind.bit_width if types.is_floating(kind) else 64}")
+        if types.is_floating(kind):
+            return Field(leaf.shape, f"float{kind.bit_width}")
+        if types.is_decimal(kind):  # Warehouses export their integers, and so their ids, as these.
+            return Field(leaf.shape, "float64" if kind.scale else "int64")
         if types.is_temporal(kind):
             return Field(leaf.shape, "int64", meta={"unit": getattr(kind, "unit", "D" if kind == "date32" else "ms")})
         if leaf.is_binary or "string" in str(kind).partition("<")[0]:

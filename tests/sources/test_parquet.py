@@ -79,6 +79,7 @@ def test_a_file_that_datasets_wrote():
     [
         (pa.array(np.array([1.5], "float16")), gl.Field((), "float16"), 1.5),
         (pa.array([decimal.Decimal("1.15")]), gl.Field((), "float64"), 1.15),
+        (pa.array([decimal.Decimal(2**60 + 1)], pa.decimal128(38, 0)), INT, 2**60 + 1),
         (pa.array([datetime.date(1970, 1, 5)]), INT, 4),
         (pa.array([b"a\0"], pa.binary(2)), TEXT, b"a\0"),
         (pa.array(["a"], pa.string_view()), TEXT, b"a"),
@@ -108,11 +109,34 @@ def test_columns_shape_the_sample(table):
             Parquet(path, columns)
 
 
-def test_a_vector_does_not_round_integers(table):
+def test_a_whole_decimal_is_never_rounded(table):
+    numbers, (reason,) = skipping(Parquet(table({"id": pa.array([1, 2**63, None], pa.decimal128(38, 0))}), missing=0))
+    assert numbers["id"].tolist() == [1, 0]
+    assert "row 1: column 'id' holds a whole number that int64 cannot hold" in reason
+
+
+def test_the_far_dates_of_sparks_time_stamps_do_not_wrap_around(table):
+    times = np.array(["0001-01-01", "9999-12-31T23:59:59.999999"], "datetime64[us]")
+    source = Parquet(table({"at": times}, use_deprecated_int96_timestamps=True), ["at"])
+    assert (source.signature.meta, whole(source).tolist()) == ({"unit": "us"}, times.view("int64").tolist())
+
+
+@pytest.mark.filterwarnings("error::genloader.GenloaderWarning")
+def test_a_vector_warns_of_the_floats_that_it_blurs(table):
+    path = table({"x": [0.1, 0.2, 1e39], "at": [1.7e9 + 0.5, None, 1.7e9 + 1.5]})
+    with pytest.warns(gl.GenloaderWarning, match="a.parquet': float32 cannot tell the values of column 'at' apart"):
+        Parquet(path, [["x", "at"]])
+    Parquet(path, [["x"], "at"])
+    with pytest.raises(ValueError, match=r"row 2: the vector of \['x', 'at'\] holds 1e\+39, which float32 cannot"):
+        whole(Parquet(path, [["x", "at"]], missing=0, dtype="float32"))
+
+
+def test_a_vector_rounds_integers_only_if_told_to(table):
     path = table({"id": [2**24 + 1]})
     with pytest.raises(ValueError, match="row 0: column 'id' holds 16777217, which float32 cannot hold"):
         whole(Parquet(path, [["id"]]))
     assert whole(Parquet(path, [["id"]], dtype="float64")).tolist() == [[2**24 + 1]]
+    assert whole(Parquet(path, [["id"]], dtype="float32")).tolist() == [[2**24]]
 
 
 def test_row_groups_are_the_items_and_give_the_length(table):
