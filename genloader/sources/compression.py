@@ -2,7 +2,10 @@
 
 import bz2
 import contextlib
+import functools
 import gzip
+import io
+import itertools
 import lzma
 import re
 import zipfile
@@ -16,10 +19,41 @@ from genloader.extras import require
 from genloader.sources.patterns import Location, bad_location
 from genloader.sources.remote import FAILURES
 
+_READ_BYTES = 2**16
+
 
 def _by_arrow(codec: str) -> Callable[[Any], Any]:
     """Unlike the decoders that fsspec would take, Arrow's notice a file that is cut short."""
     return lambda file: require("pyarrow", "parquet").CompressedInputStream(file, codec)
+
+
+class _Streams(io.RawIOBase):
+    """One after another. `bz2.open` and `lzma.open` end without a word at padding, or at a later one's damaged start."""
+
+    def __init__(self, file: Any, new_decoder: Callable[[], Any]) -> None:
+        self._chunks = iter(functools.partial(file.read, _READ_BYTES), b"")
+        self._new_decoder, self._decoder = new_decoder, new_decoder()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            data = b""
+            if self._decoder.eof:
+                rest = (chunk.lstrip(b"\0") for chunk in itertools.chain([self._decoder.unused_data], self._chunks))
+                if not (data := next(filter(None, rest), b"")):
+                    return 0
+                self._decoder = self._new_decoder()
+            elif self._decoder.needs_input and not (data := next(self._chunks, b"")):
+                raise EOFError("it ends too soon")
+            if decoded := self._decoder.decompress(data, len(buffer)):
+                buffer[: len(decoded)] = decoded
+                return len(decoded)
+
+
+def _by_streams(new_decoder: Callable[[], Any]) -> Callable[[Any], Any]:
+    return lambda file: io.BufferedReader(_Streams(file, new_decoder))
 
 
 def _only_member(file: Any) -> Any:
@@ -36,8 +70,8 @@ class _SeveralMembers(Exception):
 
 _OPENERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys([".gz", ".gzip", ".tgz"], gzip.open),
-    **dict.fromkeys([".bz2", ".tbz2"], bz2.open),
-    **dict.fromkeys([".xz", ".txz", ".lzma"], lzma.open),
+    **dict.fromkeys([".bz2", ".tbz2"], _by_streams(bz2.BZ2Decompressor)),
+    **dict.fromkeys([".xz", ".txz", ".lzma"], _by_streams(lzma.LZMADecompressor)),
     **dict.fromkeys([".zst", ".zstd"], _by_arrow("zstd")),
     ".lz4": _by_arrow("lz4"),
     ".zip": _only_member,

@@ -107,9 +107,16 @@ def test_a_compressed_file_is_one_item_and_never_ends_early(write, read, small_p
     assert (len(source.items()), read(source)) == (1, lines)
     if suffix != "zip":
         assert read(TextLines(write(f"joined.{suffix}", whole * 2))) == lines * 2
-    for broken in whole[:-2], whole[:300], whole[:2], b"", b"plain text\n":
+    damaged_later = [whole + b"?" + whole[1:]] * (suffix != "zip")
+    for broken in whole[:-2], whole[:300], whole[:2], b"", b"plain text\n", *damaged_later:
         with pytest.raises(ValueError, match=rf"b.{suffix}': the (file is empty|.* truncated or damaged)"):
             read(TextLines(write(f"b.{suffix}", broken)))
+
+
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "XZ"])
+def test_padding_does_not_end_a_compressed_file(write, read, suffix):
+    padded = COMPRESSORS[suffix](b"a\n") + bytes(2**17)
+    assert read(TextLines(write(f"a.{suffix}", padded * 2))) == ["a", "a"]
 
 
 def test_a_zip_of_several_files_tells_how_to_choose(write, read):
