@@ -1,6 +1,7 @@
 """What `paths` stands for: paths and URLs, with globs and ranges in them."""
 
 import dataclasses
+import functools
 import glob
 import itertools
 import math
@@ -65,7 +66,11 @@ def _local_matches(root: Path, rest: str) -> list[Path]:
     if os.path.exists(root / rest):
         return [root / rest]
     found = (root / name for name in glob.glob(rest, root_dir=root, recursive=True))
-    return sorted((path for path in found if not path.is_dir()), key=Path.as_posix)
+    # `**` reaches a folder again through a link to it, or through a second `**`.
+    real_folder, first_names = functools.cache(os.path.realpath), dict[tuple, Path]()
+    for path in sorted((path for path in found if not path.is_dir()), key=Path.as_posix):
+        first_names.setdefault((real_folder(path.parent), path.name), path)
+    return list(first_names.values())
 
 
 def _some(found: list, pattern: Location) -> list:

@@ -69,7 +69,8 @@ class StoredFiles(Source):
             return Piece(path, 0, None, *remote.describe(path, self.storage_options or {}))
         status = path.stat()
         if stat.S_ISDIR(status.st_mode):
-            example = next((f"*{one.suffix}" for one in sorted(path.glob("[!._]*.*"))), "*")
+            found = (f"{at}*{one.suffix}" for at in ("", "**/") for one in sorted(path.glob(f"{at}[!._]*.*")))
+            example = next(found, "*")
             raise IsADirectoryError(f"{brief(path)} is a folder. Give a pattern, such as {brief(path / example)}.")
         if not stat.S_ISREG(status.st_mode):
             raise bad_location(path, "this is a pipe or a device, but every epoch must be able to read it again")

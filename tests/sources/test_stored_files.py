@@ -47,6 +47,7 @@ def epoch(source, **options):
         ("a/*.txt", "08 09 10 9"),
         ("a/0?.txt", "08 09"),
         ("a/**/[9d].txt", "9 d"),
+        ("a/**/**/d.txt", "d"),
         ("a/{08..10}.txt", "08 09 10"),
         ("a/{10..9}.txt", "10 9"),
         ("{b,a}/{9,1*}.txt", "b9 b1 9 10"),
@@ -71,6 +72,13 @@ def test_the_forms_of_paths(write, tmp_path, read, scheme, paths, expected):
     assert read(source) == expected.split()
 
 
+def test_a_glob_reads_a_folder_once_however_it_is_linked(write, tmp_path, read):
+    write("v1/a.txt", "a")
+    (tmp_path / "latest").symlink_to("v1")
+    (tmp_path / "v1/again.txt").symlink_to("a.txt")  # a file's own link is a file
+    assert read(TextLines(tmp_path / "**/*.txt")) == ["a", "a"]
+
+
 def test_paths_in_no_order_are_sorted(parts):
     folder = parts("txt").parent
     assert epoch(TextLines(folder.glob("*"))) == epoch(TextLines(set(folder.iterdir()))) == list(range(300))
@@ -83,6 +91,7 @@ def test_paths_in_no_order_are_sorted(parts):
         (["data/*", "data/*.csv"], FileNotFoundError, r"No file matches .*\*.csv"),
         ("data/{00..03}.txt", FileNotFoundError, "03.txt"),
         ("data", IsADirectoryError, r"is a folder. Give a pattern, such as .*data.\*.txt"),
+        (".", IsADirectoryError, r"Give a pattern, such as .*\*\*.\*.txt"),
         ("{0..9999}/{0..99999999999}", ValueError, "over the limit of 1,000,000 files"),
         (os.devnull, ValueError, "a pipe or a device"),
         ([], ValueError, "paths must be"),
