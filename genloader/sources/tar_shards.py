@@ -22,10 +22,13 @@ from genloader.spec.field import Field
 from genloader.spec.slot import Slot
 
 KEY = "__key__"
+MAX_SAMPLE_MEMBERS = 4096
 
 # Hidden files, and what lies under a name such as __meta__ or __MACOSX, belong to no sample.
 _NAME = re.compile(r"(?!__(?:[^/]*__|MACOSX)(?:/|$))((?:.*/)?[^./]+)\.([^/]+)", re.DOTALL)
 _INTEGER = re.compile(rb"(?:\xef\xbb\xbf)?\s*([-+]?\d{1,18})\s*")
+
+_FIRST_DOT = "A sample's name ends at the first dot, so cat.7.jpg would have to be cat_7.jpg"
 
 Group = dict[str, Any]  # a sample's members by extension
 
@@ -79,7 +82,11 @@ class TarShards(StoredFiles):
         while not (found := [(one, group[one]) for group in seen for one in choices if one in group]):
             if len(seen) == FEW_SAMPLES or (group := next(later, None)) is None:
                 names = brief(list({name: 0 for group in seen for name in group}))
-                raise ValueError(f"The first samples of the shards have no {brief(';'.join(choices))}, only {names}.")
+                endings = tuple(f".{one}" for one in choices)
+                hint = f" {_FIRST_DOT}." * any(name.endswith(endings) for group in seen for name in group)
+                raise ValueError(
+                    f"The first samples of the shards have no {brief(';'.join(choices))}, only {names}.{hint}"
+                )
             seen.append(group)
         (extension, data), meta = found[0], {}
         if f".{extension}".endswith(AUDIO_SUFFIXES) and isinstance(data, bytes):
@@ -102,6 +109,9 @@ class TarShards(StoredFiles):
                         if parts[1] != group.get(KEY):
                             yield from [group] * bool(group)
                             group = {KEY: parts[1]}
+                        if len(group) > MAX_SAMPLE_MEMBERS:
+                            cause = f"the sample {brief(parts[1])} is over the limit of {MAX_SAMPLE_MEMBERS:,} files"
+                            raise bad_location(piece.path, f"{cause}. {_FIRST_DOT}")
                         if (extension := parts[2].lower()) in group:
                             data = bad_location(piece.path, f"{brief(name)} is there twice")
                         if isinstance(data, bytes):

@@ -11,7 +11,7 @@ from PIL import Image
 
 import genloader as gl
 from genloader import transforms as T
-from genloader.sources import Arrays, AudioFolder, ImageFolder, TarShards, tar_members
+from genloader.sources import Arrays, AudioFolder, ImageFolder, TarShards, tar_members, tar_shards
 
 INT, TEXT = gl.Field((), "int64"), gl.Field((), "string")
 
@@ -78,6 +78,15 @@ def test_a_bad_sample_is_named_and_costs_only_itself(write, monkeypatch):
     samples, reasons = skipping(TarShards(write("a.tar", tar(*members))))
     assert [sample["cls"] for sample in samples] == list(range(5))
     assert [f"a.tar': {words}" in reason for words, reason in zip(bad, reasons, strict=True)] == [True] * 5
+
+
+def test_names_with_a_dot_do_not_make_one_sample_of_the_whole_shard(write, monkeypatch):
+    path = write("a.tar", tar(*((f"cat.{n}.jpg", b"") for n in range(4))))
+    with pytest.raises(ValueError, match=r"no 'jpg', only .*'0.jpg'.* ends at the first dot"):
+        TarShards(path, ["jpg"])
+    monkeypatch.setattr(tar_shards, "MAX_SAMPLE_MEMBERS", 3)
+    with pytest.raises(ValueError, match=r"a.tar': the sample 'cat' is over the limit of 3 files.* first dot"):
+        TarShards(path)
 
 
 def test_names_and_links_never_reach_the_file_system(write, tmp_path):
