@@ -13,7 +13,7 @@ from genloader.pipeline.failures import Failed
 from genloader.sources.guessed_signature import FEW_SAMPLES, missing_signature
 from genloader.sources.line_pieces import LinePieces
 from genloader.sources.nested_lists import Unfit, column_of, exactly
-from genloader.sources.patterns import Paths
+from genloader.sources.patterns import Paths, bad_location
 from genloader.sources.stored import Piece, sifted
 from genloader.spec.field import Field
 from genloader.spec.slot import Slot
@@ -71,6 +71,8 @@ class JsonLines(LinePieces):
         records = [record for record in found if not isinstance(record, Exception)]
         if found and len(records) * 2 < len(found):
             raise next(error for error in found if isinstance(error, Exception))
+        if len(found) == 1 and _is_table(found[0]):  # its signature would have a field for every cell
+            raise bad_location(self.paths[0], f"its one record looks like a whole table. {_ONE_TO_A_LINE}")
         return records
 
     def _records_or_errors(self) -> Iterator[Any]:
@@ -98,6 +100,12 @@ def _parsed(line: str) -> Any:
         raise Unfit(f"this is not JSON ({error.msg.removesuffix(' at')} at column {error.colno}){hint}") from None
     except (ValueError, RecursionError):
         raise Unfit("the record is nested too deeply, or has a number with too many digits") from None
+
+
+def _is_table(record: Any) -> bool:
+    """Rows or columns, as objects with the same keys."""
+    parts = list(record.values()) if type(record) is dict else record if type(record) is list else []
+    return len(parts) > 1 and all(type(part) is dict and part.keys() == parts[0].keys() for part in parts)
 
 
 def _columns(declared: Any, values: list, keys: tuple) -> Iterator[Any]:

@@ -29,6 +29,9 @@ _BOM = "\N{BYTE ORDER MARK}"
 _UNDECODED = "\ud800"
 codecs.register_error("genloader.mark", lambda error: (_UNDECODED, error.end))
 
+_HAS_UNDECODED = ". Pass its encoding, such as encoding='cp1252' or 'utf-16'"
+_HAS_NUL = ", as it holds a NUL. Pass its encoding, such as encoding='utf-16'. A gzipped file's name must end in .gz"
+
 
 class LinePieces(StoredRecords):
     """A source with a record to a line."""
@@ -94,8 +97,8 @@ class LinePieces(StoredRecords):
         for at, line in enumerate(lines if _UNDECODED in text or "\0" in text else ()):
             if _UNDECODED in line or "\0" in line:
                 yield from [(before + start, lines[start:at])] * (at > start)
-                fix = "Pass its encoding, such as encoding='cp1252' or 'utf-16'"
-                yield Failed(self._bad_line(piece, before + at, f"this is not {self.encoding} text. {fix}"))
+                cause = f"this is not {self.encoding} text{_HAS_NUL if chr(0) in line else _HAS_UNDECODED}"
+                yield Failed(self._bad_line(piece, before + at, cause))
                 start = at + 1
         yield from [(before + start, lines[start:])] * (len(lines) > start)
 

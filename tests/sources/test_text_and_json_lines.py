@@ -4,6 +4,7 @@ import io
 import itertools
 import json
 import lzma
+import re
 import tracemalloc
 import zipfile
 from pathlib import Path
@@ -89,8 +90,13 @@ def test_encodings(write, read, small_pieces, saved, given, is_cut):
 
 @pytest.mark.parametrize("saved", ["cp1252", "utf-16", "utf-16-le"])
 def test_another_encoding_is_named_as_the_cause(write, saved):
-    with pytest.raises(ValueError, match=r"a.txt', line 1: this is not utf-8 text. Pass its encoding"):
+    with pytest.raises(ValueError, match=r"a.txt', line 1: this is not utf-8 text.* Pass its encoding"):
         list(gl.Batches(TextLines(write("a.txt", "café\n".encode(saved))), workers=0))
+
+
+@pytest.mark.parametrize("data", [b"a\0", gzip.compress(b"a", mtime=0)])
+def test_a_nul_is_named_as_the_cause(write, read, data):
+    assert re.search(r"line 1: .* holds a NUL.* must end in \.gz", told(read(TextLines(write("a.txt", data))))[0])
 
 
 @pytest.mark.parametrize("encoding", ["utf-9", "hex", None])
@@ -266,6 +272,13 @@ def test_a_json_document_is_told_from_json_lines(write, signature):
     path = write("a.json", json.dumps([{"a": 1, "b": 2}] * 9, indent=1))
     with pytest.raises(ValueError, match=r"line 1: .* one whole record"):
         list(gl.Batches(JsonLines(path, signature), workers=0))
+
+
+@pytest.mark.parametrize("orient", ["columns", "index", "records"])
+def test_no_signature_is_suggested_for_a_whole_table_on_one_line(tmp_path, orient):
+    pd.DataFrame({"a": [1, 2], "b": [3, 4]}).to_json(tmp_path / "a.json", orient=orient)
+    with pytest.raises(ValueError, match=r"a.json': its one record looks like a whole table. Each line must hold"):
+        JsonLines(tmp_path / "a.json")
 
 
 def test_a_file_that_datasets_wrote(read):
