@@ -11,6 +11,7 @@ _IN_TURN = "FromGenerator(lambda: iter(dataset), signature)"
 _BY_CLASS = {
     ("keras", "PyDataset"): "FromPyDataset(dataset, signature)",
     ("tensorflow", "DatasetV2"): "FromDataset(dataset)",
+    ("webdataset", "WebDataset"): "TarShards(urls)",
     ("torch", "DataLoader"): "FromIndexable(loader.dataset, signature)",
     ("torch", "IterableDataset"): _IN_TURN,
     ("datasets", "IterableDataset"): _IN_TURN,

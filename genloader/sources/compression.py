@@ -28,7 +28,7 @@ def _by_arrow(codec: str) -> Callable[[Any], Any]:
 
 
 class _Streams(io.RawIOBase):
-    """One after another. `bz2.open` and `lzma.open` end without a word at padding, or at a later one's damaged start."""
+    """One after another. `bz2.open` and `lzma.open` end silently at padding, or at a later one's damaged start."""
 
     def __init__(self, file: Any, new_decoder: Callable[[], Any]) -> None:
         self._chunks = iter(functools.partial(file.read, _READ_BYTES), b"")

@@ -16,6 +16,7 @@ import genloader as gl
         (torch.utils.data.TensorDataset(torch.ones(2)), "FromIndexable(dataset, signature)"),
         (torch.utils.data.DataLoader([1]), "FromIndexable(loader.dataset, signature)"),
         (torch.utils.data.ChainDataset([]), "FromGenerator(lambda: iter(dataset), signature)"),
+        (type("WebDataset", (torch.utils.data.ChainDataset,), {"__module__": "webdataset"})([]), "TarShards(urls)"),
         (pd.DataFrame({"a": [1]}), "Manifest(table)"),
         (np.ones(3), "Arrays(array)"),
         ((np.ones(3), np.ones(3)), "Arrays(x, y)"),
