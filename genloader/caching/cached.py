@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from genloader.caching.corrections import Corrections
-from genloader.caching.definitions import mapped_whole
 from genloader.caching.draws import READS_EPOCH, FrozenRng
 from genloader.caching.entry import Unusable, writing_to
 from genloader.caching.guard import Guard
@@ -25,6 +24,7 @@ from genloader.pipeline.blocks import rowwise
 from genloader.pipeline.failures import Failed
 from genloader.pipeline.source import Source
 from genloader.pipeline.wrapper import SourceWrapper
+from genloader.watching.marks import mapped_whole
 
 # Swapping the global generators costs more than a cheap sample does, so samples are computed in short bursts.
 _BURST_S = 0.005

@@ -4,9 +4,7 @@ import functools
 import inspect
 import os
 import sys
-import sysconfig
 from collections.abc import Iterator
-from pathlib import PurePath
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -17,6 +15,7 @@ from genloader.caching.function_text import function_text
 from genloader.pipeline.source import Source
 from genloader.pipeline.transform import Transform
 from genloader.spec.field import Field
+from genloader.watching.marks import is_users_module, mapped_whole
 
 
 class CodeFingerprint(Fingerprint):
@@ -84,25 +83,9 @@ def _mapped_file_parts(view: np.ndarray) -> tuple | None:
     return "memmap", name, stamp(name), start, str(view.dtype), view.shape, view.strides
 
 
-def mapped_whole(view: np.ndarray) -> np.memmap | None:
-    while isinstance(view.base, np.ndarray):
-        view = view.base
-    return view if isinstance(view, np.memmap) else None
-
-
 def is_ours(definition: Any) -> bool:
     return str(definition.__module__).partition(".")[0] == "genloader"
 
 
 def is_users(kind: type) -> bool:
     return not is_ours(kind) and (issubclass(kind, Source | Transform) or is_users_module(kind.__module__))
-
-
-def is_users_module(name: str) -> bool:
-    module = sys.modules.get(name)
-    if str(name).partition(".")[0] == "genloader":
-        return False
-    if name == "__main__" or module is None:
-        return True
-    path = PurePath(getattr(module, "__file__", None) or sysconfig.get_path("stdlib"))
-    return not (path.is_relative_to(sysconfig.get_path("stdlib")) or {"site-packages", "dist-packages"} & {*path.parts})

@@ -1,7 +1,6 @@
 """Keeps a source that has changed since its key was made from computing entries under that key."""
 
 import contextlib
-import os
 import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -9,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from genloader.caching.fingerprint import Fingerprint
-from genloader.caching.marks import Marker, keeps_its_mark
 from genloader.caching.reach import Reach, Variable
 from genloader.errors import refusal
+from genloader.pipeline.source import Source
+from genloader.pipeline.transform import Transform
+from genloader.watching.folders import working_folder
+from genloader.watching.marks import Marker
 
 # What sources have been seen to change themselves. It is shared, as several caches may hold one source.
 _OWN: set[tuple] = set()
@@ -27,10 +29,12 @@ class Guard:
 
     def __init__(self, values: Iterable[Any]) -> None:
         reach = Reach(values)
-        self._ignored, self._constants = reach.written, reach.constants
+        self._constants, written = reach.constants, reach.written
+        self._marker = marker = Marker((Source, Transform), lambda name: name not in written)
         self._watched = [
-            (one, value if keeps_its_mark(value := one.get()) else _NONE, self._mark(one, False), self._mark(one, True))
+            (one, value if marker.is_fixed(value) else _NONE, marker.of(value), marker.of(value, is_thorough=True))
             for one in reach.variables()
+            for value in [one.get()]
         ]
         self._learners: set[int] = set()
         self._has_learnt, self._is_new_pass = False, True
@@ -86,11 +90,8 @@ class Guard:
             for variable, fixed, quick, thorough in self._watched
             if variable.get() is not fixed
             and variable[:2] not in _OWN
-            and self._mark(variable, is_thorough) != (thorough if is_thorough else quick)
+            and self._marker.of(variable.get(), is_thorough) != (thorough if is_thorough else quick)
         ]
-
-    def _mark(self, variable: Variable, is_thorough: bool) -> int:
-        return Marker(is_thorough, self._ignored).of(variable.get())
 
 
 class _Sent:
@@ -118,13 +119,6 @@ class _Sent:
         if self._complaint:
             raise refusal(self._complaint)
         return context
-
-
-def working_folder() -> str:
-    try:
-        return os.getcwd()
-    except OSError:  # it has been deleted
-        return ""
 
 
 def _complaint(label: str) -> str:

@@ -8,11 +8,11 @@ import time
 from typing import Any, NamedTuple
 
 from genloader.pipeline.modules import is_users, remember_modules
-from genloader.runtime.notices import Notices
+from genloader.watching.folders import working_folder
 
 
 class Surroundings(NamedTuple):
-    folder: str | None
+    folder: str
     search_path: list[str]
     variables: dict[str, str]
     texts: dict[str, bytes | None]  # of the user's modules
@@ -20,7 +20,7 @@ class Surroundings(NamedTuple):
 
     @classmethod
     def now(cls) -> "Surroundings":
-        return cls(_working_folder(), list(sys.path), dict(os.environ), remember_modules(), time.time())
+        return cls(working_folder(), list(sys.path), dict(os.environ), remember_modules(), time.time())
 
     def __reduce__(self) -> tuple:
         return Surroundings, tuple(self._replace(variables={}))  # They may be secret, and Ray's nodes have their own.
@@ -50,7 +50,7 @@ class Surroundings(NamedTuple):
 
     def _was_edited(self, file: str) -> bool:
         """Not a module that a library has generated since, in a folder of its own."""
-        folders = tuple(os.path.join(self.folder or "", entry, "") for entry in self.search_path)
+        folders = tuple(os.path.join(self.folder, entry, "") for entry in self.search_path)
         return file.startswith(folders) and self.since < os.path.getmtime(file) <= time.time()
 
 
@@ -58,18 +58,3 @@ class EditedError(RuntimeError):
     """Not an `ImportError`, which the user's code might take for a missing package."""
 
     fatal = True  # so that it is never skipped
-
-
-def warn_of_new_folder(surroundings: Surroundings, notices: Notices) -> None:
-    """For code that runs in the parent, whose working folder is not ours to change."""
-    if _working_folder() != surroundings.folder:
-        notices.warn(
-            "The working folder has changed since the loader's first pass began. With workers=0 or threads, relative "
-            "paths in your code now name other files. Make them absolute, or make a new loader."
-        )
-
-
-def _working_folder() -> str | None:
-    with contextlib.suppress(OSError):  # it may have been deleted
-        return os.getcwd()
-    return None

@@ -272,7 +272,7 @@ class Stateful(Holding):
         return item
 
 
-@pytest.mark.filterwarnings("ignore:.*Threads share it")
+@pytest.mark.filterwarnings("ignore:.*Unless the source did that itself")
 @pytest.mark.parametrize("way", ["inline", "threads"])
 def test_what_a_source_changes_itself_is_no_cause_to_refuse(tmp_path, way):
     source, calls = Stateful(), []

@@ -6,7 +6,10 @@ import importlib
 import os
 import signal
 import sys
+import threading
+import time
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -29,6 +32,9 @@ class Reads(gl.Source):
         with open("value.txt") as file:
             return SCALE, scaled(1), int(file.read()), int(os.environ.get("GENLOADER_TEST_LEVEL", 1))
 """
+
+THREADS = {"workers": 2, "backend": "threads"}
+in_the_parent = pytest.mark.parametrize("options", [{"workers": 0}, THREADS], ids=["inline", "threads"])
 
 
 class Lookup(Numbers):
@@ -92,13 +98,82 @@ def test_a_module_that_only_workers_import_is_refused_once_edited(module):
             flat(batches)
 
 
-@pytest.mark.parametrize("options", [{"workers": 0}, {"workers": 1, "backend": "threads"}])
-def test_a_new_working_folder_is_told_where_it_cannot_be_undone(options, module, monkeypatch):
-    with gl.Batches(Numbers(), **options) as batches:
+def opening(path, base=""):
+    return int(Path(base, path).read_text())
+
+
+def in_code(_):
+    return int(Path("value.txt").read_text())
+
+
+class Opens(Numbers):
+    def sample(self, item, rng):
+        return opening(self.path)
+
+
+class Moves(Numbers):
+    def setup(self):
+        os.chdir(self.folder)
+
+    def sample(self, item, rng):
+        return in_code(item)
+
+
+def having(source, **attributes):
+    vars(source).update(attributes)
+    return source
+
+
+@in_the_parent
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: having(Opens(3), path=Path("value.txt")),
+        lambda: gl.sources.FromGenerator(lambda path: (yield opening(path)), INT, items=["value.txt"] * 3),
+        lambda: gl.sources.Arrays(["./value.txt"] * 3).pipe(gl.Map(opening, INT)),
+        lambda: Numbers(3).pipe(gl.Map(in_code)),
+    ],
+    ids=["attribute", "item", "array", "code"],
+)
+def test_a_relative_path_that_now_names_another_file_is_refused(options, make, module, monkeypatch):
+    with gl.Batches(make(), on_error="skip", **options) as batches:
+        seen = flat(batches)
+        monkeypatch.chdir("../b")
+        with pytest.raises(ValueError, match=r"working folder has changed .* 'value.txt' is another"):
+            for _ in range(100):
+                seen += flat(batches)
+    assert set(seen) == {1}
+
+
+@in_the_parent
+@pytest.mark.filterwarnings("error")
+def test_paths_that_mean_the_same_are_unmoved_by_a_new_folder(options, module, monkeypatch):
+    home = Path.cwd()
+    (home.parent / "empty").mkdir()
+    joined = Numbers(3).pipe(gl.Map(lambda _: opening("value.txt", home)))
+    for source in joined, having(Opens(3), path=home / "value.txt"), having(Opens(3), path="../a/value.txt"):
+        monkeypatch.chdir(home)
+        with gl.Batches(source, **options) as batches:
+            flat(batches)
+            monkeypatch.chdir("../empty")
+            assert [flat(batches) for _ in range(20)] == [[1] * 3] * 20
+
+
+@in_the_parent
+@pytest.mark.filterwarnings("error")
+def test_a_source_may_change_the_folder_itself(options, module):
+    with gl.Batches(having(Moves(3), folder=module.parent / "b"), **options) as batches:
+        assert flat(batches) == flat(batches) == [2] * 3
+
+
+@in_the_parent
+def test_a_path_that_cannot_be_found_in_the_source_gets_a_warning(options, module, monkeypatch):
+    with gl.Batches(Numbers(3).pipe(gl.Map(lambda _: opening("txt.eulav"[::-1]))), **options) as batches:
         flat(batches)
         monkeypatch.chdir("../b")
-        with pytest.warns(gl.GenloaderWarning, match="working folder has changed"):
-            flat(batches), flat(batches)
+        with pytest.warns(gl.GenloaderWarning, match=r"working folder has changed .* opens 'value.txt'"):
+            for _ in range(20):
+                flat(batches)
 
 
 @pytest.mark.parametrize("kind", [np.array, list, collections.deque, lambda values: array.array("q", values)])
@@ -144,12 +219,72 @@ def test_workers_keep_their_copy_and_new_ones_are_refused(backend):
         flat(batches)
 
 
-def test_threads_tell_of_a_change_in_place():
-    with gl.Batches(source := Lookup(), workers=1, backend="threads") as batches:
-        flat(batches)
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("pause_s", [0, 0.001], ids=["fast", "still reading ahead"])
+def test_threads_refuse_a_change_in_place(pause_s):
+    source = Lookup()
+    with gl.Batches(source.pipe(gl.Map(lambda n: time.sleep(pause_s) or n)), on_error="skip", **THREADS) as batches:
+        epochs = [flat(batches)]
         np.random.shuffle(source.table)
-        with pytest.warns(gl.GenloaderWarning, match=r"Lookup\.table was changed in place"):
-            flat(batches), flat(batches)
+        with pytest.raises(ValueError, match=r"Lookup\.table was changed after"):
+            for _ in range(100):
+                epochs.append(flat(batches))
+    assert epochs == [list(range(50))] * len(epochs)
+
+
+def test_threads_warn_of_a_change_that_may_be_the_sources_own():
+    def change_from_outside(n):
+        if n == 49:
+            (other := threading.Thread(target=source.table.fill, args=[0])).start()
+            other.join()
+        return n
+
+    batches = gl.Batches((source := Lookup()).pipe(gl.Map(change_from_outside)), workers=1, backend="threads")
+    with batches, pytest.warns(gl.GenloaderWarning, match=r"Lookup\.table was changed in place"):
+        flat(batches), flat(batches)
+
+
+def note(memo, item):
+    memo[item] = item
+
+
+class Remembers(Numbers):
+    """It changes itself in ways that its own code does not show."""
+
+    def __init__(self):
+        self.n, self.memo, self.table, self.stats = 40, [None] * 40, np.zeros(40), {"calls": 0}
+
+    def sample(self, item, rng):
+        note(self.memo, item), note(self.table, item)
+        stats = self.stats
+        stats["calls"] += 1
+        return self.memo[item]
+
+
+@in_the_parent
+@pytest.mark.filterwarnings("ignore:Remembers.(memo|table) .* Unless the source did that itself")
+def test_a_memo_or_a_counter_is_no_change_even_with_two_loaders(options):
+    source = Remembers()
+    for _ in range(2):
+        with gl.Batches(source, **options) as one, gl.Batches(source, shuffle=True, seed=1, **options) as other:
+            for _ in range(2):
+                assert flat(one) == sorted(flat(other)) == list(range(40))
+                one.close()
+
+
+def test_of_a_table_the_columns_that_are_read_are_watched():
+    class Rows(Numbers):
+        def sample(self, item, rng):
+            return self.table["x"].iloc[item]
+
+    table = pytest.importorskip("pandas").DataFrame({"x": range(30), "loss": 0.0})
+    batches = gl.Batches(having(Rows(30), table=table), workers=0)
+    flat(batches)
+    table["loss"], table["guess"] = 0.5, "cat"
+    assert flat(batches) == list(range(30))
+    table["x"] = table["x"].to_numpy()[::-1]
+    with pytest.raises(ValueError, match=r"Rows\.table was changed"):
+        flat(batches)
 
 
 @pytest.mark.parametrize("hold", [lambda t: t, lambda t: [t], lambda t: {"only": (t,)}])

@@ -16,7 +16,7 @@ from genloader.runtime.changes import Changes
 from genloader.runtime.messages import Job, Request
 from genloader.runtime.notices import Notices
 from genloader.runtime.pool import Pool
-from genloader.runtime.surroundings import warn_of_new_folder
+from genloader.runtime.relative_paths import RelativePaths
 from genloader.runtime.worker import Worker
 
 _PATIENCE_S, _PATIENCE_IF_NESTED_S = 1.0, 0.02
@@ -37,17 +37,16 @@ class _InlinePool(Pool):
     def __init__(self, job: Job, notices: Notices) -> None:
         super().__init__([], job, notices)
         self._worker = Worker(job, GlobalGenerators())
-        self._changes, self._surroundings = Changes(job), job.surroundings
+        self._changes, self._paths = Changes(job), RelativePaths(job, notices)
         self._native = _controller(len(sys.modules)).select(user_api="blas" if is_single_threaded() else [])
         self._patience_s, self._requests = _PATIENCE_S, 0
 
     def submit(self, request: Request, reader: int, rank: tuple[int, int], worker: int | None = None) -> Future:
         """BLAS gets one thread, as it rounds differently on several."""
         future: Future = Future()
-        warn_of_new_folder(self._surroundings, self._notices)
         with self._turn(), self._native.limit(limits=1), _callers_draws_kept():
             self._changes.refuse()
-            with self._changes.allowed():
+            with self._changes.allowed(), self._paths.during(request, may_move=True):
                 future.set_result(self._unpack(self._worker.answer(request)))
         return future
 

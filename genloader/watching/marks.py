@@ -5,31 +5,42 @@ import array
 import contextlib
 import functools
 import itertools
+import sys
+import sysconfig
 import zlib
 from collections import deque
-from collections.abc import Collection, Container
+from collections.abc import Callable, Collection
 from pathlib import PurePath
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from genloader.caching.definitions import is_users, mapped_whole
-from genloader.pipeline.source import Source
-from genloader.pipeline.transform import Transform
-from genloader.spec.field import Field
-
 _ELEMENTS, _WHOLE_BYTES, _MEMBERS, _VALUES = 256, 16 << 10, 64, 256  # that a quick look takes in
 _DEPTH = 16
-_WATCHED_APART = Source, Transform, type, ModuleType
-_IMMUTABLE = type(None), str, bytes, int, float, PurePath, Field, *_WATCHED_APART
+_IMMUTABLE = type(None), str, bytes, int, float, PurePath
 
 
 class Marker:
-    """Unless it `is_thorough`, it samples what is large. It passes over attributes whose names are `ignored`."""
+    """It looks into no class, module or object of the kinds `apart`, and only at attributes and columns that matter."""
 
-    def __init__(self, is_thorough: bool, ignored: Container[str]) -> None:
-        self._is_thorough, self._ignored = is_thorough, ignored
+    def __init__(self, apart: tuple[type, ...], matters: Callable[[str], bool]) -> None:
+        self._apart, self._matters = (*apart, type, ModuleType), matters
+
+    def of(self, value: Any, is_thorough: bool = False) -> int:
+        """Unless it `is_thorough`, it samples what is large."""
+        return _Look(self._apart, self._matters, is_thorough).of(value)
+
+    def is_fixed(self, value: Any) -> bool:
+        """Whether it is enough to see that a variable still holds this very value."""
+        if type(value) is tuple:
+            return len(value) <= _MEMBERS and all(map(self.is_fixed, value))
+        return issubclass(type(value), (*_IMMUTABLE, *self._apart))
+
+
+class _Look:
+    def __init__(self, apart: tuple[type, ...], matters: Callable[[str], bool], is_thorough: bool) -> None:
+        self._apart, self._matters, self._is_thorough = apart, matters, is_thorough
         self._entered: dict[int, Any] = {}
         self._count = 0
 
@@ -40,12 +51,14 @@ class Marker:
             return hash(value)
         if kind is int or kind is float:
             return hash((value, value == -1)) if value == value else 0  # -1 and -2 share a hash, and NaNs do not
+        if issubclass(kind, PurePath):
+            return hash(value)
         if kind is FunctionType:
             return hash(value.__code__)
         is_spent = self._count > _VALUES and not self._is_thorough
         if id(value) in self._entered or depth > _DEPTH or is_spent:
             return 0
-        if issubclass(kind, _WATCHED_APART):
+        if issubclass(kind, self._apart):
             return id(value)
         self._entered[id(value)] = value
         try:
@@ -70,10 +83,10 @@ class Marker:
         if hasattr(kind, "iloc") and kind.__module__.startswith("pandas"):
             return self._table_parts(value)
         attributes = dict(getattr(value, "__dict__", ()))
-        if _is_open(kind):
+        if is_open(kind):
             slots = (name for base in kind.__mro__ for name in vars(base).get("__slots__", ()) if name[:2] != "__")
             attributes |= {name: getattr(value, name, None) for name in slots}
-            return [pair for pair in attributes.items() if pair[0] not in self._ignored]
+            return [pair for pair in attributes.items() if self._matters(pair[0])]
         # A library's object may well keep notes, but its arrays are its data, as a scaler's or a sparse matrix's are.
         arrays = [part for name, part in attributes.items() if type(part) is np.ndarray and name[:1] != "_"]
         with contextlib.suppress(Exception):
@@ -108,19 +121,32 @@ class Marker:
         return [whole.shape, values.dtype.str, checksum]
 
     def _table_parts(self, table: Any) -> list:
+        places = [at for at, name in enumerate(table.columns.tolist()) if self._matters(name)] if table.ndim > 1 else []
         if not self._is_thorough:
-            return [table.shape, np.asarray(table.iloc[:: len(table) // 8 + 1])]
-        columns = table.items() if table.ndim == 2 else [("", table)]
-        return [np.asarray(table.index), *((name, self.of(np.asarray(column))) for name, column in columns)]
+            rows = table.iloc[:: len(table) // 8 + 1]
+            cells = rows.to_numpy(object)
+            return [len(table), rows.index.tolist(), cells[:, places] if table.ndim > 1 else cells]
+        columns = [table.iloc[:, at] for at in places] if table.ndim > 1 else [table]
+        return [np.asarray(table.index), *((column.name, self.of(np.asarray(column))) for column in columns)]
 
 
-def keeps_its_mark(value: Any) -> bool:
-    """Whether it is enough to see that a variable still holds this very value."""
-    if type(value) is tuple:
-        return len(value) <= _MEMBERS and all(map(keeps_its_mark, value))
-    return issubclass(type(value), _IMMUTABLE)
+def mapped_whole(view: np.ndarray) -> np.memmap | None:
+    while isinstance(view.base, np.ndarray):
+        view = view.base
+    return view if isinstance(view, np.memmap) else None
 
 
 @functools.lru_cache(256)
-def _is_open(kind: type) -> bool:
-    return kind in (SimpleNamespace, argparse.Namespace) or is_users(kind)
+def is_open(kind: type) -> bool:
+    """Whether its attributes are the user's to set."""
+    return kind in (SimpleNamespace, argparse.Namespace) or is_users_module(kind.__module__)
+
+
+def is_users_module(name: str) -> bool:
+    module = sys.modules.get(name)
+    if str(name).partition(".")[0] == "genloader":
+        return False
+    if name == "__main__" or module is None:
+        return True
+    path = PurePath(getattr(module, "__file__", None) or sysconfig.get_path("stdlib"))
+    return not (path.is_relative_to(sysconfig.get_path("stdlib")) or {"site-packages", "dist-packages"} & {*path.parts})
