@@ -183,6 +183,7 @@ def test_the_epoch_reaches_every_kind_of_step():
     twin = pickle.loads(pickle.dumps(rng := gl.Rng(3, 7)))
     assert (twin.epoch, twin.random()) == (7, rng.random())
     assert rng.in_epoch(0).random() == gl.Rng(3).random()
+    assert rng.loader_seed == rng.for_stage(1).loader_seed == 3
 
 
 def test_a_weighted_mix_takes_no_list_but_the_keys_of_its_items():

@@ -71,6 +71,11 @@ class Rng(np.random.Generator):
         self.was_asked_epoch = True
         return self._place[1]
 
+    @property
+    def loader_seed(self) -> int:
+        """For draws that all items must share. Under a cache, each item has its own."""
+        return self._key[0]
+
     def in_epoch(self, epoch: int) -> "Rng":
         """A new generator that draws as this one does, from its start, in another epoch. For what must not vary."""
         twin = keyed_rng(self._key[0], self._key[1] >> 32, self.seeds_globals, self._key[1] & 0xFFFFFFFF)

@@ -10,6 +10,7 @@ import numpy as np
 
 from genloader.errors import SignatureError, brief
 from genloader.pipeline.blocks import rowwise
+from genloader.pipeline.draws import Rng
 from genloader.pipeline.source import Source
 from genloader.sources.dataset_copies import DatasetCopy
 from genloader.sources.foreign_samples import as_numpy, declared, fitted
@@ -75,14 +76,12 @@ class FromPyDataset(Source):
         return [slot.get(batch) for slot in Slot.all(self._given)]
 
     def _batch(self, item: int, rng: np.random.Generator) -> Any:
-        drawn = rng.bit_generator.state
-        # The key of a loader's generators begins with its seed, which is all that the items of an epoch share.
-        seed = int(drawn["state"].get("key", [0])[0])
-        key = key_of(seed, getattr(rng, "epoch", 0) if self._epochs.varies else 0)
+        key = key_of(rng.loader_seed, rng.epoch) if self._epochs.varies and isinstance(rng, Rng) else (0, 0)
+        unused = rng.bit_generator.state  # a second try must draw as the first did
 
         def read(may_write: bool) -> Any:
             if may_write and not self._writes:
-                self._writes, self._copies, rng.bit_generator.state = True, {}, drawn
+                self._writes, self._copies, rng.bit_generator.state = True, {}, unused
             own, numbers_read = self._copies.get(key, (None, set()))
             if own is None or (self._writes and item in numbers_read):  # it may have scaled those rows in place
                 own, numbers_read = copy_of(self._epochs.dataset_in(*key), self._writes), set()
