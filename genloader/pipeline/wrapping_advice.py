@@ -19,6 +19,7 @@ _BY_CLASS = {
     ("datasets", "IterableDatasetDict"): "FromGenerator(lambda: iter(dataset['train']), signature)",
     ("pandas", "DataFrame"): "Manifest(table) if it names files, or else Arrays(dict(table))",
     ("pandas", "Series"): "Arrays(column)",
+    ("pyarrow", "Table"): "FromIndexable(table.to_pylist(), signature), or Parquet(paths) for its files",
     ("numpy", "ndarray"): "Arrays(array)",
 }
 _BY_EXTENSION = {

@@ -74,6 +74,8 @@ def _other_way(dataset: Any) -> str | None:
         return "Pass this DataLoader's .dataset"
     if is_a(dataset, "torch", "IterableDataset") or is_a(dataset, "datasets", "IterableDataset"):
         return "This one can only be read in turn: use FromGenerator(lambda: iter(dataset), signature)"
+    if is_a(dataset, "pyarrow", "Table") or is_a(dataset, "pyarrow", "RecordBatch"):
+        return "An Arrow table's [i] is a column: pass its to_pylist()"
     if hasattr(dataset, "iloc"):
         return "A table's [i] goes by label: pass it to Manifest or Arrays"
     if isinstance(dataset, Mapping):

@@ -10,13 +10,13 @@ import numpy as np
 
 from genloader.errors import brief
 from genloader.pipeline.failures import Failed
+from genloader.sources.foreign_samples import declared
 from genloader.sources.guessed_signature import FEW_SAMPLES, missing_signature
 from genloader.sources.line_pieces import LinePieces
 from genloader.sources.nested_lists import Unfit, column_of, exactly
 from genloader.sources.patterns import Paths, bad_location
 from genloader.sources.stored import Piece, sifted
 from genloader.spec.field import Field
-from genloader.spec.slot import Slot
 
 _EXACT_IN_FLOAT64 = 2**53
 _DECODER = json.JSONDecoder()
@@ -48,7 +48,7 @@ class JsonLines(LinePieces):
         super().__init__(paths, encoding, storage_options)
         if signature is None:
             raise missing_signature(type(self).__name__, self._first_records())
-        self.signature = Slot.fill(signature, [slot.field for slot in Slot.all(signature)])
+        self.signature = declared(signature)
 
     def _blocks(self, piece: Piece) -> Iterator[list | Failed]:
         for run in self._lines(piece):

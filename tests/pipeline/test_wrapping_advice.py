@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 
@@ -18,6 +19,7 @@ import genloader as gl
         (torch.utils.data.ChainDataset([]), "FromGenerator(lambda: iter(dataset), signature)"),
         (type("WebDataset", (torch.utils.data.ChainDataset,), {"__module__": "webdataset"})([]), "TarShards(urls)"),
         (pd.DataFrame({"a": [1]}), "Manifest(table)"),
+        (pa.table({"a": [1]}), "FromIndexable(table.to_pylist(), signature)"),
         (np.ones(3), "Arrays(array)"),
         ((np.ones(3), np.ones(3)), "Arrays(x, y)"),
         ({"x": [1]}, "Arrays(columns)"),

@@ -6,6 +6,7 @@ from pathlib import Path
 import isolation
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from PIL import Image
@@ -97,6 +98,7 @@ def test_a_sample_that_does_not_fit_names_its_index():
         (torch.utils.data.DataLoader([1]), r"\.dataset"),
         (torch.utils.data.ChainDataset([]), "FromGenerator"),
         (pd.DataFrame({"a": [1]}), "Manifest or Arrays"),
+        (pa.table({"a": [1]}), "to_pylist"),
         ({"train": [1]}, r"\['train'\]: pick one"),
         ("data.txt", "Got 'data.txt'"),
         (iter([1]), "Got <list_iterator"),
