@@ -22,6 +22,8 @@ def fitted(signature: Any, value: Any, convert: Callable[[Any], Any]) -> Any:
         if isinstance(value, Mapping) and all(key in value for key in signature):
             return {key: fitted(part, value[key], convert) for key, part in signature.items()}
     elif isinstance(signature, tuple):
+        if isinstance(value, Mapping) and all(isinstance(part, dict) for part in signature):
+            return tuple(fitted(part, value, convert) for part in signature)
         if isinstance(value, tuple | list) and len(value) == len(signature):
             return tuple(fitted(*pair, convert) for pair in zip(signature, value))
     else:

@@ -37,6 +37,10 @@ def test_images_and_paths_are_converted_and_other_keys_left_out():
     assert len(gl.Batches(FromIndexable([(row, 1) for row in rows], ({"image": PIXELS}, INT)), 2)) == 2
 
 
+def test_a_tuple_of_dicts_takes_inputs_and_targets_from_one_dict():
+    assert samples(FromIndexable([{"x": 1, "y": 2, "z": None}], ({"x": INT}, {"y": INT}))) == [({"x": 1}, {"y": 2})]
+
+
 def test_tensors_of_every_kind_become_arrays():
     values = torch.arange(6.0).reshape(3, 2)
     kinds = values.clone().requires_grad_(), values.bfloat16(), values.to_sparse(), torch.arange(3)
