@@ -12,6 +12,7 @@ from genloader.errors import SignatureError, brief
 FEW_SAMPLES = 16
 
 _EXACT_IN_FLOAT32 = 2**24
+_WHY_LEFT_OUT = "for being absent at times, no array, or of varying rank (as grey images among RGB ones are)"
 
 
 def missing_signature(source: str, samples: Iterable[Any]) -> SignatureError:
@@ -21,7 +22,7 @@ def missing_signature(source: str, samples: Iterable[Any]) -> SignatureError:
         found = f"None fits samples such as {brief(few[0])}" if few else "There is no sample to suggest one from"
         example = 'signature={"text": gl.Field((), "string"), "label": gl.Field((), "int64")}'
         return SignatureError(f"{source} needs a signature. {found}. One looks like this: {example}")
-    omission = f" It leaves out what is not always there, or is no array: {brief(left_out)}." if left_out else ""
+    omission = f" It leaves out {brief(left_out)}, {_WHY_LEFT_OUT}." if left_out else ""
     return SignatureError(
         f"{source} needs a signature. This one fits the first {len(few)} sample{'s' * (len(few) > 1)}; put None for an "
         f"axis that varies later.{omission}\n    signature={text}"
@@ -73,6 +74,8 @@ def _field(values: list) -> str | None:
 def _dtype(telling: list[tuple[Any, np.ndarray]]) -> str | None:
     if all(array.dtype.kind in "biufc" for _, array in telling):
         dtype = np.result_type(*{array.dtype for _, array in telling})
+        if dtype == "float64" and all(array.dtype.kind in "iu" for _, array in telling):
+            return "uint64"  # as for hashes, of which NumPy takes only the larger half as that
         is_pythons = dtype == "float64" and not any(hasattr(value, "dtype") for value, _ in telling)
         # Larger numbers are time stamps or ids, as a rule, which float32 would blur.
         is_small = is_pythons and not any((np.abs(array) > _EXACT_IN_FLOAT32).any() for _, array in telling)

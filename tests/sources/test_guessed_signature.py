@@ -17,6 +17,7 @@ def pasted(samples):
     ("samples", "expected"),
     [
         ([1, 2], INT),
+        ([1, 2**63 + 1], gl.Field((), "uint64")),
         ([1, 2.5], gl.Field((), "float32")),
         ([1.7e9, 0.5], gl.Field((), "float64")),
         ([np.zeros(2), np.ones(2)], gl.Field((2,), "float64")),
@@ -38,6 +39,13 @@ def test_what_fits_no_field_is_named_and_left_out():
     samples = [{"a": 1, "gap": None, "mixed": 1, "rare": 1, "deep": [{}]}, {"a": 2, "gap": 1, "mixed": "x", "deep": []}]
     assert pasted(samples) == {"a": INT}
     assert all(f"sample['{key}']" in str(missing_signature("Rows", samples)) for key in samples[0].keys() - {"a"})
+
+
+def test_images_of_several_modes_are_named_as_the_cause():
+    samples = [{"image": np.zeros(shape), "label": 1} for shape in [(2, 2), (2, 2, 3)]]
+    assert """["sample['image']"], for being absent at times, no array, or of varying rank""" in str(
+        missing_signature("Rows", samples)
+    )
 
 
 def test_only_a_few_samples_are_read():
