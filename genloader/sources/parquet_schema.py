@@ -42,7 +42,8 @@ class Schema:
         """What a name such as `image` or `image.bytes` stands for, and the leaves under it."""
         if name not in self._by_name:
             names = ", ".join(brief(".".join(leaf.keys)) for leaf in self._leaves[:100])
-            raise bad_location(self._path, f"there is no column {brief(name)}. The columns are {names}")
+            hint = ", as a partition's is only in its folder's name" * (f"{name}=" in str(self._path))
+            raise bad_location(self._path, f"there is no column {brief(name)}{hint}. The columns are {names}")
         keys, leaves = self._by_name[name]
         if len({leaf.keys for leaf in leaves}) < len(leaves):
             raise bad_location(self._path, f"several columns are named {brief(name)}")

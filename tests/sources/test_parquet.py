@@ -109,6 +109,12 @@ def test_columns_shape_the_sample(table):
             Parquet(path, columns)
 
 
+def test_a_partitions_column_is_said_to_be_in_no_file(tmp_path):
+    pd.DataFrame({"x": [1], "year": [2024]}).to_parquet(tmp_path, partition_cols=["year"])
+    with pytest.raises(ValueError, match="no column 'year', as a partition's is only in its folder's name"):
+        Parquet(tmp_path / "**/*.parquet", ["x", "year"])
+
+
 def test_a_whole_decimal_is_never_rounded(table):
     numbers, (reason,) = skipping(Parquet(table({"id": pa.array([1, 2**63, None], pa.decimal128(38, 0))}), missing=0))
     assert numbers["id"].tolist() == [1, 0]
