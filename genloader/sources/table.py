@@ -82,13 +82,14 @@ class Table(Headings):
         # The csv module's own limit is a global, and less than a long sequence.
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
         lines = self._first_lines()
-        marks = [mark for mark in _DELIMITERS if any(mark in line for _, line in lines)]
+        text = "".join([line for _, line in lines])
+        marks = [mark for mark in _DELIMITERS if mark in text]
         if names:
             self.delimiter = self._delimiter_for(lines, marks, len(names), merit)
         else:
             fits = {mark: self._fit(lines, mark) for mark in marks} if marks != [","] else {}
             self.delimiter = max(fits, key=fits.__getitem__) if any(fits.values()) else ","
-        self._usual_width = 1 + statistics.mode([n for _, line in lines if (n := line.count(self.delimiter))] or [0])
+        self._head = lines if self.delimiter in OFTEN_UNQUOTED else []
         head = list(split_rows(path, iter(lines), self.delimiter, lambda: self.is_quoted, strict=False))
         if not any(any(row.cells) for row in head):
             raise bad_file(path, "the file is empty")
@@ -96,7 +97,8 @@ class Table(Headings):
         below = [row for row in head if row.line > self.header_line and any(row.cells)]
         self._totals = Totals(path, below, is_number)
         self.first_rows = [row for row in below if not self._totals.is_summary(row.cells)]
-        self.has_decimal_commas = are_commas_decimal(cell for row in self.first_rows for cell in row.cells)
+        has_commas = "," in text and (self.delimiter != "," or '"' in text)  # within cells
+        self.has_decimal_commas = has_commas and are_commas_decimal(c for row in self.first_rows for c in row.cells)
         if not self.first_rows:
             raise bad_file(path, "the table is empty: no row follows this header", self.header_line)
 
@@ -105,7 +107,8 @@ class Table(Headings):
         """Whether quotation marks enclose cells. It may take a pass over the file, so ask only on meeting one."""
         if self._quotes is not None or self.delimiter not in OFTEN_UNQUOTED:
             return self._quotes is not False
-        return not has_bare_quotes(self.path, self._lines(), self.delimiter, self._usual_width)
+        width = 1 + statistics.mode([n for _, line in self._head if (n := line.count(self.delimiter))] or [0])
+        return not has_bare_quotes(self.path, self._lines(), self.delimiter, width)
 
     def rows(self, marks_empty: bool = False) -> Iterator[Row]:
         """The rows under the header, each with one stripped cell for each name. Totals and empty rows are left out.
@@ -207,8 +210,9 @@ class Table(Headings):
         if not candidates:
             raise bad_file(self.path, "no row can be the header, as none has a name for each column", filled[0].line)
         line, cells = next((row for row in candidates if is_header(row.cells)), candidates[0])
-        # An empty last heading is a trailing delimiter, unless every row has a value under it.
-        width = max(_width(cells), min((_width(row.cells) for row in filled if row.line > line), default=0))
+        width = _width(cells)
+        if width < len(cells):  # An empty last heading is a trailing delimiter, unless every row has a value under it.
+            width = max(width, min((_width(row.cells) for row in filled if row.line > line), default=0))
         names = ["" if _UNNAMED.fullmatch(cell) else cell for cell in cells[:width]]
         names[0] = names[0].removeprefix("# ")  # as np.savetxt writes a header
         return line, names

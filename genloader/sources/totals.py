@@ -1,5 +1,6 @@
 """Rows that sum up a table, and are no part of its data."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -26,8 +27,11 @@ class Totals:
     """Knows such a row by a word like "Total" that stands among numbers alone, and by the table's first rows."""
 
     def __init__(self, path: Path, first_rows: list[Row], is_number: Callable[[str], bool]) -> None:
-        self._path, self._is_number = path, is_number
-        self._usual = [row.cells for row in first_rows if self._place_of_word(row.cells) is None]
+        self._path, self._first_rows, self._is_number = path, first_rows, is_number
+
+    @functools.cached_property
+    def _usual(self) -> list[list[str]]:
+        return [row.cells for row in self._first_rows if self._place_of_word(row.cells) is None]
 
     def is_summary(self, cells: list[str]) -> bool:
         if (place := self._place_of_word(cells)) is None or not self._usual:
