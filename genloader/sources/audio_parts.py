@@ -40,7 +40,7 @@ def joined_parts(path: Path) -> list[bytes]:
     starts = [0, *itertools.islice(find_starts(data), 1, None)]
     parts = [data[start:end] for start, end in itertools.pairwise([*starts, len(data)])]
     if _CONTAINER.match(last := parts[-1]):
-        rest = last[container_bytes(last) :]
+        rest = last[max(container_bytes(last), _end_of_samples(last)) :]
         if len(rest.strip(b"\0")) > _HEAD_BYTES and not _OTHER_CHUNK.match(rest):
             cause = f"{len(rest):,} bytes lie past the end that its header states, and are left out"
             warn_of(path, f"{cause}. If sound was joined to it, re-encode it with a program that ignores that length")
@@ -57,6 +57,14 @@ def container_bytes(head: bytes) -> int:
 def id3_bytes(head: bytes) -> int:
     """The size of the tag at the start, if there is one."""
     return 10 + sum(byte << shift for byte, shift in zip(head[6:10], (21, 14, 7, 0))) if head[:3] == b"ID3" else 0
+
+
+def _end_of_samples(wav: bytes) -> int:
+    """libsndfile goes by this, and recorders that were cut off often state a wrong size for the whole."""
+    if not wav.startswith(b"RIFF") or (at := wav.find(b"data", 12)) < 0:
+        return 0
+    size = int.from_bytes(wav[at + 4 : at + 8], "little")
+    return at + 8 + size if size else len(wav)  # without one, it reads all or nothing
 
 
 def _search_for(file: BinaryIO) -> Callable[[bytes], Iterator[int]] | None:

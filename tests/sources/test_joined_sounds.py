@@ -77,6 +77,13 @@ def test_sound_past_the_end_of_a_wav_is_reported_and_a_tag_is_not(tmp_path, writ
         read(AudioFolder(tmp_path, 16000))
 
 
+@pytest.mark.parametrize(("whole", "samples"), [(0, 8000), (36, 8000), (4036, 8000), (8, 0)])
+def test_a_wav_that_misstates_its_size_but_is_read_whole_is_not_reported(tmp_path, write, read, whole, samples):
+    wav = part("16.wav", 4000)
+    write("a.wav", wav[:4] + whole.to_bytes(4, "little") + wav[8:40] + samples.to_bytes(4, "little") + wav[44:])
+    assert len(read(AudioFolder(tmp_path))[0]) == 4000
+
+
 def test_the_limit_holds_for_the_parts_together(tmp_path, write, read, monkeypatch):
     monkeypatch.setattr(audio, "MAX_SAMPLES", 10_000)
     write("a.flac", part("a.flac", 4000) * 3)
