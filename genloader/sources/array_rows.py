@@ -20,7 +20,7 @@ _SMALL_NPZ_BYTES = 2**26
 
 
 class RowReader:
-    """Reads like an array, but only by row number or by an array of them, and always gives a copy."""
+    """Reads like an array, but by whole rows, and always gives a copy."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -33,11 +33,21 @@ class RowReader:
         return self.shape[0]
 
     def __getitem__(self, rows: Any) -> Any:
+        if isinstance(rows, tuple):
+            first, *others = rows
+            if isinstance(first, slice):
+                return self[first][:, *others]
+            numbers = np.arange(len(self))[first] if np.ndim(first) else first
+            places = np.arange(np.size(numbers)).reshape(np.shape(numbers))
+            return self[np.ravel(numbers)][places[()], *others]
         rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.asarray(rows)
+        if rows.dtype == bool:
+            rows = np.arange(len(self))[rows]
         if not rows.ndim:
             return self._read(np.array([range(len(self))[rows]]))[0]
         if not rows.size:
             return np.empty((*rows.shape, *self.shape[1:]), self.dtype)
+        rows = rows.astype(np.intp, casting="same_kind")
         distinct, places = np.unique(np.where(rows < 0, rows + len(self), rows), return_inverse=True)
         if not 0 <= distinct[0] <= distinct[-1] < len(self):
             raise IndexError(f"There are {len(self)} rows, but {rows.min()} to {rows.max()} are asked for.")

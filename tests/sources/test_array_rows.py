@@ -38,6 +38,15 @@ def test_a_sparse_matrix_gives_dense_rows(read, form):
     np.testing.assert_array_equal([row for row, _ in read(source)], dense)
 
 
+@pytest.mark.parametrize(
+    "item", [X[:, 0] > 20_000, (3, 5), (3, slice(2)), (slice(4), 1), ([1, 1, -2], [0, 5, 6]), np.uint8([255, 2])]
+)
+def test_a_subclasss_items_may_be_any_index(tmp_path, item):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        source = Arrays(file.create_dataset("x", data=X))
+    np.testing.assert_array_equal(source.sample(item, None), X[item], strict=True)
+
+
 def test_it_stays_sparse_and_sums_repeated_entries():
     matrix = scipy.sparse.csr_array(([1, 2], [3, 3], np.r_[0, np.full(10**5, 2)]), shape=(10**5, 10**6))
     assert Arrays(matrix).sample(0, None)[:5].tolist() == [0, 0, 0, 3, 0]
