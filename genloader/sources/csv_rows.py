@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from genloader.errors import brief
 from genloader.sources.files import bad_file, warn_of
+from genloader.sources.labels import is_missing
 
 MAX_CELLS = 2**20  # in a row. Each is an object of some 60 bytes, however short
 MAX_QUOTED_CHARACTERS = 2**26  # the csv module takes up to 8 bytes for each
@@ -17,6 +19,8 @@ OFTEN_UNQUOTED = "\t|"  # text seldom holds these, so many programs join cells w
 Lines = Iterator[tuple[int, str]]  # with their numbers
 
 _QUOTED = re.compile(r'"[^"]*+(?:""[^"]*+)*+"')
+_SIMPLY_QUOTED = re.compile(r'"[^"]*"')
+_REASONS_TO_QUOTE = frozenset(",;#")  # for Excel and DuckDB, whatever the delimiter
 
 
 class Row(NamedTuple):
@@ -84,6 +88,26 @@ def has_bare_quotes(path: Path, lines: Lines, delimiter: str, width: int) -> boo
                 is_clear = _are_alike(taken, delimiter) or (index < width - 1 and len(taken) > 2 and not has_doubled)
                 return len(quoted) not in widths or (len(taken) > 1 and is_clear and _are_rows(taken, delimiter, width))
     return has_inner and not (has_doubled or is_uneven)
+
+
+def warn_of_lost_quotes(path: Path, lines: Lines, delimiter: str, column: int) -> None:
+    """Of a cell such as `"No."` among bare ones. Writers quote all of a column's text, or by a character in it."""
+    quoted: dict[frozenset[str], tuple[int, str]] = {}  # the first with each set of reasons
+    bare: set[frozenset[str]] = set()
+    for number, line in lines:
+        cells = _cut(line, delimiter)
+        if '"' in line and not all('"' not in cell or _SIMPLY_QUOTED.fullmatch(cell) for cell in cells):
+            return  # these marks are needed, so a CSV writer set them all
+        cell = "".join(cells[column : column + 1])
+        if not is_missing(text := cell.strip('"')) and text == text.strip() and any(map(str.isalpha, text)):
+            if text == cell:
+                bare.add(_REASONS_TO_QUOTE.intersection(text))
+            else:
+                quoted.setdefault(_REASONS_TO_QUOTE.intersection(text), (number, cell))
+    for reasons, (number, cell) in quoted.items():
+        if bare and reasons <= frozenset[str]().union(*bare):
+            cause = f"{brief(cell)} loses its quotation marks, though other cells of its column have none"
+            return warn_of(path, f"{cause}. Pass quotes=False if they are plain text, or quotes=True if not", number)
 
 
 def _cut(line: str, delimiter: str) -> list[str]:

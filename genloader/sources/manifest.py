@@ -148,6 +148,8 @@ class Manifest(Source):
         for column in used:
             if column.name in guessed:
                 warn_of_kind(table, column, cells[column.name])
+            if column.kind == "text" and isinstance(table, Table):
+                table.check_quotes(table.position(column.name))
             if dtype is None and (column.name in in_vectors or column.field(floats).dtype == floats):
                 warn_of_blur(column, cells[column.name])
 

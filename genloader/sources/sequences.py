@@ -120,6 +120,7 @@ class Sequences(Source):
         for line, cells in table.rows():
             title = "" if name is None else cells[name]
             yield SequenceItem(self.path, line, title, None if label is None else cells[label], cells[sequence])
+        table.check_quotes(sequence)
 
 
 def _column(table: Table, given: str | None, usual: Sequence[str], argument: str) -> int | None:

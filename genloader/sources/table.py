@@ -10,9 +10,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from genloader.errors import brief
-from genloader.sources.csv_rows import OFTEN_UNQUOTED, Lines, Row, has_bare_quotes, split_rows, warn_of_swallowed_rows
+from genloader.sources.csv_rows import (
+    OFTEN_UNQUOTED,
+    Lines,
+    Row,
+    has_bare_quotes,
+    split_rows,
+    warn_of_lost_quotes,
+    warn_of_swallowed_rows,
+)
 from genloader.sources.files import MAX_LINE_CHARACTERS, bad_file, text_lines
-from genloader.sources.labels import is_missing
+from genloader.sources.labels import LABEL_HEADINGS, is_missing
 from genloader.sources.totals import SUMMARY_WORDS, Totals
 
 _HEAD_LINES, _HEAD_CHARACTERS = 100, 2**22
@@ -95,7 +103,8 @@ class Table(Headings):
             raise bad_file(path, "the file is empty")
         self.header_line, self.names = _named(head, names) if names else self._header(head, is_header)
         below = [row for row in head if row.line > self.header_line and any(row.cells)]
-        self._totals = Totals(path, below, is_number)
+        labels = [index for index, name in enumerate(self.names) if column_key(name) in LABEL_HEADINGS]
+        self._totals = Totals(path, below, is_number, labels)
         self.first_rows = [row for row in below if not self._totals.is_summary(row.cells)]
         has_commas = "," in text and (self.delimiter != "," or '"' in text)  # within cells
         self.has_decimal_commas = has_commas and are_commas_decimal(c for row in self.first_rows for c in row.cells)
@@ -144,6 +153,12 @@ class Table(Headings):
             yield (last := row)
         if last:
             self._totals.warn_of_last(last, earlier_words)
+
+    def check_quotes(self, column: int) -> None:
+        """For a column of text, after `rows()`, which has asked `is_quoted` if there is any quotation mark."""
+        if self._quotes is None and self.delimiter in OFTEN_UNQUOTED and vars(self).get("is_quoted"):
+            below = (pair for pair in self._lines() if pair[0] > self.header_line)
+            warn_of_lost_quotes(self.path, below, self.delimiter, column)
 
     def has_totals(self) -> bool:
         rows = split_rows(self.path, self._lines(), self.delimiter, lambda: self.is_quoted, strict=False)

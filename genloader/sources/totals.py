@@ -26,8 +26,8 @@ _NO_WORD = re.compile(r"[-+.,]?\d.*|.+\.[A-Za-z]\w{1,3}", re.DOTALL)  # a number
 class Totals:
     """Knows such a row by a word like "Total" that stands among numbers alone, and by the table's first rows."""
 
-    def __init__(self, path: Path, first_rows: list[Row], is_number: Callable[[str], bool]) -> None:
-        self._path, self._first_rows, self._is_number = path, first_rows, is_number
+    def __init__(self, path: Path, first_rows: list[Row], is_number: Callable[[str], bool], labels: list[int]) -> None:
+        self._path, self._first_rows, self._is_number, self._labels = path, first_rows, is_number, labels
 
     @functools.cached_property
     def _usual(self) -> list[list[str]]:
@@ -53,7 +53,8 @@ class Totals:
         if SUMMARY_WORDS.isdisjoint(cells):
             return None
         words = [index for index, cell in enumerate(cells) if cell and not self._is_number(cell)]
-        return words[0] if len(words) == 1 else None
+        # A row's label may be such a word, as among the digits and signs of handwritten sums.
+        return words[0] if len(words) == 1 and not (words[0] in self._labels and any(cells[: words[0]])) else None
 
     def _column(self, index: int) -> Iterable[str]:
         return (cells[index] if index < len(cells) else "" for cells in self._usual)

@@ -58,6 +58,35 @@ def test_quotes_that_may_have_swallowed_rows_are_reported(write, read, text):
     assert len(read(Sequences(path, quotes=True))) == 1
 
 
+@pytest.mark.parametrize("delimiter", "\t|")
+@pytest.mark.parametrize("names", LAYOUTS)
+@pytest.mark.parametrize("said", [["Yes.", '"No."', "Two."], ["Yes, do.", '"No, never."']])
+def test_a_cell_that_alone_is_in_quotation_marks_is_reported(write, read, said, names, delimiter):
+    path = write("a.tsv", "".join(delimiter.join(row) + "\n" for row in rows_of(said, names)))
+    for build in (
+        lambda **options: Manifest(path, columns=["said"], kinds={"said": "text"}, **options),
+        lambda **options: Sequences(path, sequence_column="said", **options),
+    ):
+        with pytest.warns(gl.GenloaderWarning, match="line 3: '\"No.* loses its quotation marks.*quotes=False"):
+            assert read(build()) == read(build(quotes=True)) == [text.strip('"') for text in said]
+        assert read(build(quotes=False)) == said
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC])
+@pytest.mark.parametrize("said", [['"No."', "Yes."], ["a\tb", "c"], ["a\nb", "c"], ["No.", 7, None, "Yes, do."]])
+def test_the_quotation_marks_that_pandas_writes_are_not_reported(write, read, said, quoting):
+    path = write("a.tsv", pd.DataFrame({"said": said, "n": 1}).to_csv(sep="\t", quoting=quoting))
+    assert read(Manifest(path, columns=["said"], kinds={"said": "text"})) == [str(text or "") for text in said]
+
+
+@pytest.mark.parametrize(
+    "cells", [['"Yes, do."', "No."], ['"Yes."', "NA", '"No."'], ['""', "No."]], ids=["Excel", "R", "PostgreSQL"]
+)
+def test_nor_are_those_of_other_writers(write, read, cells):
+    path = write("a.tsv", "n\tsaid\n" + "".join(f"1\t{cell}\n" for cell in cells))
+    assert read(Manifest(path, columns=["said"], kinds={"said": "text"})) == [cell.strip('"') for cell in cells]
+
+
 def test_bare_quotes_in_a_note_cost_a_signal_no_rows(tmp_path, write, read, is_recomputed):
     write("a.tsv", 'note\tx\n"go\t1\non\t\nstop"\t3\n')
     source = SignalFolder(tmp_path, ["x"], missing=0)
@@ -109,6 +138,12 @@ def test_a_total_is_no_item_and_makes_no_class(write):
     sequences = Sequences(write("b.csv", "name,seq,label\na,AC,1\nb,GT,0\nc,TT,1\nTotal,,2\n"))
     assert [(len(source.items()), source.class_names) for source in (listed, sequences)] == [(3, ["0", "1"])] * 2
     assert len(Sequences(write("c.csv", "seq,label\nACDE,1\nMEAN,0\n")).items()) == 2
+
+
+def test_a_class_named_sum_is_no_total(write):
+    path = write("a.csv", "id,label\n1,0\n2,1\n3,sum\n4,sum\nTotal,4\n")
+    source = Manifest(path, path_templates={"id": "{}.png"})
+    assert [item.label for item in source.items()] == ["0", "1", "sum", "sum"]
 
 
 @pytest.mark.parametrize("columns", [["x"], ["x", "y"]])
