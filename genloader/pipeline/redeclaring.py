@@ -36,8 +36,10 @@ def _mapped(history: History) -> History:
 
 def _still_marked(field: Field, before: Field | None) -> Field:
     """A mask, boxes or keypoints that keep their place and first two axes go on moving with their image."""
-    kind = before.meta.get("kind") if before and before.shape[:2] == field.shape[:2] else None
-    return dataclasses.replace(field, meta={"kind": kind, **field.meta}) if kind in _COMPANIONS else field
+    if not (before and before.shape[:2] == field.shape[:2] and before.meta.get("kind") in _COMPANIONS):
+        return field
+    marks = {key: before.meta[key] for key in ("kind", "box_format") if key in before.meta}
+    return dataclasses.replace(field, meta=marks | dict(field.meta))
 
 
 def _count(kind: str, fields: dict) -> int:

@@ -6,14 +6,16 @@ such as `(0, "image")`. Time is the first axis, and images are (height, width) o
 
 from genloader.transforms.affine import RandomAffine, RandomRotation
 from genloader.transforms.albumentations import Albumentations
-from genloader.transforms.audio import AddNoise, PadOrTrim, RandomGain, SpecAugment, TimeShift
+from genloader.transforms.audio import PadOrTrim, RandomGain, SpecAugment, TimeShift
 from genloader.transforms.batch import AppendFlipped, CutMix, MixUp
-from genloader.transforms.crops import CenterCrop, RandomResizedCrop, Resize
+from genloader.transforms.boxes import ConvertBoxes, FilterBoxes
+from genloader.transforms.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize
 from genloader.transforms.decoding import DecodeAudio, DecodeImage
 from genloader.transforms.dna import ReverseComplement
 from genloader.transforms.features import Features
 from genloader.transforms.flips import RandomFlip
 from genloader.transforms.mel import MFCC, LogMel
+from genloader.transforms.noise import AddNoise
 from genloader.transforms.normalize import Normalize
 from genloader.transforms.one_hot import OneHot
 from genloader.transforms.pixels import ColorJitter, GaussianBlur, RandomErasing
@@ -26,10 +28,12 @@ __all__ = [
     "AppendFlipped",
     "CenterCrop",
     "ColorJitter",
+    "ConvertBoxes",
     "CutMix",
     "DecodeAudio",
     "DecodeImage",
     "Features",
+    "FilterBoxes",
     "GaussianBlur",
     "LogMel",
     "MixUp",
@@ -37,6 +41,7 @@ __all__ = [
     "OneHot",
     "PadOrTrim",
     "RandomAffine",
+    "RandomCrop",
     "RandomErasing",
     "RandomFlip",
     "RandomGain",

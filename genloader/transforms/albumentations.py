@@ -104,8 +104,7 @@ class Albumentations(SceneTransform):
                 )
         keypoints = given.processors.get("keypoints")
         for slot in self._keypoints if keypoints and keypoints.params.remove_invisible else ():
-            field = slot.get(signature)
-            signature = slot.put(signature, field._with_history(field._history.padded()))
+            signature = slot.padded(signature)
         return signature
 
     def _find_additional(self, signature: Any, pipeline: Any) -> list[tuple[str, Operand]]:

@@ -31,7 +31,7 @@ def _placed(series: np.ndarray, length: int, start: int, slot: Operand) -> np.nd
     return result
 
 
-def _require_waveform(slot: Operand) -> None:
+def require_waveform(slot: Operand) -> None:
     suits = len(slot.field.shape) in (1, 2) and slot.holds("f") and slot.kind != "spectrogram"
     slot.require(suits, "a waveform of floats, (time,) or (time, channels)", "Put it before LogMel or MFCC.")
 
@@ -150,33 +150,11 @@ class RandomGain(FieldTransform):
         self.gain_db = spans.centred_span("gain_db", gain_db, 200)
 
     def _prepare(self, slot: Operand) -> Field:
-        _require_waveform(slot)
+        require_waveform(slot)
         return slot.field
 
     def _change(self, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return value * 10 ** (rng.uniform(*self.gain_db) / 20)
-
-
-class AddNoise(FieldTransform):
-    """Adds white Gaussian noise to a waveform, in proportion to the power of each channel.
-
-    Args:
-        snr_db: The ratio of signal to noise: one number, or a pair to draw from.
-        p: The probability that a sample is changed.
-    """
-
-    def __init__(self, snr_db: Span = (10.0, 30.0), *, p: float = 1.0, field: Key | None = None) -> None:
-        super().__init__(field, p)
-        self.snr_db = spans.span("snr_db", snr_db, -200, 200)
-
-    def _prepare(self, slot: Operand) -> Field:
-        _require_waveform(slot)
-        return slot.field
-
-    def _change(self, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        power = np.square(value, dtype=np.float64).sum(axis=0) / max(len(value), 1)
-        level = np.sqrt(power) * 10 ** (-rng.uniform(*self.snr_db) / 20)
-        return value + rng.standard_normal(value.shape, np.float32) * level.astype(np.float32)
 
 
 class SpecAugment(FieldTransform):

@@ -49,7 +49,7 @@ def moved_keypoints(slot: Operand, keypoints: np.ndarray, matrix: np.ndarray) ->
     return moved
 
 
-def check_boxes(slot: Operand, boxes: np.ndarray, size: tuple[int, ...]) -> None:
+def check_boxes(slot: Operand, boxes: np.ndarray, size: tuple[float, ...]) -> None:
     if (boxes[..., 2:4] < boxes[..., :2]).any():
         found = "some end before they start, so they become padding. If they hold a width and a height"
     elif slot.field._history.is_checked:  # a crop may have left only specks
@@ -62,7 +62,7 @@ def check_boxes(slot: Operand, boxes: np.ndarray, size: tuple[int, ...]) -> None
         return
     warn(
         f"{slot.user} takes the boxes in {slot} for corners in pixels of the image, (x1, y1, x2, y2), but {found}, "
-        "convert them from that format first, with gl.Map."
+        "convert them from that format first, with ConvertBoxes."
     )
 
 
@@ -86,13 +86,13 @@ def check_keypoints(slot: Operand, keypoints: np.ndarray, size: tuple[int, ...],
         )
 
 
-def _are_transposed(boxes: np.ndarray, size: tuple[int, ...]) -> bool:
+def _are_transposed(boxes: np.ndarray, size: tuple[float, ...]) -> bool:
     (height, width), (right, bottom) = size, boxes[:, 2:].max(axis=0, initial=0)
     overhang = right > width * _OVERHANG or bottom > height * _OVERHANG
     return bool(overhang and right <= height and bottom <= width and boxes.min() >= 0)
 
 
-def _are_shares(values: np.ndarray, size: tuple[int, ...]) -> bool:
+def _are_shares(values: np.ndarray, size: tuple[float, ...]) -> bool:
     return bool(
         values.size and min(size) > 2 and values.min() > -0.5 and values.max() <= _OVERHANG and (values % 1).any()
     )

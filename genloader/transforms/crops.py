@@ -1,7 +1,7 @@
-"""Transforms that cut a rectangle from an image, scale it, or both."""
+"""Transforms that cut a rectangle from an image, scale it, and pad it."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,56 +11,103 @@ from genloader.pipeline.blocks import rowwise
 from genloader.transforms import spans
 from genloader.transforms.fields import Key, Operand
 from genloader.transforms.geometry import Geometric
-from genloader.transforms.images import random_rectangle, through_opencv
+from genloader.transforms.images import random_rectangle, require_fill, through_opencv
 from genloader.transforms.lags import Move
 from genloader.transforms.spans import Size, Span
 
 Interpolation = Literal["linear", "area", "cubic", "nearest"]
 
 
+class Cut(NamedTuple):
+    """A part of an image, the size that it is scaled to, and where that lies in the result. It may overhang."""
+
+    part: tuple[int, int, int, int]  # top, left, height, width
+    scaled: tuple[int, int]
+    corner: tuple[int, int] = (0, 0)
+
+
 class Cropping(Geometric):
-    """Scales a rectangle, drawn as (top, left, height, width), to `size`."""
+    """Draws a `Cut` for each sample."""
 
     size: tuple[int, int]
     interpolation = "nearest"
 
-    def _matrix(self, move: Any) -> np.ndarray:
-        top, left, height, width = move
-        down, across = self.size[0] / height, self.size[1] / width
-        return np.array([[across, 0, -left * across], [0, down, -top * down]])
+    def output_signature(self, signature: Any) -> Any:
+        signature = super().output_signature(signature)
+        for slot in (self._image, *self._masks) if self._may_pad() else ():
+            signature = slot.padded(signature)
+        require_fill(self._image, self._fill_value() or 0)
+        return signature
 
-    def _move_image(self, image: np.ndarray, move: Any, slot: Operand) -> np.ndarray:
-        top, left, height, width = move
-        if self.interpolation == "nearest" or (height, width) == self.size:
-            return self._move_mask(image, move, slot)
-        cv2 = opencv()
-        method = getattr(cv2, f"INTER_{self.interpolation.upper()}")
-        part = image[top : top + height, left : left + width]
-        return through_opencv(lambda planes: cv2.resize(planes, self.size[::-1], interpolation=method), part)
+    def _may_pad(self) -> bool:
+        return False
 
-    def _move_mask(self, mask: np.ndarray, move: Any, slot: Operand) -> np.ndarray:
-        top, left, height, width = move
-        if (height, width) == self.size:
-            return mask[top : top + height, left : left + width]
+    def _fill_value(self) -> float | None:
+        """What the image is padded with, if not its field's `pad`."""
+        return None
+
+    def _matrix(self, move: Cut) -> np.ndarray:
+        (top, left, height, width), (rows, columns), (y, x) = move
+        down, across = rows / height, columns / width
+        return np.array([[across, 0, x - left * across], [0, down, y - top * down]])
+
+    def _move_image(self, image: np.ndarray, move: Cut, slot: Operand) -> np.ndarray:
+        scaled, fill = _scaled(image, move, self.interpolation), self._fill_value()
+        return _placed(scaled, self._size_for(*image.shape[:2]), move.corner, slot.field.pad if fill is None else fill)
+
+    def _move_mask(self, mask: np.ndarray, move: Cut, slot: Operand) -> np.ndarray:
+        return _placed(_scaled(mask, move, "nearest"), self._size_for(*mask.shape[:2]), move.corner, slot.field.pad)
+
+
+def _scaled(image: np.ndarray, cut: Cut, interpolation: str) -> np.ndarray:
+    top, left, height, width = cut.part
+    part = image[top : top + height, left : left + width]
+    if (height, width) == cut.scaled:
+        return part
+    if interpolation == "nearest":
         # Indexing suits every dtype, and takes the pixel under each new centre; INTER_NEAREST is half a pixel off.
-        rows, columns = (np.arange(1, 2 * new, 2) * old // (2 * new) for old, new in zip((height, width), self.size))
-        return mask.take(top + rows, axis=0).take(left + columns, axis=1)
+        rows, columns = (np.arange(1, 2 * new, 2) * old // (2 * new) for old, new in zip((height, width), cut.scaled))
+        return image.take(top + rows, axis=0).take(left + columns, axis=1)
+    cv2 = opencv()
+    method = getattr(cv2, f"INTER_{interpolation.upper()}")
+    return through_opencv(lambda planes: cv2.resize(planes, cut.scaled[::-1], interpolation=method), part)
+
+
+def _placed(image: np.ndarray, size: tuple[int, int], corner: tuple[int, int], fill: Any) -> np.ndarray:
+    """So much padding, over which the image lies from the corner."""
+    (y, x), (height, width) = corner, size
+    seen = image[max(-y, 0) : max(height - y, 0), max(-x, 0) : max(width - x, 0)]
+    if seen.shape[:2] == size:
+        return seen
+    result = np.full((*size, *image.shape[2:]), fill, image.dtype)
+    result[max(y, 0) :, max(x, 0) :][: seen.shape[0], : seen.shape[1]] = seen
+    return result
 
 
 class Resize(Cropping):
-    """Scales an image to a fixed size.
+    """Scales an image to a fixed size. Each of three arguments keeps it from being stretched.
 
     Args:
         size: (height, width), or one number for a square.
-        crop_to_aspect_ratio: Takes the largest central part of the right shape, so that nothing is stretched.
+        crop_to_aspect_ratio: Takes the largest central part of the right shape.
+        pad_to_aspect_ratio: Scales the whole image to fit, and pads it evenly on two sides.
+        keep_aspect_ratio: Makes the shorter side `size`, and rounds the longer one down.
+        fill: The value of the pixels that `pad_to_aspect_ratio` adds; by default the field's `pad`. Masks get theirs.
         interpolation: `"area"` is slower, but avoids aliasing when shrinking a lot. Masks always use `"nearest"`.
     """
+
+    # Private to this class, as released subclasses may use the plain names.
+    __pad_to_aspect_ratio = __keep_aspect_ratio = False
+    __fill: float | None = None
 
     def __init__(
         self,
         size: Size,
         *,
         crop_to_aspect_ratio: bool = False,
+        pad_to_aspect_ratio: bool = False,
+        keep_aspect_ratio: bool = False,
+        fill: float | None = None,
         interpolation: Interpolation = "linear",
         field: Key | None = None,
         mask: Key | None = None,
@@ -69,17 +116,49 @@ class Resize(Cropping):
     ) -> None:
         super().__init__(field, mask, boxes, keypoints)
         self.size, self.crop_to_aspect_ratio = spans.height_width(size), crop_to_aspect_ratio
+        self.__pad_to_aspect_ratio = arguments.flag("pad_to_aspect_ratio", pad_to_aspect_ratio)
+        self.__keep_aspect_ratio = arguments.flag("keep_aspect_ratio", keep_aspect_ratio)
+        self.__fill = None if fill is None else arguments.number("fill", fill)
         self.interpolation = arguments.choice("interpolation", interpolation, Interpolation)
+        if sum(map(bool, (crop_to_aspect_ratio, pad_to_aspect_ratio, keep_aspect_ratio))) > 1:
+            raise ValueError(
+                "Resize takes only one of crop_to_aspect_ratio, pad_to_aspect_ratio and keep_aspect_ratio."
+            )
+        is_one_side = self.size[0] == self.size[1]
+        arguments.require(is_one_side or not keep_aspect_ratio, "With keep_aspect_ratio, size", "one number", size)
+
+    def _may_pad(self) -> bool:
+        return self.__pad_to_aspect_ratio
+
+    def _fill_value(self) -> float | None:
+        return self.__fill
 
     def _kind_of_move(self) -> Move | None:
-        return "fixed" if self.crop_to_aspect_ratio else "scaling"
+        return "fixed" if self.crop_to_aspect_ratio or self.__pad_to_aspect_ratio else "scaling"
 
-    def _draw(self, height: int, width: int, rng: np.random.Generator) -> Any:
-        if not self.crop_to_aspect_ratio:
-            return 0, 0, height, width
-        zoom = min(height / self.size[0], width / self.size[1])
-        rows, columns = (max(1, round(zoom * side)) for side in self.size)
-        return (height - rows) // 2, (width - columns) // 2, rows, columns
+    def _size_for(self, height: Any, width: Any) -> Any:
+        if not self.__keep_aspect_ratio:
+            return self.size
+        if not (height and width):
+            return None, None
+        return tuple(self.size[0] * side // min(height, width) for side in (height, width))
+
+    def _draw(self, height: int, width: int, rng: np.random.Generator) -> Cut:
+        if self.crop_to_aspect_ratio:
+            rows, columns = _fitted(self.size, (height, width))
+            return Cut(((height - rows) // 2, (width - columns) // 2, rows, columns), self.size)
+        if self.__pad_to_aspect_ratio:
+            rows, columns = _fitted((height, width), self.size)
+            return Cut(
+                (0, 0, height, width), (rows, columns), ((self.size[0] - rows) // 2, (self.size[1] - columns) // 2)
+            )
+        return Cut((0, 0, height, width), self._size_for(height, width))
+
+
+def _fitted(shape: tuple[int, int], room: tuple[int, int]) -> tuple[int, int]:
+    """The largest size of this shape that fits."""
+    zoom = min(room[0] / shape[0], room[1] / shape[1])
+    return max(1, round(zoom * shape[0])), max(1, round(zoom * shape[1]))
 
 
 class CenterCrop(Cropping):
@@ -104,21 +183,70 @@ class CenterCrop(Cropping):
     def _kind_of_move(self) -> Move | None:
         return "fixed"
 
-    def _draw(self, height: int, width: int, rng: np.random.Generator) -> Any:
+    def _draw(self, height: int, width: int, rng: np.random.Generator) -> Cut:
         rows, columns = self.size
         if height < rows or width < columns:
             raise ValueError(
                 f"CenterCrop cannot cut {self.size} from an image of {(height, width)}. "
                 "Resize(size, crop_to_aspect_ratio=True) takes images of any size."
             )
-        return (height - rows) // 2, (width - columns) // 2, rows, columns
+        return Cut(((height - rows) // 2, (width - columns) // 2, rows, columns), self.size)
 
     @rowwise
     def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
         if (images := self._lone_images(samples)) is None or self.p < 1:
             return self._row_by_row(samples, rngs)
-        top, left, height, width = self._draw(images.shape[1], images.shape[2], rngs[0])
+        top, left, height, width = self._draw(images.shape[1], images.shape[2], rngs[0]).part
         return self._image.put(samples, images[:, top : top + height, left : left + width])
+
+
+class RandomCrop(Cropping):
+    """Cuts a fixed size from a random place in an image, without scaling. A smaller image is padded at random.
+
+    Args:
+        size: (height, width), or one number for a square.
+        padding: Pixels to add on every side first, or a pair for above and below, and left and right.
+        fill: The value of added pixels; by default the field's `pad`. Masks get theirs.
+    """
+
+    def __init__(
+        self,
+        size: Size,
+        padding: Size = 0,
+        *,
+        fill: float | None = None,
+        field: Key | None = None,
+        mask: Key | None = None,
+        boxes: Key | None = None,
+        keypoints: Key | None = None,
+    ) -> None:
+        super().__init__(field, mask, boxes, keypoints)
+        self.size, self.padding = spans.height_width(size), spans.height_width(padding, "padding", 0)
+        self.fill = None if fill is None else arguments.number("fill", fill)
+
+    def _check(self, image: Operand) -> None:
+        pass  # nothing is interpolated, so any dtype will do
+
+    def _may_pad(self) -> bool:
+        return any(self.padding) or any((old or 0) < new for old, new in zip(self._image.field.shape, self.size))
+
+    def _fill_value(self) -> float | None:
+        return self.fill
+
+    def _draw(self, height: int, width: int, rng: np.random.Generator) -> Cut:
+        corner = []
+        for old, new, padding, draw in zip((height, width), self.size, self.padding, rng.random(2).tolist()):
+            low, high = sorted((padding, new - old - padding))  # with the padded image flush at either end
+            corner.append(low + int(draw * (high - low + 1)))
+        return Cut((0, 0, height, width), (height, width), (corner[0], corner[1]))
+
+    @rowwise
+    def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
+        if (images := self._lone_images(samples)) is None or self.p < 1:
+            return self._row_by_row(samples, rngs)
+        move = self._move_mask if self._image.kind == "mask" else self._move_image
+        cuts = [self._draw(images.shape[1], images.shape[2], rng) for rng in rngs]
+        return self._image.put(samples, np.stack([move(image, cut, self._image) for image, cut in zip(images, cuts)]))
 
 
 class RandomResizedCrop(Cropping):
@@ -148,5 +276,5 @@ class RandomResizedCrop(Cropping):
         self.scale, self.ratio = spans.positive_span("scale", scale, 1), spans.positive_span("ratio", ratio)
         self.interpolation = arguments.choice("interpolation", interpolation, Interpolation)
 
-    def _draw(self, height: int, width: int, rng: np.random.Generator) -> Any:
-        return random_rectangle(height, width, self.scale, self.ratio, rng)
+    def _draw(self, height: int, width: int, rng: np.random.Generator) -> Cut:
+        return Cut(random_rectangle(height, width, self.scale, self.ratio, rng), self.size)

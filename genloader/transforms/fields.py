@@ -41,6 +41,11 @@ class Operand(Slot):
         field = self.get(signature)
         return self.put(signature, field._becoming(dataclasses.replace(field, **changes)))
 
+    def padded(self, signature: Any) -> Any:
+        """The signature, in which a step may have added padding to the field in this place."""
+        field = self.get(signature)
+        return self.put(signature, field._with_history(field._history.padded()))
+
     def holds(self, kinds: str) -> bool:
         """Whether the dtype is of one of NumPy's kinds, such as "f" for floats."""
         return self.field.dtype != "string" and np.dtype(self.field.dtype).kind in kinds

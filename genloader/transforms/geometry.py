@@ -21,7 +21,8 @@ class Geometric(SceneTransform):
     def output_signature(self, signature: Any) -> Any:
         self._find_scene(signature)
         self._check(self._image)
-        return self._scene_signature(signature, self.size, self._kind_of_move() if self.p else None)
+        size = self._size_for(*self._image.field.shape[:2])
+        return self._scene_signature(signature, size, self._kind_of_move() if self.p else None)
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
         image = self._image.get_single(sample)
@@ -37,15 +38,19 @@ class Geometric(SceneTransform):
         for slot in self._masks:
             sample = slot.put(sample, self._move_mask(self._get_mask(slot, sample, image), move, slot))
         if self._boxes or self._keypoints:
-            matrix = self._matrix(move)
+            matrix, size = self._matrix(move), self._size_for(height, width) or (height, width)
             for slot in self._boxes:
-                sample = slot.put(sample, moved_boxes(slot, slot.get(sample), matrix, self.size or (height, width)))
+                sample = slot.put(sample, moved_boxes(slot, slot.get(sample), matrix, size))
             for slot in self._keypoints:
                 sample = slot.put(sample, moved_keypoints(slot, slot.get(sample), matrix))
         return sample
 
     def _check(self, image: Operand) -> None:
         require_image(image, for_opencv=image.kind != "mask")
+
+    def _size_for(self, height: Any, width: Any) -> Any:
+        """The size of the result, or `None` if it is the image's own. A side may be `None`, as in a signature."""
+        return self.size
 
     def _kind_of_move(self) -> Move | None:
         return "random"

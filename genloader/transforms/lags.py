@@ -17,7 +17,7 @@ class Suspicion(NamedTuple):
 
 
 class Stragglers:
-    """The suspicions that only a sample can confirm. It is false once the first has."""
+    """The suspicions that only a sample can confirm. It is false once they are settled."""
 
     def __init__(self, leader: Operand) -> None:
         self._leader = leader
@@ -46,11 +46,15 @@ class Stragglers:
         return slot.put(signature, field._with_history(history))
 
     def check(self, sample: Any, batch_axes: int = 0) -> None:
+        unsettled = []
         for slot, suspicion, doubt in self._pending:
             ours, theirs = (_sizes(one.get(sample))[batch_axes:][: suspicion.axes] for one in (slot, self._leader))
-            if doubt.stands and ours == theirs and all(size > 1 for size in ours):
-                warn(suspicion.message)
-        self._pending = []
+            if doubt.stands and ours == theirs:
+                if all(size > 1 for size in ours):
+                    warn(suspicion.message)
+                else:  # which may well be chance
+                    unsettled.append((slot, suspicion, doubt))
+        self._pending = unsettled
 
 
 def _sizes(value: Any) -> tuple:

@@ -7,6 +7,7 @@ import numpy as np
 
 from genloader.errors import SignatureError
 from genloader.pipeline.transform import Transform
+from genloader.transforms.box_formats import require_corners
 from genloader.transforms.coordinates import check_boxes, check_keypoints, coordinate_dtype, has_padding
 from genloader.transforms.fields import Key, Operand, all_operands, find_operand, warn
 from genloader.transforms.images import doubt_first_field, is_table, likely_kind, require_image
@@ -54,6 +55,8 @@ class SceneTransform(Transform):
             else:
                 fix = "Further columns, such as a class, may follow the coordinates."
                 slot.require(_fits(slot, kind, image), _WANTED[kind], fix)
+        for slot in self._boxes:
+            require_corners(slot)
         # Where the release gave other data. It left a marked field behind if another of its kind was named.
         self.__corrections = [f"{slot} moves" for kind, slot in marked if kind in dict(named)]
         self.__corrections += [f"{slot} keeps its padding" for slot in self._keypoints if has_padding(slot)]

@@ -52,8 +52,7 @@ class SeriesTransform(FieldTransform):
         signature = with_aligned(signature, series, aligned)
         for slot in series, *aligned:
             if self._may_pad(slot):
-                field = slot.get(signature)
-                signature = slot.put(signature, field._with_history(field._history.padded()))
+                signature = slot.padded(signature)
         self.__stragglers = stragglers = Stragglers(series)
         if move:
             signature = led(signature, series)

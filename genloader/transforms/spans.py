@@ -14,9 +14,9 @@ Size = int | tuple[int, int]  # a square, or (height, width)
 Span = float | tuple[float, float]  # one value, or the ends of a uniform draw
 
 
-def height_width(value: Any) -> tuple[int, int]:
-    height, width = _pair("size", value)
-    return whole("size", height), whole("size", width)
+def height_width(value: Any, name: str = "size", least: int = 1) -> tuple[int, int]:
+    height, width = _pair(name, value)
+    return whole(name, height, least), whole(name, width, least)
 
 
 def span(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> tuple[float, float]:

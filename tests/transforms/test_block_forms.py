@@ -28,6 +28,8 @@ CASES = {
     ),
     "crop": (Arrays(IMAGES), [T.CenterCrop((2, 3))]),
     "crop a scene": (Arrays(IMAGES, IMAGES[..., 0]), [T.CenterCrop(4, mask=1)]),
+    "random crop": (Arrays(IMAGES), [T.RandomCrop((4, 7), 1)]),
+    "random crop of a scene": (Arrays(IMAGES, IMAGES[..., 0]), [T.RandomCrop(4, 1, fill=9, mask=1)]),
     "pad": (Arrays(SERIES, SERIES[..., 0]), [T.PadOrTrim(333, position="center", aligned=[1])]),
     "trim": (Arrays(SERIES), [T.PadOrTrim(7)]),
     "trim at random": (Arrays(SERIES, SERIES[..., 0]), [T.PadOrTrim(7, position="random", aligned=[1])]),
