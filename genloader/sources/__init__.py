@@ -3,11 +3,13 @@
 from genloader.pipeline.generators import FromGenerator
 from genloader.sources.arrays import Arrays
 from genloader.sources.audio import AudioFolder
+from genloader.sources.coco import Coco
 from genloader.sources.dataset import FromDataset
 from genloader.sources.images import ImageFolder
 from genloader.sources.indexable import FromIndexable
 from genloader.sources.json_lines import JsonLines
 from genloader.sources.manifest import Manifest
+from genloader.sources.mask_folder import MaskFolder
 from genloader.sources.parquet import Parquet
 from genloader.sources.py_dataset import FromPyDataset
 from genloader.sources.sequences import Sequences
@@ -19,6 +21,7 @@ from genloader.sources.text_lines import TextLines
 __all__ = [
     "Arrays",
     "AudioFolder",
+    "Coco",
     "FromDataset",
     "FromGenerator",
     "FromIndexable",
@@ -26,6 +29,7 @@ __all__ = [
     "ImageFolder",
     "JsonLines",
     "Manifest",
+    "MaskFolder",
     "Parquet",
     "Sequences",
     "SignalFolder",

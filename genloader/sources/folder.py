@@ -35,7 +35,7 @@ class Folder(Source):
 
     def __init__(self, root: str | Path, class_names: Sequence[str | int] | None) -> None:
         self.root = full_path(root)
-        folders, loose = self._entries(self.root)
+        folders, loose = _entries(self.root, self._suffixes)
         if class_names is not None:
             names = given_class_names(class_names)
         elif any(next(self._files(self.root / name), None) for name in folders):
@@ -78,31 +78,36 @@ class Folder(Source):
             yield from (FolderItem(path, None) for path in self._files(self.root))
             return
         labels = {name: label for label, name in enumerate(self.class_names)}
-        for name in self._entries(self.root)[0]:
+        for name in _entries(self.root, self._suffixes)[0]:
             if name in labels:
                 yield from (FolderItem(path, labels[name]) for path in self._files(self.root / name))
 
     def _files(self, folder: Path) -> Iterator[Path]:
-        """The files at any depth, in sorted order. Links are followed, except those that lead back up."""
-        if folder.is_symlink() and folder.resolve() in {parent.resolve() for parent in folder.parents}:
-            return
-        folders, files = self._entries(folder)
-        is_folder = set(folders)
-        for name in sorted(folders + files):
-            if name in is_folder:
-                yield from self._files(folder / name)
-            else:
-                yield folder / name
+        return files_in(folder, self._suffixes)
 
-    def _entries(self, folder: Path) -> tuple[list[str], list[str]]:
-        """The sorted names of a folder's subfolders, and of its files of this source's kind."""
-        folders, files, suffixes = [], [], tuple(self._suffixes)
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.name.startswith(_CLUTTER_PREFIXES) or entry.name in _CLUTTER_NAMES:
-                    continue
-                if entry.is_dir():
-                    folders.append(entry.name)
-                elif entry.name.lower().endswith(suffixes):
-                    files.append(entry.name)
-        return sorted(folders), sorted(files)
+
+def files_in(folder: Path, suffixes: Sequence[str]) -> Iterator[Path]:
+    """The files at any depth, in sorted order. Links are followed, except those that lead back up."""
+    if folder.is_symlink() and folder.resolve() in {parent.resolve() for parent in folder.parents}:
+        return
+    folders, files = _entries(folder, suffixes)
+    is_folder = set(folders)
+    for name in sorted(folders + files):
+        if name in is_folder:
+            yield from files_in(folder / name, suffixes)
+        else:
+            yield folder / name
+
+
+def _entries(folder: Path, suffixes: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The sorted names of a folder's subfolders, and of its files that have one of the suffixes."""
+    folders, files, endings = [], [], tuple(suffixes)
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.startswith(_CLUTTER_PREFIXES) or entry.name in _CLUTTER_NAMES:
+                continue
+            if entry.is_dir():
+                folders.append(entry.name)
+            elif entry.name.lower().endswith(endings):
+                files.append(entry.name)
+    return sorted(folders), sorted(files)
