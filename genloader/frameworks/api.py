@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from genloader.arguments import flag
 from genloader.errors import brief
 from genloader.loading.batches import Batches, Feeder
 from genloader.pipeline.source import Source
@@ -76,10 +77,14 @@ def fit(
     return train(model, loader, checkpoint, save_every, fit_arguments)
 
 
-def predict(model: Any, loader: Loader | Batches) -> Iterator[tuple[Any, Any]]:
-    """Yields `(item, prediction)` for each sample of one epoch. Labels in the samples are ignored."""
+def predict(model: Any, loader: Loader | Batches, *, trim: bool = False) -> Iterator[tuple[Any, Any]]:
+    """Yields `(item, prediction)` for each sample of one epoch. Labels in the samples are ignored.
+
+    With `trim`, outputs for each step or pixel lose the part that stands for the batch's padding, and packed rows are
+    taken apart into their samples.
+    """
     if not isinstance(loader, Feeder):
         raise TypeError(f"predict takes a Loader itself, with no .map() or the like after it; got {brief(loader)}.")
     from genloader.frameworks.prediction import predictions
 
-    return predictions(model, loader.with_items(), is_batched=loader._settings.batch_size is not None)
+    return predictions(model, loader, flag("trim", trim))

@@ -4,7 +4,7 @@ import contextlib
 import multiprocessing.util
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from genloader.arguments import is_whole, require
 from genloader.loading.epochs import Epochs
@@ -15,6 +15,14 @@ from genloader.runtime.skips import Skipped
 from genloader.spec.signature import Signature
 from genloader.stream.options import Options
 from genloader.stream.rows import Columns
+
+
+class Origins(NamedTuple):
+    """A batch, with each row's item and the shapes that its fields with a free axis had before padding."""
+
+    batch: Any
+    items: list
+    shapes: list
 
 
 class Feeder:
@@ -92,10 +100,18 @@ class Feeder:
 
         A packed row has a list, with the item of each segment.
         """
+        is_single = self._settings.batch_size is None
+        return ((c[-2][0] if is_single else c[-2].tolist(), self._packed(c[:-2])) for c in self._pass_with_items())
+
+    def _with_origins(self) -> Iterator[Origins]:
+        """Single samples come as batches of one."""
+        pack = self._epochs.feeds.layout.pack
+        return (Origins(pack(c[:-2]), c[-2].tolist(), c[-1].tolist()) for c in self._pass_with_items())
+
+    def _pass_with_items(self) -> Iterator[Columns]:
         if self._settings.batch_transforms:
             raise ValueError("Rows cannot be paired with their items, as batch_transforms may mix, add or drop rows.")
-        is_single = self._settings.batch_size is None
-        return ((c[-1][0] if is_single else c[-1].tolist(), self._packed(c[:-1])) for c in self._pass(with_items=True))
+        return self._pass(with_items=True)
 
     def _packed(self, columns: Columns) -> Any:
         return self._epochs.feeds.layout.pack(columns if self._settings.batch_size else [c[0] for c in columns])

@@ -59,6 +59,7 @@ class Batcher:
     def __init__(self, options: Options, signature: Signature) -> None:
         self.options, self.size = options, options.batch_size or 1
         self.signature = signature  # of one row of a batch
+        self.width = len(named_fields(signature))
         self.free = {at: field for at, field in enumerate(named_fields(signature).values()) if None in field.shape}
         for name in "buckets", "batch_budget", "pad_to_multiple_of":
             if getattr(options, name) and not self.free:
@@ -79,6 +80,8 @@ class Batcher:
 
     def assemble(self, cut: Cut, max_bytes: int) -> Columns:
         columns = rows.joined(cut.spans)
+        if len(columns) > self.width:  # the items were asked for
+            columns.append(objects([[columns[at][row].shape for at in self.free] for row in range(cut.size)]))
         for at, field in self.free.items():
             columns[at] = rows.padded(columns[at], field, max_bytes, self.options.pad_to_multiple_of)
         return columns

@@ -15,7 +15,7 @@ from genloader.stream.seeking import nearest_cursor
 class Batch(NamedTuple):
     """A batch and the position after it. One without columns marks the end of an epoch."""
 
-    columns: Columns  # with one more for the items, if they were asked for
+    columns: Columns  # if the items were asked for, then also those, and each row's shapes before padding
     position: Position
 
 

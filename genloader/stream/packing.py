@@ -84,8 +84,8 @@ class Packer(Batcher):
             columns.append(rows.aligned_empty((cut.size, self.length, *flat.shape[1:]), flat.dtype))
             columns[-1].fill(pad)
             columns[-1][is_real] = flat
-        if len(parts) > len(self._fields):  # the items were asked for
-            columns.append(objects([[piece[-1] for piece in row] for row in batch]))
+        if len(parts) > self.width:  # the items were asked for. No axis is free any longer.
+            columns += objects([[piece[-1] for piece in row] for row in batch]), objects([[]] * cut.size)
         return columns
 
 
