@@ -108,3 +108,41 @@ def test_bad_arguments():
 def test_importing_is_light():
     code = "import sys, genloader.tools.previewing, genloader.cli; print({'matplotlib', 'pydantic'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+CORNERS = [np.float32([[2, 3, 10, 8], [12, 0, 30, 20]] * 4), np.float32([[2, 3, 10, 8]])]
+CLASSES = [np.array([1, 0] * 4), np.array([1])]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [],
+        [T.ConvertBoxes("xyxy", "rel_center_xywh")],
+        [T.ConvertBoxes("xyxy", "yxyx"), T.OneHot(["$x$", "dog"], field="labels")],
+    ],
+)
+def test_boxes_carry_their_class_names_in_any_format(steps):
+    labels = gl.Field((None,), "int64", -1, meta={"class_names": ["$x$", "dog"]})
+    signature = gl.Field(PHOTO.shape, "uint8"), {"boxes": gl.Field((None, 4), "float32", -1), "labels": labels}
+    source = FromGenerator(lambda n: [(PHOTO, {"boxes": CORNERS[n], "labels": CLASSES[n]})], signature, items=[0, 1])
+    few, many = sorted(draw(source.pipe(*steps)).axes, key=lambda axes: len(axes.patches))
+    assert [text.get_text() for text in many.texts] == ["dog", "$x$"] * 4
+    assert not any(text.get_parse_math() for text in many.texts)
+    ((box,), (text,)) = few.patches, few.texts
+    np.testing.assert_allclose([*box.get_xy(), box.get_width(), box.get_height()], [1.5, 2.5, 8, 5], atol=1e-5)
+    assert text.get_text() == "dog"
+
+
+def test_a_fifth_column_takes_the_sources_class_names():
+    source = Arrays(PHOTO[None], np.float32([[[2, 3, 10, 8, 1]]]))
+    source.class_names = ["cat", "dog"]
+    assert [text.get_text() for text in draw(source.pipe(T.RandomFlip(boxes=1))).axes[0].texts] == ["dog"]
+
+
+def test_a_vector_of_labels_is_written_and_a_sound_of_integers_is_plotted():
+    named = gl.Field((None,), "int64", -1, meta={"kind": "label", "class_names": ["a", "b"]})
+    figure = draw(FromGenerator(lambda n: [CLASSES[n]], named, items=[0, 1]))
+    assert sorted(titles(figure)) == ["0\nb, a, b, a, b, a, b, a", "1\nb"]
+    assert not any(axes.lines for axes in draw(Arrays(np.arange(20)[None])).axes)
+    assert draw(Arrays(RNG.integers(-99, 99, (1, 200), "int16"))).axes[0].lines

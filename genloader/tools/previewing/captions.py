@@ -48,11 +48,21 @@ def label_names(fields: Sequence[Field], source: Source) -> list[Sequence]:
     return [*names]
 
 
+def class_captions(labels: np.ndarray, names: Sequence) -> list[str]:
+    """For indexes, one-hot rows or text."""
+    listed = (labels.argmax(axis=1) if labels.ndim == 2 else labels).tolist()
+    return [shorten(names[int(one)] if one in range(len(names)) else one, 20) for one in listed]
+
+
 def value_caption(value: np.ndarray, field: Field, names: Sequence) -> str:
     if field.dtype == "string":
         return shorten(" ".join(shorten(part) for part in value.ravel()[:_WIDTH].tolist()))
     if value.ndim == 0 and value.dtype.kind in "iu" and 0 <= value < len(names):
         return shorten(names[int(value)])
+    if value.ndim == 1 and field.shape[0] is None and value.dtype.kind in "iu":
+        value = value[: np.flatnonzero(value != field.pad).max(initial=-1) + 1] if field.pad else value
+    if value.ndim == 1 and field.meta.get("kind") == "label" and field.shape != (len(names),):
+        return shorten(", ".join(class_captions(value[:_WIDTH], names)))
     if value.shape == (len(names),) and value.any() and ((value >= 0) & (value <= 1)).all():
         ranked = [index for index in np.argsort(-value.astype(float))[:3] if value[index]]
         return shorten(", ".join(shorten(names[i]) + (f" ({value[i]:.0%})" if value[i] != 1 else "") for i in ranked))

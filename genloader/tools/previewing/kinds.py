@@ -8,19 +8,22 @@ from genloader.spec.field import Field
 
 OVERLAYS = "mask", "boxes", "keypoints"
 _MOST_NUMBERS_AS_TEXT = 6
+_MOST_LABELS = 256
 _MOST_CHANNELS = 12
 _MOST_CATEGORIES = 32
 _RANKS = {"image": (2, 3), "spectrogram": (2, 3), "signal": (2,), "one_hot": (2,)}
 
 
 def kinds_of(fields: Sequence[Field], columns: Sequence[Sequence[np.ndarray]], names: Sequence[Sequence]) -> list[str]:
-    """For each field: `text`, an overlay on the first image, or the name of a panel."""
+    """For each field: `text`, `box_labels`, an overlay on the first image, or the name of a panel."""
     kinds = list(map(_kind_alone, fields, columns, names))
     if "image" in kinds:
         first = kinds.index("image")
         for index, (field, values) in enumerate(zip(fields, columns)):
             if index != first:
                 kinds[index] = _overlay(field, values, columns[first][0]) or kinds[index]
+    if "boxes" in kinds and (labels := _labels_of_boxes(fields, columns, kinds)) is not None:
+        kinds[labels] = "box_labels"
     return [kind if kind != "mask" or "image" in kinds else "image" for kind in kinds]
 
 
@@ -29,7 +32,8 @@ def _kind_alone(field: Field, values: Sequence[np.ndarray], class_names: Sequenc
     if field.dtype == "string" or not shape:
         return "text"
     if len(shape) == 1:
-        if field.shape[0] == len(class_names):
+        are_labels = declared in ("label", "one_hot") or (declared is None and _are_few_classes(field, values))
+        if field.shape[0] == len(class_names) or are_labels:
             return "text"
         return "text" if declared != "signal" and max(map(len, values)) <= _MOST_NUMBERS_AS_TEXT else "signal"
     if declared == "mask" or len(shape) in _RANKS.get(declared or "", ()):
@@ -41,6 +45,32 @@ def _kind_alone(field: Field, values: Sequence[np.ndarray], class_names: Sequenc
     if shape[1] <= _MOST_CHANNELS and shape[0] != shape[1]:
         return "signal"
     return "image" if field.dtype in ("uint8", "uint16", "bool") or shape[0] == shape[1] else "spectrogram"
+
+
+def _are_few_classes(field: Field, values: Sequence[np.ndarray]) -> bool:
+    """Short vectors of whole numbers, such as tokens or a label for each object, rather than a sound of 16 bits."""
+    is_short = max(map(len, values)) <= _MOST_LABELS and "sample_rate" not in field.meta
+    return is_short and values[0].dtype.kind in "biu" and all((value >= min(-1, field.pad)).all() for value in values)
+
+
+def _labels_of_boxes(fields: Sequence[Field], columns: Sequence[Sequence[np.ndarray]], kinds: list[str]) -> int | None:
+    """The field that has a class for each of the first boxes."""
+    at = kinds.index("boxes")
+    found = [
+        index
+        for index, (field, values) in enumerate(zip(fields, columns))
+        if len(fields[at].shape) == 2
+        and field.shape[:1] == fields[at].shape[:1]
+        and all(len(value) == len(boxes) for value, boxes in zip(values, columns[at]))
+        and (len(field.shape) == 2 if field.meta.get("kind") == "one_hot" else _names_classes(field))
+    ]
+    return min(found, key=lambda index: fields[index].meta.get("kind") is None, default=None)
+
+
+def _names_classes(field: Field) -> bool:
+    return len(field.shape) == 1 and (
+        field.meta.get("kind") == "label" or field.dtype.startswith(("int", "uint", "str"))
+    )
 
 
 def _is_one_hot(values: Sequence[np.ndarray]) -> bool:

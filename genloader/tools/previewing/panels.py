@@ -1,5 +1,7 @@
 """Draws one field of one sample on a pair of axes."""
 
+import itertools
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -40,11 +42,15 @@ def mask(axes: Axes, value: np.ndarray, field: Field) -> None:
     axes.imshow(colours, interpolation="nearest")
 
 
-def boxes(axes: Axes, value: np.ndarray, field: Field) -> None:
-    for left, top, right, bottom in np.atleast_2d(value)[:, :4]:
+def boxes(axes: Axes, corners: np.ndarray, captions: Sequence[str]) -> None:
+    for (left, top, right, bottom), caption in itertools.zip_longest(corners, captions):
         if right > left and bottom > top:  # padding has no area
             corner = left - 0.5, top - 0.5
-            axes.add_patch(Rectangle(corner, right - left, bottom - top, fill=False, color="lime", linewidth=1.5))
+            colour = colormaps["tab10"](zlib.crc32(caption.encode()) % 10) if caption else "lime"
+            axes.add_patch(Rectangle(corner, right - left, bottom - top, fill=False, color=colour, linewidth=1.5))
+            if caption:
+                plate = {"facecolor": colour, "linewidth": 0, "pad": 1}
+                axes.text(*corner, caption, va="top", color="white", fontsize=7, bbox=plate, clip_on=True, **AS_TEXT)
 
 
 def keypoints(axes: Axes, value: np.ndarray, field: Field) -> None:
@@ -94,5 +100,5 @@ def _name_rows(axes: Axes, names: Sequence[Any] | None, count: int) -> None:
 
 
 DRAW: dict[str, Callable[[Axes, np.ndarray, Field], None]] = {
-    draw.__name__: draw for draw in (image, mask, boxes, keypoints, signal, spectrogram, one_hot)
+    draw.__name__: draw for draw in (image, mask, keypoints, signal, spectrogram, one_hot)
 }
