@@ -6,6 +6,7 @@ the same values and the same file sizes, which cache entries record.
 
 import gzip
 import io
+import json
 import os
 import struct
 import tarfile
@@ -80,6 +81,12 @@ def _records():
     yield "rows.jsonl", "".join(f'{{"n": {n}, "t": "{"é" * 9000 * n}"}}\n' for n in range(5)).encode()
     yield "rows.parquet", (Path(__file__).parents[1] / "sources/written_by_peers/datasets.parquet").read_bytes()
     yield "shard.tar", _shard()
+    for number in range(4):
+        yield f"scenes/{number}.png", _png(image(number, *[(8, 10), (7, 9), (8, 10), (9, 8)][number]))
+    objects = [{"id": n, "image_id": n % 3, "category_id": 7 - n % 2, "bbox": [n, 1, 2.5, n]} for n in range(6)]
+    images = [{"id": number, "file_name": f"{number}.png"} for number in range(4)]
+    categories = [{"id": 7, "name": "cat"}, {"id": 6, "name": "dog"}]
+    yield "coco.json", json.dumps({"images": images, "annotations": objects, "categories": categories}).encode()
 
 
 def _shard():

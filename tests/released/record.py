@@ -36,7 +36,7 @@ def record_caches(cases):
         computed, written = entries.read_through(cases[name], {})
         stored[name] = entries.reordered({path.replace("v2/", "v1/", 1): data for path, data in written.items()})
         read, left = entries.read_through(cases[name], stored[name])
-        if read == computed or left != stored[name]:
+        if read == computed or written.keys() & left.keys():
             raise SystemExit(f"{name}: reading its entries cannot be told from computing them.")
         pins[name] = {"data": read}
         if mel_arithmetic.is_in_key(name):

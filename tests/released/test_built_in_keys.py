@@ -78,11 +78,14 @@ OTHER = {
     **dict.fromkeys(["crop_to_aspect_ratio", "ignore_case", "flatten", "vectorized"], True),
     **{"direction": "vertical", "interpolation": "area", "position": "center", "unknown": "zeros", "dtype": "uint8"},
     **{"window": "hamming", "convention": "python_speech_features", "features": ["rms"], "aligned": [1]},
+    **dict.fromkeys(["pad_to_aspect_ratio", "keep_aspect_ratio"], True),
+    **{"source": "xywh", "target": "yxyx", "padding": 1, "noise": S.Arrays(np.ones((1, 9)))},
     "pad": -1,
     "min_size": 2,
     **{"shape": (2, 2), "pipeline": built_ins.pipeline(built_ins.CROP), "fn": user.total, "signature": user.ROW},
 }
 REQUIRED = {"size": 4, "categories": 4, "degrees": 4, "pipeline": built_ins.pipeline(built_ins.FLIP), "fn": user.both}
+REQUIRED |= {"source": "xyxy", "target": "xyxy"}
 TRANSFORMS = [gl.Map, gl.Filter, gl.FlatMap, *(getattr(T, name) for name in T.__all__)]
 
 
@@ -108,6 +111,14 @@ SOURCES = {
     S.Arrays: None,
     S.FromDataset: None,  # its elements are its items
     S.ImageFolder: ({"root": "images"}, {"root": "images/dog/..", "min_size": 2, **FOLDER}),
+    S.Coco: (
+        {"annotations": "coco.json", "root": "scenes"},
+        {"annotations": "scenes/../coco.json", "root": "masks", "class_names": ["cat", "dog"]},
+    ),
+    S.MaskFolder: (
+        {"images": "scenes", "masks": "masks"},
+        {"images": "masks/../scenes", "masks": "scenes/../masks", "pad": 1},
+    ),
     S.AudioFolder: ({"root": "sounds"}, {"root": "sounds/no/..", "sample_rate": 4000, **FOLDER}),
     S.SignalFolder: (
         {"root": "signals"},

@@ -79,6 +79,7 @@ def pipeline(*steps):
 
 images, sounds, signals = call(S.ImageFolder, "images"), call(S.AudioFolder, "sounds"), call(S.SignalFolder, "signals")
 reads, sites = call(S.Sequences, "reads.fasta"), call(S.Sequences, "sites.csv")
+objects = call(S.Coco, "coco.json", "scenes")
 SCENE = {"field": "image", "mask": "mask", "boxes": "boxes", "keypoints": "points"}
 MEL = {"n_mels": 10, "n_fft": 128, "hop_length": 50, "win_length": 100, "window": "hamming", "fmin": 100, "fmax": 3500}
 STATISTICS = ["mean", "std", "var", "min", "max", "range", "median", "iqr", "rms", "skew", "kurtosis", "zero_crossings"]
@@ -91,6 +92,10 @@ SOURCES = {
     ),
     "AudioFolder": source(sounds),
     "AudioFolder, arguments": source(call(sounds, 4000, class_names=["yes", "maybe", "no"]), RESAMPLED),
+    "Coco": source(objects),
+    "Coco, arguments": source(call(objects, class_names=["ant", "cat", "dog"])),
+    "MaskFolder": source(call(S.MaskFolder, "scenes", "masks")),
+    "MaskFolder, arguments": source(call(S.MaskFolder, "scenes", "masks", pad=255)),
     "FromGenerator": source(call(S.FromGenerator, user.serial, user.ROW)),
     "FromGenerator, arguments": source(
         call(S.FromGenerator, user.per_item, user.ROW, (5,), [3, 1, 2], kwargs={"step": 2})
@@ -190,6 +195,12 @@ IMAGES = {
     "ColorJitter, arguments": transform(
         second(inputs.image), call(T.ColorJitter, 0.3, 0.4, 0.5, 0.1, p=0.7, field=1), INTERPOLATED
     ),
+    "ConvertBoxes": transform(objects, call(T.ConvertBoxes, "xyxy", "center_xywh")),
+    "ConvertBoxes, arguments": transform(
+        scenes, call(T.ConvertBoxes, "xyxy", "rel_yxyx", boxes="boxes", field="image")
+    ),
+    "FilterBoxes": transform(objects, call(T.FilterBoxes)),
+    "FilterBoxes, arguments": transform(scenes, call(T.FilterBoxes, 3, boxes="boxes", aligned=["points"])),
     "GaussianBlur": transform(images, call(T.GaussianBlur), INTERPOLATED),
     "GaussianBlur, arguments": transform(
         second(inputs.image), call(T.GaussianBlur, (1, 3), p=0.7, field=1), INTERPOLATED
@@ -203,6 +214,8 @@ IMAGES = {
         call(T.RandomAffine, 25, translate=0.2, scale=(0.8, 1.2), shear=10, fill=90, p=0.8, **SCENE),
         WARPED_WITH_FILL,
     ),
+    "RandomCrop": transform(images, call(T.RandomCrop, 8)),
+    "RandomCrop, arguments": transform(scenes, call(T.RandomCrop, (5, 11), (2, 1), fill=9, **SCENE), SUMS),
     "RandomErasing": transform(images, call(T.RandomErasing)),
     "RandomErasing, arguments": transform(
         second(inputs.image), call(T.RandomErasing, scale=(0.2, 0.5), ratio=(0.5, 2), fill=7, p=0.8, field=1)
@@ -223,6 +236,8 @@ IMAGES = {
     "Resize, arguments": transform(
         scenes, call(T.Resize, (3, 6), crop_to_aspect_ratio=True, interpolation="area", **SCENE), INTERPOLATED
     ),
+    "Resize, padded": transform(scenes, call(T.Resize, 6, pad_to_aspect_ratio=True, fill=9, **SCENE), INTERPOLATED),
+    "Resize, shorter side": transform(images, call(T.Resize, 6, keep_aspect_ratio=True), INTERPOLATED),
     "Resize, nearest": transform(images, call(T.Resize, (5, 11), interpolation="nearest")),
     "Resize, marked mask": transform(call(S.Manifest, "photos.csv"), call(T.Resize, 5), INTERPOLATED),
 }
@@ -230,6 +245,7 @@ IMAGES = {
 SERIES = {
     "AddNoise": transform(sounds, call(T.AddNoise), SUMS),
     "AddNoise, arguments": transform(second(waveform, 20, 2), call(T.AddNoise, (0, 5), p=0.7, field=1), SUMS),
+    "AddNoise, recordings": transform(sounds, call(T.AddNoise, noise=S.Arrays(stacked(waveform, 300))), SUMS),
     "Features": transform(signals, call(T.Features), SUMS),
     # Small values, so that the variance does not dwarf the others and their tolerance.
     "Features, arguments": transform(
