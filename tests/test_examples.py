@@ -111,6 +111,38 @@ def test_the_demo_learns(run_script):
     assert accuracy(run_script("demo", "--epochs", 2)) > 80
 
 
+def score_and_baselines(output):
+    return [float(figure) for figure in re.findall(r"(?:held-out|Baseline).*: ([\d.]+)$", output, re.MULTILINE)]
+
+
+@pytest.mark.slow
+def test_the_detector_beats_its_baseline(tmp_path, run_script):
+    score, baseline = score_and_baselines(run_script("shape_detector", tmp_path, "--generate", "--epochs", 3))
+    assert score > 0.4 > 0.1 > baseline
+
+
+def test_the_detectors_grid_gives_back_its_boxes(definitions):
+    example = definitions("shape_detector")
+    truth = {"boxes": np.float32([[3, 5, 21, 30], [40, 30, 60, 44]]), "labels": np.array([2, 0])}
+    _, (classes, ways), _ = example["to_grid"](None, truth)
+    found = example["from_grid"](np.eye(4)[classes], ways)
+    np.testing.assert_equal(found, list(zip(*truth.values())))
+    scores = [example["f1_score"]([guess], [truth]) for guess in (found, found[:1] * 2, [(found[0][0], 1)], [])]
+    assert scores == [1, 0.5, 0, 0]
+
+
+@pytest.mark.slow
+def test_the_forecaster_beats_its_baselines(shared_data, run_script):
+    error, *baselines = score_and_baselines(run_script("motion_forecast", shared_data / "signals", "--epochs", 2))
+    assert error < 0.9 * min(baselines)
+
+
+@pytest.mark.slow
+def test_the_character_model_beats_its_baseline(run_script):
+    bits, baseline = score_and_baselines(run_script("character_model", "--epochs", 1))
+    assert bits < 0.8 * baseline
+
+
 @pytest.mark.parametrize(("name", "least"), [("motion_features", 70), ("spoken_digits", 85), ("splice_junctions", 90)])
 @pytest.mark.slow
 def test_three_epochs_on_real_data_reach_the_target(name, least, shared_data, run_script):
