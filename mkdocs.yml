@@ -19,6 +19,7 @@ nav:
       - performance.md
       - backends.md
       - scaling.md
+      - cookbook.md
       - examples.md
       - troubleshooting.md
   - Reference:
