@@ -82,7 +82,7 @@ def test_each_constructor_can_be_checked_by_pydantic(name):
     pydantic = pytest.importorskip("pydantic")
     for parameter in inspect.signature(getattr(T, name)).parameters.values():
         assert parameter.annotation is not parameter.empty
-        adapter = pydantic.TypeAdapter(parameter.annotation)
+        adapter = pydantic.TypeAdapter(parameter.annotation, config={"arbitrary_types_allowed": True})
         if parameter.default is not parameter.empty:
             assert adapter.validate_python(parameter.default) == parameter.default
 

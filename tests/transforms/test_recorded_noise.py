@@ -93,3 +93,11 @@ def test_a_source_that_draws_and_needs_setup_gives_the_same_on_any_workers():
 def test_a_cache_tells_the_parts_of_a_split_apart():
     parts = gl.split(Hiss(), {"a": 0.7, "b": 0.3}).values()
     assert len({source_keys(Arrays([TONE]).pipe(T.AddNoise(noise=part)), None) for part in parts}) == 2
+
+
+def test_a_config_names_the_recordings(tmp_path):
+    np.save(sounds := tmp_path / "sounds.npy", np.ones((1, 4), "float32"))
+    np.save(hum := tmp_path / "hum.npy", -np.ones((1, 9), "float32"))
+    step = {"type": "add_noise", "snr_db": 20, "noise": {"type": "arrays", "arrays": [str(hum)]}}
+    config = {"source": {"type": "arrays", "arrays": [str(sounds)]}, "transforms": [step]}
+    np.testing.assert_allclose(list(gl.Batches.from_config(config, workers=0)), [[[0.9] * 4]])
