@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from genloader.errors import brief
@@ -56,7 +56,7 @@ class Classes:
                 warn_of(
                     path, f"the labels are read as {len(self.names):,} classes, but look like {unlike}. {other_reading}"
                 )
-            elif doubt := self._lookalikes() or misordered(self.names):
+            elif doubt := self._lookalikes() or _stray_word(counts) or misordered(self.names):
                 warn_of(path, doubt)
         else:
             self.names = given_class_names(class_names)
@@ -85,6 +85,19 @@ class Classes:
 
 def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)  # macOS writes an accent as a character of its own
+
+
+def _stray_word(counts: Mapping[str, int]) -> str | None:
+    """One cell such as "#DIV/0!" makes names of all the numbers, which then need not keep their values."""
+    numbers = [count for cell, count in counts.items() if whole_number(cell) is not None]
+    words = {cell: count for cell, count in counts.items() if whole_number(cell) is None and not is_missing(cell)}
+    rows, usual = sum(words.values()), sum(numbers) / max(1, len(numbers))
+    if not (rows == 1 < usual or 0 < rows < usual / 10):
+        return None
+    return (
+        f"the labels are whole numbers but for {brief(next(iter(words)))}, so all are sorted as text and numbered "
+        "anew. Correct that cell, or pass class_names= if it is a class"
+    )
 
 
 def _found_names(cells: Collection[str]) -> list[str]:

@@ -13,7 +13,7 @@ from genloader.sources.manifest_columns import FILE_KINDS, Column, Kind, kind_of
 from genloader.sources.manifest_frames import FrameTable
 from genloader.sources.manifest_labels import are_lists_of_names
 from genloader.sources.precision import blurred, blurred_columns
-from genloader.sources.table import Headings, Table, are_commas_decimal, column_key
+from genloader.sources.table import Headings, Table, are_commas_decimal, column_key, thousands_in_doubt
 
 Cells = dict[str, Sequence[str]]  # by column
 
@@ -69,6 +69,8 @@ def warn_of_kind(table: Table | FrameTable, column: Column, cells: Sequence[str]
     ):
         cause = f"the mask {brief(lossy)} is a JPEG, which blurs the values at each edge into other classes"
         warn_of(table.path, f"{cause}. Save masks as PNG, or pass kinds={{{brief(column.name)}: 'mask'}} to use these")
+    if column.kind == "number" and isinstance(table, Table) and (doubt := thousands_in_doubt(cells)):
+        warn_of(table.path, f"{doubt}, or pass kinds={{{brief(column.name)}: 'number'}} if it is one")
     # Where commas are decimal marks, semicolons part the cells.
     has_semicolons = isinstance(table, Table) and table.delimiter == ";"
     may_be_labels = column.kind == "number" and column.name in LABEL_HEADINGS and not has_semicolons

@@ -18,7 +18,7 @@ from genloader.sources.files import bad_file, refuse_empty, text_lines, warn_of
 from genloader.sources.folder import Folder
 from genloader.sources.labels import is_missing, whole_number
 from genloader.sources.precision import FloatType, blurred, blurred_columns, float_type
-from genloader.sources.table import Table, column_key, is_number, to_number
+from genloader.sources.table import Table, column_key, is_number, thousands_in_doubt, to_number
 from genloader.sources.totals import SUMMARY_WORDS, warn_of_total
 from genloader.spec.field import Field
 
@@ -130,6 +130,9 @@ class SignalFolder(Folder):
     def _read_table(self, path: Path) -> np.ndarray:
         table = self._table(path)
         positions = self._positions(table)
+        for index in positions if table.delimiter != "," else ():  # where points part thousands, commas part no cells
+            if doubt := thousands_in_doubt(row.cells[index] for row in table.first_rows if index < len(row.cells)):
+                warn_of(path, f"{doubt}, or give each number of that column a decimal point")
         signal = _parse_plain(table, positions)
         if signal is None:
             values = (self._number(table, row, index) for row in self.__times(table) for index in positions)

@@ -300,5 +300,21 @@ def are_commas_decimal(cells: Iterable[str]) -> bool:
     return 2 * sum("," in cell for cell in clear) > len(clear)
 
 
+def thousands_in_doubt(cells: Iterable[str]) -> str | None:
+    """What to say of 1.500 among whole numbers, where a fraction would have been written 1.5."""
+    grouped, has_whole = [], False
+    for cell in cells:
+        if cell.lstrip("+-").isdigit():
+            has_whole = has_whole or (cell.isdigit() and 0 < len(cell.lstrip("0")) < 4)
+        elif _THOUSANDS.fullmatch(cell):
+            grouped.append(cell)
+        elif is_number(cell) and not is_missing(cell):
+            return None
+    padded = next((cell for cell in grouped if cell.endswith("0") and "," not in cell), None)
+    if not (has_whole and padded):
+        return None
+    return f"{brief(padded)} is read as a fraction, but stands among whole numbers. Remove any thousands separators"
+
+
 def _width(cells: Sequence[str]) -> int:
     return next(count for count in range(len(cells), 0, -1) if cells[count - 1])

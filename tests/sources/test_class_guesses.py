@@ -66,11 +66,18 @@ def test_so_are_the_labels_of_sequences(listing, cells, cause):
         ["T-shirt/top", "Ankle boot", "Speed limit (20km/h)", "R&B"] * 3,
         [str(number) for number in range(30)],
         [f"class{number:02}" for number in range(12)] * 3,
+        ["0", "1", "blank"] * 3,
         ["", ""],
     ],
 )
 def test_ordinary_classes_give_no_warning(listing, cells):
     assert set(Manifest(listing(cells)).class_names) == set(cells) - {""}
+
+
+@pytest.mark.parametrize("cells", [["0", "1", "1", "#DIV/0!"], ["0", "1"] * 50 + ["#DIV/0!"] * 3])
+def test_a_stray_word_among_numbers_is_reported(listing, cells):
+    with pytest.warns(gl.GenloaderWarning, match="whole numbers but for '#DIV/0!'.*class_names="):
+        assert Manifest(listing(cells)).class_names == ["#DIV/0!", "0", "1"]
 
 
 @pytest.mark.parametrize("form", ["{}", "class_{}", "{}_things", "-{}"])

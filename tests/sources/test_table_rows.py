@@ -140,6 +140,17 @@ def test_a_total_is_no_item_and_makes_no_class(write):
     assert len(Sequences(write("c.csv", "seq,label\nACDE,1\nMEAN,0\n")).items()) == 2
 
 
+def test_points_that_may_part_thousands_are_reported(tmp_path, write, read):
+    path = write("a.csv", "n;x\n2;1.500\n1.500;2.250\n")
+    with pytest.warns(gl.GenloaderWarning, match="'1.500' is read as a fraction.*kinds="):
+        assert read(Manifest(path, columns=["n"])) == read(Manifest(path, columns=["n"], kinds={"n": "number"}))
+    with pytest.warns(gl.GenloaderWarning, match="'1.500' is read as a fraction"):
+        assert read(SignalFolder(tmp_path, ["n"]))[0].tolist() == [[2], [1.5]]
+    for text in "x;y\n1.500;1\n2.250;1\n0;1\n", "x;y\n1.125;1\n2;1\n", "x;y\n1.500;1\n2;1\n0.500;1\n":
+        write("a.csv", text)
+        assert read(Manifest(path, columns=["x"])) == read(SignalFolder(tmp_path))[0][:, 0].tolist()
+
+
 def test_a_class_named_sum_is_no_total(write):
     path = write("a.csv", "id,label\n1,0\n2,1\n3,sum\n4,sum\nTotal,4\n")
     source = Manifest(path, path_templates={"id": "{}.png"})
