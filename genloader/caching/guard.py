@@ -12,6 +12,7 @@ from genloader.caching.reach import Reach, Variable
 from genloader.errors import refusal
 from genloader.pipeline.source import Source
 from genloader.pipeline.transform import Transform
+from genloader.spec.field import Field
 from genloader.watching.folders import working_folder
 from genloader.watching.marks import Marker
 
@@ -32,7 +33,12 @@ class Guard:
         self._constants, written = reach.constants, reach.written
         self._marker = marker = Marker((Source, Transform), lambda name: name not in written)
         self._watched = [
-            (one, value if marker.is_fixed(value) else _NONE, marker.of(value), marker.of(value, is_thorough=True))
+            (
+                one,
+                value if marker.is_fixed(value, Field) else _NONE,
+                marker.of(value),
+                marker.of(value, is_thorough=True),
+            )
             for one in reach.variables()
             for value in [one.get()]
         ]

@@ -50,7 +50,8 @@ class RelativePaths:
             self._movers.pop()
 
     def _checked(self, request: Request) -> str:
-        if (folder := working_folder()) == self._home or self._movers or folder == (home := self._home):
+        folder = working_folder()
+        if self._movers or folder == (home := self._home):  # in this order, as a mover sets the home before it leaves
             return folder
         texts = self._texts | _texts_in(request.items if isinstance(request, Read) else [])
         shared, bases = twofold(home, folder), [text for text in texts if os.path.isabs(text)]
@@ -130,4 +131,4 @@ def _used_by(function: FunctionType) -> Iterator[Any]:
     for code in nested_code(function.__code__):
         yield from map(function.__globals__.get, code.co_names)
         # A lone word in code is far more often a key, or a later part of a path.
-        yield from (text for text in code.co_consts if type(text) is str and text.strip(".") and {*"./"} & {*text})
+        yield from (text for text in code.co_consts if type(text) is str and text.strip("./") and {*"./"} & {*text})

@@ -31,11 +31,11 @@ class Marker:
         """Unless it `is_thorough`, it samples what is large."""
         return _Look(self._apart, self._matters, is_thorough).of(value)
 
-    def is_fixed(self, value: Any) -> bool:
+    def is_fixed(self, value: Any, *immutable: type) -> bool:
         """Whether it is enough to see that a variable still holds this very value."""
         if type(value) is tuple:
-            return len(value) <= _MEMBERS and all(map(self.is_fixed, value))
-        return issubclass(type(value), (*_IMMUTABLE, *self._apart))
+            return len(value) <= _MEMBERS and all(self.is_fixed(part, *immutable) for part in value)
+        return issubclass(type(value), (*_IMMUTABLE, *immutable, *self._apart))
 
 
 class _Look:
