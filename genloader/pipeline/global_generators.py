@@ -5,7 +5,6 @@ uses `numba._helperlib` and the size of its state, which `tests/runtime/test_glo
 """
 
 import ctypes
-import importlib.machinery
 import random
 import sys
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from genloader.pipeline.import_hooks import after_import
 from genloader.pipeline.watch import WATCH
 
 _NUMBA_STATE_BYTES = 2516  # its own `rnd_get_state` leaves out the second value that `normal` keeps
@@ -64,6 +64,7 @@ _LIBRARIES = (
         _save_numba,
     ),
 )
+_latest_word: int | None = None
 _opencvs_word = 0
 _set_opencvs_seed: Callable[[int], None] | None = None
 
@@ -108,9 +109,10 @@ class GlobalGenerators:
 
 def seed_libraries(word: int) -> None:
     """It runs for every item, so it does little where none of them is in use."""
-    if _OnImport.word is None:
-        sys.meta_path.insert(0, _OnImport())
-    _OnImport.word = word
+    global _latest_word
+    if _latest_word is None:
+        after_import(_is_imported_by_an_item, _seed_imported)
+    _latest_word = word
     seed_opencv(word)
     if "torch" in sys.modules or "numba._helperlib" in sys.modules:
         for library, module in _loaded():
@@ -131,29 +133,19 @@ def seed_opencv(word: int) -> None:
 
 def draw_from_opencv() -> int:
     randu = getattr(sys.modules.get("cv2"), "randu", None)
-    return int(randu(np.zeros(1), 0, 2**32).item()) if randu else 0
+    return int(randu(np.zeros(1), 0, 2.0**32).item()) if randu else 0  # as an int it overflows a C long on Windows
 
 
 def _loaded() -> list[tuple[Library, Any]]:
     return [(one, module) for one in _LIBRARIES if hasattr(module := sys.modules.get(one.module), one.sign)]
 
 
-class _OnImport:
+def _is_imported_by_an_item(name: str) -> bool:
+    return any(library.module == name for library in _LIBRARIES) and bool(WATCH.get())
+
+
+def _seed_imported(name: str) -> None:
     """For the item that imports a library itself, which would otherwise be the one unseeded item of each worker."""
-
-    word: int | None = None
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        library = next((library for library in _LIBRARIES if library.module == name), None)
-        spec: Any = library and WATCH.get() and importlib.machinery.PathFinder.find_spec(name, path)
-        if not (library and spec and spec.loader):
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_and_seed(module: Any) -> None:
-            execute(module)
-            if hasattr(loaded := sys.modules[name], library.sign):
-                library.seed(loaded, self.word or 0)
-
-        spec.loader.exec_module = execute_and_seed
-        return spec
+    for library, module in _loaded():
+        if library.module == name:
+            library.seed(module, _latest_word or 0)

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from genloader.pipeline.import_hooks import after_import
 from genloader.runtime.notices import Printed, Warned
 
 _THREAD_COUNTS = (
@@ -33,6 +34,17 @@ def is_single_threaded() -> bool:
 def worker_variables(given: Mapping[str, str] = os.environ) -> dict[str, str]:
     defaults = dict.fromkeys(_THREAD_COUNTS, given.get("OMP_NUM_THREADS", "1")) | _DEFAULTS
     return {name: given.get(name, value) for name, value in defaults.items()} | {"CUDA_VISIBLE_DEVICES": "-1"}
+
+
+def limit_opencv_threads() -> None:
+    """OpenCV's builds for Windows and macOS heed OPENCV_FOR_THREADS_NUM only when told to go back to their default."""
+
+    def limit(name: str) -> None:
+        if set_threads := getattr(sys.modules.get(name), "setNumThreads", None):
+            set_threads(-1)
+
+    limit("cv2")
+    after_import("cv2".__eq__, limit)
 
 
 def are_prints_redirected() -> bool:

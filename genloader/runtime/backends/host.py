@@ -7,7 +7,7 @@ from typing import Any
 from genloader.pipeline.failures import Failure
 from genloader.pipeline.global_generators import GlobalGenerators
 from genloader.runtime.backends import shipping
-from genloader.runtime.backends.environment import Outbox
+from genloader.runtime.backends.environment import Outbox, limit_opencv_threads
 from genloader.runtime.backends.shipping import Pickled
 from genloader.runtime.backends.stand_ins import imports_put_off
 from genloader.runtime.messages import Block
@@ -19,6 +19,7 @@ class Host:
     def __init__(self, name: str, seeder: GlobalGenerators, takes_prints: bool) -> None:
         self._name, self._seeder, self._outbox = name, seeder, Outbox(takes_prints)
         self._worker: Worker | None = None
+        limit_opencv_threads()
 
     def answer(self, job: Callable[[], Pickled], request: Pickled, progress: Any, allocate: Allocate) -> Pickled:
         """The job is fetched for the first request only."""
