@@ -14,6 +14,7 @@ from multiprocessing.process import BaseProcess
 
 from genloader.runtime.backends import child, shipping, wire
 from genloader.runtime.backends.arena import Arena, aligned
+from genloader.runtime.backends.endings import describe_ending, was_killed
 from genloader.runtime.backends.environment import are_prints_redirected, worker_variables
 from genloader.runtime.backends.loky import start_process, usable_cores
 from genloader.runtime.backends.shared_file import SharedFile
@@ -23,6 +24,9 @@ from genloader.runtime.messages import Block, Job, Request
 from genloader.runtime.notices import Notices
 from genloader.runtime.pool import Link, Lost, Pool
 from genloader.runtime.progress import IDLE
+
+if sys.platform == "win32":
+    from genloader.runtime.backends import windows
 
 _SLACK = 1 << 12  # in a region, for aligning each column
 _starting = threading.Lock()
@@ -39,16 +43,16 @@ def open_pool(job: Job, workers: int, notices: Notices) -> Pool:
     stored.file.flush()
     arena = Arena(job.memory_limit)
     variables = job.surroundings.variables | worker_variables(job.surroundings.variables)
-    kit = child.Kit(os.getpid(), job.name, stored, parts, arena.file, variables, are_prints_redirected())
-    pool = Pool([_ProcessLink(kit, arena, number / workers) for number in range(workers)], job, notices)
-    pool.resources.callback(stored.file.close)
+    kit = child.Kit(job.name, parts, variables, are_prints_redirected())
+    pool = Pool([_ProcessLink(kit, stored, arena, number / workers) for number in range(workers)], job, notices)
+    pool.resources.callback(stored.close)
     pool.resources.callback(arena.close)
     return pool
 
 
 class _ProcessLink(Link):
-    def __init__(self, kit: child.Kit, arena: Arena, home: float) -> None:
-        self._kit, self._arena, self._home = kit, arena, home
+    def __init__(self, kit: child.Kit, job: SharedFile, arena: Arena, home: float) -> None:
+        self._kit, self._job, self._arena, self._home = kit, job, arena, home
         self._process: BaseProcess | None = None
         self._step: Sequence[int] = [IDLE]
 
@@ -60,6 +64,7 @@ class _ProcessLink(Link):
             if not self._process:
                 with _starting:
                     self._start()
+                self._connection.send(self._kit)
             wire.send(self._connection, body, buffers, region)
             body, buffers, _, _ = wire.receive(self._connection, functools.partial(self._arena.settle, region))
         except (EOFError, OSError):
@@ -72,9 +77,12 @@ class _ProcessLink(Link):
         return self._step[0]
 
     def where(self) -> str:
-        if (process := self._process) and process.pid and sys.platform != "win32":
+        if (process := self._process) and process.pid:
             with contextlib.suppress(OSError, ValueError):
-                os.kill(process.pid, signal.SIGUSR1)
+                if sys.platform == "win32":
+                    self._asker.send_bytes(b"?")
+                else:
+                    os.kill(process.pid, signal.SIGUSR1)
                 for _ in range(20):
                     time.sleep(0.05)
                     if dump := self._new_dump():
@@ -98,7 +106,16 @@ class _ProcessLink(Link):
         with theirs, step.file:
             step.file.write(IDLE.to_bytes(8, sys.byteorder, signed=True))
             self._step = memoryview(step.map()).cast("q")
-            self._process = start_process(child.serve, (self._kit, theirs, step, self._dump), self._kit.variables)
+            shared = child.Shared(self._job, self._arena.file, step, self._dump)
+            changes = dict(self._kit.variables.items() - os.environ.items())  # few, for the reason that `Kit` gives
+            if sys.platform == "win32":
+                asks, self._asker = multiprocessing.Pipe(duplex=False)
+                with asks, windows.roomy_pipes():
+                    arguments = os.getpid(), windows.Handed(theirs.fileno()), shared, windows.Handed(asks.fileno())
+                    self._process = start_process(child.serve, arguments, changes)
+                windows.end_with_this_process(self._process.sentinel)
+            else:
+                self._process = start_process(child.serve, (os.getpid(), theirs, shared, None), changes)
 
     def _end(self) -> Lost:
         """Lets the process end by itself if it will, so that the user's files are flushed. Says how it ended."""
@@ -111,13 +128,11 @@ class _ProcessLink(Link):
             time.sleep(0.005)
         code, step, dump = code or 0, self._step[0], self._new_dump()
         self._process, self._step = None, [IDLE]
-        self._dump.file.close()
-        name = {member.value: member.name for member in signal.Signals}.get(-code, f"signal {-code}")
-        how = f"of {name}" if code < 0 else f"with exit code {code}"
-        if name == "SIGKILL":
-            how += ", which is what the system sends when memory runs out"
-        how += f", in:\n{stack_in_dump(dump)}" if dump else "."
-        return Lost(how, step, from_outside=name in ("SIGKILL", "SIGTERM"))
+        self._dump.close()
+        if sys.platform == "win32":
+            self._asker.close()
+        how = describe_ending(code) + (f", in:\n{stack_in_dump(dump)}" if dump else ".")
+        return Lost(how, step, from_outside=was_killed(code))
 
     def _new_dump(self) -> str:
         self._dump.file.seek(self._dump_read)

@@ -1,4 +1,4 @@
-"""A file with no name, so that nothing is left behind however its processes end."""
+"""Files and memory that workers share, of which nothing is left behind however their processes end."""
 
 import mmap
 import os
@@ -7,9 +7,14 @@ import tempfile
 from multiprocessing import reduction
 from typing import IO, Any
 
+if sys.platform == "win32":
+    import msvcrt
+
+    from genloader.runtime.backends import windows
+
 
 class SharedFile:
-    """It lies in memory on Linux, free of the limit on /dev/shm. It can be an argument of a new process."""
+    """It has no name, and on Linux lies in memory, free of the limit on /dev/shm. A new process can be given it."""
 
     def __init__(self, file: IO[bytes] | None = None) -> None:
         if file is None:
@@ -19,21 +24,21 @@ class SharedFile:
 
     def __reduce__(self) -> tuple:
         if sys.platform == "win32":
-            import msvcrt
-
-            return _reopen, (reduction.DupHandle(msvcrt.get_osfhandle(self.file.fileno()), 0xC0000000),)  # read, write
+            return _reopen, (windows.Handed(msvcrt.get_osfhandle(self.file.fileno()), int),)
         return _reopen, (reduction.DupFd(self.file.fileno()),)
 
     def map(self, access: int = mmap.ACCESS_WRITE) -> mmap.mmap:
         self.file.flush()
-        return mmap.mmap(self.file.fileno(), 0, access=access)
+        return mmap.mmap(self.file.fileno(), os.fstat(self.file.fileno()).st_size, access=access)
+
+    def close(self) -> None:
+        self.file.close()
 
 
 def _reopen(duplicate: Any) -> SharedFile:
-    descriptor = duplicate.detach()
     if sys.platform == "win32":
-        import msvcrt
-
-        descriptor = msvcrt.open_osfhandle(descriptor, 0)
+        descriptor = msvcrt.open_osfhandle(duplicate, 0)
+    else:
+        descriptor = duplicate.detach()
     os.set_inheritable(descriptor, False)
-    return SharedFile(open(descriptor, "r+b"))
+    return SharedFile(open(descriptor, "r+b", buffering=0))  # as macOS' shared memory cannot seek

@@ -13,6 +13,12 @@ def stack_of_thread(ident: int) -> str:
     return _described([(f.f_code.co_filename, line, f.f_code.co_name) for f, line in traceback.walk_stack(frame)])
 
 
+def dump_of_thread(ident: int) -> str:
+    """As `faulthandler` writes it."""
+    calls = traceback.walk_stack(sys._current_frames()[ident])
+    return "".join(f'  File "{f.f_code.co_filename}", line {line} in {f.f_code.co_name}\n' for f, line in calls)
+
+
 def stack_in_dump(dump: str) -> str:
     """From what `faulthandler` wrote, which it can do even in a crash or while the GIL is held."""
     return _described(

@@ -1,0 +1,65 @@
+"""What worker processes need on Windows alone. Nothing imports it elsewhere."""
+
+import _winapi
+import contextlib
+import ctypes
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from multiprocessing.context import get_spawning_popen
+from typing import Any
+
+assert sys.platform == "win32"
+
+from multiprocessing.connection import PipeConnection  # noqa: E402
+
+_EXTENDED_LIMITS = 9  # JobObjectExtendedLimitInformation
+_KILL_ON_JOB_CLOSE, _SILENT_BREAKAWAY_OK = 0x2000, 0x1000
+
+_kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+_kernel.CreateJobObjectW.restype = ctypes.c_void_p
+
+
+class Handed:
+    """A handle, as an argument of a new process, where it becomes `rebuild(handle)`.
+
+    It is put straight into that process. multiprocessing's own pickles leave a copy here for the process to take, so
+    if it dies first, its pipe never ends and its files are never deleted.
+    """
+
+    def __init__(self, handle: int, rebuild: Callable[[int], Any] = PipeConnection) -> None:
+        self._handle, self._rebuild = handle, rebuild
+
+    def __reduce__(self) -> tuple:
+        try:
+            return self._rebuild, (get_spawning_popen().duplicate_for_child(self._handle),)
+        except PermissionError:  # It is dead already, which its pipe will tell.
+            return int, ()
+
+
+@contextlib.contextmanager
+def roomy_pipes() -> Iterator[None]:
+    """loky writes `sys.path` and `sys.argv` to a pipe of 4 KB, and waits for ever if they fill it and nobody reads."""
+    create = _winapi.CreatePipe
+    _winapi.CreatePipe = lambda attributes, size: create(attributes, size or 1 << 20)
+    try:
+        yield
+    finally:
+        _winapi.CreatePipe = create
+
+
+def end_with_this_process(handle: int) -> None:
+    """Has the system stop a process when this one ends, even if user code holds its GIL.
+
+    If that is refused, as for a process that is dead already, it still ends when it next reads its pipe.
+    """
+    _kernel.AssignProcessToJobObject(_job(), ctypes.c_void_p(handle))
+
+
+@functools.cache
+def _job() -> ctypes.c_void_p:
+    job = ctypes.c_void_p(_kernel.CreateJobObjectW(None, None))
+    limits = (ctypes.c_uint32 * 36)()  # JOBOBJECT_EXTENDED_LIMIT_INFORMATION on 64 bits, with LimitFlags at byte 16
+    limits[4] = _KILL_ON_JOB_CLOSE | _SILENT_BREAKAWAY_OK  # The user's own subprocesses stay out of it.
+    _kernel.SetInformationJobObject(job, _EXTENDED_LIMITS, limits, ctypes.sizeof(limits))
+    return job
