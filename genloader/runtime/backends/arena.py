@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from genloader.runtime.backends.shared_file import SharedFile
+from genloader.runtime.backends.shared_file import SharedMemory, shared_memory
 from genloader.stream.rows import ALIGNMENT, aligned_copy, aligned_empty
 
 _MOST_LOANS = 1024
@@ -50,15 +50,13 @@ class Arena:
     """A part stays taken for as long as the object that it was lent to lives. Nobody ever waits for one."""
 
     def __init__(self, size: int) -> None:
-        self.file: SharedFile | None = None
+        self.shared: SharedMemory | None = None
         self._map: mmap.mmap | None = None
         self._loans: list[tuple[int, int, weakref.ref]] = []
         self._lock = threading.Lock()
-        if hasattr(os, "memfd_create"):  # elsewhere, and where a limit forbids it, the arena has no room at all
-            with contextlib.suppress(OSError, OverflowError):
-                file = SharedFile()
-                file.file.truncate(aligned(size))  # sparse: only the pages that are used take memory
-                self._map, self.file = file.map(), file
+        with contextlib.suppress(OSError, OverflowError):  # where the system refuses it, the arena has no room at all
+            shared = shared_memory(aligned(size))
+            self._map, self.shared = shared.map(), shared
         self._memory = np.frombuffer(self._map or b"", np.uint8)
         self._inherited: dict[int, np.ndarray] = {}
         _ARENAS.add(self)
@@ -88,15 +86,15 @@ class Arena:
         return [aligned_copy(view).data for view in views]
 
     def close(self) -> None:
-        """Frees all but what the user still holds, which goes when they let go of it."""
+        """What the user still holds goes when they let go of it. Only Linux can free the rest before then."""
         with self._lock:
-            if self._map and self.file:
-                for start, stop in self._gaps():
+            if self._map and self.shared:
+                for start, stop in self._gaps() if hasattr(mmap, "MADV_REMOVE") else ():
                     start, stop = start + -start % mmap.PAGESIZE, stop - stop % mmap.PAGESIZE
                     with contextlib.suppress(OSError, ValueError):
                         self._map.madvise(mmap.MADV_REMOVE, start, stop - start)
-                self.file.file.close()
-            self.file, self._map, self._memory = None, None, np.empty(0, np.uint8)
+                self.shared.close()
+            self.shared, self._map, self._memory = None, None, np.empty(0, np.uint8)
             self._inherited = {}
 
     def keep_loans(self) -> None:

@@ -19,7 +19,7 @@ from genloader.runtime.backends import wire
 from genloader.runtime.backends.arena import Region
 from genloader.runtime.backends.host import Host
 from genloader.runtime.backends.lazy_seeding import LazySeeder
-from genloader.runtime.backends.shared_file import SharedFile
+from genloader.runtime.backends.shared_file import SharedFile, SharedMemory
 from genloader.runtime.backends.shipping import Pickled
 from genloader.runtime.backends.stacks import dump_of_thread
 from genloader.runtime.descriptors import fill_standard_streams
@@ -40,7 +40,7 @@ class Shared(NamedTuple):
     """What a worker has in common with its parent."""
 
     job: SharedFile  # a pickle and its buffers
-    arena: SharedFile | None
+    arena: SharedMemory | None
     step: SharedFile
     dump: SharedFile  # of its stack
 

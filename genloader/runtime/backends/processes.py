@@ -106,7 +106,7 @@ class _ProcessLink(Link):
         with theirs, step.file:
             step.file.write(IDLE.to_bytes(8, sys.byteorder, signed=True))
             self._step = memoryview(step.map()).cast("q")
-            shared = child.Shared(self._job, self._arena.file, step, self._dump)
+            shared = child.Shared(self._job, self._arena.shared, step, self._dump)
             changes = dict(self._kit.variables.items() - os.environ.items())  # few, for the reason that `Kit` gives
             if sys.platform == "win32":
                 asks, self._asker = multiprocessing.Pipe(duplex=False)

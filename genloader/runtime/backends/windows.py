@@ -4,6 +4,8 @@ import _winapi
 import contextlib
 import ctypes
 import functools
+import mmap
+import secrets
 import sys
 from collections.abc import Callable, Iterator
 from multiprocessing.context import get_spawning_popen
@@ -35,6 +37,19 @@ class Handed:
             return self._rebuild, (get_spawning_popen().duplicate_for_child(self._handle),)
         except PermissionError:  # It is dead already, which its pipe will tell.
             return int, ()
+
+
+class Section:
+    """Shared memory that is in no file. Its name lasts only while a process has it mapped."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._name = size, f"genloader-{secrets.token_hex(16)}"
+
+    def map(self) -> mmap.mmap:
+        return mmap.mmap(-1, self._size, tagname=self._name)
+
+    def close(self) -> None:
+        """It holds nothing open."""
 
 
 @contextlib.contextmanager
