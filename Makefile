@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := .venv-oldest
+WINDOWS := .venv-windows
 ALBUMENTATIONS := albumentations==2.0.8 albucore==0.0.24
 TESTS ?= tests
 
-.PHONY: demo test test-slow test-backends test-oldest lint docs bench soak
+.PHONY: demo test test-slow test-backends test-oldest test-windows lint docs bench soak
 
 demo: .venv/.demo
 	$(BIN)/python examples/demo.py
@@ -23,6 +24,9 @@ test-backends: .venv/.dev
 
 test-oldest: $(OLDEST)/.dev
 	PYTHONDONTWRITEBYTECODE= $(OLDEST)/bin/python -m pytest -n 2 --dist worksteal $(TESTS)
+
+test-windows: $(WINDOWS)/.dev
+	PYTHONDONTWRITEBYTECODE= $(PYTHON) tests/windows.py $(WINDOWS) -m pytest --timeout 600 $(TESTS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -62,6 +66,10 @@ $(OLDEST)/.dev: setup.cfg tests/oldest.py
 	$(OLDEST)/bin/python tests/oldest.py > $(OLDEST)/requirements.txt
 	$(OLDEST)/bin/python -m pip install -r $(OLDEST)/requirements.txt -e .
 	$(OLDEST)/bin/python -m pip install --no-deps $(ALBUMENTATIONS)
+	touch $@
+
+$(WINDOWS)/.dev: setup.cfg tests/windows.py
+	$(PYTHON) tests/windows.py $(WINDOWS)
 	touch $@
 
 .venv/.bench: .venv/.dev
