@@ -2,10 +2,20 @@ import gc
 import os
 import signal
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
+from genloader.runtime.backends import arena
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for mark in list(item.iter_markers("not_on_windows")):
+            (reason,) = mark.args
+            item.add_marker(pytest.mark.skipif(os.name == "nt", reason=reason))
 
 
 def pytest_collection_finish():
@@ -25,9 +35,16 @@ def shared_data():
 
 @pytest.fixture(params=["shared memory", "pipes"])
 def transport(request, monkeypatch):
-    """Runs a test again as on macOS and Windows, which have no memfd."""
+    """Runs a test again as where the system refuses shared memory."""
     if request.param == "pipes":
-        monkeypatch.delattr(os, "memfd_create", raising=False)
+        request.getfixturevalue("only_pipes")
+    return request.param
+
+
+@pytest.fixture
+def only_pipes(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)  # so that shared files lie on disk, as on other systems
+    monkeypatch.setattr(arena, "shared_memory", mock.Mock(side_effect=OSError))
 
 
 @pytest.fixture

@@ -4,9 +4,11 @@ import collections
 import itertools
 import os
 import random
+import signal
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 from pathlib import Path
 
@@ -16,6 +18,8 @@ import psutil
 import genloader as gl
 
 INT = gl.Field((), "int64")
+ON_WINDOWS = sys.platform == "win32"
+KILLED = 9 if ON_WINDOWS else -9  # the exit status after `os.kill(pid, 9)`
 
 
 class Numbers(gl.Source):
@@ -164,7 +168,7 @@ def workers_of(pid=None):
     found = []
     for child in psutil.Process(pid).children():
         try:
-            if "genloader" in child.cmdline() and "--process-name" in child.cmdline():
+            if ("--multiprocessing-fork" if ON_WINDOWS else "genloader") in child.cmdline():
                 found.append(child)
         except psutil.Error:
             pass
@@ -183,6 +187,16 @@ def eventually(condition, seconds=10):
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.05)
     return condition()
+
+
+def press_ctrl_c():
+    """Windows runs the handler in whichever thread, and its `os.kill` would end the process."""
+    signal.raise_signal(signal.SIGINT) if ON_WINDOWS else os.kill(os.getpid(), signal.SIGINT)
+
+
+def press_ctrl_c_after(path, seconds=0):
+    """Once the file exists, and from another thread."""
+    threading.Thread(target=lambda: eventually(path.exists, 100) and (time.sleep(seconds), press_ctrl_c())).start()
 
 
 def start_script(folder, code, *arguments, prefix=()):

@@ -96,7 +96,7 @@ def test_an_item_follows_the_size_and_time_of_the_files_it_names(tmp_path, namin
     path = tmp_path / "data"
     item = tmp_path if naming is os.path.dirname else naming(path)
     keys = []
-    for text, time in ("a", 1), ("a", 1), ("b", 2), ("bb", 2):
+    for text, time in ("a", 100), ("a", 100), ("b", 200), ("bb", 200):  # Windows counts in 100 ns
         path.write_text(text)
         os.utime(path, ns=(time, time))
         keys.append(item_key(item))

@@ -4,7 +4,6 @@ import errno
 import itertools
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import textwrap
@@ -15,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import KILLED
 
 import genloader as gl
 from genloader.caching import cache
@@ -268,7 +268,7 @@ JOB = """
             for k in range(3):
                 yield np.full(50_000 if item % 3 == 0 else 5, item * 3 + k)
                 if os.environ.get("DIE_AT") == str(item):
-                    os.kill(os.getpid(), signal.SIGKILL)
+                    os.kill(os.getpid(), 9)
 
     source = cache(Job().pipe(gl.Map(lambda row: row + 1)), sys.argv[1])
     rows = [row[-1] for item in source.items() for row in source.generate(item, np.random.default_rng())]
@@ -287,7 +287,7 @@ def outcome(job):
 
 
 def test_a_killed_run_loses_only_the_unfinished_item(store):
-    assert outcome(start_job(store, DIE_AT="5")) == (list(range(6)), -signal.SIGKILL)
+    assert outcome(start_job(store, DIE_AT="5")) == (list(range(6)), KILLED)
     assert outcome(start_job(store)) == (list(range(5, 12)), 0)
 
 

@@ -1,6 +1,5 @@
 import json
 import shutil
-import signal
 from pathlib import Path
 
 import keras
@@ -8,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from models import LOOKS, StepCounter, classifier, on_tensorflow
-from support import Pairs, run_script
+from support import KILLED, Pairs, run_script
 
 import genloader as gl
 
@@ -37,7 +36,7 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path):
         loader = gl.Loader(Pairs(), 8, shuffle=True, workers=2)
         gl.fit(model, loader, checkpoint="saved", save_every=4, epochs=3, callbacks=[Kill()])
     """
-    run_script(tmp_path, code, status=-signal.SIGKILL)
+    run_script(tmp_path, code, status=KILLED)
     resumed, counter = classifier(), StepCounter()
     gl.fit(resumed, loader(workers=1), checkpoint=tmp_path / "saved", save_every=4, epochs=3, callbacks=[counter])
     # Keras' own fit makes more iterators, and on torch each takes a draw from the generator that Dropout uses.

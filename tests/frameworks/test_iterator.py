@@ -3,9 +3,7 @@
 import concurrent.futures
 import copy
 import itertools
-import os
 import pickle
-import signal
 import threading
 import time
 
@@ -14,7 +12,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from models import StepCounter, classifier, on_tensorflow
-from support import Does, Numbers, Pairs, epochs, flat, frozen
+from support import Does, Numbers, Pairs, epochs, flat, frozen, press_ctrl_c
 
 import genloader as gl
 from genloader.sources import Arrays, FromDataset
@@ -69,7 +67,7 @@ def test_a_ctrl_c_that_was_handled_is_not_raised_again(through):
             seen += flat([batch])
             if len(seen) == 2:
                 with pytest.raises(KeyboardInterrupt):
-                    os.kill(os.getpid(), signal.SIGINT)
+                    press_ctrl_c()
                     time.sleep(5)
                 time.sleep(0.3)
     assert seen == list(range(6))

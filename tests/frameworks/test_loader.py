@@ -2,7 +2,6 @@ import collections
 import gc
 import itertools
 import os
-import signal
 import sys
 import threading
 import time
@@ -28,6 +27,7 @@ from support import (
     flat,
     frozen,
     is_running,
+    press_ctrl_c_after,
     run_script,
     workers_of,
 )
@@ -224,13 +224,12 @@ def test_a_loop_left_early_does_not_wait_for_a_stuck_item():
 
 @pytest.mark.parametrize("through", [lambda loader: loader, lambda loader: loader.map(abs)])
 def test_ctrl_c_stops_a_wait_inside_tensorflow(through, tmp_path):
-    def interrupts_and_hangs(item):
+    def hangs(item):
         if item == 20 and first_time(tmp_path / "once"):
-            time.sleep(0.5)
-            os.kill(os.getppid(), signal.SIGINT)
             time.sleep(1000)
 
-    with gl.Loader(Does(interrupts_and_hangs), workers=1) as loader:
+    press_ctrl_c_after(tmp_path / "once", 0.5)
+    with gl.Loader(Does(hangs), workers=1) as loader:
         with pytest.raises(KeyboardInterrupt):
             list(through(loader))
         assert flat(loader) == list(range(100))

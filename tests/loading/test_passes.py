@@ -1,9 +1,7 @@
-import os
-import signal
 import time
 
 import pytest
-from support import Does, Draws, Numbers, epochs, eventually, first_time, flat, frozen, workers_of
+from support import Does, Draws, Numbers, epochs, eventually, first_time, flat, frozen, press_ctrl_c_after, workers_of
 
 import genloader as gl
 
@@ -25,12 +23,12 @@ def test_a_pass_takes_its_epoch_at_the_first_batch():
 
 
 def test_ctrl_c_stops_a_wait_and_the_loader_works_again(tmp_path):
-    def interrupts_and_hangs(item):
+    def hangs(item):
         if item == 20 and first_time(tmp_path / "once"):
-            os.kill(os.getppid(), signal.SIGINT)
             time.sleep(1000)
 
-    with gl.Batches(Does(interrupts_and_hangs), workers=1) as batches:
+    press_ctrl_c_after(tmp_path / "once")
+    with gl.Batches(Does(hangs), workers=1) as batches:
         with pytest.raises(KeyboardInterrupt):
             list(batches)
         assert flat(batches) == list(range(100))

@@ -12,7 +12,7 @@ import warnings
 import numpy as np
 import pytest
 from runtime.user_code import Frozen, Rewords, TwoArguments, explode, holds_the_gil, sleeps
-from support import INT, Does, Draws, Numbers, first_time, flat, frozen, log, logged, workers_of
+from support import INT, ON_WINDOWS, Does, Draws, Numbers, first_time, flat, frozen, log, logged, workers_of
 
 import genloader as gl
 from genloader.runtime import pool
@@ -122,8 +122,9 @@ def test_killed_workers_change_no_byte(shuffle, transport):
     assert digests(seen) == undisturbed(shuffle)
 
 
-def test_a_worker_killed_while_it_sends_is_replaced(tmp_path, monkeypatch):
-    monkeypatch.delattr(os, "memfd_create", raising=False)  # so that the rows take many writes to the pipe
+def test_a_worker_killed_while_it_sends_is_replaced(tmp_path, only_pipes):
+    def is_write(call):
+        return call is (sys.modules["_winapi"].WriteFile if ON_WINDOWS else os.write)
 
     class Large(Numbers):
         signature = gl.Field((1 << 20,), "int32")
@@ -132,13 +133,14 @@ def test_a_worker_killed_while_it_sends_is_replaced(tmp_path, monkeypatch):
             log(tmp_path / "pids", os.getpid())
             if item == 3 and first_time(tmp_path / "once"):
                 writes = itertools.count()
-                sys.setprofile(
-                    lambda _, event, call: call is os.write and next(writes) == 9 and os.kill(os.getpid(), 9)
-                )
+                sys.setprofile(lambda _, event, call: is_write(call) and next(writes) == 9 and os.kill(os.getpid(), 9))
             return np.full(1 << 20, item)
 
     assert [np.unique(batch).tolist() for batch in gl.Batches(Large(6), 1, workers=1)] == [[n] for n in range(6)]
     assert len(set(logged(tmp_path / "pids"))) == 2
+
+
+ABORT = "(an abort|exit code 3)" if ON_WINDOWS else "SIGABRT"
 
 
 def crash_at(bad, how):
@@ -151,7 +153,11 @@ def crash_at(bad, how):
 
 @pytest.mark.parametrize(
     ("how", "words"),
-    [(os.abort, "SIGABRT"), (lambda: ctypes.string_at(0), "SIGSEGV"), (lambda: os._exit(3), "exit code 3")],
+    [
+        (os.abort, ABORT),
+        (lambda: ctypes.c_char.from_address(8).value, "an access violation" if ON_WINDOWS else "SIGSEGV"),
+        (lambda: os._exit(3), "exit code 3"),
+    ],
 )
 def test_an_item_that_always_crashes_is_named_with_the_signal(how, words):
     seen = []
@@ -169,11 +175,13 @@ def test_an_item_that_crashes_is_skipped_alone_and_keeps_its_earlier_samples():
 
 
 def test_a_crash_in_setup_is_not_retried_for_ever():
-    with pytest.raises(gl.WorkerError, match=r"in setup\(\).*SIGABRT"):
+    with pytest.raises(gl.WorkerError, match=rf"in setup\(\).*{ABORT}"):
         list(gl.Batches(type("Crashes", (Numbers,), {"setup": lambda self: os.abort()})(), workers=1, on_error="skip"))
 
 
-@pytest.mark.parametrize(("action", "line"), [(sleeps, r"time.sleep\(1000\)"), (holds_the_gil, "re.match")])
+@pytest.mark.parametrize(
+    ("action", "line"), [(sleeps, r"time.sleep\(1000\)"), (holds_the_gil, "unknown" if ON_WINDOWS else "re.match")]
+)
 def test_a_timeout_names_the_item_and_the_line(action, line):
     with pytest.raises(gl.WorkerError, match=f"(?s)item 20: .*timeout_s=0.5.*{line}"):
         list(gl.Batches(Does(action), workers=2, timeout_s=0.5))

@@ -8,6 +8,7 @@ import genloader as gl
 
 
 def test_torch_opencv_and_numba_draw_alike_however_items_are_suspended():
+    pytest.importorskip("torch"), pytest.importorskip("numba")
     source = gl.sources.FromGenerator(other_libraries, gl.Field((3,), "float64"), items=range(3))
     first, second = epochs(source, 7, shuffle=True, shuffle_buffer=64, workers=0, count=2)
     assert first != second
@@ -17,9 +18,7 @@ def test_torch_opencv_and_numba_draw_alike_however_items_are_suspended():
 
 
 def test_numbas_state_is_saved_whole_and_the_callers_is_left_alone():
-    import numba
-    import torch
-
+    numba, torch = pytest.importorskip("numba"), pytest.importorskip("torch")
     normal, seed = numba.njit(lambda: np.random.normal()), numba.njit(lambda n: np.random.seed(n))
 
     class Normals(Numbers):
@@ -37,8 +36,7 @@ def test_numbas_state_is_saved_whole_and_the_callers_is_left_alone():
 
 
 def test_the_size_of_numbas_state_is_as_we_copy_it():
-    from numba.cpython.randomimpl import rnd_state_t
-
+    rnd_state_t = pytest.importorskip("numba.cpython.randomimpl").rnd_state_t
     assert str(rnd_state_t) == "{i32, [624 x i32], i32, double, i32}"
 
 

@@ -4,7 +4,6 @@ import array
 import collections
 import importlib
 import os
-import signal
 import sys
 import threading
 import time
@@ -71,7 +70,7 @@ def test_late_workers_get_the_first_ones_code_folder_and_environment(module, mon
         module.write_text(MODULE.format(100, 100))
         monkeypatch.chdir("../b")
         monkeypatch.setenv("GENLOADER_TEST_LEVEL", "2")
-        os.kill(workers_of()[0].pid, signal.SIGKILL)
+        workers_of()[0].kill()
         assert flat(batches) == flat(batches) == flat(batches) == [[1] * 4] * 4
         batches.close()
         assert flat(batches) == [[1] * 4] * 4

@@ -11,6 +11,7 @@ from support import INT, Does, Numbers, flat, run_script, start_script
 import genloader as gl
 
 
+@pytest.mark.not_on_windows("needs fork")
 def test_a_forked_process_has_its_own_workers_and_keeps_its_batches(tmp_path):
     code = """
         import multiprocessing, numpy as np, genloader as gl
@@ -47,12 +48,14 @@ def test_a_daemonic_process_may_have_workers(tmp_path):
         import multiprocessing, genloader as gl, support
         def trial():
             return len(list(gl.Batches(support.Numbers(), workers=1))), multiprocessing.current_process().daemon
-        with multiprocessing.get_context("fork").Pool(1) as pool:
-            print(pool.apply(trial))
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn" if support.ON_WINDOWS else "fork").Pool(1) as pool:
+                print(pool.apply(trial))
     """
     assert run_script(tmp_path, code)[0] == "(4, True)\n"
 
 
+@pytest.mark.not_on_windows("needs bash, to close a standard stream")
 def test_prints_to_closed_streams_go_nowhere(tmp_path):
     code = """
         import os, sys, numpy as np, genloader as gl
@@ -71,6 +74,7 @@ def test_prints_to_closed_streams_go_nowhere(tmp_path):
     assert (tmp_path / "log").read_text() == "[np.False_, np.False_]\n"
 
 
+@pytest.mark.not_on_windows("needs a limit on open files")
 def test_near_the_limit_of_open_files(tmp_path):
     code = """
         import os, resource, genloader as gl, support
@@ -86,6 +90,7 @@ def test_near_the_limit_of_open_files(tmp_path):
     assert run_script(tmp_path, code)[0].startswith("4\n[Errno 24] This process may have only 16 open files")
 
 
+@pytest.mark.not_on_windows("needs SIGSTOP")
 def test_a_suspended_job_fails_no_item(tmp_path):
     code = """
         import time, genloader as gl, support

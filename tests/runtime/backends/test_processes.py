@@ -1,20 +1,28 @@
+import glob
 import itertools
 import os
 import signal
 import subprocess
 import sys
+import types
 
 import joblib
-import nbclient
-import nbformat
+import numpy as np
 import psutil
 import pytest
+from runtime.user_code import Megabytes
 from support import Numbers, eventually, flat, is_running, run_script, start_script
 
 import genloader as gl
+from genloader.runtime.backends import arena, shared_file
 
 STUCK = """
-    import re, sys, time, genloader as gl
+    import os, re, sys, time, genloader as gl
+
+    if sys.argv[2] == "pipes":
+        from unittest import mock
+        vars(os).pop("memfd_create", None)
+        mock.patch("genloader.runtime.backends.arena.shared_memory", side_effect=OSError).start()
 
     class Stuck(gl.Source):
         signature = gl.Field((), "int64")
@@ -35,10 +43,11 @@ STUCK = """
 """
 
 
-@pytest.mark.parametrize("end", ["exit", "SIGKILL", "SIGINT"])
+@pytest.mark.parametrize(
+    "end", ["exit", "SIGKILL", pytest.param("SIGINT", marks=pytest.mark.not_on_windows("needs process groups"))]
+)
 def test_nothing_remains_and_nothing_is_printed(end, tmp_path, transport):
-    hidden = "" if hasattr(os, "memfd_create") else "\n    import os; vars(os).pop('memfd_create', None)"
-    with start_script(tmp_path, hidden + STUCK, end) as script:
+    with start_script(tmp_path, STUCK, end, transport) as script:
         assert script.stdout.readline() == "started False\n"
         family = psutil.Process(script.pid).children(recursive=True)
         if end == "SIGKILL":
@@ -48,6 +57,21 @@ def test_nothing_remains_and_nothing_is_printed(end, tmp_path, transport):
         assert script.communicate(timeout=10) == ("", "")
     assert len(family) >= 3
     assert eventually(lambda: not any(map(is_running, family)), 5)
+
+
+@pytest.mark.not_on_windows("needs POSIX shared memory")
+def test_the_shared_memory_of_macos_carries_batches_without_a_copy(monkeypatch):
+    monkeypatch.setattr(shared_file, "sys", types.SimpleNamespace(platform="darwin"))
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    test_batches_arrive_in_shared_memory()
+    assert not glob.glob("/dev/shm/genloader*")
+
+
+def test_batches_arrive_in_shared_memory():
+    with gl.Batches(Megabytes(8), 1, workers=1) as batches:
+        for number, batch in enumerate(batches):
+            assert batch[0, -1] == number
+            assert any(np.shares_memory(batch, one._memory) for one in arena._ARENAS)
 
 
 def test_batches_larger_than_dev_shm_arrive(tmp_path):
@@ -75,6 +99,31 @@ def test_native_thread_pools_have_one_thread(monkeypatch):
     assert flat(gl.Batches(Numbers(1).pipe(gl.Map(threads)), workers=1)) == [1]
 
 
+@pytest.mark.parametrize("is_imported_first", [False, True])
+def test_opencv_is_told_to_heed_its_variable(is_imported_first, monkeypatch, tmp_path):
+    """With a stand-in for its builds for Windows and macOS. The test above takes the real one."""
+    (tmp_path / "cv2.py").write_text("told = []\nsetNumThreads = told.append")
+    monkeypatch.syspath_prepend(tmp_path)
+    run_as_workers_start("import cv2" if is_imported_first else "", tmp_path, monkeypatch)
+    assert flat(gl.Batches(Numbers(1).pipe(gl.Map(lambda _: sum(__import__("cv2").told))), workers=1)) == [-1]
+
+
+def run_as_workers_start(code, folder, monkeypatch):
+    (folder / "sitecustomize.py").write_text(code)
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+
+
+def test_a_worker_that_dies_before_it_opens_its_pipe_is_an_error(tmp_path, monkeypatch):
+    code = "import os, sys\nif 'popen_loky' in ' '.join(sys.orig_argv): os._exit(7)"
+    run_as_workers_start(code, tmp_path, monkeypatch)
+    # More than a pipe holds, of what a worker is told as it starts.
+    monkeypatch.setattr(sys, "argv", [*sys.argv, "a" * 20_000])
+    for name in "ABCD":
+        monkeypatch.setenv(f"GENLOADER_{name}", name * 20_000)
+    with pytest.raises(gl.WorkerError, match="as its worker started: its worker died 3 times, with exit code 7"):
+        list(gl.Batches(Numbers(), workers=1))
+
+
 def test_other_loaders_and_joblib_work_beside_a_loader():
     with gl.Batches(Numbers(), 50, workers=1) as outer, gl.Batches(Numbers(), 10, workers=1) as inner:
         for batch in outer:
@@ -84,6 +133,7 @@ def test_other_loaders_and_joblib_work_beside_a_loader():
 
 
 def test_a_notebook(tmp_path):
+    nbclient, nbformat = (pytest.importorskip(name) for name in ("nbclient", "nbformat"))
     define = """
 import warnings, genloader as gl
 class FromCell(gl.Source):

@@ -1,6 +1,7 @@
 import copy
 import json
 import pickle
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,7 @@ def test_what_could_not_be_rebuilt_exactly_is_sent_as_it_is(values, monkeypatch)
     assert shared_lists.shared(values) is values
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's memory figures")
 def test_a_workers_memory_does_not_grow_with_the_paths_that_its_source_holds():
     class Holds(gl.Source):
         signature = INT
