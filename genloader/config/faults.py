@@ -57,7 +57,7 @@ def plain(text: object) -> str:
 
 def explain(error: BaseException) -> str:
     """An exception in a line, with its place if that is in the user's own code."""
-    text = " ".join(f"{type(error).__name__}: {error}".split("\n"))
+    text = " ".join(f"{type(error).__name__}: {vars(error).get('for_config', error)}".split("\n"))
     installed = Path(__file__).parents[1], Path(traceback.__file__).parent
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         file = Path(frame.filename)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from genloader.errors import SignatureError, brief
+from genloader.spec.field import Field
 
 FEW_SAMPLES = 16
 
@@ -16,45 +17,55 @@ _WHY_LEFT_OUT = "for being absent at times, no array, or of varying rank (as gre
 
 
 def missing_signature(source: str, samples: Iterable[Any]) -> SignatureError:
-    """Its last line is `signature=...`, as Python. Only the first `FEW_SAMPLES` are taken from `samples`."""
+    """It ends in `signature=...`, as Python, and its `for_config` in YAML. It takes `FEW_SAMPLES` at most."""
     few, left_out = list(itertools.islice(samples, FEW_SAMPLES)), list[str]()
-    if not few or (text := _declared(few, "sample", left_out)) is None:
+    if few and (signature := _declared(few, "sample", left_out)):
+        count = f"{len(few)} sample{'s' * (len(few) > 1)}"
+        words = f"This one fits the first {count}; an axis that varies later must be None (null)."
+        words += f" It leaves out {brief(left_out)}, {_WHY_LEFT_OUT}." * bool(left_out)
+    else:
         found = f"None fits samples such as {brief(few[0])}" if few else "There is no sample to suggest one from"
-        example = 'signature={"text": gl.Field((), "string"), "label": gl.Field((), "int64")}'
-        return SignatureError(f"{source} needs a signature. {found}. One looks like this: {example}")
-    omission = f" It leaves out {brief(left_out)}, {_WHY_LEFT_OUT}." if left_out else ""
-    return SignatureError(
-        f"{source} needs a signature. This one fits the first {len(few)} sample{'s' * (len(few) > 1)}; put None for an "
-        f"axis that varies later.{omission}\n    signature={text}"
-    )
+        words, signature = f"{found}. One looks like this:", {"text": Field((), "string"), "label": Field((), "int64")}
+    error = SignatureError(f"{source} needs a signature. {words}\n    signature={_as_python(signature)}")
+    as_json = json.dumps(signature, default=lambda field: {"shape": field.shape, "dtype": field.dtype}, skipkeys=True)
+    vars(error)["for_config"] = f"{source} needs a signature. {words} signature: {as_json}"
+    return error
 
 
-def _declared(values: list, name: str, left_out: list[str]) -> str | None:
-    """The text that declares what each sample holds in one place, or None if nothing fits them all."""
+def _declared(values: list, name: str, left_out: list[str]) -> Any:
+    """The signature of what each sample holds in one place, or None if none fits them all."""
     if all(isinstance(value, Mapping) for value in values):
-        entries = []
+        entries = {}
         for key in dict.fromkeys(key for value in values for key in value):
             place = f"{name}[{key!r}]"
-            if text := _declared([value.get(key) for value in values], place, left_out):
-                entries.append(f"{_literal(key)}: {text}")
+            if part := _declared([value.get(key) for value in values], place, left_out):
+                entries[key] = part
             else:
                 left_out.append(place)
-        return f"{{{', '.join(entries)}}}" if entries else None
+        return entries or None
     is_tuple = all(isinstance(value, tuple) for value in values)
-    if not is_tuple and (text := _field(values)):
-        return text
+    if not is_tuple and (field := _field(values)):
+        return field
     may_be_parts = is_tuple or (name == "sample" and all(isinstance(value, list) for value in values))
     if not may_be_parts or len({len(value) for value in values}) > 1:
         return None
-    parts = [_declared(list(part), f"{name}[{at}]", left_out) for at, part in enumerate(zip(*values))]
-    return f"({', '.join(map(str, parts))}{',' * (len(parts) == 1)})" if parts and all(parts) else None
+    parts = tuple(_declared(list(part), f"{name}[{at}]", left_out) for at, part in enumerate(zip(*values)))
+    return parts if parts and all(parts) else None
+
+
+def _as_python(signature: Any) -> str:
+    if isinstance(signature, dict):
+        return f"{{{', '.join(f'{_literal(key)}: {_as_python(part)}' for key, part in signature.items())}}}"
+    if isinstance(signature, tuple):
+        return f"({', '.join(map(_as_python, signature))}{',' * (len(signature) == 1)})"
+    return f'gl.Field({signature.shape}, "{signature.dtype}")'
 
 
 def _literal(key: Any) -> str:
     return json.dumps(key, ensure_ascii=False) if isinstance(key, str) and key.isprintable() else repr(key)
 
 
-def _field(values: list) -> str | None:
+def _field(values: list) -> Field | None:
     try:
         arrays = [np.asarray(value, object if isinstance(value, str | bytes) else None) for value in values]
     except (ValueError, TypeError):
@@ -68,7 +79,7 @@ def _field(values: list) -> str | None:
         if not shape:
             return None
         shape[0] = None
-    return f'gl.Field({tuple(shape)}, "{dtype}")'
+    return Field(tuple(shape), dtype)
 
 
 def _dtype(telling: list[tuple[Any, np.ndarray]]) -> str | None:

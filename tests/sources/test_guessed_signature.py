@@ -48,6 +48,17 @@ def test_images_of_several_modes_are_named_as_the_cause():
     )
 
 
+def test_a_config_is_given_one_to_paste_into_it(write):
+    write("a.jsonl", '[{"é: \\"": [1]}, "a"]\n[{"é: \\"": [2, 3]}, "b"]\n')
+    config = "source:\n  type: json_lines\n  paths: a.jsonl\n"
+    with pytest.raises(gl.ConfigError, match="needs a signature") as caught:
+        gl.Batches.from_config(write("a.yaml", config))
+    mended = write("a.yaml", f"{config}  signature: {str(caught.value).rpartition('signature: ')[2]}")
+    np.testing.assert_equal(
+        list(gl.Batches.from_config(mended, workers=0)), [({'é: "': [[1, 0], [2, 3]]}, [b"a", b"b"])]
+    )
+
+
 def test_only_a_few_samples_are_read():
     assert pasted(itertools.count()) == INT
 
