@@ -126,7 +126,8 @@ class Plan:
             return share
         in_groups = f", which take {unit} at a time" * (unit > 1)
         found = f"only {size} items for {self._shards} shards{in_groups}" if size else "no items"
-        raise ValueError(f"{self.name} is empty: its items() gave {found}. Check its paths and patterns.")
+        fix = "Shards share whole items, so cut the data into more" if size else "Check its paths and patterns"
+        raise ValueError(f"{self.name} is empty: its items() gave {found}. {fix}.")
 
     def _group(self, signature: Signature) -> int:
         """How many such things are shuffled together."""

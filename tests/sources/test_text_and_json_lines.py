@@ -125,6 +125,11 @@ def test_padding_does_not_end_a_compressed_file(write, read, suffix):
     assert read(TextLines(write(f"a.{suffix}", padded * 2))) == ["a", "a"]
 
 
+def test_one_compressed_file_is_too_few_for_shards(write):
+    with pytest.raises(ValueError, match=r"for 2 shards\. Shards share whole items, so cut the data into more"):
+        list(gl.Batches(TextLines(write("a.gz", gzip.compress(b"a\nb\n"))), shard=(0, 2), workers=0))
+
+
 def test_a_zip_of_several_files_tells_how_to_choose(write, read):
     path = write("a.zip", zipped(b"x\n", "1.txt", "2.txt", "3.csv"))
     with pytest.raises(ValueError, match="zip://"):
