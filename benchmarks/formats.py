@@ -6,6 +6,7 @@ and checks that each held every record once. All shuffle in buffers of the same 
 
 import contextlib
 import functools
+import itertools
 import multiprocessing
 import os
 import sys
@@ -168,22 +169,22 @@ def compare(job: Job, rounds: int) -> None:
         print(f"| {job.suffix:<7} | {name:<22} | {rate:>9,.0f} | {ratio:<20} |", flush=True)
 
 
-def _read_through(path: Path) -> None:
+def _read_through(path: Path, epochs: int) -> None:
     job = JOBS.get(path.suffix[1:], JOBS["jsonl"])
     with gl.Batches(SOURCES[path.suffix[1:]](path), job.batch_size, shuffle=True, shuffle_buffer=job.buffer) as batches:
-        for _ in batches:
+        for _ in itertools.chain.from_iterable([batches] * epochs):
             pass
 
 
-def peak_bytes(path: Path) -> int:
-    """Of a new process and its workers together, during an epoch."""
+def peak_bytes(path: Path, epochs: int) -> int:
+    """Of a new process and its workers together."""
     with own_process() as (pool, process):
-        epoch, peak = pool.submit(_read_through, path), 0
-        while not epoch.done():
+        reading, peak = pool.submit(_read_through, path, epochs), 0
+        while not reading.done():
             with contextlib.suppress(psutil.NoSuchProcess):
                 peak = max(peak, sum(one.memory_info().rss for one in [process, *process.children(recursive=True)]))
             time.sleep(0.2)
-        epoch.result()
+        reading.result()
     return peak
 
 
@@ -197,7 +198,7 @@ def measure_memory(folder: Path, scale: float) -> None:
         peaks = []
         for size in sizes:
             write_large(path := folder / f"large.{suffix}", size)
-            peaks.append(peak_bytes(path))
+            peaks.append(peak_bytes(path, round(sizes[-1] / size)))  # as many bytes, for allocators take long to settle
             path.unlink()
         print(f"| {suffix:<7} |", *(f"{peak / 1e6:>8,.0f} |" for peak in peaks), flush=True)
 
