@@ -5,7 +5,7 @@ import functools
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from genloader.errors import brief
 from genloader.pipeline.source import Source
 from genloader.sources import misread
 from genloader.sources.audio import chosen_rate
+from genloader.sources.column_choice import Columns, shaped
 from genloader.sources.files import bad_file, full_path
 from genloader.sources.manifest_columns import FILE_KINDS, LABEL_KINDS, Column, Kind
 from genloader.sources.manifest_frames import DataFrame, FrameTable, with_row
@@ -93,7 +94,7 @@ class Manifest(Source):
         self,
         path: str | Path | DataFrame,
         *,
-        columns: Sequence[str | list[str] | dict[str, str | list[str]]] | None = None,
+        columns: Columns | None = None,
         kinds: Mapping[str, Kind] | None = None,
         sample_rate: int | None = None,
         class_names: Sequence[str | int] | None = None,
@@ -105,8 +106,6 @@ class Manifest(Source):
         header: Sequence[str] | None = None,
     ) -> None:
         self.__quotes, self.__dtype = None if quotes is None else flag("quotes", quotes), float_type(dtype)
-        if columns is not None and (isinstance(columns, str | Mapping) or not len(columns)):
-            raise ValueError(f"columns is a list, such as ['image', 'label']; got {brief(columns)}.")
         self.encoding, self.__root = encoding, given_root(root)
         self.__path_templates, self.__header = checked_templates(path_templates), given_header(header)
         if isinstance(path, str | os.PathLike):
@@ -124,7 +123,10 @@ class Manifest(Source):
         commas, folder = has_decimal_commas(table, found), self.__root or self.path.parent
         self._columns = {key: Column(self.path, folder, key, kind, cells[key], commas) for key, kind in found.items()}
         self._parts = self._default_parts(table) if columns is None else _given_parts(table, cells, columns)
-        self._used = list(dict.fromkeys(_keys(self._parts)))
+        keys, in_vectors = list[str](), list[str]()
+        shaped([self._parts], keys.append, keys.extend)
+        shaped([self._parts], str, in_vectors.extend)
+        self._used = list(dict.fromkeys(keys))
         used = [self._columns[key] for key in self._used]
         for column in used:
             if column.kind == "audio":
@@ -142,9 +144,7 @@ class Manifest(Source):
         elif class_names is not None:
             raise ValueError("class_names is given, but the sample has no label. Pass kinds={'the column': 'label'}.")
         floats = self.__dtype or "float32"
-        self.signature = _assemble(self._parts, lambda key: self._columns[key].field(floats), self._vector_field)
-        in_vectors: list[str] = []
-        _assemble(self._parts, str, in_vectors.extend)
+        self.signature = shaped([self._parts], lambda key: self._columns[key].field(floats), self._vector_field)
         for column in used:
             if column.name in guessed:
                 warn_of_kind(table, column, cells[column.name])
@@ -174,7 +174,7 @@ class Manifest(Source):
                 if mask_size != image_size:
                     cause = f"the mask {brief(item._values[key])} has shape {mask_size}, but its image {image_size}"
                     raise bad_file(self.path, cause, line)
-        return _assemble(self._parts, values.__getitem__, lambda keys: self.__vector([values[k] for k in keys], line))
+        return shaped([self._parts], values.__getitem__, lambda keys: self.__vector([values[k] for k in keys], line))
 
     def __vector(self, numbers: list[float], line: int) -> np.ndarray:
         if self.__dtype != "float64" and any(_LARGEST_FLOAT32 <= abs(number) < math.inf for number in numbers):
@@ -223,31 +223,11 @@ class Manifest(Source):
         return {key: key for key in keys} if len(keys) > 2 else tuple(keys) if len(keys) == 2 else keys[0]
 
     def _vector_field(self, keys: list[str]) -> Field:
-        if not keys or any(self._columns[key].kind != "number" for key in keys):
+        if any(self._columns[key].kind != "number" for key in keys):
             raise ValueError(f"A list inside columns makes a vector, so it must name columns of numbers; got {keys}.")
         return Field((len(keys),), self.__dtype or "float32")
 
 
-def _given_parts(table: Headings, cells: Cells, columns: Sequence[Any]) -> Any:
+def _given_parts(table: Headings, cells: Cells, columns: Columns) -> Any:
     key = functools.partial(key_of, table, cells)
-    parts = _assemble(tuple(columns), key, lambda names: list(map(key, names)))
-    return parts if len(parts) > 1 else parts[0]
-
-
-def _keys(parts: Any) -> list[str]:
-    keys: list[str] = []
-    _assemble(parts, keys.append, keys.extend)
-    return keys
-
-
-def _assemble(parts: Any, single: Callable[[str], Any], vector: Callable[[list[str]], Any]) -> Any:
-    """The structure of `parts`, with a function's result in place of each name and of each list of names."""
-    if isinstance(parts, str):
-        return single(parts)
-    if isinstance(parts, Mapping):
-        return {key: _assemble(part, single, vector) for key, part in parts.items()}
-    if isinstance(parts, tuple):
-        return tuple(_assemble(part, single, vector) for part in parts)
-    if not (isinstance(parts, list) and all(isinstance(name, str) for name in parts)):
-        raise ValueError(f"A part of columns is a name, a list of names or a dict of those; got {brief(parts)}.")
-    return vector(parts)
+    return shaped(columns, key, lambda names: list(map(key, names)))
