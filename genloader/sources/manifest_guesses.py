@@ -10,8 +10,8 @@ from genloader.sources.files import bad_file, warn_of
 from genloader.sources.images import JPEG_SUFFIXES
 from genloader.sources.labels import LABEL_HEADINGS, Classes
 from genloader.sources.manifest_columns import FILE_KINDS, Column, Kind, kind_of_column
-from genloader.sources.manifest_frames import FrameTable
-from genloader.sources.manifest_labels import are_lists_of_names
+from genloader.sources.manifest_frames import FrameTable, Listed
+from genloader.sources.manifest_labels import are_lists_of_names, stray_mark
 from genloader.sources.precision import blurred, blurred_columns
 from genloader.sources.table import Headings, Table, are_commas_decimal, column_key, thousands_in_doubt
 
@@ -55,6 +55,9 @@ def classes_of(column: Column, cells: Sequence[str], names: Sequence[str | int] 
         classes = Classes(column.manifest, (name for cell in cells for name in column.value(cell)), names, None)
         if not classes.names:
             raise bad_file(column.manifest, f"column {brief(column.name)} has no label in any row. Pass class_names=")
+        if names is None and (stray := stray_mark(cells)):
+            cause = f"only {brief(stray)} parts its labels by a mark, so spaces part no others in {brief(column.name)}"
+            warn_of(column.manifest, f"{cause}. Correct that cell, or pass class_names= if the names hold spaces")
         return classes
     fix = (
         f"Pass kinds={{{brief(column.name)}: 'text'}} to get them as written, 'multi_label' if a cell may list "
@@ -71,6 +74,9 @@ def warn_of_kind(table: Table | FrameTable, column: Column, cells: Sequence[str]
         warn_of(table.path, f"{cause}. Save masks as PNG, or pass kinds={{{brief(column.name)}: 'mask'}} to use these")
     if column.kind == "number" and isinstance(table, Table) and (doubt := thousands_in_doubt(cells)):
         warn_of(table.path, f"{doubt}, or pass kinds={{{brief(column.name)}: 'number'}} if it is one")
+    if column.kind == "text" and any(isinstance(cell, Listed) for cell in cells):
+        fix = f"Pass kinds={{{brief(column.name)}: 'multi_label'}} for labels or 'text' for this, or use FromIndexable"
+        warn_of(table.path, f"column {brief(column.name)} holds lists, which are given as text. {fix}")
     # Where commas are decimal marks, semicolons part the cells.
     has_semicolons = isinstance(table, Table) and table.delimiter == ";"
     may_be_labels = column.kind == "number" and column.name in LABEL_HEADINGS and not has_semicolons

@@ -22,6 +22,13 @@ def are_spaced(cells: Iterable[str], class_names: Sequence[str | int] | None) ->
     return not (has_spaced_name or any(map(_MARKS.search, cells)))
 
 
+def stray_mark(cells: Sequence[str]) -> str | None:
+    """One of a few cells with a mark, where many more are lists of words that also stand alone."""
+    marked, alone = [cell for cell in cells if _MARKS.search(cell)], set(cells)
+    spaced = sum(len(words := cell.split()) > 1 and alone.issuperset(words) for cell in cells)
+    return marked[0] if 0 < 2 * len(marked) <= spaced else None
+
+
 def names_in(cell: str, is_spaced: bool) -> tuple[str, ...]:
     names: Iterable[str]
     if isinstance(cell, Listed):

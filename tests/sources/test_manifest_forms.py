@@ -233,3 +233,18 @@ def test_what_is_no_table_is_refused():
     for value in frame()["path"], {"path": []}:
         with pytest.raises(TypeError, match="or a pandas DataFrame"):
             Manifest(value)
+
+
+def test_a_stray_mark_among_spaced_labels_gives_a_warning():
+    cells = ["a b", "a", "b", "b a", "a,b"]
+    with pytest.warns(gl.GenloaderWarning, match="only 'a,b' parts its labels"):
+        Manifest(pd.DataFrame({"labels": cells}), columns=["labels"], **MULTI)
+    cells = ["hot dog", "hot dog", "dog", "hot dog", "dog, hot dog"]
+    assert Manifest(pd.DataFrame({"labels": cells}), columns=["labels"], **MULTI).class_names == ["dog", "hot dog"]
+
+
+def test_lists_become_text_only_with_a_warning():
+    table = pd.DataFrame({"embedding": [[0.5, 1], [2, 3]], "age": [1, 2]})
+    with pytest.warns(gl.GenloaderWarning, match="'embedding' holds lists"):
+        Manifest(table, columns=["embedding", "age"])
+    assert Manifest(table, columns=["embedding"], kinds={"embedding": "text"}).items()[1].embedding == "[2, 3]"
