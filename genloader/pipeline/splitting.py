@@ -1,6 +1,7 @@
 """Divides a source by item: into parts, into folds, or to keep some."""
 
 import math
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from numbers import Real
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from genloader.arguments import Key, flag, per_item, whole
-from genloader.errors import brief
+from genloader.errors import GenloaderWarning, brief
 from genloader.pipeline.source import Source
 from genloader.pipeline.wrapper import SourceWrapper
 
@@ -105,6 +106,8 @@ def _checked(fractions: Any) -> list[float]:
 
 def _fixed_items(caller: str, source: Source) -> Sequence:
     items: Any = (wrapped := SourceWrapper(source)).items()
+    if warning := getattr(type(items), "split_warning", None):
+        warnings.warn(warning, GenloaderWarning, stacklevel=3)
     is_sequence = hasattr(items, "__len__") and hasattr(items, "__getitem__")
     if is_sequence and not hasattr(items, "of_cycle"):  # a weighted mix has other items in each epoch
         return items

@@ -3,7 +3,7 @@
 import copy
 import itertools
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,9 @@ class FromPyDataset(Source):
         self.signature = self._given = declared(signature)  # a subclass may declare what it makes of the rows
 
     def items(self) -> Iterable[int]:
-        return itertools.count() if self._epochs.size is None else range(self._epochs.size)
+        if (size := self._epochs.size) is None:
+            return itertools.count()
+        return _Reshuffled(size) if self._epochs.varies else range(size)
 
     def setup(self) -> None:
         self._copies = {}  # with `workers=0`, those of an earlier loader
@@ -106,6 +108,24 @@ class FromPyDataset(Source):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_copies": {}}
+
+
+class _Reshuffled(Sequence):
+    """The numbers of batches whose rows may change places between epochs."""
+
+    split_warning = (
+        "FromPyDataset's items are batches, and its dataset has an on_epoch_end or on_epoch_begin. If that shuffles, "
+        "rows move between the parts, and the model is tested on what it was trained on. Make a dataset for each part."
+    )
+
+    def __init__(self, size: int) -> None:
+        self._numbers = range(size)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, at: Any) -> Any:
+        return self._numbers[at]
 
 
 def _detached(columns: list) -> list:

@@ -241,3 +241,10 @@ def test_both_wrappers_work_from_a_config(write, kind, dataset, monkeypatch):
     source = f"{{type: {kind}, dataset: {{import: {kind}_data.train}}, signature: {signature}}}"
     config = write("a.yaml", f"imports: [{kind}_data.py]\nsource: {source}\nworkers: 0")
     assert flat(gl.Batches.from_config(config)) == list(range(22))
+
+
+def test_splitting_one_that_may_shuffle_itself_gives_a_warning():
+    source = FromPyDataset(Shuffling(), ROW).pipe(gl.Map(lambda *row: row))
+    for divide in lambda: gl.split(source, {"a": 0.5, "b": 0.5}), lambda: gl.folds(source, 2):
+        with pytest.warns(gl.GenloaderWarning, match="rows move between the parts"):
+            divide()
