@@ -2,6 +2,7 @@
 
 import io
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,7 +23,7 @@ ROWS = "".join(f"{time},1\n" for time in range(2000))
 def as_released(source, directory, shape=(1, 1), dtype="float32"):
     """A cache of the source that finds an entry of version 1 for each item, in which every value is `STORED`."""
     cached = gl.cache(source, directory)
-    folder = f"{directory}/v1/{cached._store._folder.split('/')[-2][:-25]}-{cached._released_key[:12].hex()}/"
+    folder = f"{directory}/v1/{Path(cached._store._folder).name[:-25]}-{cached._released_key[:12].hex()}/"
     for item in cached.items():
         writer = Writer(str(directory), *store._file_of(item_key(item), folder, cached._released_key))
         writer.add([cached._records.encode(np.full(shape, STORED, dtype))])
