@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import io
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -101,7 +102,7 @@ def _put_back_rows(logger: keras.callbacks.CSVLogger, saved: bytes, epoch: int) 
     rows = now = _content(logger.filename) if logger.append else b""
     if saved.startswith(now):
         rows = saved
-    elif now.startswith(saved) and (last := now.splitlines(keepends=True)[-1]).startswith(
+    elif now.startswith(saved) and (last := io.BytesIO(now).readlines()[-1]).startswith(
         f"{epoch}{logger.sep}".encode()
     ):
         rows = now.removesuffix(last)  # written just before the crash, for the epoch that will end once more

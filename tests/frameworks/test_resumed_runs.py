@@ -14,6 +14,7 @@ from support import Pairs
 
 import genloader as gl
 from genloader.frameworks import checkpoint, storable
+from genloader.frameworks.callback_state import _put_back_rows
 
 pytestmark = pytest.mark.filterwarnings("error::genloader.GenloaderWarning", "error:Your input ran out")
 
@@ -109,7 +110,7 @@ def everything(folder, *more, is_known=True, append=False):
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     last, best, rows, diaries = result = everything(tmp_path_factory.mktemp("unbroken"))
-    assert (last, len(rows.splitlines()), len(diaries[0])) == (best, 6, 1 + 5 * 7)
+    assert (last, len(rows.split()), len(diaries[0])) == (best, 6, 1 + 5 * 7)
     return result
 
 
@@ -209,7 +210,15 @@ def test_the_best_of_another_metric_is_not_taken_over_and_other_runs_keep_their_
         gl.fit(tiny(), loader(n=4), tmp_path, epochs=epochs, callbacks=theirs, verbose=0)
         log.write_text(log.read_text() + "7,other\n")
     assert stop.best == 1
-    assert [row.split(",")[0] for row in log.read_text().splitlines()] == ["epoch", "0", "7", "1", "7"]
+    assert [row.split(",")[0] for row in log.read_text().split()] == ["epoch", "0", "7", "1", "7"]
+
+
+@pytest.mark.parametrize("end", [b"\r\n", b"\r\r\n"], ids=["Linux", "Windows"])
+def test_a_row_written_just_before_a_crash_is_taken_back(end, tmp_path):
+    saved = b"epoch,loss" + end + b"0,1.5" + end
+    (log := tmp_path / "log.csv").write_bytes(saved + b"1,1.2" + end)
+    _put_back_rows(C.CSVLogger(str(log), append=True), saved, 1)
+    assert log.read_bytes() == saved
 
 
 def test_values_come_back_with_their_types():
@@ -240,7 +249,7 @@ def test_a_version_2_checkpoint_still_resumes(tmp_path):
     assert json.loads(np.load(tmp_path / "checkpoint.npz")["arr_0"].tobytes())["version"] == 2
     model, diary = recorded_run(tmp_path, counter := StepCounter())
     assert (counter.steps, diary.lines[:2], len(diary.lines)) == ([2], ["kept", "epoch 0"], 1 + 3 * 7)
-    assert len((tmp_path / "log.csv").read_text().splitlines()) == 4
+    assert len((tmp_path / "log.csv").read_text().split()) == 4
     np.testing.assert_allclose(model.get_weights()[0], json.loads((FIXTURE / "best.json").read_text()), atol=1e-6)
     assert checkpoint.load(tmp_path).stage == "ended"
 
