@@ -102,10 +102,10 @@ def _put_back_rows(logger: keras.callbacks.CSVLogger, saved: bytes, epoch: int) 
     rows = now = _content(logger.filename) if logger.append else b""
     if saved.startswith(now):
         rows = saved
-    elif now.startswith(saved) and (last := io.BytesIO(now).readlines()[-1]).startswith(
-        f"{epoch}{logger.sep}".encode()
-    ):
-        rows = now.removesuffix(last)  # written just before the crash, for the epoch that will end once more
+    elif now.startswith(saved):
+        last = io.BytesIO(now).readlines()[-1]  # not splitlines(), as on Windows Keras ends a row with \r\r\n
+        if last.startswith(f"{epoch}{logger.sep}".encode()):
+            rows = now.removesuffix(last)  # written just before the crash, for the epoch that will end once more
     if rows != now or not logger.append:
         with tf.io.gfile.GFile(logger.filename, "wb") as file:
             file.write(rows)
