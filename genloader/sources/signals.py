@@ -281,7 +281,9 @@ def _map_array(path: Path) -> np.ndarray:
     refuse_empty(path)
     try:
         array = np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, OverflowError) as error:
+    except (ValueError, OverflowError, OSError) as error:
+        if isinstance(error, OSError) and getattr(error, "winerror", None) != 8:  # for a map longer than its file
+            raise
         raise bad_file(path, f"the file is truncated, or not an NPY array of numbers ({error})") from None
     if array.dtype.kind not in "biuf" or array.ndim not in (1, 2):
         found = f"{array.dtype} of shape {array.shape}"
