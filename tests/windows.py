@@ -18,6 +18,7 @@ import isolation
 ROOT = Path(__file__).resolve().parents[1]
 VERSION = "3.12"
 FOR_TESTS = ["hypothesis", "jsonschema", "pandas", "psutil", "pytest", "pytest-timeout", "pytest-xdist"]
+FOR_WINE = ["pydantic==2.7.1"]  # later ones need bcryptprimitives.dll, which Wine 8 lacks
 ON_WINDOWS_ONLY = ["colorama", "tzdata"]  # pip leaves them out, as it reads the markers for the system that it runs on
 
 
@@ -34,6 +35,7 @@ def build(folder):
             *("--platform=win_amd64", f"--python-version={VERSION}", "--only-binary=:all:"),
             *declared,
             *FOR_TESTS,
+            *FOR_WINE,
             *ON_WINDOWS_ONLY,
         ],
     ):

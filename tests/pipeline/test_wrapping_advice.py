@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-import torch
 
 import genloader as gl
+
+torch = pytest.importorskip("torch")
 
 
 @pytest.mark.parametrize(

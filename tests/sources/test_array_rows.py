@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import sys
 
 import h5py
 import numpy as np
@@ -64,8 +65,9 @@ def test_hdf5_is_read_by_row_whether_the_file_is_open_or_closed(tmp_path, monkey
         ragged = file.create_dataset("train/ragged", (300,), h5py.vlen_dtype("int16"))
         for number in range(300):
             ragged[number] = np.full(1 + number // 100, number)
-        os.mkdir("elsewhere")
-        monkeypatch.chdir("elsewhere")
+        if sys.platform == "linux":  # which alone can still find the file. Elsewhere it would be read into memory.
+            os.mkdir("elsewhere")
+            monkeypatch.chdir("elsewhere")
         source = Arrays(file["train"])
         while_open = epoch(source, workers, shuffle=True)
     assert len(pickle.dumps(source)) < 10_000

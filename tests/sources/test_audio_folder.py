@@ -1,4 +1,5 @@
 import io
+import shutil
 import struct
 import sys
 import warnings
@@ -107,7 +108,7 @@ def test_real_files_match_scipy(shared_data, tmp_path):
     for number, path in enumerate(paths):
         folder = tmp_path / str(number)
         folder.mkdir()
-        (folder / path.name).symlink_to(path)
+        shutil.copy(path, folder)
         if path.name == "test1_empty.wav":
             with pytest.raises(ValueError, match="no samples"):
                 AudioFolder(folder)

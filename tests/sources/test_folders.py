@@ -68,6 +68,7 @@ def test_files_beside_the_classes_are_reported(tmp_path, write):
     assert [item.label for item in SignalFolder(tmp_path, class_names=[]).items()] == [None, None]
 
 
+@pytest.mark.not_on_windows("needs symbolic links, which take a privilege there and which Wine does not make")
 def test_links_are_followed_but_not_in_circles(tmp_path, write):
     write("elsewhere/a.csv", CSV)
     (tmp_path / "root").mkdir()

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-import torch
 from PIL import Image
 from sources.foreign_datasets import ROW, Noisy
 from support import INT, epochs, flat
 
 import genloader as gl
 from genloader.sources import FromIndexable
+
+torch = pytest.importorskip("torch")
 
 PIXELS = gl.Field((2, 3, 3), "uint8")
 

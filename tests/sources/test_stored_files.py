@@ -72,6 +72,7 @@ def test_the_forms_of_paths(write, tmp_path, read, scheme, paths, expected):
     assert read(source) == expected.split()
 
 
+@pytest.mark.not_on_windows("needs symbolic links, which take a privilege there and which Wine does not make")
 def test_a_glob_reads_a_folder_once_however_it_is_linked(write, tmp_path, read):
     write("v1/a.txt", "a")
     (tmp_path / "latest").symlink_to("v1")
@@ -90,8 +91,8 @@ def test_paths_in_no_order_are_sorted(parts):
         ("none.txt", FileNotFoundError, "No file matches .*none.txt"),
         (["data/*", "data/*.csv"], FileNotFoundError, r"No file matches .*\*.csv"),
         ("data/{00..03}.txt", FileNotFoundError, "03.txt"),
-        ("data", IsADirectoryError, r"is a folder. Give a pattern, such as .*data.\*.txt"),
-        (".", IsADirectoryError, r"Give a pattern, such as .*\*\*.\*.txt"),
+        ("data", IsADirectoryError, r"is a folder. Give a pattern, such as .*data.+\*.txt"),
+        (".", IsADirectoryError, r"Give a pattern, such as .*\*\*.+\*.txt"),
         ("{0..9999}/{0..99999999999}", ValueError, "over the limit of 1,000,000 files"),
         (os.devnull, ValueError, "a pipe or a device"),
         ([], ValueError, "paths must be"),

@@ -1,6 +1,5 @@
 import gzip
 import io
-import os
 import tarfile
 from pathlib import Path
 
@@ -94,7 +93,7 @@ def test_names_and_links_never_reach_the_file_system(write, tmp_path):
     link = {"type": tarfile.SYMTYPE, "linkname": str(beside)}
     path = write("in/a.tar", tar(("../up.txt", b"1"), (f"{tmp_path}/root.txt", b"2"), ("link.txt", link)))
     samples, reasons = skipping(TarShards(path, ["txt", "__key__"]))
-    assert (samples, len(reasons)) == ([(b"1", b"../up"), (b"2", os.fsencode(tmp_path / "root"))], 1)
+    assert (samples, len(reasons)) == ([(b"1", b"../up"), (b"2", f"{tmp_path}/root".encode())], 1)
     assert sorted(one.name for one in tmp_path.rglob("*")) == ["a.tar", "beside.txt", "in"]
 
 
