@@ -15,7 +15,8 @@ from genloader.caching.function_text import function_text
 from genloader.pipeline.source import Source
 from genloader.pipeline.transform import Transform
 from genloader.spec.field import Field
-from genloader.watching.marks import is_users_module, mapped_whole
+from genloader.watching.marks import mapped_whole
+from genloader.watching.ownership import is_users_module
 
 
 class CodeFingerprint(Fingerprint):

@@ -8,25 +8,19 @@ import contextlib
 import importlib.machinery
 import os
 import sys
-import sysconfig
 import time
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
 from genloader.bytecode import nested_code
+from genloader.watching.ownership import is_users_file
 
-_INSTALLED = tuple(os.path.join(sysconfig.get_path(name), "") for name in ("stdlib", "purelib", "platlib"))
-_OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 _RECENT = time.time() - 24 * 3600  # Files from before then are not compared, as that takes a compilation.
 
 _libraries: set[str] = set()
 _specs: dict[str, Any] = {}  # which a reload replaces
 _texts: dict[str, bytes | None] = {}
-
-
-def is_users_file(path: str) -> bool:
-    return not (path.startswith((*_INSTALLED, _OURS)) or "site-packages" in path)
 
 
 def is_users(spec: Any) -> bool:

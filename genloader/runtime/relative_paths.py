@@ -20,7 +20,8 @@ from genloader.runtime.changes import actors_of
 from genloader.runtime.messages import Job, Read, Request
 from genloader.runtime.notices import Notices
 from genloader.watching.folders import first_part, listed, twofold, working_folder
-from genloader.watching.marks import is_open, is_users_module
+from genloader.watching.marks import is_open
+from genloader.watching.ownership import is_users_module
 
 _MEMBERS, _VALUES = 256, 20_000  # that are searched, of each container and in all
 _NOT_IN_WORKERS = "__init__", "__module__", "__doc__", "items", "count"

@@ -5,8 +5,6 @@ import array
 import contextlib
 import functools
 import itertools
-import sys
-import sysconfig
 import zlib
 from collections import deque
 from collections.abc import Callable, Collection
@@ -15,6 +13,8 @@ from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
+
+from genloader.watching.ownership import is_users_module
 
 _ELEMENTS, _WHOLE_BYTES, _MEMBERS, _VALUES = 256, 16 << 10, 64, 256  # that a quick look takes in
 _DEPTH = 16
@@ -140,13 +140,3 @@ def mapped_whole(view: np.ndarray) -> np.memmap | None:
 def is_open(kind: type) -> bool:
     """Whether its attributes are the user's to set."""
     return kind in (SimpleNamespace, argparse.Namespace) or is_users_module(kind.__module__)
-
-
-def is_users_module(name: str) -> bool:
-    module = sys.modules.get(name)
-    if str(name).partition(".")[0] == "genloader":
-        return False
-    if name == "__main__" or module is None:
-        return True
-    path = PurePath(getattr(module, "__file__", None) or sysconfig.get_path("stdlib"))
-    return not (path.is_relative_to(sysconfig.get_path("stdlib")) or {"site-packages", "dist-packages"} & {*path.parts})
