@@ -44,8 +44,8 @@ def _import_later(name: str, globals: Any = None, locals: Any = None, fromlist: 
     if (
         level
         or not _LIBRARY.match(name)
-        or _is_tried(sys._getframe(1))
         or not _may_wait(name, globals, locals, fromlist)
+        or _is_tried(sys._getframe(1))  # last, as it is too slow for the thousands of imports within TensorFlow
     ):
         return statement()
     _statements.append(statement)
