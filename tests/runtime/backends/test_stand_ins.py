@@ -60,6 +60,13 @@ def test_a_module_that_uses_them_as_it_loads_gets_the_real_ones(tmp_path):
     assert run(tmp_path, module) == "[[0, 1, 1], [7, 1, 1], [0, 1, 1]] True\n"
 
 
+def test_no_bytecode_is_read_once_they_are_loading(tmp_path):
+    """TensorFlow's own modules have thousands of such statements."""
+    later = "with unittest.mock.patch('dis.Bytecode', None):\n    import keras.utils"
+    module = f"{MODULE}import unittest.mock\nclass Net(keras.Model): pass\n{later}"
+    assert run(tmp_path, module) == "[[0, 1, 1], [7, 1, 1], [0, 1, 1]] True\n"
+
+
 def test_an_import_that_may_fail_is_tried_at_once(tmp_path):
     module = MODULE + "try:\n    from keras.gone import Old\nexcept ImportError:\n    Old = None\nassert Old is None"
     assert run(tmp_path, module) == "[[0, 1, 1], [7, 1, 1], [0, 1, 1]] True\n"
