@@ -26,7 +26,7 @@ test-oldest: $(OLDEST)/.dev
 	PYTHONDONTWRITEBYTECODE= $(OLDEST)/bin/python -m pytest -n 2 --dist worksteal $(TESTS)
 
 test-windows: $(WINDOWS)/.dev
-	PYTHONDONTWRITEBYTECODE= $(PYTHON) tests/windows.py $(WINDOWS) -m pytest --timeout 600 $(TESTS)
+	PYTHONDONTWRITEBYTECODE= $(PYTHON) tests/windows.py $(WINDOWS) -m pytest -n 2 --dist worksteal --timeout 600 $(TESTS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

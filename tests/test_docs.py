@@ -46,6 +46,8 @@ def test_blocks_keep_their_lines_and_can_be_left_out():
 def test_the_examples_run_without_a_warning(page, tmp_path, monkeypatch, one_worker_by_default):
     code = script_of(read(page))
     assert not re.search(r"\bray\b", code), "A block that uses Ray needs <!-- not run --> on the line before it."
+    for library in re.findall(r"^import (jax|torch)$", code, re.MULTILINE):
+        pytest.importorskip(library)
     script, folder = tmp_path / f"{page.stem}.py", tmp_path / "empty"
     script.write_text(code, encoding="utf-8")  # for tracebacks, the cache's keys and AutoGraph, which read the source
     folder.mkdir()

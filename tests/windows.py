@@ -17,8 +17,8 @@ import isolation
 
 ROOT = Path(__file__).resolve().parents[1]
 VERSION = "3.12"
-FOR_TESTS = ["hypothesis", "jsonschema", "pandas", "psutil", "pytest", "pytest-timeout", "pytest-xdist"]
-FOR_WINE = ["pydantic==2.7.1"]  # later ones need bcryptprimitives.dll, which Wine 8 lacks
+FOR_TESTS = ["hypothesis", "jsonschema", "pandas", "psutil", "pytest", "pytest-timeout", "pytest-xdist", "scikit-learn"]
+FOR_WINE = ["pydantic==2.7.1", "rpds-py==0.18.0"]  # later ones need bcryptprimitives.dll, which Wine 8 lacks
 ON_WINDOWS_ONLY = ["colorama", "tzdata"]  # pip leaves them out, as it reads the markers for the system that it runs on
 
 

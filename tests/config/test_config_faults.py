@@ -81,7 +81,7 @@ def test_arguments_arrive_as_annotated_with_paths_from_the_file(tmp_path):
     )
     source, _ = load(file)
     assert (source.root, source.inner.root) == (tmp_path / "a", tmp_path / "g")
-    assert source.more == [tmp_path / "b", Path("/c"), Path.home() / "d"]
+    assert source.more == [tmp_path / "b", Path(tmp_path.anchor, "c"), Path.home() / "d"]
     assert (source.size, source.names, source.unchecked) == ((2, 3), ["e"], "f")
 
 

@@ -59,9 +59,9 @@ def test_renaming_private_attributes_and_modules_changes_no_key(tmp_path):
     shutil.copytree(Path(gl.__file__).parent, tmp_path / "genloader", ignore=shutil.ignore_patterns("__pycache__"))
     for path in [*tmp_path.glob("genloader/transforms/*.py"), *tmp_path.glob("genloader/sources/*.py")]:
         text = re.sub(
-            r"\b(_slot|_terms|_hop|_columns|_channels|_is_labelled|_masks|_rows)\b", r"\1_2", path.read_text()
+            r"\b(_slot|_terms|_hop|_columns|_channels|_is_labelled|_masks|_rows)\b", r"\1_2", path.read_text("utf-8")
         )
-        path.write_text(text.replace("transforms.mel", "transforms.spectra"))
+        path.write_text(text.replace("transforms.mel", "transforms.spectra"), "utf-8")
     (tmp_path / "genloader/transforms/mel.py").rename(tmp_path / "genloader/transforms/spectra.py")
     code = "import genloader.transforms.spectra; print(json.dumps(all_keys()))"
     assert json.loads(printed_by(code, tmp_path)) == store.read_json("keys.json")
@@ -95,6 +95,7 @@ def least(kind):
 
 
 def test_every_argument_of_every_transform_changes_the_key():
+    pytest.importorskip("albumentations")
     calls = [partial(T.PadOrTrim, **{name: 4}) for name in ("length", "duration_s")]
     for kind in TRANSFORMS:
         for name in None, *inspect.signature(kind).parameters:
@@ -351,5 +352,6 @@ def augmented(factor=1, gain=1, p=0.5):
 @pytest.mark.filterwarnings("ignore:Using lambda")
 @pytest.mark.slow
 def test_albumentations_has_one_key_in_every_process():
+    pytest.importorskip("albumentations")
     assert {printed_by("print(augmented())", PYTHONHASHSEED=seed).strip() for seed in "12"} == {augmented()}
     assert len({augmented(), augmented(factor=2), augmented(gain=2), augmented(p=0.1)}) == 4

@@ -63,12 +63,12 @@ def test_nothing_is_silently_altered(field, value, words):
         signature = INT, {"x": field}
 
         def items(self):
-            return [Path("some/file.wav")]
+            return [Path("file.wav")]
 
         def sample(self, item, rng):
             return 1, {"x": value}
 
     with pytest.raises(
-        gl.SignatureError, match=rf"Wrong, item 'some/file.wav': sample\[1\]\['x'\] is declared as Field.*{words}"
+        gl.SignatureError, match=rf"Wrong, item 'file.wav': sample\[1\]\['x'\] is declared as Field.*{words}"
     ):
         list(gl.Batches(Wrong(), workers=0))

@@ -136,6 +136,7 @@ def test_check_reads_steps_batches_of_an_endless_source(run, config):
     assert (status, out.splitlines()[0]) == (0, "15 samples, no failures")
 
 
+@pytest.mark.not_on_windows("needs control characters in a file's name")
 def test_check_covers_every_split_and_prints_names_as_text(run, config, tmp_path):
     (tmp_path / "photos/[b]\x1b[31m").mkdir(parents=True)
     for number in range(4):
