@@ -126,7 +126,7 @@ def test_steps_continue_from_one_epoch_of_fit_to_the_next(workers):
     class Records(keras.Model):
         def train_step(self, data):
             seen.extend(data.numpy().tolist())
-            return {}
+            return {"loss": 0.0}  # as Keras 3.10 cannot take an empty dict
 
     model = Records()
     model.compile(run_eagerly=True)

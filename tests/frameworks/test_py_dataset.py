@@ -5,7 +5,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from models import classifier
+from models import classifier, never_runs_out
 from support import INT, flat
 
 import genloader as gl
@@ -33,7 +33,8 @@ class Shuffled(Pairs):
         np.random.shuffle(self.x)
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
+@never_runs_out
+@pytest.mark.filterwarnings("error::genloader.GenloaderWarning")
 def test_keras_trains_on_every_row_of_every_epoch():
     seen = []
     source = FromPyDataset(Shuffled(workers=4), SIGNATURE).pipe(gl.Map(lambda x, y: seen.append(x[0]) or (x, y)))

@@ -83,11 +83,18 @@ def test_models_that_declare_no_free_axis():
 
 
 def test_packed_rows_are_taken_apart():
-    steps = keras.Input((8, 2), name="x")
-    found = predicted(functional({"x": steps}, steps * 2), Arrays({"x": SERIES}), pack=8)
+    class OfX(keras.Model):
+        def __init__(self, function):
+            super().__init__()
+            self.function = function
+
+        def call(self, inputs):
+            return self.function(inputs["x"])
+
+    found = predicted(OfX(lambda x: x * 2), Arrays({"x": SERIES}), pack=8)
     np.testing.assert_equal(found, {item: series * 2 for item, series in enumerate(SERIES)})
     with pytest.raises(ValueError, match="each of a packed row's steps"):
-        predicted(functional({"x": steps}, layers.Flatten()(steps)), Arrays({"x": SERIES}), pack=8)
+        predicted(OfX(layers.Flatten()), Arrays({"x": SERIES}), pack=8)
 
 
 def test_padding_that_a_step_added_gives_a_warning():

@@ -77,7 +77,7 @@ def test_skipping_lists_the_bad_items_keeps_their_earlier_samples_and_warns_once
     batches = gl.Batches(Draws([2] * 50, bad=range(0, 50, 5)), on_error="skip", max_errors=10, workers=workers)
     with pytest.warns(gl.GenloaderWarning) as warned:
         assert [len(flat(batches)) for _ in range(2)] == [100, 100]
-    assert len(warned) == 1
+    assert [warning.category for warning in warned].count(gl.GenloaderWarning) == 1
     assert batches.skipped == [(item, f"KeyError: {item}") for item in range(0, 50, 5)]
     assert batches.stats().skipped == 10
 

@@ -103,6 +103,7 @@ def test_a_missing_extra_gives_the_command(tmp_path, write, monkeypatch):
 
 
 def test_real_files_match_scipy(shared_data, tmp_path):
+    pytest.importorskip("scipy", "1.14")  # for RF64
     paths = sorted((shared_data / "formats/audio").glob("*/*.*"))
     compared = 0
     for number, path in enumerate(paths):

@@ -17,6 +17,8 @@ from genloader.transforms import DecodeImage
 
 INT, TEXT = gl.Field((), "int64"), gl.Field((), "string")
 
+not_written_by_20 = pytest.mark.skipif(pa.__version__.startswith("20."), reason="pyarrow 20 cannot write this file")
+
 
 @pytest.fixture
 def table(tmp_path):
@@ -82,7 +84,7 @@ def test_a_file_that_datasets_wrote():
         (pa.array([decimal.Decimal(2**60 + 1)], pa.decimal128(38, 0)), INT, 2**60 + 1),
         (pa.array([datetime.date(1970, 1, 5)]), INT, 4),
         (pa.array([b"a\0"], pa.binary(2)), TEXT, b"a\0"),
-        (pa.array(["a"], pa.string_view()), TEXT, b"a"),
+        pytest.param(pa.array(["a"], pa.string_view()), TEXT, b"a", marks=not_written_by_20),
         (pa.array([["a", "b"]], pa.large_list(pa.large_string())), gl.Field((None,), "string"), [b"a", b"b"]),
         (pa.array([[[1], [2]]], pa.list_(pa.list_(pa.int8()), 2)), gl.Field((2, None), "int8"), [[1], [2]]),
         (pa.FixedShapeTensorArray.from_numpy_ndarray(np.array([np.eye(2)])), gl.Field((4,), "float64"), [1, 0, 0, 1]),
@@ -183,6 +185,7 @@ def test_missing_fills_nulls(table, read):
             Parquet(path, missing=missing)
 
 
+@not_written_by_20
 def test_a_null_list_of_a_fixed_size_is_filled(table):
     path = table({"v": pa.array([[1, 2], None, [None, 4]], pa.list_(pa.int8(), 2))})
     assert whole(Parquet(path, ["v"], missing=-1)).tolist() == [[1, 2], [-1, -1], [-1, 4]]

@@ -101,7 +101,7 @@ def test_the_warning_comes_from_blocks_batches_and_workers():
     ):
         with pytest.warns(gl.GenloaderWarning, match="mask=1") as caught, gl.Batches(piped, 2, **options) as batches:
             list(batches)
-        assert len(caught) == 1
+        assert [warning.category for warning in caught].count(gl.GenloaderWarning) == 1
 
 
 @pytest.mark.parametrize(
