@@ -218,7 +218,7 @@ def start_script(folder, code, *arguments, prefix=()):
 def run_script(folder, code, *arguments, status=0, prefix=()):
     with start_script(folder, code, *arguments, prefix=prefix) as process:
         try:
-            out, err = process.communicate(timeout=100)
+            out, err = process.communicate(timeout=500 if ON_WINDOWS else 100)  # Wine is slow to import
         finally:
             process.kill()
     assert process.returncode == status, err

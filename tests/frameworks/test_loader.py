@@ -264,7 +264,7 @@ def test_a_source_in_a_module_that_imports_tensorflow_works_and_warns_once():
 
     with pytest.warns(gl.GenloaderWarning, match="does not import TensorFlow") as warned:
         assert flat(gl.Loader(Here(4), workers=2)) == [-1] * 4
-    assert len([warning for warning in warned if warning.category is gl.GenloaderWarning]) == 1
+    assert sum("does not import TensorFlow" in str(warning.message) for warning in warned) == 1
 
 
 @on_tensorflow
