@@ -52,7 +52,8 @@ def parts_of(stages: Sequence[Stage], is_apart: bool) -> list[Part]:
 
 def _is_small(stage: Stage) -> bool:
     is_ragged = stage.layout.is_ragged or (stage.input and stage.input.is_ragged)
-    return stage.row_bytes < _LARGE_ROW and not (is_ragged and (stage.input or stage.branches))
+    may_change = (stage.input and not stage.fails_alone) or stage.branches  # a `Check` changes nothing
+    return stage.row_bytes < _LARGE_ROW and not (is_ragged and may_change)
 
 
 class Tiles:

@@ -44,16 +44,18 @@ class Packer(Batcher):
         self.check, self.is_full = Packable(None if options.pack_split else self.length), options.drop_remainder
 
     def cuts(self, samples: Samples, start: Cursor) -> Iterator[Cut]:
+        def cut(cursor: Cursor, memo: tuple) -> Cut:
+            return Cut([Span([objects(batch)], 0, len(batch))], len(batch), cursor._replace(memo=(memo,)))
+
         given, size = start.memo[0] if start.memo else (0, 0)
         batch: list[Row] = []
         for row, cursor, memo in self.rows(self._not_all_empty(samples, size), start._replace(replay=0), given, size):
             batch.append(row)
-            cut = Cut([], len(batch), cursor._replace(memo=(memo,)))
-            if cut.size == self.size:
-                yield cut._replace(spans=[Span([objects(batch)], 0, cut.size)])
+            if len(batch) == self.size:
+                yield cut(cursor, memo)
                 batch = []
         if batch and not self.options.drop_remainder:
-            yield cut._replace(spans=[Span([objects(batch)], 0, cut.size)])
+            yield cut(cursor, memo)
 
     def _not_all_empty(self, samples: Samples, size: int) -> Iterator[Handful]:
         """With `steps`, a source of empty samples would be repeated for ever in search of a row."""
@@ -133,9 +135,9 @@ class SplitPacker(Packer):
         for handful in handfuls:
             before = 0  # the steps of the handful's earlier samples
             for sample in zip(*handful.columns):
-                start, length = max(0, given - before), len(sample[0])
+                start, length = given - before if given > before else 0, len(sample[0])  # max() costs more
                 while start < length:
-                    stop = min(length, start + room)
+                    stop = length if length < start + room else start + room
                     is_whole = stop - start == length
                     row.append(sample if is_whole else (*[v[start:stop] for v in sample[:fields]], *sample[fields:]))
                     room, start, place = room - (stop - start), stop, (cursor, (before + stop, size))
