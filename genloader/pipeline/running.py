@@ -101,7 +101,7 @@ def _in_pieces(stage: Stage, rows: Rows, rng: np.random.Generator) -> Iterator[A
 
 
 def _lose_or_raise(stage: Stage, error: Exception) -> None:
-    if not stage.fails_alone:
+    if not stage.is_check:
         raise error
     (WATCH.get() or Watch()).lost(error)
 

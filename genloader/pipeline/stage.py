@@ -30,7 +30,7 @@ class Stage:
     yields_blocks = False  # from `expand`
     takes_blocks = False
     is_rowwise = False
-    fails_alone = False  # a sample that it raises for is lost as a `Failed` is, and the item goes on
+    is_check = False  # it changes no sample, and one that it raises for is lost as a `Failed` is
     branches: Sequence[list["Stage"]] = ()  # of a mix
 
     @property
@@ -95,7 +95,7 @@ class TransformStage(Stage):
                 f"{kind.__name__} needs an apply(sample, rng) or a generate(sample, rng) method, "
                 "or else apply_many(samples, rngs)."
             )
-        self.number, self.name, self.fails_alone = number, kind.__name__, isinstance(transform, Check)
+        self.number, self.name, self.is_check = number, kind.__name__, isinstance(transform, Check)
         if isinstance(transform, FunctionTransform):
             self.name += f"({getattr(transform.fn, '__name__', type(transform.fn).__name__)})"
             self.draws = kind not in (Map, FlatMap, Filter) or getattr(transform, "_takes_rng", True)

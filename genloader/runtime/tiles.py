@@ -52,7 +52,7 @@ def parts_of(stages: Sequence[Stage], is_apart: bool) -> list[Part]:
 
 def _is_small(stage: Stage) -> bool:
     is_ragged = stage.layout.is_ragged or (stage.input and stage.input.is_ragged)
-    may_change = (stage.input and not stage.fails_alone) or stage.branches  # a `Check` changes nothing
+    may_change = (stage.input and not stage.is_check) or stage.branches
     return stage.row_bytes < _LARGE_ROW and not (is_ragged and may_change)
 
 
