@@ -1,5 +1,5 @@
 import collections
-from pathlib import Path
+from pathlib import PurePosixPath
 
 import numpy as np
 import pytest
@@ -63,12 +63,12 @@ def test_nothing_is_silently_altered(field, value, words):
         signature = INT, {"x": field}
 
         def items(self):
-            return [Path("file.wav")]
+            return [PurePosixPath("some/file.wav")]
 
         def sample(self, item, rng):
             return 1, {"x": value}
 
     with pytest.raises(
-        gl.SignatureError, match=rf"Wrong, item 'file.wav': sample\[1\]\['x'\] is declared as Field.*{words}"
+        gl.SignatureError, match=rf"Wrong, item 'some/file.wav': sample\[1\]\['x'\] is declared as Field.*{words}"
     ):
         list(gl.Batches(Wrong(), workers=0))
