@@ -10,16 +10,30 @@ import pytest
 SCRIPT = Path(__file__).with_name("training_process.py")
 
 
-@pytest.mark.timeout(400)
-@pytest.mark.parametrize("way", ["jax", "torch", "tensorflow"])
-def test_two_processes_share_the_data_and_resume_after_a_kill(way, tmp_path):
+pytestmark = pytest.mark.timeout(400)
+
+
+def reports_of(way, stage, folder):
     if not isolation.is_possible():
         pytest.skip("needs `unshare` and `ip`, for a network namespace that has only loopback")
-    for stage in "killed", "resumed":
-        done = isolation.run(sys.executable, SCRIPT, way, stage, tmp_path, capture_output=True, text=True, timeout=190)
-        assert done.returncode == 0, done.stdout + done.stderr
-    first, second = reports = [json.loads((tmp_path / f"resumed-{n}.json").read_text()) for n in range(2)]
-    before = [json.loads((tmp_path / f"killed-{n}.json").read_text()) for n in range(2)]
+    done = isolation.run(sys.executable, SCRIPT, way, stage, folder, capture_output=True, text=True, timeout=190)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return [json.loads((folder / f"{stage}-{n}.json").read_text()) for n in range(2)]
+
+
+@pytest.mark.parametrize("way", ["jax", "torch"])
+def test_two_processes_that_hold_halves_of_one_model_get_the_same_batches(way, tmp_path):
+    for report in reports_of(way, "divided", tmp_path):
+        assert "Pass shard=(0, 1)" in report["halved"]
+        assert (report["plain"]["steps"], report["resumed"]["steps"]) == ([3, 3], [3])
+        assert report["plain"]["met"] == report["resumed"]["met"] == report["expected"]
+        assert sum(report["expected"]) == 2 * 24
+
+
+@pytest.mark.parametrize("way", ["jax", "torch", "tensorflow"])
+def test_two_processes_share_the_data_and_resume_after_a_kill(way, tmp_path):
+    before = reports_of(way, "killed", tmp_path)
+    first, second = reports = reports_of(way, "resumed", tmp_path)
 
     for index, (report, earlier) in enumerate(zip(reports, before)):
         assert f"Pass shard=({index}, 2)" in earlier["no shard"]

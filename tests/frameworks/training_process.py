@@ -27,13 +27,20 @@ import tensorflow as tf  # noqa: E402
 from keras.src.trainers.data_adapters.tf_dataset_adapter import TFDatasetAdapter  # noqa: E402
 
 import genloader as gl  # noqa: E402
-from genloader.frameworks import checkpoint  # noqa: E402
+from genloader.frameworks import checkpoint, model_state  # noqa: E402
 
 if way == "tensorflow":
     spread = tf.distribute.MultiWorkerMirroredStrategy()
 else:
     keras.distribution.initialize(addresses[0], 2, index)
-    spread = keras.distribution.DataParallel()
+    if stage == "divided":
+        layout = keras.distribution.LayoutMap(
+            keras.distribution.DeviceMesh((1, 2), ["batch", "model"], keras.distribution.list_devices())
+        )
+        layout[".*kernel"] = None, "model"
+        spread = keras.distribution.ModelParallel(layout_map=layout)
+    else:
+        spread = keras.distribution.DataParallel()
     keras.distribution.set_distribution(spread)
 
 SOURCE = gl.sources.Arrays(np.eye(25, dtype="float32"), np.ones((25, 1), "float32"))
@@ -54,15 +61,15 @@ def loader(shard=(index, 2)):
     return gl.Loader(SOURCE, 4, shuffle=True, shard=shard, workers=0)
 
 
-def trained(fit, data, *arguments):
+def trained(fit, data, *arguments, epochs=2):
     """With this loss and rate, each meeting with a sample in a step of eight adds 1 to that sample's weight."""
     with spread.scope():
         model = keras.Sequential(
-            [keras.Input((25,)), keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros")]
+            [keras.Input((25,)), keras.layers.Dense(2, use_bias=False, kernel_initializer="zeros")]
         )
         model.compile(keras.optimizers.SGD(8.0), lambda y, guess: -guess[:, 0], metrics=["mae"])
-    history = fit(model, data, *arguments, epochs=2, callbacks=[steps := Steps()], verbose=0, shuffle=False)
-    weights = model.get_weights()[0][:, 0].tolist()
+    history = fit(model, data, *arguments, epochs=epochs, callbacks=[steps := Steps()], verbose=0, shuffle=False)
+    weights = model_state.values_of(model.weights)[0][:, 0].tolist()  # JAX must gather them
     return {"steps": steps.steps, "met": weights, "mae": history.history["mae"][-1]}
 
 
@@ -110,6 +117,21 @@ if stage == "killed":
 
     checkpoint.save = save_unless_killed
     trained(gl.fit, loader(), folder / f"run-{index}", 1)
+elif stage == "divided":
+
+    def whole(kind):
+        return kind(SOURCE, 8, shuffle=True, drop_remainder=True, workers=0)
+
+    batches, run = whole(gl.Batches), folder / f"run-{index}"
+    trained(gl.fit, whole(gl.Loader), run, epochs=1)
+    write(
+        {
+            "expected": sum(x.sum(0) for _ in range(2) for x, _ in batches).tolist(),
+            "halved": refusal(gl.fit, loader()),
+            "plain": trained(keras.Model.fit, whole(gl.Loader)),
+            "resumed": trained(gl.fit, whole(gl.Loader), run),
+        }
+    )
 else:
     resumed = trained(gl.fit, loader(), folder / f"run-{index}", 1)
     write({"resumed": resumed, "lost folder": refusal(gl.fit, loader(), folder / ("lost" if index else "run-0"))})
