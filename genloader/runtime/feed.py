@@ -52,6 +52,7 @@ class Feed:
         for batch in batches:
             for reader in self._readers.values() if batch.columns else ():
                 reader.keep_up()
+            self._pool.end_batch()
             yield batch
 
     def _transformed(self, batches: Iterator[Batch]) -> Iterator[Batch]:

@@ -115,6 +115,9 @@ class Pool:
             self._wake_one()
         return future
 
+    def end_batch(self) -> None:
+        """Follows each batch, in the thread that made its requests."""
+
     def close(self) -> None:
         with self._lock:
             self._closed.set()

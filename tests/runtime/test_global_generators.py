@@ -40,13 +40,13 @@ def test_the_size_of_numbas_state_is_as_we_copy_it():
     assert str(rnd_state_t) == "{i32, [624 x i32], i32, double, i32}"
 
 
-def test_the_callers_opencv_draws_follow_from_its_own_seed():
-    def draws(seed):
+def test_the_callers_opencv_draws_follow_from_its_own_seed_however_the_items_are_asked_for():
+    def draws(seed, **options):
         cv2.setRNGSeed(seed)
-        return [(list(gl.Batches(Numbers(4), workers=0)), cv2.randu(np.zeros(1), 0, 1).item())[1] for _ in range(3)]
+        return [cv2.randu(np.zeros(1), 0, 1).item() for _ in gl.Batches(Numbers(200), 4, workers=0, **options)]
 
-    assert draws(1) == draws(1)
-    assert len({*draws(1), *draws(2)}) == 6
+    assert draws(1) == draws(1, memory_limit=256)
+    assert len({*draws(1), *draws(2)}) == 100
 
 
 @pytest.mark.parametrize("engine", ["LatinHypercube", "Sobol", "Halton"])

@@ -39,16 +39,30 @@ class _InlinePool(Pool):
         self._worker = Worker(job, GlobalGenerators())
         self._changes, self._paths = Changes(job), RelativePaths(job, notices)
         self._native = _controller(len(sys.modules)).select(user_api="blas" if is_single_threaded() else [])
-        self._patience_s, self._requests = _PATIENCE_S, 0
+        self._patience_s, self._requests, self._opencv = _PATIENCE_S, 0, _CallersOpenCV()
 
     def submit(self, request: Request, reader: int, rank: tuple[int, int], worker: int | None = None) -> Future:
         """BLAS gets one thread, as it rounds differently on several."""
         future: Future = Future()
-        with self._turn(), self._native.limit(limits=1), _callers_draws_kept():
+        with self._turn(), self._native.limit(limits=1), self._callers_draws_kept():
             self._changes.refuse()
             with self._changes.allowed(), self._paths.during(request, may_move=True):
                 future.set_result(self._unpack(self._worker.answer(request)))
         return future
+
+    def end_batch(self) -> None:
+        self._opencv.settle()  # or the caller's draws would tell which batches needed a request, which is up to timing
+
+    @contextlib.contextmanager
+    def _callers_draws_kept(self) -> Iterator[None]:
+        generators = GlobalGenerators()
+        callers = generators.save()
+        self._opencv.settle()
+        try:
+            yield
+        finally:
+            generators.restore(callers)
+            self._opencv.resume()
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
@@ -70,6 +84,23 @@ class _InlinePool(Pool):
             lock.release()
 
 
+class _CallersOpenCV:
+    """Its state cannot be read, so it goes on from a seed that is drawn from it: the same, until the caller draws."""
+
+    _seed = _first_draw = -1
+
+    def settle(self) -> None:
+        if (found := draw_from_opencv()) != self._first_draw:
+            self._seed = found >> 1
+            self.resume()
+            self._first_draw = draw_from_opencv()
+        self.resume()
+
+    def resume(self) -> None:
+        if set_seed := getattr(sys.modules.get("cv2"), "setRNGSeed", None):
+            set_seed(self._seed)
+
+
 @functools.lru_cache(1)
 def _controller(modules: int) -> ThreadpoolController:
     """Finding the native libraries takes tens of milliseconds, and only an import brings new ones."""
@@ -79,18 +110,6 @@ def _controller(modules: int) -> ThreadpoolController:
 def _progress() -> tuple | None:
     holder: _InlinePool | None = _InlinePool.holder
     return (id(holder), holder._requests, holder._worker.progress.cell[0]) if holder else None
-
-
-@contextlib.contextmanager
-def _callers_draws_kept() -> Iterator[None]:
-    generators = GlobalGenerators()
-    callers = generators.save()
-    if "cv2" in callers:  # Its state cannot be read, so it goes on from a seed that is drawn from it.
-        callers["cv2"] = draw_from_opencv()
-    try:
-        yield
-    finally:
-        generators.restore(callers)
 
 
 def _after_fork() -> None:
