@@ -20,6 +20,7 @@ from genloader.runtime.reading import Reading, miscounted
 from genloader.spec.block import Rows, Sheet
 
 _LARGE_ROW = 1 << 16  # bytes, from which a rowwise stage gains nothing by blocks
+_LONE_PIECE_BYTES = 2 << 20  # with no later stage to keep the rows warm for, fewer calls count for more
 _NOT_ONE = "One sample was promised, by `same_count` or `fan_out`, but {} came."
 
 Part = Stage | list[Stage]  # one that takes blocks, or a stretch of single ones
@@ -62,7 +63,8 @@ class Tiles:
     def __init__(self, stages: Sequence[Stage], fixed: int) -> None:
         self._parts, self._parts_apart, self._fixed = parts_of(stages, False), parts_of(stages, True), fixed
         blocks = every([part for part in self._parts if isinstance(part, Stage)])
-        sizes = [0 if stage.layout.is_ragged else PIECE_BYTES // stage.row_bytes for stage in blocks]  # of unknown size
+        piece = PIECE_BYTES if len(stages) > 1 else _LONE_PIECE_BYTES
+        sizes = [0 if stage.layout.is_ragged else piece // stage.row_bytes for stage in blocks]  # of unknown size
         self._size = fixed or (max(16, min(sizes)) if sizes else MOST_ITEMS)
 
     def read(self, reading: Reading) -> None:
