@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import faulthandler
 import functools
+import gc
 import mmap
 import os
 import signal
@@ -49,6 +50,7 @@ def serve(parent: int, connection: Connection, shared: Shared, asks: Connection 
     """A message on `asks` stands for SIGUSR1, on Windows."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     _die_with(parent)
+    gc.freeze()  # what has been imported so far stays for good, and going through it would hold up the exit
     fill_standard_streams()
     faulthandler.enable(shared.dump.file, all_threads=False)
     if sys.platform == "win32":
