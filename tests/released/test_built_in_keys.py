@@ -37,9 +37,9 @@ def key(held):
     return keys(held)[0]
 
 
-def all_keys():
+def all_keys(names=CASES):
     with entries.relative_paths():
-        sources = {name: build("cache") for name, build in CASES.items()}
+        sources = {name: CASES[name]("cache") for name in names}
     return {name: source.cache_key.hex()[:24] for name, source in sources.items()}
 
 
@@ -255,7 +255,7 @@ def later(monkeypatch):
 @pytest.mark.parametrize("name", ["ImageFolder", "subclass of ImageFolder", "mix"])
 def test_a_later_argument_at_its_default_changes_no_key(later, name):
     later()
-    assert all_keys()[name] == store.read_json("keys.json")[name]
+    assert all_keys([name])[name] == store.read_json("keys.json")[name]
     checks.check_entries_are_used(name, CASES[name])
 
 
@@ -281,7 +281,7 @@ def test_an_argument_that_is_not_kept_is_refused(monkeypatch):
 @pytest.mark.parametrize("name", ["CenterCrop", "subclass of CenterCrop"])
 def test_a_revision_leaves_all_earlier_entries_behind(monkeypatch, name):
     monkeypatch.setattr(T.CenterCrop, "_cache_revision", 1, raising=False)
-    assert all_keys()[name] != store.read_json("keys.json")[name]
+    assert all_keys([name])[name] != store.read_json("keys.json")[name]
     released = store.read_archive("entries.zip")[name]
     assert entries.read_through(CASES[name], released)[0] == entries.read_through(CASES[name], {})[0]
 
