@@ -42,7 +42,9 @@ def test_blocks_keep_their_lines_and_can_be_left_out():
     assert {"README.md", "index.md"} <= {page.name for page in PAGES}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.parent == DOCS)) for page in PAGES]
+)
 def test_the_examples_run_without_a_warning(page, tmp_path, monkeypatch, one_worker_by_default):
     code = script_of(read(page))
     assert not re.search(r"\bray\b", code), "A block that uses Ray needs <!-- not run --> on the line before it."

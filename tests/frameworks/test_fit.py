@@ -72,6 +72,7 @@ class Crash(keras.callbacks.Callback):
             raise ZeroDivisionError
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "model_arguments", "step"),
     [
@@ -164,6 +165,7 @@ def test_a_doubled_batch_trains():
     assert data.stats().samples == (3 * 12 + LOOKS) * 16
 
 
+@pytest.mark.slow
 def test_callbacks_that_read_the_loader_change_nothing(tmp_path):
     plain, data = classifier(), loader()
     gl.fit(plain, loader(), epochs=3, verbose=0)

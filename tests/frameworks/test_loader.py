@@ -246,6 +246,7 @@ def test_dropping_a_loader_stops_its_workers():
     assert eventually(lambda: not any(map(is_running, ours)), 5)
 
 
+@pytest.mark.slow
 def test_fifty_epochs_after_the_parent_has_run_native_threads():
     import cv2
 

@@ -142,6 +142,7 @@ def test_raising_epochs_goes_on_from_the_weights_that_the_moving_average_replace
     assert trained(2, tmp_path) == trained(2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["swapped averages", "grouped steps", "class weights", "saves by step"])
 def test_resuming_with(case, tmp_path):
     def run(folder, crash):

@@ -80,6 +80,7 @@ SEEDED = {"derandomize": True, "deadline": None, "database": None, "suppress_hea
 SEEDED["phases"] = [Phase.generate]  # shrinking would take the time limit for a failure, and go on without one
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")
 @settings(max_examples=80, **SEEDED)
 @given(cases(), st.integers(0, 1000), st.sampled_from([20_000, 1 << 30]))
@@ -87,6 +88,7 @@ def test_head_and_resumed_tail_make_the_whole(case, stop, memory_limit):
     check(case, stop, {"workers": 0, "memory_limit": memory_limit})
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")
 @settings(max_examples=15, **SEEDED)
 @given(cases(), st.integers(0, 1000), st.integers(1, 3), st.sampled_from([20_000, 1 << 30]))
@@ -95,7 +97,7 @@ def test_the_same_holds_on_worker_processes(case, stop, workers, memory_limit):
 
 
 @pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 15)) for seed in range(60)])
 def test_all_options_together_give_the_same_data_and_resume(seed):
     source, options = random_case(random.Random(seed))
     reference, whole, states = gl.Batches(source, workers=0, **options), [], []

@@ -55,6 +55,7 @@ def test_keys_are_as_pinned():
     assert all_keys() == store.read_json("keys.json")
 
 
+@pytest.mark.slow
 def test_renaming_private_attributes_and_modules_changes_no_key(tmp_path):
     shutil.copytree(Path(gl.__file__).parent, tmp_path / "genloader", ignore=shutil.ignore_patterns("__pycache__"))
     for path in [*tmp_path.glob("genloader/transforms/*.py"), *tmp_path.glob("genloader/sources/*.py")]:

@@ -105,7 +105,10 @@ SOURCES = {
 
 
 @pytest.mark.parametrize("name", SOURCES)
-@pytest.mark.parametrize("options", [{}, {"shuffle": True, "shuffle_buffer": 50, "shard": (1, 2), "steps": 7}])
+@pytest.mark.parametrize(
+    "options",
+    [pytest.param({}, marks=pytest.mark.slow), {"shuffle": True, "shuffle_buffer": 50, "shard": (1, 2), "steps": 7}],
+)
 def test_which_rows_share_a_call_depends_on_no_worker_limit_or_resume(name, options):
     source, options = SOURCES[name].pipe(COMPANY), {"batch_size": 10, **options}
     whole = epochs(source, workers=0, count=2, **options)
@@ -253,6 +256,7 @@ def test_a_worker_killed_in_a_call_changes_no_byte(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [Many(40), Many(1).pipe(gl.FlatMap(lambda n, x: [(n, x)] * 40))])
 def test_the_timeout_is_for_each_sample(source):
     slow = gl.Map(lambda n, x: time.sleep(0.03 * len(n)) or company(n, x), vectorized=True)

@@ -187,6 +187,7 @@ def test_a_timeout_names_the_item_and_the_line(action, line):
         list(gl.Batches(Does(action), workers=2, timeout_s=0.5))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")
 def test_a_timeout_counts_neither_setup_nor_a_whole_item_nor_the_consumer():
     class Steady(Numbers):

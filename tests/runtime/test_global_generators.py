@@ -7,6 +7,7 @@ from support import Numbers, epochs
 import genloader as gl
 
 
+@pytest.mark.slow
 def test_torch_opencv_and_numba_draw_alike_however_items_are_suspended():
     pytest.importorskip("torch"), pytest.importorskip("numba")
     source = gl.sources.FromGenerator(other_libraries, gl.Field((3,), "float64"), items=range(3))

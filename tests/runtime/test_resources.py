@@ -113,6 +113,7 @@ def test_a_worker_that_grows_keeps_its_state():
         assert len({*flat(batches), *(time.sleep(1.2) or flat(batches))}) == 1
 
 
+@pytest.mark.slow
 @on_linux
 def test_many_loaders_leak_nothing():
     def use_one():

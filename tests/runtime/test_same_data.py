@@ -10,7 +10,7 @@ import genloader as gl
 COUNTS = [0, 1, 900, 3, 1, 0, 2500, 40, 1, 1, 70] * 2
 
 
-@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("shuffle", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_any_number_of_workers_gives_the_same_bytes(shuffle, transport):
     expected = epochs(Draws(COUNTS), 16, shuffle=shuffle, workers=0, count=2)
     assert expected[0] != expected[1]
@@ -18,6 +18,7 @@ def test_any_number_of_workers_gives_the_same_bytes(shuffle, transport):
         assert epochs(Draws(COUNTS), 16, shuffle=shuffle, workers=workers, count=2) == expected
 
 
+@pytest.mark.slow
 def test_the_memory_limit_does_not_change_the_data():
     expected = epochs(Draws(COUNTS), 16, shuffle=True, workers=0)
     assert epochs(Draws(COUNTS), 16, shuffle=True, workers=2, memory_limit=30_000) == expected

@@ -90,6 +90,7 @@ def test_near_the_limit_of_open_files(tmp_path):
     assert run_script(tmp_path, code)[0].startswith("4\n[Errno 24] This process may have only 16 open files")
 
 
+@pytest.mark.slow
 @pytest.mark.not_on_windows("needs SIGSTOP")
 def test_a_suspended_job_fails_no_item(tmp_path):
     code = """

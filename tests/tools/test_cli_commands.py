@@ -95,6 +95,7 @@ def test_check_measures_samples_before_padding_and_keeps_json_clean(run, config)
     assert "noise from the user's code" in err
 
 
+@pytest.mark.slow
 def test_check_finds_data_that_differs_between_two_runs(run, config, monkeypatch):
     monkeypatch.delenv("PYTHONHASHSEED", raising=False)
     file = config(transforms=[step("unseeded")])

@@ -89,6 +89,7 @@ def test_an_unsuitable_pipeline_is_refused():
         after((PHOTO, gl.Field((None, 4), "float32")), T.Albumentations(pipeline, boxes=1))
 
 
+@pytest.mark.slow
 def test_a_fresh_worker_turns_the_update_check_off_before_the_import():
     wrapper = T.Albumentations(A.HorizontalFlip())
     wrapper.output_signature(gl.Field((2, 2), "uint8"))

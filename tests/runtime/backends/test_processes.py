@@ -74,6 +74,7 @@ def test_batches_arrive_in_shared_memory():
             assert any(np.shares_memory(batch, one._memory) for one in arena._ARENAS)
 
 
+@pytest.mark.slow
 def test_batches_larger_than_dev_shm_arrive(tmp_path):
     small_shm = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"', "-"]
     if sys.platform != "linux" or subprocess.run([*small_shm, "true"], capture_output=True).returncode:
@@ -132,6 +133,7 @@ def test_other_loaders_and_joblib_work_beside_a_loader():
     joblib.externals.loky.get_reusable_executor().shutdown()
 
 
+@pytest.mark.slow
 def test_a_notebook(tmp_path):
     nbclient, nbformat = (pytest.importorskip(name) for name in ("nbclient", "nbformat"))
     define = """
