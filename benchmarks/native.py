@@ -36,21 +36,22 @@ def by_rows(count: int, batch: int, take: Callable) -> object:
     return orders.flat_map(tf.data.Dataset.from_tensor_slices).map(take, tf.data.AUTOTUNE).prefetch(2)
 
 
-def photos(folder: Path, scale: float) -> Pair:
+def cropped_and_flipped(path: object) -> object:
     import tensorflow as tf
 
-    def load(path: tf.Tensor) -> tf.Tensor:
-        data = tf.io.read_file(path)
-        anywhere = {"min_object_covered": 0, "area_range": (0.08, 1), "use_image_if_no_bounding_boxes": True}
-        corner, size, _ = tf.image.sample_distorted_bounding_box(
-            tf.io.extract_jpeg_shape(data), tf.zeros((1, 0, 4)), **anywhere
-        )
-        part = tf.io.decode_and_crop_jpeg(data, tf.concat([corner[:2], size[:2]], 0), channels=3)
-        return tf.image.random_flip_left_right(tf.cast(tf.image.resize(part, (224, 224)), tf.uint8))
+    data = tf.io.read_file(path)
+    anywhere = {"min_object_covered": 0, "area_range": (0.08, 1), "use_image_if_no_bounding_boxes": True}
+    corner, size, _ = tf.image.sample_distorted_bounding_box(
+        tf.io.extract_jpeg_shape(data), tf.zeros((1, 0, 4)), **anywhere
+    )
+    part = tf.io.decode_and_crop_jpeg(data, tf.concat([corner[:2], size[:2]], 0), channels=3)
+    return tf.image.random_flip_left_right(tf.cast(tf.image.resize(part, (224, 224)), tf.uint8))
 
+
+def photos(folder: Path, scale: float) -> Pair:
     paths = copies(sorted(folder.glob("*.jpg")), folder / "photos", 640 * scale)
     ours = S.ImageFolder(folder / "photos").pipe(T.RandomResizedCrop(224), T.RandomFlip())
-    return gl.Loader(ours, 32, shuffle=True), files(paths, load).batch(32).prefetch(2)
+    return gl.Loader(ours, 32, shuffle=True), files(paths, cropped_and_flipped).batch(32).prefetch(2)
 
 
 def phone(folder: Path, scale: float) -> Pair:
