@@ -28,9 +28,16 @@ def start_process(target: Callable, args: tuple, env: dict[str, str]) -> BasePro
         multiprocessing.resource_tracker.ensure_running()
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     with _as_loky_expects():
-        process = get_context("loky").Process(target=target, args=args, env=env, name="genloader")
+        process = get_context("loky").Process(target=target, args=args, env=_Unsent(env), name="genloader")
         process.start()
     return process
+
+
+class _Unsent(dict[str, str]):
+    """loky also writes the variables to the new process's pipe, and waits for ever if they fill it and nobody reads."""
+
+    def __reduce__(self) -> tuple:
+        return dict, ()
 
 
 @contextlib.contextmanager

@@ -107,15 +107,14 @@ class _ProcessLink(Link):
             step.file.write(IDLE.to_bytes(8, sys.byteorder, signed=True))
             self._step = memoryview(step.map()).cast("q")
             shared = child.Shared(self._job, self._arena.shared, step, self._dump)
-            changes = dict(self._kit.variables.items() - os.environ.items())  # few, for the reason that `Kit` gives
             if sys.platform == "win32":
                 asks, self._asker = multiprocessing.Pipe(duplex=False)
                 with asks, windows.roomy_pipes():
                     arguments = os.getpid(), windows.Handed(theirs.fileno()), shared, windows.Handed(asks.fileno())
-                    self._process = start_process(child.serve, arguments, changes)
+                    self._process = start_process(child.serve, arguments, self._kit.variables)
                 windows.end_with_this_process(self._process.sentinel)
             else:
-                self._process = start_process(child.serve, (os.getpid(), theirs, shared, None), changes)
+                self._process = start_process(child.serve, (os.getpid(), theirs, shared, None), self._kit.variables)
 
     def _end(self) -> Lost:
         """Lets the process end by itself if it will, so that the user's files are flushed. Says how it ended."""

@@ -121,8 +121,14 @@ def test_a_worker_that_dies_before_it_opens_its_pipe_is_an_error(tmp_path, monke
     monkeypatch.setattr(sys, "argv", [*sys.argv, "a" * 20_000])
     for name in "ABCD":
         monkeypatch.setenv(f"GENLOADER_{name}", name * 20_000)
-    with pytest.raises(gl.WorkerError, match="as its worker started: its worker died 3 times, with exit code 7"):
-        list(gl.Batches(Numbers(), workers=1))
+    death = "as its worker started: its worker died 3 times, with exit code 7"
+    with gl.Batches(Numbers(), workers=1) as batches:
+        with pytest.raises(gl.WorkerError, match=death):
+            list(batches)
+        for name in "ABCD":  # which later workers still get, though they cannot inherit them
+            monkeypatch.delenv(f"GENLOADER_{name}")
+        with pytest.raises(gl.WorkerError, match=death):
+            list(batches)
 
 
 def test_other_loaders_and_joblib_work_beside_a_loader():
