@@ -87,6 +87,19 @@ def test_built_ins_split_and_cache_use_only_what_users_can():
     assert private == []
 
 
+def test_built_ins_split_and_cache_use_no_private_attribute_of_the_core():
+    def attributes(path):
+        """But for those that the file's own classes have."""
+        nodes = [n for n in ast.walk(ast.parse(path.read_text(encoding="utf-8"))) if isinstance(n, ast.Attribute)]
+        return {node.attr for node in nodes} - {node.attr for node in nodes if ast.unparse(node.value) == "self"}
+
+    core = gl.Field((), "int64"), gl.Slot, gl.Rng(), gl.Source, gl.SourceWrapper, gl.Transform, gl.Sampler, gl.Map(abs)
+    private = {name for one in core for name in dir(one) if name.startswith("_") and not name.endswith("__")}
+    paths = [path for path in PACKAGE.rglob("*.py") if path.relative_to(PACKAGE).as_posix().startswith(BUILT_INS)]
+    assert "_move_to" in private
+    assert [(path.name, name) for path in paths for name in attributes(path) & private] == []
+
+
 @pytest.mark.parametrize(("library", "owner"), OWNERS.items())
 def test_a_heavy_library_is_imported_in_one_place(library, owner):
     files = {file for file, name in imports() if f"{name}.".startswith(f"{library}.")}

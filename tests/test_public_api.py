@@ -11,6 +11,7 @@ from genloader.config.catalog import CacheStep, sampler_types, source_types, tra
 from genloader.config.registry import REGISTERED
 from genloader.loading.stats import Stats
 from genloader.runtime.skips import Skipped
+from genloader.spec.history import History
 from genloader.stream.options import Options
 from genloader.tools.cli.arguments import parser
 
@@ -43,6 +44,7 @@ def members():
                 value = getattr(kind, name, None)
                 yield f"{kind.__name__}.{name}{call_signature(value) if callable(value) else ''}"
     yield f"Skipped{Skipped._fields}"
+    yield from (f"History.{name}" for name in vars(History) if not name.startswith("_"))
     for field in dataclasses.fields(Options):
         yield f"option {field.name}={field.default!r}"
 

@@ -41,7 +41,7 @@ class FunctionTransform(Transform):
         """When the function gets this slot alone, or else the whole sample."""
         given = signature
         if slot:  # a function of this field alone may be giving it the move that another has had
-            given = slot.field._with_history(slot.field._history.caught_up("fixed"))
+            given = slot.field.with_history(slot.field.history.caught_up("fixed"))
         made = undeclared(given) if self.signature is None else redeclared(given, self.signature)
         signature, self._pad_watch = slot.put(signature, made) if slot else made, None
         if self.signature is None:

@@ -39,7 +39,7 @@ class PadWatch:
         return functools.partial(self._compare, self._levels(sample))
 
     def _levels(self, sample: Any) -> list[Level | None]:
-        return [_level(slot, sample) if slot.field._history.pad_doubts[-1].stands else None for slot in self._slots]
+        return [_level(slot, sample) if slot.field.history.pad_doubts[-1].stands else None for slot in self._slots]
 
     def _compare(self, before: list[Level | None], made: Any) -> Any:
         for slot, old, new in zip(self._slots, before, self._levels(made) if self else ()):
@@ -62,7 +62,7 @@ def watched(step: str, signature: Signature, slots: list[Slot]) -> tuple[Signatu
     for slot in slots:
         field = slot.field
         if field.shape and field.dtype.startswith("float") and field.pad and math.isfinite(field.pad):
-            doubted.append(Slot(slot.path, field._with_history(field._history.doubting_pad(field.shape))))
+            doubted.append(Slot(slot.path, field.with_history(field.history.doubting_pad(field.shape))))
             signature = slot.put(signature, doubted[-1].field)
     return signature, PadWatch(step, doubted) if doubted else None
 

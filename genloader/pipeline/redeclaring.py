@@ -12,13 +12,13 @@ _COMPANIONS = "mask", "boxes", "keypoints"
 
 def undeclared(signature: Signature) -> Signature:
     """The signature after a function that was given none."""
-    return map_fields(lambda field: field._with_history(_mapped(field._history)), signature)
+    return map_fields(lambda field: field.with_history(_mapped(field.history)), signature)
 
 
 def redeclared(signature: Signature, declared: Signature) -> Signature:
     """The declared signature, with the marks and histories of the fields that seem to be the same as before."""
     before = dict(placed_fields(signature))
-    histories = {path: _mapped(field._history.with_new_pad()) for path, field in before.items()}
+    histories = {path: _mapped(field.history.with_new_pad()) for path, field in before.items()}
     after = {path: _still_marked(field, before.get(path)) for path, field in placed_fields(declared)}
     lost = {mark for history in histories.values() for mark in history.lost_marks}
     lost.update(kind for kind in _COMPANIONS if _count(kind, after) < _count(kind, before))
@@ -26,7 +26,7 @@ def redeclared(signature: Signature, declared: Signature) -> Signature:
     for path, field in after.items():
         is_same = path in before and bool(before[path].shape) == bool(field.shape)
         history = histories[path] if is_same else History()
-        fields.append(field._with_history(history._replace(lost_marks=tuple(sorted(lost)))))
+        fields.append(field.with_history(history._replace(lost_marks=tuple(sorted(lost)))))
     return Slot.fill(declared, fields)
 
 

@@ -29,7 +29,8 @@ class Field:
     pad: Any
     meta: Mapping[str, Any] = dataclasses.field(compare=False)
 
-    _history = History()
+    history = History()
+    """What the steps of a pipe have done to it, which their warnings go by. Comparisons ignore it."""
 
     def __init__(
         self, shape: Sequence[int | None], dtype: Any, pad: Any = 0, *, meta: Mapping[str, Any] | None = None
@@ -40,15 +41,16 @@ class Field:
     def __repr__(self) -> str:
         return f"Field({self.shape}, {self.dtype!r}{f', pad={self.pad!r}' if self.pad else ''})"
 
-    def _with_history(self, history: History) -> "Field":
+    def with_history(self, history: History) -> "Field":
+        """A copy that has this history."""
         field = copy.copy(self)
-        vars(field)["_history"] = history
+        vars(field)["history"] = history
         return field
 
-    def _becoming(self, field: "Field") -> "Field":
+    def becoming(self, field: "Field") -> "Field":
         """What a step makes of this field, with the history carried over."""
         is_same_pad = field.pad is self.pad or field.pad == self.pad
-        return field._with_history(self._history.reshaped(field.shape) if is_same_pad else self._history.with_new_pad())
+        return field.with_history(self.history.reshaped(field.shape) if is_same_pad else self.history.with_new_pad())
 
 
 def _axes(shape: Any) -> tuple[int | None, ...]:

@@ -32,6 +32,8 @@ class Lag(NamedTuple):
 
 
 class History(NamedTuple):
+    """A field's `history`. A method gives the one after a step, and settles the warnings that the step answers."""
+
     lags: tuple[Lag, ...] = ()
     leader: tuple | None = None  # the place of the field that it last moved with: its own, if it led the move
     lost_marks: tuple[str, ...] = ()  # the kinds of companion that went into a function, and came out unmarked
@@ -40,6 +42,7 @@ class History(NamedTuple):
     pad_doubts: tuple[Doubt, ...] = ()  # they stand for as long as something may be padded
 
     def left_behind(self, step: str, leader: tuple, move: Move) -> "History":
+        """After a step that moved the field at the path `leader` without this one."""
         return self._replace(lags=(*self.lags, Lag(step, leader, move, Doubt())))
 
     def caught_up(self, *moves: Move) -> "History":
@@ -50,17 +53,21 @@ class History(NamedTuple):
         return self._replace(lags=tuple(lag for lag in self.lags if lag.move not in moves))
 
     def doubting_pad(self, shape: tuple) -> "History":
+        """After a step that changed the values of a field of this shape, and not its pad."""
         return self._replace(pad_doubts=(*self.pad_doubts, Doubt(stands=None in shape)))
 
     def padded(self) -> "History":
+        """After a step that may have added rows of the pad."""
         for doubt in self.pad_doubts:
             doubt.settle(True)
         return self._replace(is_padded=True)
 
     def reshaped(self, shape: tuple) -> "History":
+        """After a step that gave the field this shape."""
         for doubt in () if None in shape else self.pad_doubts:
             doubt.settle(False)
         return self
 
     def with_new_pad(self) -> "History":
+        """After a step that gave the field another pad."""
         return self.reshaped(())._replace(pad_doubts=(), is_padded=False)

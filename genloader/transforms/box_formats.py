@@ -38,7 +38,7 @@ def from_corners(corners: np.ndarray, name: str) -> np.ndarray:
 def known_format(boxes: Operand) -> str | None:
     if (name := boxes.field.meta.get("box_format")) in get_args(BoxFormat):
         return name
-    return "xyxy" if boxes.field._history.is_checked else None
+    return "xyxy" if boxes.field.history.is_checked else None
 
 
 def require_corners(boxes: Operand) -> None:

@@ -66,8 +66,8 @@ class ConvertBoxes(Transform):
             self._image = find_operand(self, signature, self.field)
             self._image.require(self._image.path != boxes.path, "an image, for its size")
             require_image(self._image, for_opencv=False)
-        history = boxes.field._history.caught_up("scaling") if is_relative else boxes.field._history
-        signature = boxes.put(signature, boxes.field._with_history(history))
+        history = boxes.field.history.caught_up("scaling") if is_relative else boxes.field.history
+        signature = boxes.put(signature, boxes.field.with_history(history))
         meta = {**boxes.field.meta, "kind": "boxes", "box_format": self.target}
         return boxes.changed(signature, dtype=coordinate_dtype(boxes), meta=meta)
 

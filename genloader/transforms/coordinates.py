@@ -33,7 +33,7 @@ def moved_boxes(slot: Operand, boxes: np.ndarray, matrix: np.ndarray, size: tupl
 
 def has_padding(keypoints: Operand) -> bool:
     """Whether a point at the pad is no point. (0, 0) is a pixel, unless a step is known to have padded with it."""
-    return bool(keypoints.field.pad) or keypoints.field._history.is_padded
+    return bool(keypoints.field.pad) or keypoints.field.history.is_padded
 
 
 def is_padding(slot: Operand, keypoints: np.ndarray) -> np.ndarray:
@@ -52,7 +52,7 @@ def moved_keypoints(slot: Operand, keypoints: np.ndarray, matrix: np.ndarray) ->
 def check_boxes(slot: Operand, boxes: np.ndarray, size: tuple[float, ...]) -> None:
     if (boxes[..., 2:4] < boxes[..., :2]).any():
         found = "some end before they start, so they become padding. If they hold a width and a height"
-    elif slot.field._history.is_checked:  # a crop may have left only specks
+    elif slot.field.history.is_checked:  # a crop may have left only specks
         return
     elif _are_shares(real := boxes[has_area(boxes)][:, :4].astype(float), size):
         found = "they lie within its first pixel. If they are shares of its size"

@@ -39,12 +39,12 @@ class Operand(Slot):
     def changed(self, signature: Any, **changes: Any) -> Any:
         """The signature with these changes to the field in this place, which keeps its history."""
         field = self.get(signature)
-        return self.put(signature, field._becoming(dataclasses.replace(field, **changes)))
+        return self.put(signature, field.becoming(dataclasses.replace(field, **changes)))
 
     def padded(self, signature: Any) -> Any:
         """The signature, in which a step may have added padding to the field in this place."""
         field = self.get(signature)
-        return self.put(signature, field._with_history(field._history.padded()))
+        return self.put(signature, field.with_history(field.history.padded()))
 
     def holds(self, kinds: str) -> bool:
         """Whether the dtype is of one of NumPy's kinds, such as "f" for floats."""
@@ -121,7 +121,7 @@ class FieldTransform(Transform):
 
     def output_signature(self, signature: Any) -> Any:
         self._slot = find_operand(self, signature, self.field)
-        return self._slot.put(signature, self._slot.field._becoming(self._prepare(self._slot)))
+        return self._slot.put(signature, self._slot.field.becoming(self._prepare(self._slot)))
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
         value = self._slot.get(sample) if self._suits_batches else self._slot.get_single(sample)

@@ -33,9 +33,9 @@ class Stragglers:
     def leave(self, signature: Any, slot: Operand, move: Move, suspicion: Suspicion | None) -> Any:
         """The signature, in which the slot has not made the leader's move."""
         field = slot.get(signature)
-        if move != "random" and field._history.leader == slot.path:
+        if move != "random" and field.history.leader == slot.path:
             return signature  # it has had a step of its own, which may be the same
-        history = field._history.left_behind(slot.user, self._leader.path, move)
+        history = field.history.left_behind(slot.user, self._leader.path, move)
         if suspicion:
             sizes = slot.field.shape[: suspicion.axes], self._leader.field.shape[: suspicion.axes]
             is_certain = sizes[0] == sizes[1] and None not in sizes[0] and len(sizes[0]) == suspicion.axes
@@ -43,7 +43,7 @@ class Stragglers:
                 warn(suspicion.message)
             else:
                 self._pending.append((slot, suspicion, history.lags[-1].doubt))
-        return slot.put(signature, field._with_history(history))
+        return slot.put(signature, field.with_history(history))
 
     def check(self, sample: Any, batch_axes: int = 0) -> None:
         unsettled = []
@@ -64,19 +64,19 @@ def _sizes(value: Any) -> tuple:
 def led(signature: Any, leader: Operand) -> Any:
     """The signature, in which the leader has had a move of its own."""
     field = leader.get(signature)
-    history = field._history.caught_up("scaling", "fixed")._replace(leader=leader.path)
-    return leader.put(signature, field._with_history(history))
+    history = field.history.caught_up("scaling", "fixed")._replace(leader=leader.path)
+    return leader.put(signature, field.with_history(history))
 
 
 def joined(signature: Any, slot: Operand, leader: Operand, argument: str, harmless: Sequence[Move] = ()) -> Any:
     """The signature, in which the slot moves with the leader. It warns if that comes too late."""
-    steps = [lag.step for lag in slot.field._history.lags if lag.leader == leader.path and lag.move not in harmless]
-    steps += [lag.step for lag in leader.field._history.lags if lag.leader == slot.path and lag.move == "random"]
+    steps = [lag.step for lag in slot.field.history.lags if lag.leader == leader.path and lag.move not in harmless]
+    steps += [lag.step for lag in leader.field.history.lags if lag.leader == slot.path and lag.move == "random"]
     if steps:
         warn(
             f"{slot.user} moves {slot} with {leader}, but {steps[0]} has already moved one of them without the other, "
             f"so they no longer match. Give {argument} to {steps[0]} too."
         )
     field = slot.get(signature)
-    history = field._history.caught_up("scaling", "fixed", "random")._replace(leader=leader.path)
-    return slot.put(signature, field._with_history(history))
+    history = field.history.caught_up("scaling", "fixed", "random")._replace(leader=leader.path)
+    return slot.put(signature, field.with_history(history))

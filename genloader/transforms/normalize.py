@@ -47,8 +47,8 @@ class Normalize(FieldTransform):
         # The mean is as good a pad for a spectrogram as silence is. Any other pad was chosen for a reason.
         if self.__pad is None and slot.field.pad and not (slot.kind == "spectrogram" and any(self.mean)):
             field = slot.get(after)
-            history = field._history.doubting_pad(field.shape)
-            after, self.__pad_doubt = slot.put(after, field._with_history(history)), history.pad_doubts[-1]
+            history = field.history.doubting_pad(field.shape)
+            after, self.__pad_doubt = slot.put(after, field.with_history(history)), history.pad_doubts[-1]
         return after
 
     def _prepare(self, slot: Operand) -> Field:

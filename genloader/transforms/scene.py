@@ -68,10 +68,10 @@ class SceneTransform(Transform):
             return False
         rivals = [other for other in others if _is_alike(other, image)]
         if kind in dict(named):
-            leader = slot.field._history.leader
+            leader = slot.field.history.leader
             return _fits(slot, kind, image) and (leader == image.path or (leader is None and not rivals))
         for rival in rivals:
-            if rival.path == slot.field._history.leader:
+            if rival.path == slot.field.history.leader:
                 warn(
                     f"{slot.user} moves {slot} with {image}, though it was named for {rival}. Declare that one with "
                     f'meta={{"kind": "image"}} to leave it, or pass {kind}={slot.key!r} to move it.'
@@ -100,7 +100,7 @@ class SceneTransform(Transform):
                     signature, dtype=coordinate_dtype(slot), meta={**slot.field.meta, "kind": kind}
                 )
                 field = slot.get(signature)
-                signature = slot.put(signature, field._with_history(field._history._replace(is_checked=True)))
+                signature = slot.put(signature, field.with_history(field.history._replace(is_checked=True)))
         self._stragglers = stragglers = Stragglers(image)
         if move:
             signature = led(signature, image)
@@ -115,7 +115,7 @@ class SceneTransform(Transform):
         for slot in self._boxes:
             check_boxes(slot, slot.get(sample), size)
         for slot in self._keypoints:
-            if not slot.field._history.is_checked:
+            if not slot.field.history.is_checked:
                 check_keypoints(slot, slot.get(sample), size, bool(batch_axes))
 
     def _get_mask(self, slot: Operand, sample: Any, image: np.ndarray) -> np.ndarray:
@@ -146,7 +146,7 @@ def _is_alike(slot: Operand, image: Operand) -> bool:
 
 def _suspicion(slot: Operand, image: Operand, has_rivals: bool) -> Suspicion | None:
     """Why a field that does not move may belong to the image."""
-    field, history, kind = slot.field, slot.field._history, likely_kind(slot)
+    field, history, kind = slot.field, slot.field.history, likely_kind(slot)
     if image.kind in ("mask", "spectrogram") or history.leader not in (None, image.path, slot.path):
         return None
     unless = ', or declare another "kind" in its meta'

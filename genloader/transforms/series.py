@@ -48,7 +48,7 @@ class SeriesTransform(FieldTransform):
         if len(set(moving)) < len(moving):
             raise SignatureError(f"{series.user}: field= and aligned= must name different fields.")
         for slot in aligned:
-            signature = slot.put(signature, slot.field._becoming(self._prepare_aligned(slot)))
+            signature = slot.put(signature, slot.field.becoming(self._prepare_aligned(slot)))
         signature = with_aligned(signature, series, aligned)
         for slot in series, *aligned:
             if self._may_pad(slot):

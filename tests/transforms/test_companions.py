@@ -61,6 +61,20 @@ def test_a_mask_that_is_named_late_warns_once_and_keeps_its_data():
     np.testing.assert_array_equal(mask.argmax(axis=-1), MASK[:, 2:10])
 
 
+def test_a_users_transform_can_keep_the_history_of_a_field_that_it_changes():
+    class Widened(gl.Transform):
+        def output_signature(self, signature):
+            self.slot = gl.Slot.find(signature, 1)
+            return self.slot.put(signature, self.slot.field.becoming(gl.Field(MASK.shape, "int64")))
+
+        def apply(self, sample, rng):
+            return sample
+
+    (message,), (_, mask) = told((IMAGE, MASK), T.RandomFlip(p=1), Widened(), T.CenterCrop(8, mask=1))
+    assert "Give mask=1 to RandomFlip" in message
+    assert mask.dtype == "int64"
+
+
 def test_a_companion_that_is_first_named_in_a_batch_transform_warns():
     with pytest.warns(gl.GenloaderWarning, match="Give boxes=1 to RandomFlip"):
         source = Arrays(IMAGE[None], BOXES[None]).pipe(T.RandomFlip())
