@@ -15,12 +15,12 @@ PACKAGE = Path(__file__).resolve().parents[1] / "genloader"
 
 # Each imports only from those before it.
 LAYERS = [
-    *("errors", "extras", "arguments", "bytecode", "watching", "spec", "pipeline", "stream", "runtime"),
+    *("errors", "extras", "arguments", "bytecode", "path_items", "watching", "spec", "pipeline", "stream", "runtime"),
     *("samplers", "sources", "transforms", "caching", "config", "loading", "frameworks", "tools", "cli", "__main__"),
 ]
 
 BUILT_INS = "samplers.py", "sources/", "transforms/", "caching/", "pipeline/splitting.py"
-HELPERS = "errors", "extras", "arguments", "bytecode", "watching"  # which know nothing of loaders
+HELPERS = "errors", "extras", "arguments", "bytecode", "path_items", "watching"  # which know nothing of loaders
 
 OWNERS = {
     "tensorflow": ("frameworks/", "sources/dataset_elements.py"),

@@ -15,7 +15,7 @@ from genloader.caching.corrections import Corrections
 from genloader.caching.draws import READS_EPOCH, FrozenRng
 from genloader.caching.entry import Unusable, writing_to
 from genloader.caching.guard import Guard
-from genloader.caching.keys import ItemKey, SourceFingerprint, item_key, names_in, source_keys
+from genloader.caching.keys import ItemKey, SourceFingerprint, item_key, item_keys, names_in, source_keys
 from genloader.caching.records import Records
 from genloader.caching.store import Draft, Store
 from genloader.caching.surroundings import Surroundings
@@ -100,7 +100,7 @@ class Cached(SourceWrapper):
     @rowwise
     def sample_many(self, items: Sequence, rngs: Sequence[np.random.Generator]) -> Any:
         """Only if all are stored. What must be computed may be slow, and so goes item by item."""
-        keys = list(map(item_key, items))
+        keys = item_keys(items)
         records = self._store.only_records(keys, self._warn_of_draws)
         if records is None and (drift := self._surroundings.drift()):
             keys = [(digest, stamps + drift) for digest, stamps in keys]

@@ -17,6 +17,8 @@ from typing import Any
 
 import numpy as np
 
+from genloader.path_items import PathItems
+
 _LONGEST_PATH = 4096
 
 
@@ -102,6 +104,21 @@ class Fingerprint:
         if (made_by, len(arguments), type(state), elements, pairs) == ("__newobj__", 1, dict, None, None):
             return self.object_parts(value, state)
         return f"made by {made_by}", kind, arguments, state, tuple(elements or ()), tuple(pairs or ())
+
+
+def described_columns(items: PathItems) -> tuple[list[bytes], list[str]] | None:
+    """What `Fingerprint.of` gives for each item, and the name in it. None unless a path is their only name."""
+    fingerprint, parts, names = Fingerprint(), [], []
+    for path, column in zip(items.paths, items.columns):
+        if path:
+            names.append(texts := [text.replace(os.sep, "/") for text in column])
+            parts.append([b"p%d:%b" % (len(data := text.encode("utf-8", "surrogatepass")), data) for text in texts])
+        else:
+            parts.append(list(map({value: fingerprint.of(value) for value in set(column)}.__getitem__, column)))
+    opening = _tuple_opening(items.record) if items.record else b""
+    if len(names) > 1 or fingerprint.names or opening is None:
+        return None
+    return [b"%b%b)" % (opening, b"".join(row)) for row in zip(*parts)] if opening else parts[0], names[0]
 
 
 def stamp(name: str | bytes) -> bytes:

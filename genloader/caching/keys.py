@@ -3,6 +3,7 @@
 import hashlib
 import os
 import warnings
+from collections.abc import Sequence
 from pathlib import PurePath
 from types import FunctionType
 from typing import Any
@@ -11,9 +12,10 @@ import numpy as np
 
 from genloader.caching.built_ins import arguments_of, built_in_of, users_part
 from genloader.caching.definitions import CodeFingerprint
-from genloader.caching.fingerprint import Fingerprint, stamp
+from genloader.caching.fingerprint import Fingerprint, described_columns, stamp
 from genloader.caching.released import NotReleased, ReleasedFingerprint
 from genloader.errors import GenloaderWarning, brief
+from genloader.path_items import PathItems
 from genloader.pipeline.functions import Filter, FlatMap, Map
 from genloader.pipeline.source import Source
 from genloader.pipeline.wrapper import SourceWrapper
@@ -60,6 +62,17 @@ def item_key(item: Any) -> ItemKey:
         _, digest, names = known
         return digest, stamp(names[0]) if len(names) == 1 else b"".join(map(stamp, names))
     return _data_key(item, "item")
+
+
+def item_keys(items: Sequence) -> list[ItemKey]:
+    """The key of each. Those that name one file each are described by the column, and their paths are never built."""
+    if not isinstance(items, PathItems) or not (found := described_columns(items)):
+        return list(map(item_key, items))
+    descriptions, names = found
+    return [
+        (hashlib.sha256(description).digest(), stamps) if stamps else item_key(items[row])
+        for row, (description, stamps) in enumerate(zip(descriptions, map(stamp, names)))
+    ]
 
 
 def names_in(value: Any) -> list[str | bytes]:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from genloader import path_items
 from genloader.pipeline.failures import Failure
 from genloader.pipeline.source import Source
 from genloader.pipeline.stage import TransformStage
-from genloader.runtime import items as sending
 from genloader.runtime.notices import Printed, Warned
 from genloader.runtime.surroundings import Surroundings
 from genloader.stream.rows import Columns, for_pickling
@@ -52,7 +52,7 @@ class Read(Request):
     cleared: set[int] = field(default_factory=set)  # those that have been
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "items": sending.for_pickling(self.items)}
+        return {**vars(self), "items": path_items.for_pickling(self.items)}
 
 
 @dataclass(kw_only=True)

@@ -17,7 +17,8 @@ import pytest
 
 import genloader as gl
 from genloader.caching import cache
-from genloader.caching.keys import item_key, source_keys
+from genloader.caching.keys import item_key, item_keys, source_keys
+from genloader.path_items import PathItems, for_pickling
 from genloader.pipeline.generators import FromGenerator
 
 NUMBER = gl.Field((), "float64")
@@ -113,6 +114,37 @@ def test_a_named_tuple_that_is_a_path_follows_its_file(tmp_path):
     Path(Clip(1)).write_text("sound")
     assert item_key(Clip(1))[0] == before[0] != item_key(Clip(2))[0]
     assert item_key(Clip(1)) != before
+
+
+class Named(collections.namedtuple("Named", "path label")):
+    __slots__ = ()
+
+    def __fspath__(self):
+        return str(self.path.with_name("a"))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda path, number: path,
+        lambda path, number: Pair(path, -17 * number),
+        lambda path, number: Pair(number % 2 or None, path),
+        lambda path, number: Pair(path, str(path.with_name("a"))),
+        lambda path, number: Pair(path, path.with_name("a")),
+        Named,
+    ],
+)
+def test_items_that_travel_as_columns_keep_their_keys(make, tmp_path):
+    (tmp_path / "folder").mkdir()
+    files = ["a", "é ü.wav", "folder/b"]
+    for name in files:
+        (tmp_path / name).write_text(name, encoding="utf-8")
+    items = [make(tmp_path / name, number) for number, name in enumerate([*files, "folder", "missing", "\udcff"])]
+    sent = for_pickling(items)
+    assert isinstance(sent, PathItems)
+    assert list(sent) == sent.copy() == [sent[at] for at in range(-len(sent), 0)] == items
+    assert item_keys(sent) == [item_key(item) for item in items]
+    assert item_keys(sent[1:3]) == [item_key(item) for item in items[1:3]]
 
 
 def test_only_a_changed_file_is_recomputed_and_its_entry_is_replaced(tmp_path, capsys):
