@@ -170,7 +170,7 @@ def workers_of(pid=None):
         try:
             if ("--multiprocessing-fork" if ON_WINDOWS else "genloader") in child.cmdline():
                 found.append(child)
-        except psutil.Error:
+        except (psutil.Error, OSError):  # Wine gives the second for a process that is dying
             pass
     return found
 
