@@ -133,8 +133,11 @@ def test_a_killed_actor_and_then_a_killed_node_change_no_byte(cluster, tmp_path)
                 os.kill(int(pids[0]), signal.SIGKILL)
             if number == 120:
                 cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
+        passes = [frozen(seen)]
+        while len(logged(tmp_path / "actors")) < 5 and len(passes) < 6:  # a lost actor is replaced when it is needed
+            passes.append(frozen(batches))
+    assert passes == epochs(Draws(counts).pipe(wide), count=len(passes), workers=0, **options)
     assert len(logged(tmp_path / "actors")) >= 5
-    assert [frozen(seen)] == epochs(Draws(counts).pipe(wide), workers=0, **options)
 
 
 def test_it_asks_for_more_cores_and_waits_until_the_cluster_has_grown(cluster, monkeypatch):
