@@ -47,12 +47,14 @@ class RelativePaths:
         try:
             yield
         finally:
-            self._home = self._home if (after := working_folder()) == before else after
+            if (after := working_folder()) != before:
+                self._home = after
             self._movers.pop()
 
     def _checked(self, request: Request) -> str:
         folder = working_folder()
-        if self._movers or folder == (home := self._home):  # in this order, as a mover sets the home before it leaves
+        # In this order, as a mover sets the home before it leaves, and may have come and gone since the first look.
+        if self._movers or folder == (home := self._home) or folder != working_folder():
             return folder
         texts = self._texts | _texts_in(request.items if isinstance(request, Read) else [])
         shared, bases = twofold(home, folder), [text for text in texts if os.path.isabs(text)]

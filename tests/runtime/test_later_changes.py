@@ -3,6 +3,7 @@
 import array
 import collections
 import importlib
+import itertools
 import os
 import sys
 import threading
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import INT, Numbers, flat, workers_of
+from support import INT, Numbers, eventually, flat, workers_of
 
 import genloader as gl
 
@@ -163,6 +164,22 @@ def test_paths_that_mean_the_same_are_unmoved_by_a_new_folder(options, module, m
 def test_a_source_may_change_the_folder_itself(options, module):
     with gl.Batches(having(Moves(3), folder=module.parent / "b"), **options) as batches:
         assert flat(batches) == flat(batches) == [2] * 3
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_thread_that_looks_just_before_the_sources_own_move_takes_it_for_no_fault(module, monkeypatch):
+    looks = itertools.count()
+
+    def held_up():
+        folder = os.getcwd()
+        if next(looks) == 0:  # until the other thread has moved, and is done
+            eventually(lambda: os.getcwd() != folder, 10)
+            time.sleep(0.3)
+        return folder
+
+    monkeypatch.setattr("genloader.runtime.relative_paths.working_folder", held_up)
+    with gl.Batches(having(Moves(30), folder=module.parent / "b"), 1, **THREADS) as batches:
+        assert flat(batches) == [2] * 30
 
 
 @in_the_parent
