@@ -133,4 +133,5 @@ def test_a_full_disk_is_never_skipped(tmp_path):
 
     with pytest.raises(OSError, match="The cache cannot write to"):
         epochs(gl.cache(Filling(), tmp_path), workers=1, on_error="skip")
-    assert [path.stat().st_size // 8000 for path in Path(tmp_path).rglob("*.pack")] == [2]
+    # The worker reads ahead, and may be stopped before it has deleted the pack of one more try.
+    assert sorted(path.stat().st_size // 8000 for path in Path(tmp_path).rglob("*.pack")) in ([2], [0, 2])

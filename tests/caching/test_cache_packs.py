@@ -266,3 +266,15 @@ def test_an_item_costs_a_reader_24_bytes(folder):
     finally:
         tracemalloc.stop()
     assert reader.read([*tags[-2:], 1], np.inf) == [b"entry", b"entry", b""]
+
+
+def test_a_new_pack_that_cannot_be_written_is_deleted(folder):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            Packs(folder).write(1, bytes(2 << 20))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert os.listdir(folder) == []
