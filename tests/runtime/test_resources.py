@@ -1,6 +1,6 @@
 """Loose guards against hangs, leaks and copies."""
 
-import ctypes
+import contextlib
 import gc
 import itertools
 import os
@@ -27,6 +27,15 @@ def memory():
     return sum(memory_of(process.pid) for process in [psutil.Process(), *workers_of()])
 
 
+@contextlib.contextmanager
+def tracing():
+    tracemalloc.start()
+    try:
+        yield
+    finally:
+        tracemalloc.stop()
+
+
 def test_reading_ahead_is_bounded_behind_a_slow_consumer(tmp_path):
     with gl.Batches(Does(lambda item: log(tmp_path / "log", item), 10**9), 4, workers=2) as batches:
         running = iter(batches)
@@ -49,14 +58,18 @@ def test_memory_stays_within_the_limit_whatever_an_item_yields(shuffle, transpor
         def generate(self, item, rng):
             return itertools.repeat(self.row, 10**6)
 
+    def in_use():
+        # Our own heap is traced, as the allocator may keep 50 MB that were freed, or hide growth in what it kept.
+        heap, shared = tracemalloc.get_traced_memory()[1], memory_of(os.getpid(), "Shmem")
+        return heap + shared + sum(memory_of(worker.pid) for worker in workers_of())
+
     gc.collect()
-    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)  # or growth could hide in what earlier tests freed
-    before, peak = memory(), 0
-    with gl.Batches(Floods(50), 4, shuffle=shuffle, workers=2, memory_limit=64 * MB) as batches:
+    before, peak = in_use(), 0
+    with tracing(), gl.Batches(Floods(50), 4, shuffle=shuffle, workers=2, memory_limit=64 * MB) as batches:
         for number, _ in zip(range(200), batches):
             if number % 40 == 0:
                 time.sleep(0.2)
-                peak = max(peak, memory())
+                peak = max(peak, in_use())
     idle = sum(map(int, logged(tmp_path / "idle")))
     # Beside the limit: six batches in transit and, to shuffle, a buffer of 64 rows and a row of each of 32 open items.
     assert 8 * MB < peak - before - idle < (64 + 6 * 4 + (64 + 32) * shuffle) * MB
@@ -167,10 +180,6 @@ def test_lazy_items_that_carry_their_data_count_against_the_limit(carry):
 
 
 def peak_of(batches):
-    tracemalloc.start()
-    try:
-        with batches:
-            assert sum(len(batch) for batch in batches) == batches.source.n
+    with tracing(), batches:
+        assert sum(len(batch) for batch in batches) == batches.source.n
         return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()

@@ -43,9 +43,9 @@ def holds_the_gil(item):
         re.match("(a+)+$", "a" * 60 + "b")
 
 
-def memory_of(pid):
+def memory_of(pid, kinds="Anon|Shmem"):
     """With shared pages counted once. Libraries are left out, as its share of them depends on what else runs."""
-    figures = re.findall(r"Pss_(?:Anon|Shmem): +(\d+) kB", Path(f"/proc/{pid}/smaps_rollup").read_text())
+    figures = re.findall(rf"Pss_(?:{kinds}): +(\d+) kB", Path(f"/proc/{pid}/smaps_rollup").read_text())
     return sum(map(int, figures)) << 10
 
 
