@@ -108,17 +108,19 @@ class Fingerprint:
 
 def described_columns(items: PathItems) -> tuple[list[bytes], list[str]] | None:
     """What `Fingerprint.of` gives for each item, and the name in it. None unless a path is their only name."""
-    fingerprint, parts, names = Fingerprint(), [], []
+    opening = _tuple_opening(items.record) if items.record else b""
+    if opening is None or sum(map(bool, items.paths)) > 1:
+        return None
+    fingerprint, parts = Fingerprint(), []
     for path, column in zip(items.paths, items.columns):
         if path:
-            names.append(texts := [text.replace(os.sep, "/") for text in column])
-            parts.append([b"p%d:%b" % (len(data := text.encode("utf-8", "surrogatepass")), data) for text in texts])
+            names = [text.replace(os.sep, "/") for text in column]
+            parts.append([b"p%d:%b" % (len(data := name.encode("utf-8", "surrogatepass")), data) for name in names])
         else:
             parts.append(list(map({value: fingerprint.of(value) for value in set(column)}.__getitem__, column)))
-    opening = _tuple_opening(items.record) if items.record else b""
-    if len(names) > 1 or fingerprint.names or opening is None:
+    if fingerprint.names:
         return None
-    return [b"%b%b)" % (opening, b"".join(row)) for row in zip(*parts)] if opening else parts[0], names[0]
+    return [b"%b%b)" % (opening, b"".join(row)) for row in zip(*parts)] if opening else parts[0], names
 
 
 def stamp(name: str | bytes) -> bytes:
