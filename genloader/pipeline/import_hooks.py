@@ -10,6 +10,13 @@ def after_import(is_wanted: Callable[[str], bool], action: Callable[[str], None]
     sys.meta_path.insert(0, _Hook(is_wanted, action))
 
 
+def spec_after(hook: Any, name: str, path: Any) -> Any:
+    """What the finders after a hook find. Among them are other hooks, and those of editable installs."""
+    later = sys.meta_path[sys.meta_path.index(hook) + 1 :]
+    specs = (finder.find_spec(name, path) for finder in later if hasattr(finder, "find_spec"))  # old ones lack it
+    return next(filter(None, specs), None)
+
+
 class _Hook:
     def __init__(self, is_wanted: Callable[[str], bool], action: Callable[[str], None]) -> None:
         self._is_wanted, self._action = is_wanted, action
@@ -17,9 +24,7 @@ class _Hook:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if not self._is_wanted(name):
             return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]  # among them other hooks for the same module
-        specs = (finder.find_spec(name, path) for finder in later if hasattr(finder, "find_spec"))
-        spec: Any = next(filter(None, specs), None)
+        spec = spec_after(self, name, path)
         if spec and spec.loader:
             execute = spec.loader.exec_module
 

@@ -7,6 +7,7 @@ import sys
 import time
 from typing import Any, NamedTuple
 
+from genloader.pipeline.import_hooks import spec_after
 from genloader.pipeline.modules import is_users, remember_modules
 from genloader.watching.folders import working_folder
 
@@ -34,8 +35,7 @@ class Surroundings(NamedTuple):
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         """Imports the user's modules from their remembered text, and refuses those that have none and were edited."""
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]  # among them that of an editable install
-        spec: Any = next(filter(None, (finder.find_spec(name, path) for finder in later)), None)
+        spec = spec_after(self, name, path)
         if not is_users(spec):
             return spec
         if (text := self.texts.get(name)) is not None:

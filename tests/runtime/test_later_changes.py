@@ -2,6 +2,7 @@
 
 import array
 import collections
+import contextlib
 import importlib
 import itertools
 import os
@@ -9,6 +10,7 @@ import sys
 import threading
 import time
 import types
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -96,6 +98,19 @@ def test_a_module_that_only_workers_import_is_refused_once_edited(module):
         module.write_text("SCALE = 10")
         with pytest.raises(RuntimeError, match="was edited while"):
             flat(batches)
+
+
+def test_an_old_finder_of_modules_does_not_break_a_workers_imports():
+    class Optional(Numbers):
+        def setup(self):
+            sys.meta_path.append(types.SimpleNamespace(find_module=lambda name, path=None: None))
+
+        def sample(self, item, rng):
+            with warnings.catch_warnings(action="ignore"), contextlib.suppress(ImportError):
+                return importlib.import_module("not_installed").SCALE * item
+            return item
+
+    assert flat(gl.Batches(Optional(3), workers=1)) == [0, 1, 2]
 
 
 def opening(path, base=""):
