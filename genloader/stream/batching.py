@@ -1,4 +1,4 @@
-"""Which rows form a batch. A new batcher is a subclass, and a line in `plan.batcher_for`."""
+"""Which rows form a batch. A new batcher is a subclass, named in `plan.BATCHERS`."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
@@ -52,6 +52,7 @@ class Batcher:
     must know at that place, and `replay` says how many of the batches from there on have been given already.
     """
 
+    takes: tuple[str, ...] = ()  # the options that it honours. They choose it, and a stored state must match them.
     fixed_size: int | None = None  # set if it just takes so many rows in turn, which makes the length known
     is_full = False  # every batch has `size` rows, and says so in its shape
     check: Transform | None = None  # of each sample, for the workers to run
@@ -70,9 +71,8 @@ class Batcher:
 
     def facts(self) -> dict[str, Any]:
         """Its settings, as JSON, which a stored state must match."""
-        facts = {name: getattr(self.options, name) for name in ("batch_size", "drop_remainder", "buckets")}
-        later = "pack", "pack_split", "batch_budget", "pad_to_multiple_of"  # which released states lack
-        return facts | {name: value for name in later if (value := getattr(self.options, name))}
+        always = "batch_size", "drop_remainder", "buckets"  # as in the states of release 1.0.0
+        return {name: getattr(self.options, name) for name in (*always, *self.options.given(self.takes))}
 
     def cuts(self, samples: Samples, start: Cursor) -> Iterator[Cut]:
         """The batches of one cycle or, with `steps`, of all cycles run together."""
@@ -120,6 +120,8 @@ class Batcher:
 
 
 class ByCount(Batcher):
+    takes = "drop_remainder", "pad_to_multiple_of"
+
     def __init__(self, options: Options, signature: Signature) -> None:
         super().__init__(options, signature)
         self.fixed_size, self.is_full = self.size, options.drop_remainder

@@ -39,6 +39,8 @@ class ByBucket(Batcher):
     Under a budget, pairs follow of the longest of each bucket's rows and the size of the next handful.
     """
 
+    takes = "buckets", "batch_budget", "drop_remainder", "pad_to_multiple_of"
+
     def __init__(self, options: Options, signature: Signature) -> None:
         super().__init__(options, signature)
         self._field, self._boundaries = min(self.free), options.buckets or ()
@@ -46,8 +48,9 @@ class ByBucket(Batcher):
 
     def cuts(self, samples: Samples, start: Cursor) -> Iterator[Cut]:
         count, budget = len(self._boundaries) + 1, self.options.batch_budget
-        pairs = [*start.memo, *[(0, 0)] * 2 * count]
-        buckets = [_Bucket(size, -age, longest) for (size, age), (longest, _) in zip(pairs[:count], pairs[count:])]
+        empty = ((0, 0),) * count
+        waiting, budgeted = start.memo[:count] or empty, start.memo[count:] or empty
+        buckets = [_Bucket(size, -age, longest) for (size, age), (longest, _) in zip(waiting, budgeted)]
         emitted = 0
 
         def marked(number: int, cursor: Cursor, handful: int) -> _Mark:
@@ -64,9 +67,10 @@ class ByBucket(Batcher):
                 oldest = min([mark, *(other.since for other in buckets if other.since)])
                 yield Cut(spans, size, oldest.cursor._replace(replay=emitted - oldest.emitted))
 
-        mark = marked(0, start._replace(replay=0), first := pairs[count][1])
+        _, first_handful = budgeted[0]
+        mark = marked(0, start._replace(replay=0), first_handful)
         plain = (Handful(rows.joined(cut.spans), cut.cursor, 0, False) for cut in self.in_turn(samples, self.size))
-        for columns, cursor, handful, _ in self.handfuls(samples, first) if budget else plain:
+        for columns, cursor, handful, _ in self.handfuls(samples, first_handful) if budget else plain:
             lengths = np.array([value.shape[self._axis] for value in (columns[self._field] if columns else ())])
             choices = np.searchsorted(self._boundaries, lengths, side="right")
             for number, bucket in enumerate(buckets):

@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -16,6 +16,7 @@ from genloader.pipeline.transform import Transform
 OnError = Literal["raise", "skip"]
 Backend = Literal["processes", "threads", "ray"]  # each names a module in runtime/backends
 
+_STOPPABLE = "processes", "ray"
 _CLASHES = [
     *(("pack", other, "packed rows have one length") for other in ("buckets", "batch_budget", "pad_to_multiple_of")),
     ("batch_budget", "drop_remainder", "a budget makes batches of any size"),
@@ -84,22 +85,23 @@ class Options:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             vars(self)[field.name] = checked_option(field.name, getattr(self, field.name))
-        if self.timeout_s is not None and (self.workers == 0 or self.backend == "threads"):
-            raise ValueError(
-                "timeout_s cannot be enforced with workers=0 or backend='threads', as only a process can be stopped."
-            )
-        if self.batch_size is None and (self.buckets or self.batch_transforms):
-            raise ValueError("buckets and batch_transforms need batches, but batch_size is None.")
+        if self.timeout_s is not None and (self.workers == 0 or self.backend not in _STOPPABLE):
+            cause = "workers=0" if self.workers == 0 else f"backend={self.backend!r}"
+            raise ValueError(f"timeout_s cannot be enforced with {cause}, as only a process can be stopped.")
         if self.max_errors is not None and self.on_error != "skip":
             raise ValueError("max_errors has no effect without on_error='skip'.")
         if self.pack_split and not self.pack:
             raise ValueError("pack_split has no effect without pack.")
-        for name in "batch_budget", "pad_to_multiple_of":
-            if self.batch_size is None and getattr(self, name):
-                raise ValueError(f"{name} needs batches, but batch_size is None.")
+        batched = self.given(["buckets", "batch_transforms", "batch_budget", "pad_to_multiple_of"])
+        if self.batch_size is None and batched:
+            raise ValueError(f"The option {batched[0]} needs batches, but batch_size is None.")
         for first, second, why in _CLASHES:
             if getattr(self, first) and getattr(self, second):
                 raise ValueError(f"{first} and {second} cannot go together, as {why}.")
+
+    def given(self, names: Iterable[str]) -> list[str]:
+        """Those of these options that are not at their defaults."""
+        return [name for name in names if getattr(self, name) != getattr(Options, name)]
 
 
 def checked_option(name: str, value: Any) -> Any:

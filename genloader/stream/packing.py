@@ -94,6 +94,8 @@ class Packer(Batcher):
 class WholePacker(Packer):
     """Fits a window of samples at a time into rows: the longest first, each where it leaves the least room."""
 
+    takes = "pack", "drop_remainder"
+
     def rows(self, handfuls: Iterator[Handful], cursor: Cursor, given: int, size: int) -> Iterator[tuple]:
         wanted = int(np.clip(_WINDOW_BYTES // nominal_bytes(self.signature), *_WINDOW_ROWS)) * self.length
         while True:
@@ -129,6 +131,8 @@ def _best_fit(lengths: list[int], capacity: int) -> list[list[int]]:
 
 class SplitPacker(Packer):
     """Lets the samples run on from row to row."""
+
+    takes = "pack", "pack_split", "drop_remainder"
 
     def rows(self, handfuls: Iterator[Handful], cursor: Cursor, given: int, size: int) -> Iterator[tuple]:
         row, room, fields, place = [], self.length, len(self._fields), (cursor, (given, size))

@@ -9,7 +9,7 @@ import itertools
 import sys
 import warnings
 from collections.abc import Generator, Iterable, Iterator, Sized
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -21,7 +21,8 @@ from genloader.pipeline.items import Rotating, as_sequence, items_of
 from genloader.pipeline.mixing import Mix
 from genloader.pipeline.nesting import within
 from genloader.pipeline.running import MOST_ROWS
-from genloader.pipeline.source import Pipe, Source, Traits, count_of, stages_of, traits_of
+from genloader.pipeline.sampler import Sampler
+from genloader.pipeline.source import Pipe, Source, count_of, stages_of, traits_of
 from genloader.pipeline.stage import every
 from genloader.pipeline.wrapper import SourceWrapper
 from genloader.spec.signature import Signature, nominal_bytes
@@ -34,6 +35,8 @@ from genloader.stream.packing import SplitPacker, WholePacker
 
 Entry = tuple[int, Any]  # index and item
 
+BATCHERS: list[type[Batcher]] = [ByCount, ByBucket, WholePacker, SplitPacker]
+
 
 def order_for(plan: "Plan") -> Order:
     options, items = plan.options, plan.sequence
@@ -42,26 +45,32 @@ def order_for(plan: "Plan") -> Order:
     if items is None:
         raise ValueError(f"sampler needs a sequence of items, which {plan.traits.name} does not have.")
     if options.sampler.makes_batches:
-        _keep_batches_whole(options, type(options.sampler).__name__, options.sampler.together, plan.traits)
+        _keep_batches_whole(plan, options.sampler)
     return Sampled(options.sampler, options.seed, items) if len(items) else InOrder()
 
 
-def _keep_batches_whole(options: Options, sampler: str, size: int, traits: Traits) -> None:
-    breakers = {
-        f"batch_size={options.batch_size}": options.batch_size != size,
-        "on_error='skip'": options.on_error == "skip",
-        f"{traits.name}, whose items are not known to give one sample each,": traits.per_item != 1,
-        **{name: getattr(options, name) for name in ("buckets", "pack", "batch_budget")},
-    }
-    for breaker, is_there in breakers.items():
-        if is_there:
-            raise ValueError(f"The sampler {sampler} makes batches of {size} items, and {breaker} would break them up.")
+def _keep_batches_whole(plan: "Plan", sampler: Sampler) -> None:
+    def refuse(breaker: str) -> NoReturn:
+        name, size = type(sampler).__name__, sampler.together
+        raise ValueError(f"The sampler {name} makes batches of {size} items, and {breaker} would break them up.")
+
+    if plan.options.batch_size != sampler.together:
+        refuse(f"batch_size={plan.options.batch_size}")
+    if plan.options.on_error == "skip":
+        refuse("on_error='skip'")
+    if plan.traits.per_item != 1:
+        refuse(f"{plan.traits.name}, whose items are not known to give one sample each,")
+    if not plan.batcher.fixed_size:
+        refuse(plan.options.given(plan.batcher.takes)[0])
 
 
 def batcher_for(options: Options, signature: Signature) -> Batcher:
-    if options.pack:
-        return (SplitPacker if options.pack_split else WholePacker)(options, signature)
-    return (ByBucket if options.buckets or options.batch_budget else ByCount)(options, signature)
+    """The first that takes all the batchers' options that were given, so that none is ignored."""
+    given = set(options.given(name for kind in BATCHERS for name in kind.takes))
+    for kind in BATCHERS:
+        if given <= set(kind.takes):
+            return kind(options, signature)
+    raise ValueError(f"{' and '.join(sorted(given))} cannot go together.")
 
 
 class Plan:

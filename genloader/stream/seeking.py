@@ -29,7 +29,10 @@ def start_of(plan: Plan, epoch: int, known: Position) -> Position:
 
 
 def nearest_cursor(plan: Plan, start: Position) -> Cursor:
-    """The same place, spelt so that little is made only to be passed over."""
+    """The same place, spelt so that little is made only to be passed over.
+
+    This may walk over a cycle's counts, so it waits until a pass begins. It serves a loaded state too.
+    """
     steps, size, cursor = plan.options.steps, plan.batcher.fixed_size, start.cursor
     is_far = cursor.replay or cursor.offset > (plan.sample_group or plan.traits.per_item or 0)
     if not (is_far and steps and size and plan.samples):

@@ -6,7 +6,7 @@ import random
 
 import numpy as np
 import pytest
-from support import INT
+from support import INT, Numbers
 
 import genloader as gl
 from genloader.stream import plan as planning
@@ -118,16 +118,51 @@ def test_each_sample_comes_once_and_the_length_is_true(seed):
     assert plan.promise_length() == (None if plan.options.buckets else len(first))
 
 
-def test_a_new_batcher_resumes_from_its_own_memo(monkeypatch):
+@pytest.fixture
+def with_growth(monkeypatch):
+    """Makes plans with all that a new batcher needs: its class, its place in the list, and its option."""
+
     class Growing(Batcher):
+        takes = ("growth",)
+
         def cuts(self, samples, start):
-            for size in itertools.count(start.memo[0][0] if start.memo else 1):
+            for size in itertools.count(start.memo[0][0] if start.memo else 1, self.options.growth):
                 if not (spans := samples.take(size)):
                     return
-                yield Cut(spans, sum(span.size for span in spans), samples.cursor()._replace(memo=((size + 1, 0),)))
+                cursor = samples.cursor()._replace(memo=((size + self.options.growth, 0),))
+                yield Cut(spans, sum(span.size for span in spans), cursor)
 
-    monkeypatch.setattr(planning, "batcher_for", Growing)
-    plan = Plan(Counts([4, 6]), Options())
+    def plan(source, growth, **options):
+        vars(made := Options(**options))["growth"] = growth
+        return Plan(source, made)
+
+    monkeypatch.setattr(planning, "BATCHERS", [*planning.BATCHERS, Growing])
+    monkeypatch.setattr(Options, "growth", None, raising=False)
+    return plan
+
+
+@pytest.mark.parametrize("growth", [None, 2])
+def test_a_new_batchers_state_is_refused_under_other_settings(with_growth, growth):
+    state = to_state(Position(), identity(with_growth(Counts([4, 6]), 1)))
+    with pytest.raises(ValueError, match=f"growth was 1, and is {growth}"):
+        from_state(state, identity(with_growth(Counts([4, 6]), growth)))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"drop_remainder": True}, "drop_remainder and growth cannot go together"),
+        ({"pack": 8}, "growth and pack cannot go together"),
+        ({"batch_size": 4, "sampler": gl.samplers.Grouped(lambda n: n % 2, 2, 2)}, "growth would break them up"),
+    ],
+)
+def test_a_new_batcher_ignores_no_other_option(with_growth, options, message):
+    with pytest.raises(ValueError, match=message):
+        with_growth(Numbers(8), 1, **options)
+
+
+def test_a_new_batcher_resumes_from_its_own_memo(with_growth):
+    plan = with_growth(Counts([4, 6]), 1)
     whole = read(plan)
     assert [len(ids) for ids, _ in whole[:4]] == [1, 2, 3, 4]
     assert read(plan, from_state(to_state(whole[1][1], {}), {})) == whole[2:]
