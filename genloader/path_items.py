@@ -32,6 +32,7 @@ class PathItems(Sequence):
         return map(functools.partial(_item, self.record, self.paths), zip(*self.columns))
 
     def copy(self) -> list:
+        """As a list's, for block code that may work in place."""
         return list(self)
 
 

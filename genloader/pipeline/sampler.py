@@ -16,7 +16,7 @@ class Sampler:
             return np.argsort([item.difficulty for item in items] + noise)
     ```
 
-    The loader copies it when it is made, and calls `order` ahead of time, in this process but not in your thread.
+    The loader copies it when it is made, and calls `order` ahead of time, in this process, and from any thread.
     """
 
     together: int = 1

@@ -128,6 +128,7 @@ from PIL import Image
 images = [Image.new("RGB", (3, 2), (n, 0, 0)) for n in range(6)]
 table = datasets.Dataset.from_dict({"image": images, "label": range(6), "words": [["a"] * n for n in range(6)]})
 table.save_to_disk("saved")
+assert table._fingerprint != table.select([0])._fingerprint  # which the cache goes by
 signature = {"image": gl.Field((2, 3, 3), "uint8"), "label": gl.Field((), "int64")}
 for dataset, workers in (table, 0), (table.with_format("numpy"), 0), (datasets.load_from_disk("saved"), 1):
     source = gl.sources.FromIndexable(dataset.select([5, 3]), signature)
