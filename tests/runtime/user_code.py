@@ -1,8 +1,10 @@
 """What these tests send to workers by name. In a test module, it would make every worker import pytest."""
 
 import dataclasses
+import gzip
 import re
 import time
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +56,33 @@ class Megabytes(Numbers):
 
     def sample(self, item, rng):
         return np.full(MB, item % 256, np.uint8)
+
+
+LEFT_OPEN = {}
+
+
+class LeavesFilesOpen(Numbers):
+    def __init__(self, folder, place):
+        super().__init__(5)
+        self.folder, self.place, self.files = folder, place, None
+
+    def setup(self):
+        self.files = LEFT_OPEN if self.place == "global" else {}
+        self.files["text"], self.files["bytes"] = open(self.folder / "text", "w"), open(self.folder / "bytes", "wb")  # noqa: SIM115
+        self.files["gzip"] = gzip.open(self.folder / "gzip", "wt")  # noqa: SIM115
+        self.files["zip"] = zipfile.ZipFile(self.folder / "zip", "w")
+        self.itself = self if self.place == "cycle" else None
+
+    def sample(self, item, rng):
+        self.files["text"].write(str(item))
+        self.files["bytes"].write(b"%d" % item)
+        self.files["gzip"].write(str(item))
+        self.files["zip"].writestr(str(item), "")
+        return item
+
+    def __del__(self):
+        if self.files:
+            self.files["gzip"].write(".")
 
 
 class Reuses(gl.Source):

@@ -1,5 +1,6 @@
 """The life of a worker process."""
 
+import atexit
 import contextlib
 import ctypes
 import faulthandler
@@ -20,6 +21,7 @@ from genloader.runtime.backends import wire
 from genloader.runtime.backends.arena import Region
 from genloader.runtime.backends.host import Host
 from genloader.runtime.backends.lazy_seeding import LazySeeder
+from genloader.runtime.backends.open_files import save_open_files
 from genloader.runtime.backends.shared_file import SharedFile, SharedMemory
 from genloader.runtime.backends.shipping import Pickled
 from genloader.runtime.backends.stacks import dump_of_thread
@@ -51,6 +53,7 @@ def serve(parent: int, connection: Connection, shared: Shared, asks: Connection 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     _die_with(parent)
     gc.freeze()  # what has been imported so far stays for good, and going through it would hold up the exit
+    atexit.register(save_open_files)  # now, so that it runs after the user's own
     fill_standard_streams()
     faulthandler.enable(shared.dump.file, all_threads=False)
     if sys.platform == "win32":

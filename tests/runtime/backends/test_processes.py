@@ -1,16 +1,18 @@
 import glob
+import gzip
 import itertools
 import os
 import signal
 import subprocess
 import sys
 import types
+import zipfile
 
 import joblib
 import numpy as np
 import psutil
 import pytest
-from runtime.user_code import Megabytes
+from runtime.user_code import LeavesFilesOpen, Megabytes
 from support import Numbers, eventually, flat, is_running, run_script, start_script
 
 import genloader as gl
@@ -129,6 +131,16 @@ def test_a_worker_that_dies_before_it_opens_its_pipe_is_an_error(tmp_path, monke
             monkeypatch.delenv(f"GENLOADER_{name}")
         with pytest.raises(gl.WorkerError, match=death):
             list(batches)
+
+
+@pytest.mark.parametrize("place", ["attribute", "cycle", "global"])
+def test_files_that_a_source_leaves_open_are_saved(place, tmp_path):
+    with gl.Batches(LeavesFilesOpen(tmp_path, place), workers=1) as batches:
+        assert flat(batches) == [0, 1, 2, 3, 4]
+    assert (tmp_path / "text").read_text() == (tmp_path / "bytes").read_text() == "01234"
+    assert gzip.decompress((tmp_path / "gzip").read_bytes()) == b"01234."
+    with zipfile.ZipFile(tmp_path / "zip") as archive:
+        assert archive.namelist() == list("01234")
 
 
 def test_other_loaders_and_joblib_work_beside_a_loader():
