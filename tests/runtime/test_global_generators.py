@@ -50,6 +50,12 @@ def test_the_callers_opencv_draws_follow_from_its_own_seed_however_the_items_are
     assert len({*draws(1), *draws(2)}) == 100
 
 
+def test_the_callers_opencv_draws_do_not_run_in_a_circle():
+    cv2.setRNGSeed(1)
+    with gl.Batches(Numbers(40_000), None, workers=0) as batches:
+        assert len({cv2.randu(np.zeros(1), 0, 1).item() for _ in batches}) > 39_990
+
+
 @pytest.mark.parametrize("engine", ["LatinHypercube", "Sobol", "Halton"])
 def test_scipys_quasi_random_engines_take_rng(engine):
     from scipy.stats import qmc

@@ -87,11 +87,12 @@ class _InlinePool(Pool):
 class _CallersOpenCV:
     """Its state cannot be read, so it goes on from a seed that is drawn from it: the same, until the caller draws."""
 
-    _seed = _first_draw = -1
+    _seed = _first_draw = _moves = -1
 
     def settle(self) -> None:
         if (found := draw_from_opencv()) != self._first_draw:
-            self._seed = found >> 1
+            self._moves += 1  # Seeds that followed from each other alone would soon run in a circle.
+            self._seed = (found >> 1) + self._moves & 0x7FFFFFFF
             self.resume()
             self._first_draw = draw_from_opencv()
         self.resume()
