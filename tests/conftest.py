@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 import os
 import signal
 from pathlib import Path
@@ -22,6 +23,14 @@ def pytest_collection_finish():
     """Many tests call `gc.collect()`, which need not go through all of TensorFlow each time."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def no_workers_left_behind():
+    """A loader that a caught error still refers to would keep its workers, and a later test take them for its own."""
+    yield
+    if multiprocessing.active_children():
+        gc.collect()
 
 
 @pytest.fixture(scope="session")

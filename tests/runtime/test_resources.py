@@ -43,7 +43,7 @@ def test_reading_ahead_is_bounded_behind_a_slow_consumer(tmp_path):
         time.sleep(1.5)
         ahead = len(logged(tmp_path / "log"))
         time.sleep(0.5)
-        assert ahead == len(logged(tmp_path / "log")) < 5000
+        assert ahead == len(logged(tmp_path / "log")) < 20_000  # 17 runs may wait, of up to 1,024 items
 
 
 @on_linux
