@@ -8,19 +8,25 @@ import numpy as np
 
 from genloader.path_items import PATHS
 
+# Tuples, as a union would be built anew for every item.
+_TEXTS, _ARRAYS = (str, bytes, bytearray), (np.ndarray, np.generic)
+
 
 def size_of(value: Any) -> int:
     """Roughly, and quickly for the usual kinds."""
     if (kind := type(value)) is int or kind is float or kind in PATHS:
         return 32
-    if isinstance(value, str | bytes | bytearray):
+    if isinstance(value, _TEXTS):
         return 32 + len(value)
-    if isinstance(value, tuple | list | dict):
-        parts = list(value.values()) if isinstance(value, dict) else value
-        sample = parts[:: len(parts) // 16 + 1] if isinstance(value, list) else parts
-        return 32 + sum(map(size_of, sample)) * len(parts) // max(1, len(sample))
-    if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+    if isinstance(value, _ARRAYS) and not value.dtype.hasobject:
         return 128 + value.nbytes
+    if isinstance(value, tuple):
+        return 32 + sum(map(size_of, value))
+    if isinstance(value, dict):
+        return 32 + sum(map(size_of, value.values()))
+    if isinstance(value, list):
+        sample = value[:: len(value) // 16 + 1]
+        return 32 + sum(map(size_of, sample)) * len(value) // max(1, len(sample))
     buffers: list = []
     with contextlib.suppress(Exception):  # threads take items that cannot be pickled
         return len(cloudpickle.dumps(value, 5, buffers.append)) + sum(memoryview(part).nbytes for part in buffers)
