@@ -6,11 +6,15 @@ process, and none stays open, so that anyone may delete any file at any time.
 """
 
 import contextlib
+import itertools
+import operator
 import os
 import re
 import secrets
 import threading
 from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +23,7 @@ from genloader.caching.pacing import Ration
 
 _NAME = re.compile(r"([0-9a-f]{8})\.(?:pack|index)")
 _BINARY = getattr(os, "O_BINARY", 0)
+_ALIGNMENT = 8
 _FEW_PACKS = 16
 _ROWS_AT_ONCE = 1 << 17
 # An entry weighs its size and a bit, so that a pack of tiny ones is no slower to copy than another.
@@ -26,6 +31,15 @@ _ENTRY_WEIGHT = 512
 _FULL_WEIGHT = 32 << 20
 _LIGHT_WEIGHT = _FULL_WEIGHT // 8
 _UNLISTED_BYTES = 1 << 17  # more than the one entry that a live writer may have without its row
+
+
+class Found(NamedTuple):
+    """Entries in one buffer. Where they are of much the same size, each ends a row of so many bytes."""
+
+    data: memoryview
+    starts: list[int]
+    stops: list[int]
+    row_bytes: int | None
 
 
 class Packs:
@@ -52,26 +66,29 @@ class Packs:
             self._start()
         return self._lock
 
-    def read(self, tags: list[int], most_bytes: float) -> list[bytes]:
-        """The newest known entry of each tag, unchecked. It is empty if there is none, and all are if too large."""
+    def read(self, tags: list[int], most_bytes: float) -> Found | None:
+        """The newest known entry of each tag, unchecked. None if one is missing, or if together they are too large."""
         with self._alone:
             places = self._index.find(tags)
-        entries, by_pack = [b""] * len(places), defaultdict(list)
-        for at, (_, pack, offset, size) in enumerate(places):
-            by_pack[pack].append((at, offset, size))
-            most_bytes -= size
-        by_pack.pop(NOWHERE[PACK], None)
-        for pack, wanted in by_pack.items() if most_bytes >= 0 else ():
-            try:
+        _, packs, offsets, sizes = zip(*places)
+        if NOWHERE[PACK] in packs or sum(sizes) > most_bytes:
+            return None
+        found, by_pack = _room_for(sizes), defaultdict(list)
+        for at, pack in enumerate(packs):
+            by_pack[pack].append(at)
+        data, starts, stops, _ = found
+        try:
+            for pack, wanted in by_pack.items():
                 descriptor = os.open(self._path(pack, "pack"), os.O_RDONLY | _BINARY)
                 try:
-                    for at, offset, size in wanted:
-                        entries[at] = _read_at(descriptor, size, offset)
+                    for at in wanted:
+                        if _read_into(descriptor, (data[starts[at] : stops[at]],), offsets[at]) < sizes[at]:
+                            return None
                 finally:
                     os.close(descriptor)
-            except OSError:
-                continue
-        return entries
+        except OSError:
+            return None
+        return found
 
     def refresh(self) -> int:
         """Learns what has been written since it last did, and returns `lessons`."""
@@ -207,12 +224,26 @@ class Packs:
                 os.remove(self._path(pack, kind))
 
 
-def _seek_and_read(descriptor: int, size: int, offset: int) -> bytes:
+def _room_for(sizes: Sequence[int]) -> Found:
+    widest = -(-max(sizes) // _ALIGNMENT) * _ALIGNMENT
+    row_bytes = widest if widest * len(sizes) <= 2 * sum(sizes) else None
+    stops = list(itertools.accumulate([row_bytes] * len(sizes) if row_bytes else sizes))
+    return Found(np.empty(stops[-1], np.uint8).data, list(map(operator.sub, stops, sizes)), stops, row_bytes)
+
+
+def _read_at(descriptor: int, size: int, offset: int) -> bytes:
     os.lseek(descriptor, offset, os.SEEK_SET)
     return os.read(descriptor, size)
 
 
-_read_at = getattr(os, "pread", _seek_and_read)  # which Windows lacks
+def _read_and_copy(descriptor: int, buffers: Sequence[memoryview], offset: int) -> int:
+    (buffer,) = buffers
+    data = _read_at(descriptor, len(buffer), offset)
+    buffer[: len(data)] = data
+    return len(data)
+
+
+_read_into = getattr(os, "preadv", _read_and_copy)  # which Windows lacks
 
 
 def _toggled(rows: np.ndarray) -> np.ndarray:

@@ -16,6 +16,8 @@ from genloader.spec.slot import Slot
 _SIZE = struct.Struct("<Q")
 _STRING = struct.Struct("<?Q")
 
+Many = list[bytes] | np.ndarray  # records, or a table of bytes with one in each row
+
 
 class Records:
     """Encodes and decodes the samples of one signature."""
@@ -51,11 +53,14 @@ class Records:
         """A sample whose arrays are its own, aligned and writable."""
         return Slot.fill(self._signature, self._values(record))
 
-    def decode_many(self, records: list) -> Any:
-        """The same as a block."""
+    def decode_many(self, records: Many) -> Any:
+        """The same as a block, which may share a table's memory."""
         if self._row is None or not self._row.itemsize:
             return Slot.fill(self._signature, map(list, zip(*map(self._values, map(bytes, records)))))
-        rows = np.frombuffer(bytearray().join(records), self._row)
+        if isinstance(records, list):
+            rows = np.frombuffer(bytearray().join(records), self._row)
+        else:
+            rows = records.view(self._row)[:, 0]
         return Slot.fill(self._signature, [np.require(rows[name], requirements="A") for name in self._row.names or ()])
 
     def _values(self, record: bytes) -> list:

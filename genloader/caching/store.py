@@ -7,11 +7,13 @@ import os
 import struct
 from collections.abc import Callable, Iterator
 
+import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from genloader.caching.entry import Unusable, Writer, read_entry, writing_to
 from genloader.caching.keys import ItemKey
-from genloader.caching.packs import Packs
+from genloader.caching.packs import Found, Packs
+from genloader.caching.records import Many
 
 _WORD = struct.Struct("<I")
 _TWO_WORDS = struct.Struct("<II")
@@ -37,8 +39,10 @@ class Store:
         self._approved: set[ItemKey] = set()  # where the folder cannot be written to
         self._older = [(folder("v1", key), key) for key in keys if os.path.isdir(folder("v1", key))]
 
-    def only_records(self, keys: list[ItemKey], on_drawer: OnDrawer) -> list | None:
+    def only_records(self, keys: list[ItemKey], on_drawer: OnDrawer) -> Many | None:
         """Each item's record, if all are in packs, have just one, and are not too much to hold."""
+        if not keys:
+            return []
         lessons, found = self._packs.lessons, self._only_records(keys, on_drawer)
         return self._only_records(keys, on_drawer) if found is None and self._packs.refresh() != lessons else found
 
@@ -52,37 +56,34 @@ class Store:
         for folder, source_key in self._older:
             yield self._copying(key, _file_of(key, folder, source_key), on_drawer, is_stale)
 
-    def _sound_entries(self, keys: list[ItemKey], most_bytes: float) -> tuple[list[memoryview], list[int]] | None:
-        """The items' packed entries less their checksums, and where each key ends, if all are whole and up to date."""
-        entries = self._packs.read([_TAG.unpack_from(digest)[0] for digest, _ in keys], most_bytes)
-        heads = self._heads(keys)
-        if not all(map(bytes.startswith, entries, heads)):
+    def _sound_entries(self, keys: list[ItemKey], most_bytes: float) -> Found | None:
+        """The items' packed entries less their keys and checksums, if all are whole and up to date."""
+        if not (found := self._packs.read([_TAG.unpack_from(digest)[0] for digest, _ in keys], most_bytes)):
             return None
-        bodies = [memoryview(entry)[: -_CHECKSUM.size] for entry in entries]
-        is_whole = all(map(bytes.endswith, entries, map(_CHECKSUM.pack, map(xxh3_64_intdigest, bodies))))
-        return (bodies, list(map(len, heads))) if is_whole else None
+        data, starts, stops = found.data, [], [stop - _CHECKSUM.size for stop in found.stops]
+        for head, start, stop in zip(self._heads(keys), found.starts, stops):
+            if (first := start + len(head)) > stop or data[start:first].tobytes() != head:
+                return None
+            if xxh3_64_intdigest(data[start:stop]) != _CHECKSUM.unpack_from(data, stop)[0]:
+                return None
+            starts.append(first)
+        return Found(data, starts, stops, found.row_bytes)
 
     def _heads(self, keys: list[ItemKey]) -> list[bytes]:
         return [_HEAD.pack(digest, self._key, len(stamps)) + stamps for digest, stamps in keys]
 
-    def _only_records(self, keys: list[ItemKey], on_drawer: OnDrawer) -> list | None:
+    def _only_records(self, keys: list[ItemKey], on_drawer: OnDrawer) -> Many | None:
         if not (found := self._sound_entries(keys, _BLOCK_BYTES)):
             return None
-        records, words_at = [], _TWO_WORDS.unpack_from
-        for entry, start in zip(*found):
-            if words_at(entry, start) == (0, len(entry) - start - 8):  # no drawer, and one record
-                records.append(entry[start + 8 :])
-            elif len(own := _records_in(entry, start, on_drawer)) == 1:
-                records.append(memoryview(own[0]))
-            else:
-                return None
-        return records
+        if (table := _table_in(found)) is not None:
+            return table
+        each = [_records_in(found.data[start:stop], on_drawer) for start, stop in zip(found.starts, found.stops)]
+        return [records[0] for records in each] if set(map(len, each)) == {1} else None
 
     def _unpacking(self, key: ItemKey, on_drawer: OnDrawer) -> Iterator[list[bytes]]:
         if not (found := self._sound_entries([key], math.inf)):
             raise Unusable
-        (entry,), (start,) = found
-        yield _records_in(entry, start, on_drawer)
+        yield _records_in(found.data[found.starts[0] : found.stops[0]], on_drawer)
 
     def _pack(self, key: ItemKey, drawer: str, records: list[bytes]) -> None:
         parts = (_WORD.pack(len(part)) + part for part in (drawer.encode(), *records))
@@ -146,8 +147,18 @@ class Draft:
             self._writer.close()
 
 
-def _records_in(entry: memoryview, start: int, on_drawer: OnDrawer) -> list[bytes]:
-    parts = []
+def _table_in(found: Found) -> np.ndarray | None:
+    """The records as the rows of a view, which saves copying them, if each entry has just one and all are alike."""
+    start, stop, first = found.starts[0], found.stops[0], found.starts[0] + _TWO_WORDS.size
+    if not found.row_bytes or first > stop or found.starts != list(range(start, len(found.data), found.row_bytes)):
+        return None
+    table = np.asarray(found.data).reshape(-1, found.row_bytes)
+    words = _TWO_WORDS.pack(0, stop - first)  # no drawer, and one record
+    return table[:, first:stop] if table[:, start:first].tobytes() == words * len(table) else None
+
+
+def _records_in(entry: memoryview, on_drawer: OnDrawer) -> list[bytes]:
+    parts, start = [], 0
     while (first := start + _WORD.size) <= len(entry):
         start = first + _WORD.unpack_from(entry, start)[0]
         parts.append(bytes(entry[first:start]))

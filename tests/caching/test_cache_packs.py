@@ -52,9 +52,9 @@ def only(root, kind):
 
 
 @pytest.mark.parametrize("shape", [(2,), (None,)])
-@pytest.mark.parametrize("read_at", [packs._read_at, packs._seek_and_read])
-def test_stored_items_come_as_a_block_and_a_changed_one_does_not(tmp_path, monkeypatch, shape, read_at):
-    monkeypatch.setattr(packs, "_read_at", read_at)
+@pytest.mark.parametrize("read_into", [packs._read_into, packs._read_and_copy])
+def test_stored_items_come_as_a_block_and_a_changed_one_does_not(tmp_path, monkeypatch, shape, read_into):
+    monkeypatch.setattr(packs, "_read_into", read_into)
     write(tmp_path, range(3))
     source, other = cached(tmp_path, shape=shape), cached(tmp_path, shape=shape)
     assert source.sample_many(source.items(), None) is NotImplemented
@@ -63,6 +63,54 @@ def test_stored_items_come_as_a_block_and_a_changed_one_does_not(tmp_path, monke
     write(tmp_path, [1], 5)
     assert read(source) == ([[0, 0], [1, 5], [2, 0]], [1])
     assert read(other) == ([[0, 0], [1, 5], [2, 0]], [])
+
+
+class Listed(gl.Source):
+    """An item is its samples, and the files that it names."""
+
+    def __init__(self, signature):
+        self.signature = signature
+
+    def items(self):
+        return ()
+
+    def generate(self, item, rng):
+        yield from item[0]
+
+
+@pytest.mark.parametrize("most_files", [0, 2, 40])
+@pytest.mark.parametrize(
+    ("signature", "make"),
+    [
+        (gl.Field((), "uint8"), lambda n: n),
+        (gl.Field((0,), "int32"), lambda n: []),
+        (gl.Field((), "string"), lambda n: chr(65 + n)),
+        (gl.Field((), "string"), lambda n: "x" * 3**n),
+        (gl.Field((None,), "int16"), lambda n: [n, n]),
+        (gl.Field((None,), "int16"), lambda n: [n] * n),
+        ((gl.Field((3,), "float64"), gl.Field((), "bool")), lambda n: ([n, 1, 2], n % 2 == 0)),
+    ],
+)
+def test_a_block_has_the_items_own_samples_however_their_entries_differ_in_size(tmp_path, signature, make, most_files):
+    write(tmp_path, range(most_files))
+    files = sorted(tmp_path.glob("*.txt"))
+    items = [([make(n)], n, files if n == 4 else files[: n % 2]) for n in range(9)]
+    source, rng = gl.cache(Listed(signature), tmp_path / "store"), np.random.default_rng(0)
+    samples = [list(source.generate(item, rng)) for item in items]
+    for chosen in [4], [8, 0, 4, 3], range(9):
+        block = source.sample_many([items[n] for n in chosen], None)
+        for slot in gl.Slot.all(signature):
+            np.testing.assert_equal(list(slot.get(block)), [slot.get(samples[n][0]) for n in chosen])
+            assert all(np.asarray(part).flags.aligned for part in slot.get(block))
+
+
+@pytest.mark.parametrize("others", [[], ["", ""]])
+def test_an_entry_with_no_sample_or_two_is_not_taken_for_one_of_the_same_size(tmp_path, others):
+    items = [(["x" * 13],), (others,)]  # an empty string's record and its size take 13 bytes
+    source = gl.cache(Listed(gl.Field((), "string")), tmp_path)
+    assert [list(source.generate(item, np.random.default_rng(0))) for item in items] == [["x" * 13], others]
+    assert source.sample_many(items[:1], None) == ["x" * 13]
+    assert source.sample_many(items, None) is source.sample_many(items[1:], None) is NotImplemented
 
 
 @pytest.mark.parametrize("kind", ["pack", "index"])
@@ -165,9 +213,14 @@ def test_one_long_run_sweeps_too(tmp_path, monkeypatch):
         assert used_bytes(tmp_path) <= 3 * first
 
 
+def entry_of(reader, tag):
+    found = reader.read([tag], np.inf)
+    return bytes(found.data[found.starts[0] : found.stops[0]]) if found else b""
+
+
 def filed(folder, tags):
     (reader := Packs(folder)).refresh()
-    return reader.read(list(tags), np.inf)
+    return [entry_of(reader, tag) for tag in tags]
 
 
 @pytest.fixture
@@ -265,7 +318,7 @@ def test_an_item_costs_a_reader_24_bytes(folder):
         assert tracemalloc.get_traced_memory()[0] < 25 * len(tags)
     finally:
         tracemalloc.stop()
-    assert reader.read([*tags[-2:], 1], np.inf) == [b"entry", b"entry", b""]
+    assert [entry_of(reader, tag) for tag in (*tags[-2:], 1)] == [b"entry", b"entry", b""]
 
 
 def test_a_new_pack_that_cannot_be_written_is_deleted(folder):
