@@ -40,7 +40,8 @@ class Pace:
         self.rows_per_item = float(plan.traits.per_item or self._max_rows)
         self._seconds_per_item, self._bytes_per_item, self._longest_run = _RUN_SECONDS, 0.0, 1
         # A short epoch is still shared among the workers, as no more than the next one is read ahead.
-        self._most_items = min(MOST_ITEMS // 2, max(self._batch_size, (plan.size or sys.maxsize) // max(1, workers)))
+        batches_each = math.ceil((plan.size or sys.maxsize) / (max(1, workers) * self._batch_size))
+        self._most_items = min(MOST_ITEMS // 2, batches_each * self._batch_size)
         self.stage_seconds: dict[str, float] = {}
         self.lanes: dict[Plan, Pace] = {lane: Pace(lane, workers, len(plan.lanes)) for lane in plan.lanes}
         for pace in self.lanes.values():
