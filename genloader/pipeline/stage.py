@@ -1,6 +1,7 @@
 """The steps of a flat pipe: what is known of each, and how it is called."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,8 @@ class Stage:
     def raw(self, value: Any, rng: np.random.Generator) -> Iterable[Any]:
         """What `generate` yields, as it is."""
         made = self.actor.generate(value, rng)
+        if type(made) is GeneratorType:  # as the checks below take longer than a cheap sample does
+            return made
         if isinstance(made, tuple | Mapping | str | bytes) or not np.iterable(made):
             raise SignatureError(
                 f"{self.layout.maker} returned {brief(made)}. Use `yield` for each sample, or return a list."
