@@ -16,7 +16,7 @@ from genloader.spec.slot import Slot
 _SIZE = struct.Struct("<Q")
 _STRING = struct.Struct("<?Q")
 
-Many = list[bytes] | np.ndarray  # records, or a table of bytes with one in each row
+Many = list | np.ndarray  # records, or a table of bytes with one in each row
 
 
 class Records:

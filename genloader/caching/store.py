@@ -77,8 +77,15 @@ class Store:
             return None
         if (table := _table_in(found)) is not None:
             return table
-        each = [_records_in(found.data[start:stop], on_drawer) for start, stop in zip(found.starts, found.stops)]
-        return [records[0] for records in each] if set(map(len, each)) == {1} else None
+        records: list = []
+        for start, stop in zip(found.starts, found.stops):
+            if _TWO_WORDS.unpack_from(found.data, start) == _lone_record(start, stop):
+                records.append(found.data[start + _TWO_WORDS.size : stop])
+            elif len(own := _records_in(found.data[start:stop], on_drawer)) == 1:
+                records.append(own[0])
+            else:
+                return None
+        return records
 
     def _unpacking(self, key: ItemKey, on_drawer: OnDrawer) -> Iterator[list[bytes]]:
         if not (found := self._sound_entries([key], math.inf)):
@@ -147,13 +154,18 @@ class Draft:
             self._writer.close()
 
 
+def _lone_record(start: int, stop: int) -> tuple[int, int]:
+    """The sizes that follow the key in an entry with no drawer and one record."""
+    return 0, stop - start - _TWO_WORDS.size
+
+
 def _table_in(found: Found) -> np.ndarray | None:
     """The records as the rows of a view, which saves copying them, if each entry has just one and all are alike."""
     start, stop, first = found.starts[0], found.stops[0], found.starts[0] + _TWO_WORDS.size
     if not found.row_bytes or first > stop or found.starts != list(range(start, len(found.data), found.row_bytes)):
         return None
     table = np.asarray(found.data).reshape(-1, found.row_bytes)
-    words = _TWO_WORDS.pack(0, stop - first)  # no drawer, and one record
+    words = _TWO_WORDS.pack(*_lone_record(start, stop))
     return table[:, first:stop] if table[:, start:first].tobytes() == words * len(table) else None
 
 
