@@ -135,3 +135,7 @@ elif stage == "divided":
 else:
     resumed = trained(gl.fit, loader(), folder / f"run-{index}", 1)
     write({"resumed": resumed, "lost folder": refusal(gl.fit, loader(), folder / ("lost" if index else "run-0"))})
+
+if way == "torch":
+    # Gloo's thread may still be freeing a collective's tensors, and aborts the process if Python is shutting down.
+    os._exit(0)
