@@ -213,14 +213,17 @@ def test_one_long_run_sweeps_too(tmp_path, monkeypatch):
         assert used_bytes(tmp_path) <= 3 * first
 
 
-def entry_of(reader, tag):
-    found = reader.read([tag], np.inf)
-    return bytes(found.data[found.starts[0] : found.stops[0]]) if found else b""
+def entries_of(reader, tags):
+    """Those that are there are read in one call, and the others are empty."""
+    there = [tag for tag in tags if reader.read([tag], np.inf)]
+    data, starts, stops, _ = reader.read(there, np.inf) if there else (b"", [], [], None)
+    entries = {tag: bytes(data[start:stop]) for tag, start, stop in zip(there, starts, stops)}
+    return [entries.get(tag, b"") for tag in tags]
 
 
 def filed(folder, tags):
     (reader := Packs(folder)).refresh()
-    return [entry_of(reader, tag) for tag in tags]
+    return entries_of(reader, tags)
 
 
 @pytest.fixture
@@ -318,7 +321,7 @@ def test_an_item_costs_a_reader_24_bytes(folder):
         assert tracemalloc.get_traced_memory()[0] < 25 * len(tags)
     finally:
         tracemalloc.stop()
-    assert [entry_of(reader, tag) for tag in (*tags[-2:], 1)] == [b"entry", b"entry", b""]
+    assert entries_of(reader, [*tags[-2:], 1]) == [b"entry", b"entry", b""]
 
 
 def test_a_new_pack_that_cannot_be_written_is_deleted(folder):
