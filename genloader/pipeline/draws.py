@@ -11,6 +11,7 @@ from numpy.random.bit_generator import ISpawnableSeedSequence
 
 from genloader.arguments import whole
 from genloader.pipeline.global_generators import GlobalGenerators
+from genloader.pipeline.philox import mover
 
 
 class Purpose(enum.IntEnum):
@@ -34,7 +35,7 @@ def permutation(size: int, seed: int, purpose: Purpose, *key: int) -> np.ndarray
 class _Spawner(ISpawnableSeedSequence):
     """Draws the seeds of children from the generator itself, as a seed sequence for each item is slow to make."""
 
-    bits: np.random.BitGenerator
+    bits: np.random.Philox
 
     def generate_state(self, n_words: int, dtype: Any = np.uint32) -> np.ndarray:
         return np.zeros(n_words, dtype)
@@ -59,9 +60,7 @@ class Rng(np.random.Generator):
         self._spawner = _Spawner()  # which SciPy's `qmc` asks the bit generator for
         self._spawner.bits = np.random.Philox(self._spawner)  # type: ignore[arg-type]
         super().__init__(self._spawner.bits)
-        self._key, self._counter = [whole("seed", seed, 0), 0], [0, 0, 0, 0]
-        words = {"counter": self._counter, "key": self._key}
-        self._start: Any = {**self.bit_generator.state, "state": words, "buffer": [0] * 4}
+        self._key, self._move = (whole("seed", seed, 0), 0), mover(self._spawner.bits)
         self._stages: dict[int, Rng] = {}
         self._move_to((0, whole("epoch", epoch, 0)))
 
@@ -97,18 +96,18 @@ class Rng(np.random.Generator):
 
     def _move_to(self, index_and_epoch: tuple[int, int]) -> "Rng":
         """Starts another item's draws, for a tenth of the cost of a new generator."""
-        self._counter[2:] = self._place = index_and_epoch
-        self.bit_generator.state = self._start
+        self._place = index_and_epoch
+        self._move(*self._key + index_and_epoch)
         return self
 
 
 def keyed_rng(seed: int, purpose: int, seeds_globals: bool, stage: int = 0) -> Rng:
     rng = Rng(seed)
-    rng._key[1], rng.seeds_globals = purpose << 32 | stage, seeds_globals
+    rng._key, rng.seeds_globals = (rng._key[0], purpose << 32 | stage), seeds_globals
     return rng._move_to((0, 0))
 
 
-def _rebuilt(key: list[int], place: tuple[int, int], seeds_globals: bool, state: Any) -> Rng:
+def _rebuilt(key: tuple[int, int], place: tuple[int, int], seeds_globals: bool, state: Any) -> Rng:
     rng = keyed_rng(key[0], key[1] >> 32, seeds_globals, key[1] & 0xFFFFFFFF)._move_to(place)
     rng.bit_generator.state = state
     return rng
