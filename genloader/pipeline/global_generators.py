@@ -15,6 +15,7 @@ import numpy as np
 from genloader.pipeline.import_hooks import after_import
 from genloader.pipeline.watch import WATCH
 
+_STRIDE = 0x9E3779B9
 _NUMBA_STATE_BYTES = 2516  # its own `rnd_get_state` leaves out the second value that `normal` keeps
 
 
@@ -66,7 +67,6 @@ _LIBRARIES = (
 )
 _latest_word: int | None = None
 _opencvs_word = 0
-_set_opencvs_seed: Callable[[int], None] | None = None
 
 
 class GlobalGenerators:
@@ -124,11 +124,23 @@ def save_libraries() -> dict:
 
 
 def seed_opencv(word: int) -> None:
-    global _opencvs_word, _set_opencvs_seed
-    if not _set_opencvs_seed and "cv2" in sys.modules:
-        _set_opencvs_seed = getattr(sys.modules["cv2"], "setRNGSeed", None)
-    if _set_opencvs_seed:
-        _set_opencvs_seed((_opencvs_word := word) >> 1)
+    global _opencvs_word
+    _set_opencvs_seed((_opencvs_word := word) >> 1)
+
+
+def seed_opencv_after(word: int, samples: int) -> None:
+    """An item may be suspended after any sample, and OpenCV's state cannot be saved, so each gets its own seed."""
+    global _opencvs_word
+    _set_opencvs_seed((_opencvs_word := word + _STRIDE * samples & 0xFFFFFFFF) >> 1)
+
+
+def _look_for_opencv(seed: int) -> None:
+    global _set_opencvs_seed
+    if "cv2" in sys.modules and hasattr(sys.modules["cv2"], "setRNGSeed"):
+        (_set_opencvs_seed := sys.modules["cv2"].setRNGSeed)(seed)
+
+
+_set_opencvs_seed: Callable[[int], None] = _look_for_opencv
 
 
 def draw_from_opencv() -> int:

@@ -1,16 +1,17 @@
 """Reads a pipe whose items give any number of samples, an item at a time. One may be left open for a later request."""
 
 import functools
+import inspect
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from genloader.errors import WorkerError
 from genloader.pipeline.draws import Rng
 from genloader.pipeline.failures import Failed
-from genloader.pipeline.global_generators import seed_opencv
-from genloader.pipeline.running import run_item, samples_in
+from genloader.pipeline.global_generators import seed_opencv_after
+from genloader.pipeline.running import run_item
 from genloader.pipeline.stage import Stage
 from genloader.pipeline.watch import WATCH, Watch
 from genloader.runtime.messages import Loss
@@ -18,7 +19,7 @@ from genloader.runtime.progress import ITEM, SAMPLE
 from genloader.runtime.reading import Reading, miscounted
 from genloader.spec.block import Rows
 
-_STRIDE = 0x9E3779B9
+_NO_SAMPLE = frozenset([Rows, Failed])
 _HOPELESS = 10_000  # failed records in a row, after which an item that may be endless is given up on
 
 
@@ -31,63 +32,75 @@ class _Suspended(NamedTuple):
 
 class Streams:
     def __init__(self, stages: Sequence[Stage]) -> None:
-        # A bare source is the commonest case, and the sheet casts its samples anyway.
-        is_bare = len(stages) == 1 and not (stages[0].yields_blocks or stages[0].takes_blocks or stages[0].branches)
-        self._samples = stages[0].raw if is_bare else lambda item, rng: run_item(stages, item, rng, False)
+        self._stages = stages
+        self._values: Callable[[Any, Rng], Iterator[Any]]  # looked up for each request, as setup() may replace it
         self._suspended: dict[tuple[int, int, int], _Suspended] = {}
         self._tally = [0, 0, 0]  # of the item that is running: samples, failed records, and those at its latest sample
 
     def read(self, reading: Reading) -> None:
-        """The loop that runs for every sample, and so is written out in one piece."""
+        """The loop that runs for every sample. Each line and call in it shows in the speed of cheap ones."""
         request, sheet, desk, counts = reading.request, reading.sheet, reading.desk, reading.block.counts
         cell, seeder, rng, add = desk.progress.cell, desk.seeder, desk.rng, sheet.add
-        epoch, room, max_bytes = request.epoch, sheet.room, request.max_bytes
-        is_simple = not (request.skip or request.doomed or request.counts)
+        epoch, room, max_bytes, skip, rest = request.epoch, sheet.room, request.max_bytes, request.skip, None
         self._drop_stale(reading)
+        self._values = begin = _values_from(self._stages)
         if desk.job.skips_failures:
-            desk.progress.on_loss = functools.partial(self._lose, reading)
-        for place, (key, item, word) in enumerate(zip(request.keys, request.items, reading.words)):
-            first_row, skip, rest = sheet.size, 0 if place else request.skip, None
-            cell[0] = step = place * ITEM + skip * SAMPLE
+            begin, desk.progress.on_loss = self._counted, functools.partial(self._lose, reading)
+        is_simple = not (skip or request.doomed or request.counts)
+        for step, key, item, word in zip(itertools.count(0, ITEM), request.keys, request.items, reading.words):
+            first_row, cell[0] = sheet.size, step
             try:
                 rng._move_to((key, epoch))
                 if seeder:
                     seeder.seed(word)
-                values, held = (self._begin(item, rng, word), None) if is_simple else self._open(reading, place, skip)
-                for value in itertools.chain([held], values) if held else values:
-                    if type(value) is Rows:
+                if is_simple:
+                    values = coming = begin(item, rng)
+                else:
+                    values, held = self._open(reading, len(counts), skip)
+                    coming = itertools.chain([held], values) if held else values
+                for value in coming:
+                    if type(value) not in _NO_SAMPLE:
+                        add(value)
+                    elif type(value) is Rows:
                         rest = sheet.fill(value, max_bytes)
                     else:
-                        add(value)
-                    cell[0] = step + (made := sheet.size - first_row) * SAMPLE
+                        raise value.error
+                    made = sheet.size - first_row + skip
+                    cell[0] = step + made * SAMPLE
+                    if seeder:
+                        seed_opencv_after(word, made)
                     # An item that is late with its first sample may well have no other.
                     if rest or sheet.size == room or sheet.nbytes > max_bytes or (made > 1 and reading.is_due()):
-                        state = seeder.save() if seeder else None
-                        self._suspended[request.reader, epoch, key] = _Suspended(iter(values), rest, skip + made, state)
-                        desk.rng, reading.block.is_open = desk.new_rng(), True  # the item keeps the old generator
+                        self._suspend(reading, key, values, rest, made)
                         break
             except KeyboardInterrupt:
                 raise
             except BaseException as error:
-                reading.fail(place, error)
+                reading.fail(len(counts), error)
             counts.append(sheet.size - first_row)
-            if reading.block.is_open or perf_counter() > reading.deadline:
+            if perf_counter() > reading.deadline:
                 break
+            skip = 0
 
-    def _begin(self, item: Any, rng: Rng, word: int, promised: int | None = None) -> Iterator[Any]:
-        """An item may be suspended after any sample, and OpenCV's state cannot be saved, so each gets its own seed."""
+    def _suspend(self, reading: Reading, key: int, values: Iterator[Any], rest: Rows | None, made: int) -> None:
+        request, desk = reading.request, reading.desk
+        state = desk.seeder.save() if desk.seeder else None
+        self._suspended[request.reader, request.epoch, key] = _Suspended(values, rest, made, state)
+        desk.rng = desk.new_rng()  # as the item keeps the old one
+        reading.block.is_open, reading.deadline = True, 0
+
+    def _counted(self, item: Any, rng: Rng, promised: int | None = None) -> Iterator[Any]:
+        """An item's values, less its failed records, and held to its count."""
         self._tally = tally = [0, 0, 0]
-        for value in self._samples(item, rng):
+        for value in self._values(item, rng):
             if (kind := type(value)) is Failed:
                 (WATCH.get() or Watch()).lost(value.error)
                 continue
-            tally[0] = made = tally[0] + (len(value) if kind is Rows else 1)
-            if promised is not None and made > promised:
+            tally[0] += len(value) if kind is Rows else 1
+            if promised is not None and tally[0] > promised:
                 raise miscounted(promised, "more")
             yield value
             self._tally, tally[2] = tally, tally[1]
-            if rng.seeds_globals:
-                seed_opencv(word + _STRIDE * made & 0xFFFFFFFF)
         if promised is not None and tally[0] < promised and not tally[1]:
             raise miscounted(promised, tally[0])
 
@@ -100,28 +113,28 @@ class Streams:
 
     def _open(self, reading: Reading, place: int, skip: int) -> tuple[Any, Rows | None]:
         """What follows an item's first `skip` samples: where it was suspended, or else by computing those again."""
-        request, desk = reading.request, reading.desk
-        doom = request.doomed.get(place)
+        request, desk, word = reading.request, reading.desk, reading.words[place]
+        cell, doom = desk.progress.cell, request.doomed.get(place)
         if doom and doom[0] <= skip:
             raise WorkerError(doom[1])
         held = self._suspended.pop((request.reader, request.epoch, request.keys[place]), None) if skip else None
         if held and held.made == skip:
+            values, rest, cell[0] = held.values, held.rest, skip * SAMPLE
             if desk.seeder:
-                desk.seeder.seed(reading.words[place], held.global_state)
-            values, rest = held.values, held.rest
+                desk.seeder.seed(word, held.global_state)
+                seed_opencv_after(word, skip)
         else:
             promised = request.counts[place] if request.counts else None
-            values, rest = self._begin(request.items[place], desk.rng, reading.words[place], promised), None
-            made = 0
-            desk.progress.cell[0] = place * ITEM
+            values, rest, made = self._counted(request.items[place], desk.rng, promised), None, 0
             for value in values if skip else ():
-                size = len(value) if type(value) is Rows else 1
-                rest, made = value[skip - made :] if made + size > skip else None, made + size
-                desk.progress.cell[0] = min(made, skip) * SAMPLE
+                rest, made = value[skip - made :] if made + _size(value) > skip else None, made + _size(value)
+                cell[0] = min(made, skip) * SAMPLE
+                if desk.seeder:
+                    seed_opencv_after(word, made)
                 if made >= skip:
                     break
         if doom:
-            return _doomed(samples_in(itertools.chain([rest] if rest else [], values)), doom[0] - skip, doom[1]), None
+            return _doomed(itertools.chain([rest] if rest else [], values), doom[0] - skip, doom[1]), None
         return values, rest
 
     def _drop_stale(self, reading: Reading) -> None:
@@ -132,6 +145,23 @@ class Streams:
                 del self._suspended[key]
 
 
-def _doomed(samples: Iterator[Any], survivors: int, reason: str) -> Iterator[Any]:
-    yield from itertools.islice(samples, survivors)
+def _values_from(stages: Sequence[Stage]) -> Callable[[Any, Rng], Iterator[Any]]:
+    """A bare source is the commonest case, and the sheet casts its samples anyway."""
+    source = stages[0]
+    if len(stages) > 1 or source.yields_blocks or source.takes_blocks or source.branches:
+        return lambda item, rng: run_item(stages, item, rng, False)
+    if inspect.isgeneratorfunction(source.actor.generate):
+        return source.actor.generate
+    return lambda item, rng: (value for value in source.raw(item, rng))  # as iter() may rewind the user's own iterator
+
+
+def _size(value: Any) -> int:
+    return len(value) if type(value) is Rows else 1
+
+
+def _doomed(values: Iterator[Any], survivors: int, reason: str) -> Iterator[Any]:
+    for value in values:
+        yield value[:survivors] if type(value) is Rows else value
+        if (survivors := survivors - _size(value)) <= 0:
+            break
     raise WorkerError(reason)

@@ -83,6 +83,7 @@ class Sheet:
             else np.empty((room, *(() if None in field.shape else field.shape)), object)
             for field in layout.fields
         ]
+        self._numbered = list(enumerate(self._columns))  # as making a zip takes as long as storing a sample does
         self._plain_bytes = sum(map(plain_bytes, layout.fields))
         self._loose = [(at, field.dtype == "string") for at, field in enumerate(layout.fields) if not is_plain(field)]
         self.room, self.size, self.nbytes = room, 0, 0
@@ -91,8 +92,8 @@ class Sheet:
         values, row = self._flatten(sample), self.size
         for at, is_text in self._loose:
             values[at] = self._detached(values[at], is_text)
-        for column, value in zip(self._columns, values):
-            column[row] = value
+        for at, column in self._numbered:
+            column[row] = values[at]
         self.size = row + 1
         self.nbytes += self._plain_bytes
 

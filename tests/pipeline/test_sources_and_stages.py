@@ -1,3 +1,4 @@
+import itertools
 import threading
 
 import pytest
@@ -58,3 +59,20 @@ def test_pipes_and_registered_functions():
     twice = gl.FlatMap(lambda n: [n, n]), gl.Filter(lambda n: n != 2), gl.Map(lambda n: -n)
     assert flat(gl.Batches(countdown(3).pipe(*twice), workers=1)) == [-3, -3, -1, -1]
     assert flat(gl.Batches(countdown(items=[2, 1]), workers=0)) == [2, 1, 1]
+
+
+def test_an_iterator_that_rewinds_is_begun_once_however_many_blocks_it_fills():
+    class Tape:
+        def __iter__(self):
+            self.numbers = iter(range(3000))
+            return self
+
+        def __next__(self):
+            return next(self.numbers)
+
+    class Taped(Numbers):
+        def generate(self, item, rng):
+            return Tape()
+
+    batches = gl.Batches(Taped(1), 10, workers=0, memory_limit=10_000)
+    assert flat(itertools.islice(batches, 301)) == list(range(3000))

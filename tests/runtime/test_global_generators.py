@@ -1,8 +1,10 @@
+import itertools
+
 import cv2
 import numpy as np
 import pytest
-from runtime.user_code import other_libraries
-from support import Numbers, epochs
+from runtime.user_code import OpenCVDraws, other_libraries
+from support import Numbers, epochs, flat
 
 import genloader as gl
 
@@ -16,6 +18,27 @@ def test_torch_opencv_and_numba_draw_alike_however_items_are_suspended():
     assert epochs(source, 7, shuffle=True, shuffle_buffer=64, workers=1, memory_limit=40_000) == [first]
     values = np.concatenate(list(gl.Batches(source, workers=0)))
     assert len(set(values[:, 1])) == len(values)
+
+
+@pytest.mark.parametrize("steps", [(), (gl.transforms.Window(1),)], ids=["samples", "blocks"])
+def test_opencv_draws_alike_however_an_item_is_read(steps):
+    def read(source, state=None, **options):
+        with gl.Batches(source.pipe(*steps) if steps else source, 10, **{"workers": 0} | options) as batches:
+            if state:
+                batches.load_state_dict(state)
+            return flat(batches)
+
+    whole = read(OpenCVDraws())
+    per_item = len(whole) // 3
+    assert len(np.unique(whole)) == 3 * 700 * 3
+    assert read(OpenCVDraws(is_counted=True), memory_limit=10_000) == whole
+    assert read(OpenCVDraws(), on_error="skip", workers=1, memory_limit=10_000) == whole
+    batches = gl.Batches(OpenCVDraws().pipe(*steps) if steps else OpenCVDraws(), 10, workers=0)
+    list(itertools.islice(batches, 100))
+    assert read(OpenCVDraws(), batches.state_dict()) == whole[1000:]
+    with pytest.warns(UserWarning, match="item 1"):
+        rest = read(OpenCVDraws(survivors=400), on_error="skip", workers=1)
+    assert rest == whole[: per_item * 11 // 7] + whole[2 * per_item :]
 
 
 def test_numbas_state_is_saved_whole_and_the_callers_is_left_alone():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import gzip
+import os
 import re
 import time
 import zipfile
@@ -107,3 +108,24 @@ def other_libraries(item):
     numbas = _helperlib.rnd_get_state(_helperlib.rnd_get_np_state_ptr())[1][1]
     for _ in range(700):
         yield torch.randn(()).item(), cv2.randu(np.zeros(1), 0, 1).item(), numbas
+
+
+class OpenCVDraws(Numbers):
+    """Each item yields 700 draws, which is several blocks. Item 1 kills its worker after `survivors` of them."""
+
+    signature = gl.Field((3,), "float64")
+
+    def __init__(self, is_counted=False, survivors=None):
+        super().__init__(3)
+        self.is_counted, self.survivors = is_counted, survivors
+
+    def count(self, item):
+        return 700 if self.is_counted else None
+
+    def generate(self, item, rng):
+        import cv2
+
+        for made in range(700):
+            if (item, made) == (1, self.survivors):
+                os._exit(1)
+            yield cv2.randu(np.zeros(3), 0, 1)
