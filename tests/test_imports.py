@@ -19,7 +19,7 @@ LAYERS = [
     *("samplers", "sources", "transforms", "caching", "config", "loading", "frameworks", "tools", "cli", "__main__"),
 ]
 
-BUILT_INS = "samplers.py", "sources/", "transforms/", "caching/", "pipeline/splitting.py"
+BUILT_INS = "samplers/", "sources/", "transforms/", "caching/", "pipeline/splitting.py"
 HELPERS = "errors", "extras", "arguments", "bytecode", "path_items", "watching"  # which know nothing of loaders
 
 OWNERS = {
@@ -81,7 +81,7 @@ def test_built_ins_split_and_cache_use_only_what_users_can():
         (file, name)
         for file, name in own_imports()
         if file.startswith(BUILT_INS)
-        and name.split(".")[1] not in (*HELPERS, "sources", "transforms", "caching")
+        and name.split(".")[1] not in (*HELPERS, "samplers", "sources", "transforms", "caching")
         and name.rpartition(".")[2] not in (*gl.__all__, *gl.sources.__all__)
     ]
     assert private == []
