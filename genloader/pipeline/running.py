@@ -1,6 +1,7 @@
 """Takes one item through a pipe. What flows is samples, or `Rows` of them where a stage gives or takes blocks."""
 
 import contextlib
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from time import perf_counter
 from typing import Any
@@ -22,17 +23,13 @@ def run_item(stages: Sequence[Stage], item: Any, rng: np.random.Generator, is_fo
     """`is_followed` says that code which may draw from `np.random` runs between the samples."""
     watch, first = WATCH.get() or Watch(), 0
     values: Iterator[Any] = iter([item])
-    is_repeated = may_draw = False
     for place, stage in enumerate(stages):
         if stage.branches:
             is_followed_here = is_followed or _has_single(stages[1:])
             values, first = run_item(stage.branches[item.source], item.item, rng, is_followed_here), 1
-        elif stage.needs_blocks and is_repeated and not (may_draw and (is_followed or _has_single(stages[place:]))):
-            # With such code on both sides, gathering rows would change the order of its draws.
+        elif stage.needs_blocks and _may_gather(stages[:place], stages[place:], is_followed):
             blocks = _gathered(run_stages(stages[first:place], values, rng, watch), stage, watch)
             values, first = _each_called(stage, blocks, _rng_of(stage, rng), watch), place + 1
-        is_repeated = is_repeated or not stage.one_to_one
-        may_draw = may_draw or (is_repeated and _has_single([stage]))
     return run_stages(stages[first:], values, rng, watch)
 
 
@@ -73,6 +70,12 @@ def run_stages(stages: Sequence[Stage], values: Iterator[Any], rng: np.random.Ge
                 break
         else:
             yield value
+
+
+def _may_gather(before: Sequence[Stage], after: Sequence[Stage], is_followed: bool) -> bool:
+    """Not with code on both sides that may draw from `np.random`, as that would change the order of its draws."""
+    repeated = list(itertools.dropwhile(lambda stage: stage.one_to_one, before))
+    return bool(repeated) and not (_has_single(repeated) and (is_followed or _has_single(after)))
 
 
 def _has_single(stages: Sequence[Stage]) -> bool:
