@@ -37,4 +37,4 @@ class Host:
             self._worker.progress.cell = progress
             block = self._worker.answer(asked, allocate)
         block.notices = self._outbox.empty()
-        return shipping.dumps(block)
+        return shipping.dump_reply(block)

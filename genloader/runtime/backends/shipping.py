@@ -1,9 +1,11 @@
 """Pickles the user's objects for workers, with their large arrays set apart so that they can be shared."""
 
 import contextlib
+import functools
 import io
 import marshal
 import mmap
+import operator
 import os
 import pickle
 import random
@@ -21,7 +23,7 @@ from genloader.pipeline.transform import Transform
 from genloader.pipeline.wrapper import SourceWrapper
 from genloader.runtime.backends import light_py_dataset
 from genloader.runtime.backends.shared_lists import with_shared_lists
-from genloader.runtime.messages import Job, Request
+from genloader.runtime.messages import Block, Job, Request
 from genloader.runtime.surroundings import Surroundings
 from genloader.spec.signature import as_fields, is_tensor_spec
 
@@ -30,7 +32,7 @@ LARGE = 1 << 16  # bytes
 Pickled = tuple[Any, list]  # a pickle, and the large buffers that `pickle.loads` must be given with it
 
 
-def dumps(value: Any) -> Pickled:
+def dumps(value: Any, pickler: type[pickle.Pickler] | None = None) -> Pickled:
     file, buffers = io.BytesIO(), []
 
     def is_small(buffer: pickle.PickleBuffer) -> bool:
@@ -38,7 +40,7 @@ def dumps(value: Any) -> Pickled:
             buffers.append(raw)
         return raw.nbytes < LARGE
 
-    _Pickler(file, 5, buffer_callback=is_small).dump(value)
+    (pickler or _Pickler)(file, 5, buffer_callback=is_small).dump(value)
     return file.getvalue(), buffers
 
 
@@ -72,6 +74,11 @@ def dump_request(request: Request) -> Pickled:
         ) from error
 
 
+def dump_reply(block: Block) -> Pickled:
+    """Only a warning holds a class of the user's. Plain pickle takes a third of the time for the rest."""
+    return dumps(block, None if block.notices else pickle.Pickler)
+
+
 def _culprit(value: Any, name: str, seen: set[int]) -> str:
     """The name of the innermost attribute or variable that cannot be pickled."""
     seen.add(id(value))
@@ -97,7 +104,7 @@ def _culprit(value: Any, name: str, seen: set[int]) -> str:
 class _Pickler(cloudpickle.Pickler):
     def __init__(self, *args: Any, **options: Any) -> None:
         # cloudpickle's table is a ChainMap, and missing in that is much of the cost of pickling a small object.
-        self.dispatch_table = dict(cloudpickle.Pickler.dispatch_table)
+        self.dispatch_table = functools.reduce(operator.or_, reversed(cloudpickle.Pickler.dispatch_table.maps))
         super().__init__(*args, **options)
 
     def reducer_override(self, value: Any) -> Any:

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import types
+import warnings
 import zipfile
 
 import joblib
@@ -13,7 +14,7 @@ import numpy as np
 import psutil
 import pytest
 from runtime.user_code import LeavesFilesOpen, Megabytes
-from support import Numbers, eventually, flat, is_running, run_script, start_script
+from support import Does, Numbers, eventually, flat, is_running, run_script, start_script
 
 import genloader as gl
 from genloader.runtime.backends import arena, shared_file
@@ -149,6 +150,15 @@ def test_other_loaders_and_joblib_work_beside_a_loader():
             assert joblib.Parallel(2)(joblib.delayed(abs)(-n) for n in batch) == batch.tolist()
             assert flat(itertools.islice(inner, 1)) == list(range(10))
     joblib.externals.loky.get_reusable_executor().shutdown()
+
+
+def test_a_warning_keeps_a_class_that_workers_cannot_import():
+    class Homemade(UserWarning):
+        pass
+
+    source = Does(lambda item: warnings.warn("careful", Homemade, stacklevel=1), 3)
+    with pytest.warns(Homemade, match="careful"):
+        assert flat(gl.Batches(source, workers=1)) == [0, 1, 2]
 
 
 @pytest.mark.slow
