@@ -5,7 +5,7 @@ import itertools
 import queue
 import sys
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -58,6 +58,22 @@ class _Run(_Work):
     singles: list[int] = field(default_factory=list)  # the places of the items that must be opened, and then the end
     last: OpenItem | None = None  # if the worker left it open
     place: int = 0  # of the first item not yet taken
+
+
+def _unfinished(works: Sequence[_Run | OpenItem], is_starved: bool) -> Iterator[_Work]:
+    """The runs that have no reply, and the open items that have fewer than two blocks in hand.
+
+    If the consumer waits, each worker also runs ahead on its next item. Only on that, lest later ones take the room.
+    """
+    engaged: set[int | None] = set()
+    for work in works:
+        if isinstance(work, _Run):
+            if work.items and not work.block:
+                yield work
+        elif not work.is_done:
+            if len(work.spans) < 2 or (is_starved and work.worker not in engaged):
+                yield work
+            engaged.add(work.worker)
 
 
 class Reader:
@@ -178,35 +194,35 @@ class Reader:
         self._receive(self._replies.get())
 
     def _ask(self, is_starved: bool = False) -> None:
-        """Asks for two runs a worker and two blocks an item, and for more only if the consumer is kept waiting."""
-        if not (workers := self._pool.size):
+        """Spends the budget, on the work in hand before any new. `is_starved` says that the consumer is waiting."""
+        if not self._pool.size:
             return
-        works: list[_Work] = [*self._open, *(work for run in self._runs for work in (run, run.last) if work)]
+        works = [*self._open, *(work for run in self._runs for work in (run, run.last) if work)]
         room = self._pace.budget - sum(work.nbytes + work.reserved for work in works)
-        engaged: set[int | None] = set()  # each worker runs ahead on its next item alone, lest later ones take the room
-        for work in works:
-            if isinstance(work, OpenItem):
-                if is_wanted := not work.is_done:
-                    is_wanted = len(work.spans) < 2 or (is_starved and work.worker not in engaged)
-                    engaged.add(work.worker)
-            else:
-                is_wanted = isinstance(work, _Run) and bool(work.items) and not work.block
-            if is_wanted and work.future is None and room > 0:
+        for work in _unfinished(works, is_starved):
+            if work.future is None and room > 0:
                 room -= self._send(work)
-        runs = [run for run in self._runs if run.items]
-        planned_rows = sum(len(run.items) for run in runs[2 * workers :]) * self._pace.rows_per_item
-        count, idle = len(runs), self._pool.idle if is_starved else 0
-        deadline = perf_counter() + _LAZY_SECONDS
-        while room > 0 and self._next_cycle <= max(self.cycle, self.last_cycle) and perf_counter() < deadline:
-            # A shuffle takes a whole group at once, so that much must be ready too.
-            if count > 2 * workers and planned_rows >= self._plan.sample_group and (idle <= 0 or count > 8 * workers):
-                break
-            if (self._runs and self._runs[-1].error) or (self._next_position == 0 and self._is_first_item_running()):
+        self._ask_for_new_runs(room, self._pool.idle if is_starved else 0)
+
+    def _ask_for_new_runs(self, room: int, idle_workers: int) -> None:
+        """Keeps just over two a worker ahead. Idle workers add to that, and so does a shuffle, which takes a group."""
+        usual, most, deadline = 2 * self._pool.size, 8 * self._pool.size, perf_counter() + _LAZY_SECONDS
+        lengths = [len(run.items) for run in self._runs if run.items]
+        wanted = max(usual + 1, min(len(lengths) + idle_workers, most + 1))
+        for_shuffle = sum(lengths[usual:]) * self._pace.rows_per_item
+        while len(lengths) < wanted or for_shuffle < self._plan.sample_group:
+            if room <= 0 or not self._may_plan_run() or perf_counter() > deadline:
                 break
             if run := self._plan_run():
                 room -= self._send(run)
-                planned_rows += len(run.items) * max(1, self._pace.rows_per_item) * (count >= 2 * workers)
-                count, idle = count + 1, idle - 1
+                lengths.append(len(run.items))
+                if len(lengths) > usual:
+                    for_shuffle += len(run.items) * max(1, self._pace.rows_per_item)
+
+    def _may_plan_run(self) -> bool:
+        if self._next_cycle > max(self.cycle, self.last_cycle) or (self._runs and self._runs[-1].error):
+            return False
+        return self._next_position > 0 or not self._is_first_item_running()
 
     def _is_first_item_running(self) -> bool:
         """It may be a serial generator, even an endless one, which must not be started again beside itself."""
