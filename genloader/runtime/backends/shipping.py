@@ -1,11 +1,9 @@
 """Pickles the user's objects for workers, with their large arrays set apart so that they can be shared."""
 
 import contextlib
-import functools
 import io
 import marshal
 import mmap
-import operator
 import os
 import pickle
 import random
@@ -104,7 +102,7 @@ def _culprit(value: Any, name: str, seen: set[int]) -> str:
 class _Pickler(cloudpickle.Pickler):
     def __init__(self, *args: Any, **options: Any) -> None:
         # cloudpickle's table is a ChainMap, and missing in that is much of the cost of pickling a small object.
-        self.dispatch_table = functools.reduce(operator.or_, reversed(cloudpickle.Pickler.dispatch_table.maps))
+        self.dispatch_table = dict(cloudpickle.Pickler.dispatch_table)
         super().__init__(*args, **options)
 
     def reducer_override(self, value: Any) -> Any:
