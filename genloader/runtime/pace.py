@@ -20,7 +20,7 @@ _WHOLE_BATCH_SECONDS = 0.2  # up to here a run is stretched to a whole batch, wh
 class Pace:
     def __init__(self, plan: Plan, workers: int, lanes: int = 1) -> None:
         fields = named_fields(plan.traits.signature).values()
-        self._batch_size = plan.options.batch_size or 1
+        self._batch_size = plan.batcher.size
         self._is_plain = all(map(is_plain, fields))
         self._row_bytes = sum(map(plain_bytes, fields))
         batch_bytes = self._batch_size * self._row_bytes

@@ -49,11 +49,13 @@ class Batcher:
     """Cuts samples into batches.
 
     One that holds rows back gives each cut an earlier cursor, from which it can get them again. `memo` holds what it
-    must know at that place, and `replay` says how many of the batches from there on have been given already.
+    must know at that place, as pairs of counts, and `replay` says how many of the batches from there on have been
+    given already.
     """
 
     takes: tuple[str, ...] = ()  # the options that it honours. They choose it, and a stored state must match them.
-    fixed_size: int | None = None  # set if it just takes so many rows in turn, which makes the length known
+    # Only for one that takes so many rows in their order, and keeps no memo: lengths and places are then computed.
+    rows_in_turn: int | None = None
     is_full = False  # every batch has `size` rows, and says so in its shape
     check: Transform | None = None  # of each sample, for the workers to run
 
@@ -62,12 +64,15 @@ class Batcher:
         self.signature = signature  # of one row of a batch
         self.width = len(named_fields(signature))
         self.free = {at: field for at, field in enumerate(named_fields(signature).values()) if None in field.shape}
-        for name in "buckets", "batch_budget", "pad_to_multiple_of":
-            if getattr(options, name) and not self.free:
-                need = "need" if name == "buckets" else "needs"
-                raise ValueError(
-                    f"{name} {need} a field with a free axis (None in its shape), but the signature is {signature}."
-                )
+        if options.pad_to_multiple_of:
+            self.need_free_axis("pad_to_multiple_of")
+
+    def need_free_axis(self, option: str) -> None:
+        if not self.free:
+            need = "need" if option.endswith("s") else "needs"
+            raise ValueError(
+                f"{option} {need} a field with a free axis (None in its shape), but the signature is {self.signature}."
+            )
 
     def facts(self) -> dict[str, Any]:
         """Its settings, as JSON, which a stored state must match."""
@@ -77,6 +82,10 @@ class Batcher:
     def cuts(self, samples: Samples, start: Cursor) -> Iterator[Cut]:
         """The batches of one cycle or, with `steps`, of all cycles run together."""
         raise NotImplementedError
+
+    def why_no_batch(self) -> str:
+        """What the source has, if it has samples and an epoch gets no batch of them."""
+        return f"too few samples for a batch of {self.size}, and drop_remainder=True drops them all. Lower batch_size."
 
     def assemble(self, cut: Cut, max_bytes: int) -> Columns:
         columns = rows.joined(cut.spans)
@@ -124,7 +133,7 @@ class ByCount(Batcher):
 
     def __init__(self, options: Options, signature: Signature) -> None:
         super().__init__(options, signature)
-        self.fixed_size, self.is_full = self.size, options.drop_remainder
+        self.rows_in_turn, self.is_full = self.size, options.drop_remainder
 
     def cuts(self, samples: Samples, start: Cursor) -> Iterator[Cut]:
         return (cut for cut in self.in_turn(samples, self.size) if cut.size == self.size or not self.is_full)

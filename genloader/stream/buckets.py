@@ -11,7 +11,7 @@ from genloader.stream import rows
 from genloader.stream.batching import Batcher, Cut, Handful, Samples
 from genloader.stream.cursor import Cursor
 from genloader.stream.options import Options
-from genloader.stream.rows import Span
+from genloader.stream.rows import Columns, Span
 
 _PATIENCE = 1024  # batches' worth of samples that a bucket waits to fill. Resuming recomputes back to its oldest row.
 
@@ -33,60 +33,78 @@ class _Bucket:
     spans: list[Span] = field(default_factory=list)
 
 
-class ByBucket(Batcher):
-    """Goes by the first free axis. Its memo has the rows that wait in each bucket and for how long they have.
+class _Waiting:
+    """The rows in the buckets, and the latest place from which they could be gathered again.
 
-    Under a budget, pairs follow of the longest of each bucket's rows and the size of the next handful.
+    Its memo has the rows that wait in each bucket and for how long they have. Under a budget, pairs follow of the
+    longest of each bucket's rows and the size of the next handful.
     """
+
+    def __init__(self, count: int, options: Options, start: Cursor) -> None:
+        self._options, self._emitted, empty = options, 0, ((0, 0),) * count
+        waiting, budgeted = start.memo[:count] or empty, start.memo[count:] or empty
+        self.buckets = [_Bucket(size, -age, longest) for (size, age), (longest, _) in zip(waiting, budgeted)]
+        _, self.first_handful = budgeted[0]
+        self.mark = self._marked(0, start._replace(replay=0), self.first_handful)
+
+    def advance(self, cursor: Cursor, handful: int) -> None:
+        """Follows each cut, once all its rows are in the buckets."""
+        self.mark = self._marked(self.mark.number + 1, cursor, handful)
+
+    def emptied(self, bucket: _Bucket) -> Iterator[Cut]:
+        """The bucket's batch, if it makes one."""
+        spans, size = bucket.spans, bucket.size
+        bucket.spans, bucket.size, bucket.longest, bucket.since = [], 0, 0, None
+        if size == self._options.batch_size or (size and not self._options.drop_remainder):
+            self._emitted += 1
+            oldest = min([self.mark, *(other.since for other in self.buckets if other.since)])
+            yield Cut(spans, size, oldest.cursor._replace(replay=self._emitted - oldest.emitted))
+
+    def _marked(self, number: int, cursor: Cursor, handful: int) -> _Mark:
+        memo = tuple((bucket.size, number - bucket.born if bucket.size else 0) for bucket in self.buckets)
+        memo += tuple((bucket.longest, handful) for bucket in self.buckets if self._options.batch_budget)
+        return _Mark(number, self._emitted, cursor._replace(memo=memo))
+
+
+class ByBucket(Batcher):
+    """Goes by the first free axis."""
 
     takes = "buckets", "batch_budget", "drop_remainder", "pad_to_multiple_of"
 
     def __init__(self, options: Options, signature: Signature) -> None:
         super().__init__(options, signature)
+        self.need_free_axis("buckets" if options.buckets else "batch_budget")
         self._field, self._boundaries = min(self.free), options.buckets or ()
         self._axis = self.free[self._field].shape.index(None)
 
     def cuts(self, samples: Samples, start: Cursor) -> Iterator[Cut]:
-        count, budget = len(self._boundaries) + 1, self.options.batch_budget
-        empty = ((0, 0),) * count
-        waiting, budgeted = start.memo[:count] or empty, start.memo[count:] or empty
-        buckets = [_Bucket(size, -age, longest) for (size, age), (longest, _) in zip(waiting, budgeted)]
-        emitted = 0
+        waiting = _Waiting(len(self._boundaries) + 1, self.options, start)
+        if self.options.batch_budget:
+            handfuls = self.handfuls(samples, waiting.first_handful)
+        else:
+            cuts = self.in_turn(samples, self.size)
+            handfuls = (Handful(rows.joined(cut.spans), cut.cursor, 0, False) for cut in cuts)
+        for handful in handfuls:
+            yield from self._deal(handful.columns, waiting)
+            waiting.advance(handful.cursor, handful.next_size)
+        for bucket in waiting.buckets:
+            yield from waiting.emptied(bucket)
 
-        def marked(number: int, cursor: Cursor, handful: int) -> _Mark:
-            memo = tuple((bucket.size, number - bucket.born if bucket.size else 0) for bucket in buckets)
-            memo += tuple((bucket.longest, handful) for bucket in buckets if budget)
-            return _Mark(number, emitted, cursor._replace(memo=memo))
-
-        def emptied(bucket: _Bucket) -> Iterator[Cut]:
-            nonlocal emitted
-            spans, size = bucket.spans, bucket.size
-            bucket.spans, bucket.size, bucket.longest, bucket.since = [], 0, 0, None
-            if size == self.size or (size and not self.options.drop_remainder):
-                emitted += 1
-                oldest = min([mark, *(other.since for other in buckets if other.since)])
-                yield Cut(spans, size, oldest.cursor._replace(replay=emitted - oldest.emitted))
-
-        _, first_handful = budgeted[0]
-        mark = marked(0, start._replace(replay=0), first_handful)
-        plain = (Handful(rows.joined(cut.spans), cut.cursor, 0, False) for cut in self.in_turn(samples, self.size))
-        for columns, cursor, handful, _ in self.handfuls(samples, first_handful) if budget else plain:
-            lengths = np.array([value.shape[self._axis] for value in (columns[self._field] if columns else ())])
-            choices = np.searchsorted(self._boundaries, lengths, side="right")
-            for number, bucket in enumerate(buckets):
-                chosen = np.flatnonzero(choices == number)
-                while len(chosen):
-                    if not bucket.size:
-                        bucket.born, bucket.since = mark.number, mark
-                    fitting, chosen = np.split(chosen, [self._admit(bucket, lengths[chosen])])
-                    bucket.spans.append(self.held(columns, fitting))
-                    if len(chosen) or bucket.size == self.size:
-                        yield from emptied(bucket)
-                if mark.number - bucket.born >= _PATIENCE:
-                    yield from emptied(bucket)
-            mark = marked(mark.number + 1, cursor, handful)
-        for bucket in buckets:
-            yield from emptied(bucket)
+    def _deal(self, columns: Columns, waiting: _Waiting) -> Iterator[Cut]:
+        """Puts each row in its bucket, and gives the batches that are full or have waited too long."""
+        lengths = np.array([value.shape[self._axis] for value in (columns[self._field] if columns else ())])
+        choices = np.searchsorted(self._boundaries, lengths, side="right")
+        for number, bucket in enumerate(waiting.buckets):
+            chosen = np.flatnonzero(choices == number)
+            while len(chosen):
+                if not bucket.size:
+                    bucket.born, bucket.since = waiting.mark.number, waiting.mark
+                fitting, chosen = np.split(chosen, [self._admit(bucket, lengths[chosen])])
+                bucket.spans.append(self.held(columns, fitting))
+                if len(chosen) or bucket.size == self.size:
+                    yield from waiting.emptied(bucket)
+            if waiting.mark.number - bucket.born >= _PATIENCE:
+                yield from waiting.emptied(bucket)
 
     def _admit(self, bucket: _Bucket, lengths: np.ndarray) -> int:
         """Counts in as many of these rows as fit, and tells how many."""

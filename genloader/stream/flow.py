@@ -28,13 +28,8 @@ def flow(plan: Plan, supply_for: Callable[[Plan], Supply], start: Position, max_
         for cut in itertools.islice(cuts, steps - number) if steps else _to_the_end(plan, cuts, number):
             number, cursor = number + 1, cut.cursor
             yield Batch(batcher.assemble(cut, max_bytes), Position(epoch, number, cursor))
-        if not number and not plan.options.drop_remainder:
-            raise ValueError(f"{plan.traits.name} has nothing to pack: all its samples are empty.")
         if not number:
-            raise ValueError(
-                f"{plan.traits.name} has too few samples for a batch of {batcher.size}, "
-                "and drop_remainder=True drops them all. Lower batch_size."
-            )
+            raise ValueError(f"{plan.traits.name} has {batcher.why_no_batch()}")
         epoch, number = epoch + 1, 0
         if not steps:
             samples.next_cycle()

@@ -44,7 +44,7 @@ def ordered(plan: Plan, supply_for: Callable[[Plan], Supply], cursor: Cursor) ->
     else:
         samples = Interleaver(plan, supply_for(plan), cursor)
         samples = Shuffler(plan, samples, cursor) if plan.sample_group else samples
-    size = plan.options.batch_size or 1
+    size = plan.batcher.size
     for passed in range(0, cursor.offset, size):
         samples.take(min(size, cursor.offset - passed))
     return samples

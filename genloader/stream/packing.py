@@ -57,6 +57,9 @@ class Packer(Batcher):
         if batch and not self.options.drop_remainder:
             yield cut(cursor, memo)
 
+    def why_no_batch(self) -> str:
+        return super().why_no_batch() if self.is_full else "nothing to pack: all its samples are empty."
+
     def _not_all_empty(self, samples: Samples, size: int) -> Iterator[Handful]:
         """With `steps`, a source of empty samples would be repeated for ever in search of a row."""
         empty_ends = 0

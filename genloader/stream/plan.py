@@ -60,7 +60,7 @@ def _keep_batches_whole(plan: "Plan", sampler: Sampler) -> None:
         refuse("on_error='skip'")
     if plan.traits.per_item != 1:
         refuse(f"{plan.traits.name}, whose items are not known to give one sample each,")
-    if not plan.batcher.fixed_size:
+    if not plan.batcher.rows_in_turn:
         refuse(plan.options.given(plan.batcher.takes)[0])
 
 
@@ -219,7 +219,7 @@ class Plan:
 
     def promise_length(self) -> int | None:
         """How many batches every epoch has, if that can be known. From then on, the source is held to it."""
-        if not self.options.steps and (size := self.batcher.fixed_size) and self.samples is not None:
+        if not self.options.steps and (size := self.batcher.rows_in_turn) and self.samples is not None:
             full, rest = divmod(self.samples, size)
             self.promised_batches = full + bool(rest and not self.options.drop_remainder)
         return self.promised_batches

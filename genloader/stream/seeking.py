@@ -14,18 +14,19 @@ from genloader.stream.rows import Span
 
 def start_of(plan: Plan, epoch: int, known: Position) -> Position:
     """It may say to pass over samples, or over batches from a `known` position if that is earlier."""
-    steps, size, per_item = plan.options.steps, plan.batcher.fixed_size, plan.traits.per_item
+    steps, size, per_item = plan.options.steps, plan.batcher.rows_in_turn, plan.traits.per_item
     if not steps:
         return Position(epoch, 0, Cursor(epoch))
-    known = known if known[:2] <= (epoch, 0) else Position()
-    behind = (epoch - known.epoch) * steps - known.batch
-    if behind and size and (per_cycle := plan.samples):
+    if (known.epoch, known.batch) > (epoch, 0):
+        known = Position()
+    batches_between = (epoch - known.epoch) * steps - known.batch
+    if batches_between and size and (per_cycle := plan.samples):
         cycle, sample = divmod(epoch * steps * size, per_cycle)
         if per_item and not (plan.sample_group or plan.lanes):
             return Position(epoch, 0, Cursor(cycle, sample // per_item, offset=sample % per_item))
-        if sample < behind * size:
+        if sample < batches_between * size:  # the cycle's start is nearer than the known position
             return Position(epoch, 0, Cursor(cycle, offset=sample))
-    return Position(epoch, 0, known.cursor._replace(replay=known.cursor.replay + behind))
+    return Position(epoch, 0, known.cursor._replace(replay=known.cursor.replay + batches_between))
 
 
 def nearest_cursor(plan: Plan, start: Position) -> Cursor:
@@ -33,7 +34,7 @@ def nearest_cursor(plan: Plan, start: Position) -> Cursor:
 
     This may walk over a cycle's counts, so it waits until a pass begins. It serves a loaded state too.
     """
-    steps, size, cursor = plan.options.steps, plan.batcher.fixed_size, start.cursor
+    steps, size, cursor = plan.options.steps, plan.batcher.rows_in_turn, start.cursor
     is_far = cursor.replay or cursor.offset > (plan.sample_group or plan.traits.per_item or 0)
     if not (is_far and steps and size and plan.samples):
         return cursor
