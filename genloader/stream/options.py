@@ -5,7 +5,7 @@ import difflib
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -14,9 +14,10 @@ from genloader.pipeline.sampler import Sampler
 from genloader.pipeline.transform import Transform
 
 OnError = Literal["raise", "skip"]
-Backend = Literal["processes", "threads", "ray"]  # each names a module in runtime/backends
+# Each names a module in runtime/backends. A stoppable one's `Link` can `kill`, which `timeout_s` needs.
+Stoppable = Literal["processes", "ray"]
+Backend = Literal[Stoppable, "threads"]
 
-_STOPPABLE = "processes", "ray"
 _CLASHES = [
     *(("pack", other, "packed rows have one length") for other in ("buckets", "batch_budget", "pad_to_multiple_of")),
     ("batch_budget", "drop_remainder", "a budget makes batches of any size"),
@@ -85,7 +86,7 @@ class Options:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             vars(self)[field.name] = checked_option(field.name, getattr(self, field.name))
-        if self.timeout_s is not None and (self.workers == 0 or self.backend not in _STOPPABLE):
+        if self.timeout_s is not None and (self.workers == 0 or self.backend not in get_args(Stoppable)):
             cause = "workers=0" if self.workers == 0 else f"backend={self.backend!r}"
             raise ValueError(f"timeout_s cannot be enforced with {cause}, as only a process can be stopped.")
         if self.max_errors is not None and self.on_error != "skip":
