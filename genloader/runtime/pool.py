@@ -188,7 +188,7 @@ class Pool:
 
     def _answer(self, number: int, task: _Task) -> Block:
         request = task.request
-        losses: Counter[int | None] = Counter()
+        losses: Counter[int | None] = Counter()  # by the step at which the worker was lost
         while True:
             attempt = self._attempts[number] = _Attempt(request)
             try:
@@ -196,24 +196,30 @@ class Pool:
                 if block.fatal:
                     self._links[number].close()  # so that the next pass tries afresh
                 self._unpack(block).worker = number
-                if not (isinstance(request, Read) and self._was_a_trial(request, block)):
-                    self._note_open_item(number, task, block)
-                    return block
-                continue
             except Lost as error:
-                lost = attempt.timed_out or error
+                lost = error
+            else:
+                if isinstance(request, Read) and (tried := self._tried_apart(request, block)):
+                    self._clear(request, tried)
+                    continue
+                self._note_open_item(number, task, block)
+                return block
             finally:
                 del self._attempts[number]
-            losses[lost.step] += 1
-            tries = 1 if attempt.timed_out else _TRIES_IF_KILLED if lost.from_outside else _TRIES
-            how = lost.how if attempt.timed_out else f"its worker died {losses[lost.step]} times, {lost.how}"
-            if task.reader not in self.readers:
-                raise WorkerError(how)
-            if lost.step not in (None, IDLE) and losses[lost.step] >= tries:
-                self._blame(request, lost.step or 0, how)
-                losses.clear()
-            elif losses.total() >= _TRIES_IN_ALL or (losses[lost.step] >= _TRIES and not lost.from_outside):
-                raise WorkerError(f"{self._describe(request, lost.step)}: {how}")
+            self._count_loss(task, attempt.timed_out or lost, bool(attempt.timed_out), losses)
+
+    def _count_loss(self, task: _Task, lost: Lost, is_timeout: bool, losses: Counter[int | None]) -> None:
+        """Blames the item once a step has lost enough workers, and raises if there is no item to blame."""
+        losses[lost.step] += 1
+        tries = 1 if is_timeout else _TRIES_IF_KILLED if lost.from_outside else _TRIES
+        how = lost.how if is_timeout else f"its worker died {losses[lost.step]} times, {lost.how}"
+        if task.reader not in self.readers:
+            raise WorkerError(how)
+        if lost.step not in (None, IDLE) and losses[lost.step] >= tries:
+            self._blame(task.request, lost.step or 0, how)
+            losses.clear()
+        elif losses.total() >= _TRIES_IN_ALL or (losses[lost.step] >= _TRIES and not lost.from_outside):
+            raise WorkerError(f"{self._describe(task.request, lost.step)}: {how}")
 
     def _blame(self, request: Request, step: int, how: str) -> None:
         place, sample = place_and_sample(step)
@@ -228,12 +234,14 @@ class Pool:
         """Whether the step is a call for several items."""
         return request.is_tiled and rows_in_call(step) > 1
 
-    def _was_a_trial(self, request: Read, block: Block) -> bool:
+    def _tried_apart(self, request: Read, block: Block) -> set[int]:
         """Where it matters which rows share a call, reading them apart only finds those that kill or hang."""
-        tried = {place for place in request.apart if self._tile and place < len(block.counts)}
+        return {place for place in request.apart if self._tile and place < len(block.counts)}
+
+    def _clear(self, request: Read, tried: set[int]) -> None:
+        """Lets them share a call again. If none was to blame, the call may just need the time of all its rows."""
         request.apart, request.cleared = request.apart - tried, request.cleared | tried
-        self._is_patient |= bool(tried) and tried.isdisjoint(request.doomed)
-        return bool(tried)
+        self._is_patient |= tried.isdisjoint(request.doomed)
 
     def _unpack(self, block: Block) -> Block:
         for notice in block.notices:

@@ -109,36 +109,45 @@ class Reader:
         self._pool.leave(self.id)
 
     def next_items(self, max_rows: int) -> Span | OpenItem | None:
-        while not self._runs or (self._runs[0].items and not self._runs[0].block):
-            self._wait(self._runs[0] if self._runs else None)
-        run = self._runs[0]
-        if run.error:
-            raise run.error
-        run.place, self._given = max(run.place, self._given), 0
-        if run.block and run.place >= len(run.items):
-            self._runs.pop(0)
-            return self.next_items(max_rows)
+        run = self._current_run()
         if not run.block:
             if not self._open:
                 self._audit.end(self.position)
             return None
-        place, first_row = run.place, run.starts[run.place]
-        # The item with the last row stays open, whether or not its end is known yet: states must not vary with timing.
-        fitting = bisect.bisect_left(run.starts, first_row + max_rows, place) - (not self._plan.traits.at_most_one)
-        stop = min(fitting, run.singles[bisect.bisect_left(run.singles, place)])
         result: Span | OpenItem
-        if stop > place:
-            result = Span(run.block.columns, first_row, run.starts[stop])
+        if (stop := self._end_of_whole_items(run, max_rows)) > run.place:
+            result = Span(run.block.columns, run.starts[run.place], run.starts[stop])
             self._audit.is_barren &= not result.size
         else:
-            stop = place + 1
-            result = run.last if run.last and stop == len(run.items) else self._opened(run, place)
+            stop = run.place + 1
+            result = run.last if run.last and stop == len(run.items) else self._opened(run, run.place)
             self._open.append(result)
         run.place, self.position = stop, run.position + stop
         if stop == len(run.items):
             self._runs.pop(0)
             self._ask()
         return result
+
+    def _current_run(self) -> _Run:
+        """Waits for the first that has items left, or for the cycle's end."""
+        while True:
+            while not self._runs or (self._runs[0].items and not self._runs[0].block):
+                self._wait(self._runs[0] if self._runs else None)
+            run = self._runs[0]
+            if run.error:
+                raise run.error
+            run.place, self._given = max(run.place, self._given), 0
+            if not run.block or run.place < len(run.items):
+                return run
+            self._runs.pop(0)
+
+    def _end_of_whole_items(self, run: _Run, max_rows: int) -> int:
+        """The place of the first that does not fit, or must be opened."""
+        fitting = bisect.bisect_left(run.starts, run.starts[run.place] + max_rows, run.place)
+        # The item with the last row stays open, whether or not its end is known yet: states must not vary with timing.
+        if not self._plan.traits.at_most_one:
+            fitting -= 1
+        return min(fitting, run.singles[bisect.bisect_left(run.singles, run.place)])
 
     def next_rows(self, item: OpenItem, max_rows: int) -> Span | None:
         while not item.spans:

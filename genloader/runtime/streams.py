@@ -4,6 +4,7 @@ import functools
 import inspect
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from genloader.pipeline.stage import Stage
 from genloader.pipeline.watch import WATCH, Watch
 from genloader.runtime.messages import Loss
 from genloader.runtime.progress import ITEM, SAMPLE
-from genloader.runtime.reading import Reading, miscounted
+from genloader.runtime.reading import Desk, Reading, miscounted
 from genloader.spec.block import Rows
 
 _NO_SAMPLE = frozenset([Rows, Failed])
@@ -30,12 +31,19 @@ class _Suspended(NamedTuple):
     global_state: dict | None
 
 
+@dataclass(slots=True)
+class _Tally:
+    made: int = 0
+    lost: int = 0  # failed records
+    lost_by_latest_sample: int = 0
+
+
 class Streams:
     def __init__(self, stages: Sequence[Stage]) -> None:
         self._stages = stages
         self._values: Callable[[Any, Rng], Iterator[Any]]  # looked up for each request, as setup() may replace it
         self._suspended: dict[tuple[int, int, int], _Suspended] = {}
-        self._tally = [0, 0, 0]  # of the item that is running: samples, failed records, and those at its latest sample
+        self._tally = _Tally()  # of the item that is running
 
     def read(self, reading: Reading) -> None:
         """The loop that runs for every sample. Each line and call in it shows in the speed of cheap ones."""
@@ -91,48 +99,42 @@ class Streams:
 
     def _counted(self, item: Any, rng: Rng, promised: int | None = None) -> Iterator[Any]:
         """An item's values, less its failed records, and held to its count."""
-        self._tally = tally = [0, 0, 0]
+        self._tally = tally = _Tally()
         for value in self._values(item, rng):
             if (kind := type(value)) is Failed:
                 (WATCH.get() or Watch()).lost(value.error)
                 continue
-            tally[0] += len(value) if kind is Rows else 1
-            if promised is not None and tally[0] > promised:
+            tally.made += len(value) if kind is Rows else 1
+            if promised is not None and tally.made > promised:
                 raise miscounted(promised, "more")
             yield value
-            self._tally, tally[2] = tally, tally[1]
-        if promised is not None and tally[0] < promised and not tally[1]:
-            raise miscounted(promised, tally[0])
+            self._tally, tally.lost_by_latest_sample = tally, tally.lost  # other items may have run meanwhile
+        if promised is not None and tally.made < promised and not tally.lost:
+            raise miscounted(promised, tally.made)
 
     def _lose(self, reading: Reading, error: Exception) -> None:
-        self._tally[1] += 1
-        (made, lost, lost_before), place = self._tally, len(reading.block.counts)
-        if lost - lost_before >= _HOPELESS:
+        tally, place = self._tally, len(reading.block.counts)
+        tally.lost += 1
+        if tally.lost - tally.lost_by_latest_sample >= _HOPELESS:
             raise ValueError(f"{_HOPELESS:,} records in a row have failed, the last with: {error}") from error
-        reading.block.losses.setdefault(place, []).append(Loss(made, lost, reading.failure(place, error)))
+        reading.block.losses.setdefault(place, []).append(Loss(tally.made, tally.lost, reading.failure(place, error)))
 
     def _open(self, reading: Reading, place: int, skip: int) -> tuple[Any, Rows | None]:
         """What follows an item's first `skip` samples: where it was suspended, or else by computing those again."""
         request, desk, word = reading.request, reading.desk, reading.words[place]
-        cell, doom = desk.progress.cell, request.doomed.get(place)
+        doom = request.doomed.get(place)
         if doom and doom[0] <= skip:
             raise WorkerError(doom[1])
         held = self._suspended.pop((request.reader, request.epoch, request.keys[place]), None) if skip else None
         if held and held.made == skip:
-            values, rest, cell[0] = held.values, held.rest, skip * SAMPLE
+            values, rest, desk.progress.cell[0] = held.values, held.rest, skip * SAMPLE
             if desk.seeder:
                 desk.seeder.seed(word, held.global_state)
                 seed_opencv_after(word, skip)
         else:
             promised = request.counts[place] if request.counts else None
-            values, rest, made = self._counted(request.items[place], desk.rng, promised), None, 0
-            for value in values if skip else ():
-                rest, made = value[skip - made :] if made + _size(value) > skip else None, made + _size(value)
-                cell[0] = min(made, skip) * SAMPLE
-                if desk.seeder:
-                    seed_opencv_after(word, made)
-                if made >= skip:
-                    break
+            values = self._counted(request.items[place], desk.rng, promised)
+            rest = _pass_over(values, skip, desk, word) if skip else None
         if doom:
             return _doomed(itertools.chain([rest] if rest else [], values), doom[0] - skip, doom[1]), None
         return values, rest
@@ -153,6 +155,19 @@ def _values_from(stages: Sequence[Stage]) -> Callable[[Any, Rng], Iterator[Any]]
     if inspect.isgeneratorfunction(source.actor.generate):
         return source.actor.generate
     return lambda item, rng: (value for value in source.raw(item, rng))  # as iter() may rewind the user's own iterator
+
+
+def _pass_over(values: Iterator[Any], skip: int, desk: Desk, word: int) -> Rows | None:
+    """Computes a request's first item up to a sample, as the loop would. Gives the rest of that sample's block."""
+    made = 0
+    for value in values:
+        made += _size(value)
+        desk.progress.cell[0] = min(made, skip) * SAMPLE
+        if desk.seeder:
+            seed_opencv_after(word, made)
+        if made >= skip:
+            return value[skip - made :] if made > skip else None
+    return None
 
 
 def _size(value: Any) -> int:
