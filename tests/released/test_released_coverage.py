@@ -34,6 +34,10 @@ def test_every_built_in_has_a_case_of_its_name():
     assert BUILT_INS.keys() - {name for cases in STREAMS for name in cases} == set()
 
 
+def test_every_sampler_has_a_case():
+    assert set(gl.samplers.__all__) <= {type(case.options.get("sampler")).__name__ for case in CASES}
+
+
 def test_every_built_in_that_can_be_cached_has_released_entries():
     only_for_batches, never_found_again = {"AppendFlipped", "CutMix", "MixUp"}, {"Albumentations"}
     assert BUILT_INS.keys() - {name for cases in CACHES for name in cases} == only_for_batches | never_found_again
