@@ -1,7 +1,9 @@
 """A worker's work on one `Read`: its draws, its limits, and the reply that is taking shape."""
 
+import contextlib
 import functools
 import itertools
+import traceback
 from collections import defaultdict
 from collections.abc import Iterator
 from time import perf_counter
@@ -58,6 +60,7 @@ class Reading:
 
     def fail(self, place: int, error: BaseException) -> None:
         self.block.failures[place] = self.failure(place, error)
+        _let_go(error)
         if not self.desk.job.skips_failures:
             self.deadline = 0
 
@@ -66,6 +69,14 @@ class Reading:
         if doom := self.request.doomed.get(place):
             self.fail(place, WorkerError(doom[1]))
         return bool(doom)
+
+
+def _let_go(error: BaseException) -> None:
+    """Our frames in its traceback would keep the item's generators open. The user's keep their variables, for pdb."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_globals.get("__name__", "").startswith("genloader."):
+            with contextlib.suppress(RuntimeError):  # for one that is still running
+                frame.clear()
 
 
 def miscounted(promised: int | None, made: int | str) -> SignatureError:

@@ -84,6 +84,7 @@ class Streams:
             except KeyboardInterrupt:
                 raise
             except BaseException as error:
+                values = coming = iter(())  # so that the user's `finally` runs now
                 reading.fail(len(counts), error)
             counts.append(sheet.size - first_row)
             if perf_counter() > reading.deadline:

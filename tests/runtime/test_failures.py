@@ -223,3 +223,44 @@ def test_a_long_wait_warns_with_the_item_and_the_line(backend, monkeypatch, tmp_
         warnings.showwarning = show
         assert flat(gl.Batches(Does(waits_for_the_warning), workers=1, backend=backend)) == list(range(100))
     assert "in waits_for_the_warning" in shown[-1]
+
+
+@pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+@pytest.mark.parametrize("second", [gl.Failed(ValueError("cut")), "no number", 0])
+@pytest.mark.parametrize("wrapping", ["bare", "counted", "piped", "wrapped", "cached"])
+def test_a_failed_items_generator_is_closed_before_another_begins(wrapping, second, on_error, tmp_path):
+    """It may hold a lock that the next needs, and the error's traceback would keep it alive."""
+
+    class Holds(Numbers):
+        def count(self, item):
+            return 1 if wrapping == "counted" else None
+
+        def generate(self, item, rng):
+            log(tmp_path / "log", "open")
+            try:
+                yield 1
+                if not item:
+                    yield second
+            finally:
+                log(tmp_path / "log", "closed")
+
+    class Passes(gl.SourceWrapper):
+        def generate(self, item, rng):
+            yield from super().generate(item, rng)
+
+    source = Holds(2) if wrapping in ("bare", "counted") else Holds(2).pipe(gl.Map(lambda n: 1 // int(n)))
+    source = Passes(source) if wrapping == "wrapped" else source
+    source = gl.cache(source, tmp_path / "cache") if wrapping == "cached" else source
+    kept = None
+    try:
+        list(gl.Batches(source, workers=0, on_error=on_error))
+    except (ValueError, gl.SignatureError, ZeroDivisionError) as error:
+        kept = error
+    assert logged(tmp_path / "log") == ["open", "closed"] * (1 if kept else 2)
+
+
+def test_the_users_variables_stay_for_a_debugger():
+    with pytest.raises(KeyError) as caught:
+        list(gl.Batches(raising(KeyError), workers=0))
+    assert caught.traceback[-1].locals["item"] == 50
