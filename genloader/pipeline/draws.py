@@ -81,7 +81,8 @@ class Rng(np.random.Generator):
         return twin._move_to((self._place[0], whole("epoch", epoch, 0)))
 
     def __reduce__(self) -> tuple:
-        return _rebuilt, (self._key, self._place, self.seeds_globals, self.bit_generator.state)
+        # A cache's key follows these values, down to their types.
+        return _rebuilt, (list(self._key), self._place, self.seeds_globals, self.bit_generator.state)
 
     def for_stage(self, stage: int) -> "Rng":
         """The generator that a pipe gives its transform of this number, from 1. No stage's draws move another's."""
@@ -107,7 +108,7 @@ def keyed_rng(seed: int, purpose: int, seeds_globals: bool, stage: int = 0) -> R
     return rng._move_to((0, 0))
 
 
-def _rebuilt(key: tuple[int, int], place: tuple[int, int], seeds_globals: bool, state: Any) -> Rng:
+def _rebuilt(key: list[int], place: tuple[int, int], seeds_globals: bool, state: Any) -> Rng:
     rng = keyed_rng(key[0], key[1] >> 32, seeds_globals, key[1] & 0xFFFFFFFF)._move_to(place)
     rng.bit_generator.state = state
     return rng

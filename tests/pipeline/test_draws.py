@@ -30,3 +30,8 @@ def test_spawned_generators_follow_the_item():
     values = flat(gl.Batches(source, workers=0))
     assert len(set(values)) == 20
     assert flat(gl.Batches(source, 1, workers=2)) == values
+
+
+def test_the_form_that_keys_a_cache_is_pinned():
+    """A change orphans the entries of a source that holds an `Rng`."""
+    assert gl.Rng(3, 5).__reduce__()[1][:3] == ([3, 0], (0, 5), True)
