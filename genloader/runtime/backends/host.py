@@ -37,4 +37,4 @@ class Host:
             self._worker.progress.cell = progress
             block = self._worker.answer(asked, allocate)
         block.notices = self._outbox.empty()
-        return shipping.dump_reply(block)
+        return shipping.dumps(block)

@@ -21,7 +21,7 @@ from genloader.pipeline.transform import Transform
 from genloader.pipeline.wrapper import SourceWrapper
 from genloader.runtime.backends import light_py_dataset
 from genloader.runtime.backends.shared_lists import with_shared_lists
-from genloader.runtime.messages import Block, Job, Request
+from genloader.runtime.messages import Job, Request
 from genloader.runtime.surroundings import Surroundings
 from genloader.spec.signature import as_fields, is_tensor_spec
 
@@ -30,7 +30,7 @@ LARGE = 1 << 16  # bytes
 Pickled = tuple[Any, list]  # a pickle, and the large buffers that `pickle.loads` must be given with it
 
 
-def dumps(value: Any, pickler: type[pickle.Pickler] | None = None) -> Pickled:
+def dumps(value: Any) -> Pickled:
     file, buffers = io.BytesIO(), []
 
     def is_small(buffer: pickle.PickleBuffer) -> bool:
@@ -38,7 +38,7 @@ def dumps(value: Any, pickler: type[pickle.Pickler] | None = None) -> Pickled:
             buffers.append(raw)
         return raw.nbytes < LARGE
 
-    (pickler or _Pickler)(file, 5, buffer_callback=is_small).dump(value)
+    _Pickler(file, 5, buffer_callback=is_small).dump(value)
     return file.getvalue(), buffers
 
 
@@ -70,11 +70,6 @@ def dump_request(request: Request) -> Pickled:
             f"An item cannot be pickled for the workers: {error}. "
             "Let items() give descriptions, such as paths, and open them in generate() or sample()."
         ) from error
-
-
-def dump_reply(block: Block) -> Pickled:
-    """Only a warning holds a class of the user's. Plain pickle takes a third of the time for the rest."""
-    return dumps(block, None if block.notices else pickle.Pickler)
 
 
 def _culprit(value: Any, name: str, seen: set[int]) -> str:
