@@ -7,10 +7,11 @@ import atexit
 import contextlib
 import signal
 import socket
-import sys
 import threading
 from collections.abc import Callable
 from types import FrameType
+
+from genloader.runtime.threads import current_frames
 
 _sockets: list[socket.socket] = []
 _count = 0
@@ -59,7 +60,7 @@ def _count_held_up() -> int:
 
 
 def _main_frame() -> FrameType | None:
-    return sys._current_frames().get(threading.main_thread().ident or 0)
+    return current_frames().get(threading.main_thread().ident or 0)
 
 
 def _stop_listening() -> None:

@@ -17,6 +17,7 @@ import tensorflow as tf
 
 from genloader.frameworks.dataset import loaders_in
 from genloader.loading.epochs import Epochs, Pass
+from genloader.runtime.threads import current_frames
 
 _ADVICE = (
     "This epoch has more batches than the first, and model.fit stops every epoch at about the first one's length when "
@@ -51,7 +52,7 @@ class KerasCalls:
         calls = list(_calls(sys._getframe()))
         if not calls and _is_foreign_thread():
             # This thread is TensorFlow's own, so the reader is another one, which waits for a graph.
-            calls = [call for top in sys._current_frames().values() for call in _calls(top) if _is_graph(call[2])]
+            calls = [call for top in current_frames().values() for call in _calls(top) if _is_graph(call[2])]
             sure = [call for call in calls if any(one is self._loader() for one in loaders_in(call[2]))]
             calls = sure or [call for call in calls if not loaders_in(call[2])]
         return calls[0][:2] if calls else ("", None)

@@ -1,21 +1,22 @@
 """Where a worker is, in the form of a traceback."""
 
 import re
-import sys
 import traceback
+
+from genloader.runtime.threads import current_frames
 
 _MOST_FRAMES = 12
 _PASSES_SAMPLES_ALONG = r"genloader.pipeline.(source|stage|running|transform|functions|wrapper)\.py$"
 
 
 def stack_of_thread(ident: int) -> str:
-    frame = sys._current_frames().get(ident)
+    frame = current_frames().get(ident)
     return _described([(f.f_code.co_filename, line, f.f_code.co_name) for f, line in traceback.walk_stack(frame)])
 
 
 def dump_of_thread(ident: int) -> str:
     """As `faulthandler` writes it."""
-    calls = traceback.walk_stack(sys._current_frames()[ident])
+    calls = traceback.walk_stack(current_frames()[ident])
     return "".join(f'  File "{f.f_code.co_filename}", line {line} in {f.f_code.co_name}\n' for f, line in calls)
 
 
