@@ -3,7 +3,7 @@
 import sys
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 
 from genloader.runtime.messages import Block, TransformBatch
 from genloader.runtime.pace import Pace
@@ -15,6 +15,11 @@ from genloader.stream.flow import Batch, flow
 from genloader.stream.plan import Plan
 
 
+def _cancelled() -> Iterator[Batch]:
+    raise CancelledError
+    yield
+
+
 class Feed:
     """Makes each batch when it is asked for, in the consumer's thread."""
 
@@ -23,7 +28,7 @@ class Feed:
         self._id, self._last_cycle = pool.join(), 0
         self._readers: dict[Plan, Reader] = {}  # one, or one for each lane
         batches = self._keeping_up(flow(plan, self._reader_for, start, pace.memory_limit))
-        self.batches = self._transformed(batches) if plan.options.batch_transforms else batches
+        self.batches = self._ending_items(self._transformed(batches) if plan.options.batch_transforms else batches)
 
     def allow(self, epoch: int) -> None:
         """Lets the workers read ahead into an epoch."""
@@ -39,6 +44,7 @@ class Feed:
         self._pool.leave(self._id)
         for reader in list(self._readers.values()):
             reader.cancel()
+        self.batches = _cancelled()  # The old ones refer to this feed, and would keep their rows until a collection.
 
     def _reader_for(self, plan: Plan) -> Reader:
         pace = self._pace.lanes.get(plan, self._pace)
@@ -47,6 +53,14 @@ class Feed:
         if self._id not in self._pool.readers:  # closed meanwhile, by another thread
             reader.cancel()
         return reader
+
+    def _ending_items(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """A lazy `items()` may hold a lock or a cursor, and an error's traceback would keep it open."""
+        try:
+            yield from batches
+        finally:
+            for reader in self._readers.values():
+                reader.drop_items()
 
     def _keeping_up(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         for batch in batches:

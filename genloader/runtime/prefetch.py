@@ -71,8 +71,6 @@ class Prefetcher:
             with self._changed:
                 self._error = self._error or error
                 self._changed.notify_all()
-        finally:
-            self._feed.batches = iter(())  # which frees the rows that were read ahead
 
     def _is_full(self) -> bool:
         return len(self._ready) >= _MOST_BATCHES or self._nbytes > self._max_bytes

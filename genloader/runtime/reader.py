@@ -108,6 +108,10 @@ class Reader:
         self._replies.put(None)
         self._pool.leave(self.id)
 
+    def drop_items(self) -> None:
+        """Once nothing more will be read."""
+        self._entries = None
+
     def next_items(self, max_rows: int) -> Span | OpenItem | None:
         run = self._current_run()
         if not run.block:

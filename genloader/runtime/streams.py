@@ -140,12 +140,16 @@ class Streams:
             return _doomed(itertools.chain([rest] if rest else [], values), doom[0] - skip, doom[1]), None
         return values, rest
 
+    def drop_all(self) -> None:
+        """Any thread may call it."""
+        self._suspended.clear()
+
     def _drop_stale(self, reading: Reading) -> None:
         request = reading.request
         for key in list(self._suspended):
             is_displaced = request.is_alone and key[0] == request.reader and key[1:] != (request.epoch, request.keys[0])
             if is_displaced or key[0] not in request.live_readers:
-                del self._suspended[key]
+                self._suspended.pop(key, None)
 
 
 def _values_from(stages: Sequence[Stage]) -> Callable[[Any, Rng], Iterator[Any]]:

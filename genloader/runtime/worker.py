@@ -46,6 +46,10 @@ class Worker:
             self.progress.cell[0], self.progress.on_loss = IDLE, None
             WATCH.reset(watching)
 
+    def close(self) -> None:
+        """Ends the items that are open, as a traceback or an iterator may keep the worker alive."""
+        self._streams.drop_all()
+
     def _set_up(self) -> Failure | None:
         try:
             if self._desk.seeder:  # at once, so that a draw here does not count as one of an item's

@@ -183,3 +183,43 @@ def peak_of(batches):
     with tracing(), batches:
         assert sum(len(batch) for batch in batches) == batches.source.n
         return tracemalloc.get_traced_memory()[1]
+
+
+@pytest.fixture
+def no_collections():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.parametrize("options", [{"workers": 0}, {"workers": 1, "backend": "threads"}])
+@pytest.mark.parametrize(
+    "ending", ["closed", "closed with its iterator kept", "dropped", "failed", "failed as a batch"]
+)
+def test_the_users_generators_end_with_the_loader(options, ending, no_collections):
+    held = threading.Lock(), threading.Lock()
+
+    class Holds(Numbers):
+        def items(self):
+            with held[0]:
+                yield from itertools.count()
+
+        def generate(self, item, rng):
+            with held[1]:
+                yield from (1 // (ending != "failed" or n < 5) for n in itertools.count())
+
+    steps = [gl.Map(lambda batch: {}[0])] * (ending == "failed as a batch")
+    batches = gl.Batches(Holds(), 10, batch_transforms=steps, **options)
+    kept = [iter(batches)]
+    try:
+        next(kept[0])
+        assert all(lock.locked() for lock in held)
+    except (ZeroDivisionError, KeyError) as error:
+        kept.append(error)
+    if ending in ("closed", "dropped"):
+        kept.clear()
+    if ending == "dropped":
+        del batches
+    else:
+        batches.close()
+    assert eventually(lambda: not any(lock.locked() for lock in held), 3)

@@ -37,6 +37,7 @@ class _InlinePool(Pool):
     def __init__(self, job: Job, notices: Notices) -> None:
         super().__init__([], job, notices)
         self._worker = Worker(job, GlobalGenerators())
+        self.resources.callback(self._worker.close)
         self._changes, self._paths = Changes(job), RelativePaths(job, notices)
         self._native = _controller(len(sys.modules)).select(user_api="blas" if is_single_threaded() else [])
         self._patience_s, self._requests, self._opencv = _PATIENCE_S, 0, _CallersOpenCV()
