@@ -1,5 +1,6 @@
 """The keys of sources and items: all that must be unchanged for stored samples to be used."""
 
+import functools
 import hashlib
 import os
 import warnings
@@ -13,6 +14,7 @@ import numpy as np
 from genloader.caching.built_ins import arguments_of, built_in_of, users_part
 from genloader.caching.definitions import CodeFingerprint
 from genloader.caching.fingerprint import Fingerprint, described_columns, stamp
+from genloader.caching.parts import renamed_items
 from genloader.caching.released import NotReleased, ReleasedFingerprint
 from genloader.errors import GenloaderWarning, brief
 from genloader.path_items import PathItems
@@ -38,7 +40,12 @@ def source_keys(
     traits = SourceWrapper(source).traits
     described = source, tuple((str(slot), slot.field) for slot in Slot.all(traits.signature))
     fingerprint, ending = fingerprint or SourceFingerprint(), b"".join(_data_key(version, "version"))
-    key = hashlib.sha256(fingerprint.of(described) + ending).digest()
+    description = fingerprint.of(described)
+    # Arrays may be too large to hash twice.
+    arrays = {at: pair for at, pair in fingerprint.seen.items() if type(pair[0]) is np.ndarray}
+    if fingerprint.met_wrapper:
+        ending += b"".join(map(_DataFingerprint().of, renamed_items(source, functools.partial(_values_in, arrays))))
+    key = hashlib.sha256(description + ending).digest()
     if fingerprint.opaque and version is None:
         warnings.warn(
             f"The cache cannot look into the {fingerprint.opaque[0]} that {traits.name} or its pipe holds, "
@@ -49,12 +56,17 @@ def source_keys(
     if not fingerprint.met_built_in:
         return key, key
     released = ReleasedFingerprint()
-    # Arrays may be too large to hash twice.
-    released.seen = {at: pair for at, pair in fingerprint.seen.items() if type(pair[0]) is np.ndarray}
+    released.seen = arrays
     try:
         return key, hashlib.sha256(released.of(described) + ending).digest()
     except NotReleased:
         return key, None
+
+
+def _values_in(described: dict, source: Source) -> list:
+    (fingerprint := SourceFingerprint()).seen |= described
+    fingerprint.of(source)
+    return [value for value, _ in fingerprint.seen.values()]
 
 
 def item_key(item: Any) -> ItemKey:
@@ -126,6 +138,7 @@ class SourceFingerprint(CodeFingerprint):
     """For sources. It takes a built-in by its arguments, so that how it works within is free to change."""
 
     met_built_in = False  # other than pipes and plain functions, which keep their released descriptions
+    met_wrapper = False  # whose choice of items is left out
 
     def parts(self, value: Any) -> tuple:
         if isinstance(value, Slot):
@@ -140,6 +153,7 @@ class SourceFingerprint(CodeFingerprint):
         if type(value) in (Map, Filter, FlatMap) and arguments_of(value, vars(value)).keys() <= {"fn", "signature"}:
             return "transform", kind, value.fn, value.signature
         self.met_built_in = True
+        self.met_wrapper |= kind.__name__ in ("Cached", "Part")
         if kind.__name__ == "Cached":
             return "cache", value.cache_key
         if type(value) is kind and kind.generate is SourceWrapper.generate:

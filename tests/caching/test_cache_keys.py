@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import Numbers, flat
 
 import genloader as gl
 from genloader.caching import cache
@@ -297,3 +298,29 @@ def test_what_cannot_be_looked_into_warns_until_a_version_is_given(tmp_path, rec
 def test_an_item_that_cannot_be_looked_into_is_refused():
     with pytest.raises(TypeError, match="cannot tell the item"):
         item_key((1, threading.Lock()))
+
+
+class Renamed(gl.SourceWrapper):
+    def __init__(self, source, name):
+        super().__init__(source)
+        self.name = name
+
+    def items(self):
+        return self.name(list(self.source.items()))
+
+    def sample(self, item, rng):
+        return super().sample(self.source.items()[item if type(item) is int else item[0]], rng)
+
+
+@pytest.mark.parametrize("between", [lambda part, _: part, lambda part, _: part.pipe(gl.Map(abs)), gl.cache])
+@pytest.mark.parametrize("name", [lambda items: range(len(items)), lambda items: [(n, 0) for n in range(len(items))]])
+def test_parts_that_a_source_numbers_anew_share_no_entries(tmp_path, between, name):
+    for positions in [0, 1, 2], [3, 4, 5], [0, 1, 5], [2, 1, 0], [0, 1, 2, 3]:
+        part = between(gl.subset(Numbers(6), positions), tmp_path)
+        assert flat(gl.Batches(cache(Renamed(part, name).pipe(gl.Map(abs)), tmp_path), workers=0)) == positions
+
+
+@pytest.mark.parametrize("name", [list, iter, lambda items: items[::2], lambda items: [(i, 1) for i in items]])
+def test_parts_whose_items_a_source_keeps_share_their_entries(name):
+    whole = FromGenerator(len, gl.Field((), "int64"), items=[f"file {n}" for n in range(8)])
+    assert len({key(Renamed(part, name)) for part in gl.split(whole, {"a": 0.5, "b": 0.5}).values()}) == 1

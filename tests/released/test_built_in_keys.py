@@ -182,7 +182,7 @@ def test_arrays_and_mixes_follow_their_arguments():
 def test_items_are_left_out():
     assert len({keys(partial(S.FromGenerator, user.per_item, user.ROW, items=items)) for items in ([1], [2, 3])}) == 1
     parts = gl.split(whole := images(), {"a": 0.5, "b": 0.5})
-    assert keys(lambda: parts["a"]) == keys(lambda: parts["b"]) == keys(lambda: whole)
+    assert source_keys(parts["a"], None) == source_keys(parts["b"], None) == source_keys(whole, None)
 
 
 class Redeclared(S.Manifest):
