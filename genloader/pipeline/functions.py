@@ -64,6 +64,7 @@ class Map(FunctionTransform):
     """
 
     # Private to this class, as released subclasses may use the plain names.
+    __field: int | str | Sequence[int | str] | None = None
     __slot: Slot | None = None
     __vectorized = False
 
@@ -88,7 +89,8 @@ class Map(FunctionTransform):
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
         check = self._pad_watch.before(sample) if self._pad_watch else None
-        if slot := self.__slot:
+        if self.__field is not None:
+            slot = self.__found_slot()
             made = slot.put(sample, self._call(slot.get(sample), rng))
         elif self._takes_rng:
             made = self._call(sample, rng)
@@ -98,10 +100,16 @@ class Map(FunctionTransform):
 
     def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
         check = self._pad_watch.before(samples) if self._pad_watch else None
-        value = self.__slot.get(samples) if self.__slot else samples
+        slot = None if self.__field is None else self.__found_slot()
+        value = slot.get(samples) if slot else samples
         made = self.fn(*(value if type(value) is tuple else (value,)), **({"rngs": rngs} if self._takes_rng else {}))
-        made = self.__slot.put(samples, made) if self.__slot else made
+        made = slot.put(samples, made) if slot else made
         return check(made) if check else made
+
+    def __found_slot(self) -> Slot:
+        if not self.__slot:
+            raise TypeError("A Map with field= must see the signature first. Call its output_signature() from yours.")
+        return self.__slot
 
 
 def is_vectorized(transform: Transform) -> bool:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -171,6 +171,10 @@ class SourceStage(Stage):
         self.one_to_one = kind.generate is Source.generate
         self._find_block_forms(traits.per_item == 1, not self.one_to_one or kind.sample is not Source.sample)
 
+    def single(self) -> Callable[[Any, Any], Any]:
+        is_replaced = "generate" in getattr(self.actor, "__dict__", ())
+        return functools.partial(only_sample, self.actor) if is_replaced else super().single()
+
     def raw(self, value: Any, rng: np.random.Generator) -> Iterable[Any]:
         return _generated(self.actor, value, rng)
 
@@ -220,7 +224,7 @@ class Pipe(Source):
             stage.actor.setup()
 
 
-stages_of.register(Pipe, lambda pipe: pipe.stages)
+stages_of.register(Pipe, lambda pipe: [SourceStage(pipe)] if "generate" in vars(pipe) else pipe.stages)
 traits_of.register(Pipe, lambda pipe: pipe.traits)
 
 

@@ -30,8 +30,8 @@ class Transform:
     def output_signature(self, signature: Signature) -> Signature:
         """Returns the signature after this step, or raises `SignatureError` if the one before does not suit.
 
-        It runs when the pipe is built. The pipe then takes a shallow copy of the transform and of those that it holds,
-        so this method may keep what it learns in attributes, and one transform can still serve several pipes.
+        It runs when the pipe is built. The pipe then takes a shallow copy of the transform, and of those in it that
+        have this method. So it may keep what it learns in attributes, and one transform can still serve several pipes.
         """
         return signature
 

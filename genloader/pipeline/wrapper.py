@@ -50,6 +50,9 @@ class SourceWrapper(Source):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
+        if cls.generate is Source.generate:  # as was put in a base below, where it may hide another base's own
+            written = (vars(base).get("generate", Source.generate) for base in cls.__mro__)
+            cls.generate = next(method for method in written if method is not Source.generate)  # type: ignore[method-assign]
         is_one_each = cls.sample is not SourceWrapper.sample or _has_own_blocks(cls)
         if is_one_each and cls.generate is SourceWrapper.generate:
             cls.generate = Source.generate  # type: ignore[method-assign]

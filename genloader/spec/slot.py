@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from genloader.errors import SignatureError, brief
 from genloader.spec.field import Field
 from genloader.spec.signature import Path, Signature, as_fields, branches, map_fields, name_of, placed_fields, rebuilt
@@ -71,8 +73,8 @@ def _resolved(tree: Any, keys: Sequence) -> Path | None:
     for key in keys:
         if key in getattr(tree, "_fields", ()):
             key = tree._fields.index(key)
-        if isinstance(tree, tuple) and isinstance(key, int) and -len(tree) <= key < len(tree):
-            key %= len(tree)
+        if isinstance(tree, tuple) and isinstance(key, int | np.integer) and -len(tree) <= key < len(tree):
+            key = int(key) % len(tree)
         elif not (isinstance(tree, dict) and key in tree):
             return None
         path.append(key)

@@ -1,4 +1,5 @@
 import copy
+import functools
 import pickle
 import sys
 
@@ -96,3 +97,96 @@ def test_a_map_with_its_own_apply_cannot_be_vectorized():
     assert Numbers().pipe(Shifted(abs)).sample(1, gl.Rng()) == 101
     with pytest.raises(TypeError, match="cannot be vectorized"):
         Numbers().pipe(Shifted(abs, vectorized=True))
+
+
+class Adds(gl.Transform):
+    amount = 0
+
+    def setup(self):
+        self.amount = 5
+
+    def apply(self, sample, rng):
+        return sample + self.amount
+
+
+class AddsAndLearns(Adds):
+    def output_signature(self, signature):
+        return signature
+
+
+class Reaches(gl.Transform):
+    """Sets a step up through its attribute, and calls it in another way."""
+
+    def __init__(self, step, way):
+        self.step, self.weights = step, {step: 1}
+        self.call = functools.partial(step.apply) if way == "partial" else lambda x, rng: step.apply(x, rng)
+
+    def setup(self):
+        self.step.setup()
+
+    def apply(self, sample, rng):
+        return self.call(sample, rng) * self.weights[self.step]
+
+
+@pytest.mark.parametrize(("kind", "way"), [(Adds, "closure"), (Adds, "partial"), (AddsAndLearns, "partial")])
+def test_a_held_transform_stays_one_object_however_it_is_reached(kind, way):
+    assert flat(gl.Batches(Numbers(3).pipe(Reaches(kind(), way)), workers=0)) == [5, 6, 7]
+
+
+def test_threads_copy_what_a_partial_or_a_key_refers_to():
+    assert flat(gl.Batches(Numbers(3).pipe(Reaches(Adds(), "partial")), workers=2, backend="threads")) == [5, 6, 7]
+
+
+def test_a_map_of_a_method_sees_its_object_as_at_the_first_pass():
+    pipe = Numbers(3).pipe(gl.Map((step := Adds()).apply))
+    step.amount = 10
+    assert flat(gl.Batches(pipe, workers=0)) == [10, 11, 12]
+
+
+def test_a_subclass_of_map_need_not_call_its_constructor():
+    class Next(gl.Map):
+        fn = signature = None
+
+        def __init__(self):
+            pass
+
+        def apply(self, sample, rng):
+            return sample + 1
+
+    assert flat(gl.Batches(Numbers(3).pipe(Next()), workers=0)) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("method", ["apply", "apply_many"])
+def test_a_map_that_has_not_found_its_field_says_so(method):
+    with pytest.raises(TypeError, match=r"Call its output_signature\(\)"):
+        getattr(gl.Map(lambda *parts: parts, field=0), method)((1, 2), None)
+
+
+def test_a_field_may_be_a_numpy_integer():
+    assert gl.Slot.find((INT, INT), np.int64(-1)).path == (1,)
+
+
+@pytest.mark.parametrize("make", [Numbers, lambda n: Arrays(np.arange(n)), lambda n: Numbers(n).pipe(gl.Map(abs))])
+def test_a_generate_that_is_set_on_the_instance_is_used(make):
+    source = make(2)
+    source.generate = lambda item, rng: iter([item + 100])
+    assert flat(gl.Batches(source, workers=0)) == flat(gl.Batches(source.pipe(gl.Map(abs)), workers=0)) == [100, 101]
+
+
+def test_a_worker_that_asks_for_items_that_it_was_not_sent_is_told_so():
+    class Counts(gl.SourceWrapper):
+        signature = INT
+
+        def sample(self, item, rng):
+            return len(self.source.items())
+
+    table = gl.sources.Manifest(
+        pytest.importorskip("pandas").DataFrame({"n": [1, 2]}), columns=["n"], kinds={"n": "label"}
+    )
+    sources = [FromGenerator(lambda n: [n], INT, items=[1, 2]), gl.subset(Numbers(), [1, 2]), table]
+    with (
+        pytest.warns(gl.GenloaderWarning),
+        gl.Batches(gl.mix([*map(Counts, sources), Numbers(1)]), workers=1, on_error="skip") as batches,
+    ):
+        assert flat(batches) == [0]
+    assert ["Keep what you need of them in __init__" in reason for _, reason in batches.skipped] == [True] * 6

@@ -163,3 +163,17 @@ def test_setup_may_put_another_source_in_place():
             self.source = self.source.pipe(gl.Map(np.negative))
 
     assert flat(gl.Batches(Swaps(Numbers(3)).pipe(), workers=0)) == [0, -1, -2]
+
+
+def test_generate_wins_over_sample_whichever_base_comes_first():
+    class Same(gl.SourceWrapper):
+        def sample(self, item, rng):
+            return super().sample(item, rng)
+
+    class Twice(gl.SourceWrapper):
+        def generate(self, item, rng):
+            yield from list(super().generate(item, rng)) * 2
+
+    for bases in (Same, Twice), (Twice, Same):
+        assert flat(gl.Batches(type("Both", bases, {})(Numbers(2)), workers=0)) == [0, 0, 1, 1]
+    assert length(type("Child", (Same,), {})(Numbers(2))) == length(Same(Numbers(2))) is not None

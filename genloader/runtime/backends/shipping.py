@@ -9,7 +9,7 @@ import pickle
 import random
 import types
 from pathlib import PosixPath, WindowsPath
-from typing import Any
+from typing import Any, NoReturn
 
 import cloudpickle
 import numpy as np
@@ -50,6 +50,23 @@ class _Entered:
 
     def __reduce__(self) -> tuple:
         return Surroundings.enter, (self._surroundings,)
+
+
+class _LeftInParent:
+    """Stands for a built-in's items in a worker, which is sent only those that it is to read."""
+
+    def __iter__(self, *_: Any) -> NoReturn:
+        raise RuntimeError(
+            "A worker process cannot call this source's items(). Keep what you need of them in __init__."
+        )
+
+    __len__ = __getitem__ = __iter__
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getattr__(self, name: str) -> Any:
+        return object.__getattribute__(self, name) if name.startswith("_") else iter(self)
 
 
 def dump_job(job: Job) -> Pickled:
@@ -120,7 +137,8 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(value, Source | Transform):
             reduced: Any = value.__reduce_ex__(5)
             if type(reduced) is tuple and len(reduced) > 2 and type(reduced[2]) is dict:
-                state = reduced[2] | dict.fromkeys(getattr(type(value), "_parent_only", ()))  # such as its items
+                names = [name for name in getattr(type(value), "_parent_only", ()) if reduced[2].get(name) is not None]
+                state = reduced[2] | dict.fromkeys(names, _LeftInParent())
                 return *reduced[:2], with_shared_lists(type(value), state), *reduced[3:]
         reduced = super().reducer_override(value)
         if isinstance(value, types.FunctionType) and reduced is not NotImplemented:

@@ -22,7 +22,8 @@ default_workers = usable_cores
 def open_pool(job: Job, workers: int, notices: Notices) -> Pool:
     kinds = Job, Source, Transform, Stage
     changes, paths = SharedChanges(job, kinds, notices), RelativePaths(job, notices)
-    return Pool([_ThreadLink(own_copy(job, kinds), changes, paths) for _ in range(workers)], job, notices)
+    copies = [own_copy(job, lambda value: isinstance(value, kinds)) for _ in range(workers)]
+    return Pool([_ThreadLink(copy, changes, paths) for copy in copies], job, notices)
 
 
 class _ThreadLink(Link):
@@ -44,4 +45,6 @@ class _ThreadLink(Link):
         return stack_of_thread(self._thread)
 
     def close(self) -> None:
+        if self._worker:
+            self._worker.close()
         self._worker = None
