@@ -17,7 +17,7 @@ from genloader.errors import brief
 from genloader.pipeline.sampler import Sampler
 from genloader.pipeline.source import Source, traits_of
 from genloader.pipeline.transform import Transform
-from genloader.sources import Arrays
+from genloader.sources import Arrays, TimeSeries
 from genloader.spec.field import Field
 
 UNBUILT: Any = object()  # stands for what has a fault, so that the rest can still be checked
@@ -94,6 +94,8 @@ class Builder:
                 annotation = parameter.annotation
                 if factory is Arrays:
                     value, annotation = self._arrays(value, child(path, name)), Any
+                if factory is TimeSeries and name == "data":
+                    value = self._opened(value, child(path, name))
                 if parameter.kind is Parameter.VAR_POSITIONAL:
                     annotation = list[annotation]  # type: ignore[valid-type]
                 values[name] = self.value(value, annotation, child(path, name))
@@ -182,15 +184,14 @@ class Builder:
 
     def _arrays(self, value: Any, path: str) -> Any:
         """The arguments of `Arrays`, with each name of a file replaced by its array."""
+        return [self._opened(v, child(path, i)) for i, v in enumerate(value)] if isinstance(value, list) else value
 
-        def opened(part: Any, place: str) -> Any:
-            if isinstance(part, dict) and list(part) != ["import"]:
-                return {key: opened(inner, child(place, key)) for key, inner in part.items()}
-            if isinstance(part, str | os.PathLike):
-                return self.attempt(place, np.lib.format.open_memmap, self.folder / Path(part).expanduser(), "r")
-            return part
-
-        return [opened(part, child(path, i)) for i, part in enumerate(value)] if isinstance(value, list) else value
+    def _opened(self, value: Any, path: str) -> Any:
+        if isinstance(value, dict) and list(value) != ["import"]:
+            return {key: self._opened(inner, child(path, key)) for key, inner in value.items()}
+        if isinstance(value, str | os.PathLike):
+            return self.attempt(path, np.lib.format.open_memmap, self.folder / Path(value).expanduser(), "r")
+        return value
 
 
 def _is_field(mapping: dict) -> bool:

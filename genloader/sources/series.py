@@ -47,14 +47,14 @@ class TimeSeries(Source):
         self.horizon = _horizon(horizon)
         if targets is not None and horizon is None:
             raise ValueError("targets has no effect without horizon=.")
-        self.columns, self.targets = columns, targets
+        self.columns, self.targets = _choice("columns", columns), _choice("targets", targets)
         if hasattr(data, "columns") and hasattr(data, "iloc"):
             is_named = group is not None and not np.ndim(group)
-            channels = [name for name in data.columns if not (is_named and name == group)]
+            group = _column(data, group) if is_named else group
+            channels = [name for name in data.columns if not (is_named and name == group.name)]
             window = channels if columns is None else columns
             self._data, self._picks = _from_table(data, window), (None, None)
             self._ahead = self._data if targets is None else _from_table(data, targets)
-            group = _column(data, group) if is_named else group
         else:
             self._data = self._ahead = _numbers(data)
             self._picks = (
@@ -83,9 +83,7 @@ class TimeSeries(Source):
 
     def _windows(self, starts: np.ndarray) -> Any:
         data, (columns, targets) = self._data, self._picks
-        if columns is None and isinstance(
-            data, np.ndarray
-        ):  # each window is one piece of memory, which is the quickest to copy
+        if columns is None and isinstance(data, np.ndarray):  # each window is then one piece, and quickest to copy
             shape, strides = (len(data) - self.size + 1, self.size, *data.shape[1:]), (data.strides[0], *data.strides)
             windows = np.lib.stride_tricks.as_strided(data, shape, strides, writeable=False)[starts]
         else:
@@ -143,6 +141,14 @@ def _horizon(horizon: Any) -> int | list[int] | None:
     return arguments.optional_whole("horizon", horizon)
 
 
+def _choice(name: str, columns: Any) -> Any:
+    """A set's order changes from run to run, and a mask would be read as the positions 0 and 1."""
+    is_mask = np.iterable(columns) and any(isinstance(part, bool | np.bool_) for part in columns)
+    suits = not (is_mask or isinstance(columns, set | frozenset | slice))
+    arguments.require(suits, name, "a column's name or position, or a list of them", columns)
+    return columns
+
+
 def _numbers(data: Any) -> Any:
     if isinstance(data, np.ndarray) and np.ma.is_masked(data):
         raise SignatureError("data is a masked array, whose mask would be lost. Use .filled().")
@@ -151,7 +157,20 @@ def _numbers(data: Any) -> Any:
         raise TypeError(
             f"TimeSeries takes an array of numbers with a row for each time, or a table; got {brief(data)}."
         )
+    if hasattr(data, "iloc"):
+        _check_integers(data, array)
     return array
+
+
+def _check_integers(column: Any, stored: Any) -> None:
+    """Without the gaps, as NumPy makes floats of integers that have any."""
+    if column.dtype.kind == "f" or stored.dtype.kind in "iu":
+        return
+    is_there = column.notna().to_numpy()
+    exact = np.asarray(column[is_there])
+    with np.errstate(invalid="ignore"):
+        if exact.dtype.kind in "iu" and not np.array_equal(stored[is_there].real.astype(exact.dtype), exact):
+            raise SignatureError(f"The column {brief(column.name)} has integers that {stored.dtype} cannot hold.")
 
 
 def _positions(data: np.ndarray, columns: Any) -> Any:
@@ -164,7 +183,9 @@ def _positions(data: np.ndarray, columns: Any) -> Any:
 
 
 def _column(table: Any, name: Any) -> Any:
-    if name not in table.columns and arguments.is_whole(name) and -table.shape[1] <= name < table.shape[1]:
+    """A number is a position only where no column has one for its name."""
+    is_position = arguments.is_whole(name) and not any(map(arguments.is_whole, table.columns))
+    if is_position and -table.shape[1] <= name < table.shape[1]:
         return table.iloc[:, name]
     if (found := list(table.columns).count(name)) != 1:
         raise ValueError(f"The table has {found or 'no'} columns named {brief(name)}, among {brief(list(table))}.")
@@ -184,9 +205,8 @@ def _from_table(table: Any, names: Any) -> np.ndarray:
                 "name it as group=, or convert it."
             )
     joined = np.stack(arrays, axis=1)
-    for column, array, stored in zip(found, arrays, joined.T):
-        if array.dtype.kind in "iu" and not np.array_equal(stored.astype(array.dtype), array):
-            raise SignatureError(f"The column {brief(column.name)} has integers that {joined.dtype} cannot hold.")
+    for column, stored in zip(found, joined.T):
+        _check_integers(column, stored)
     return joined if is_list else joined[:, 0]
 
 

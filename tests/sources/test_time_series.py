@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from support import epochs
+from support import epochs, frozen
 
 import genloader as gl
 from genloader.sources import Arrays, TimeSeries
@@ -79,3 +79,32 @@ def test_one_long_memmap_shuffles_fully_on_workers_and_is_not_copied(tmp_path):
 def test_what_cannot_be_meant_is_refused(data, arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         TimeSeries(data, **{"size": 2} | arguments)
+
+
+def test_a_number_is_a_name_where_columns_are_numbered_and_else_a_position():
+    numbered = pd.DataFrame(DATA).drop(columns=0)
+    with pytest.raises(ValueError, match="no columns named 0"):
+        TimeSeries(numbered, 2, columns=[0, 1])
+    np.testing.assert_equal(whole(TimeSeries(numbered, 2, columns=1)), whole(TimeSeries(DATA, 2, columns=1)))
+    np.testing.assert_equal(whole(TimeSeries(TABLE, 2, group=1)), whole(TimeSeries(TABLE, 2, group="shop")))
+
+
+@pytest.mark.parametrize("argument", ["columns", "targets"])
+@pytest.mark.parametrize("choice", [{0, 1}, [True, False, True], np.array([True, False, True]), slice(1, None)])
+def test_columns_that_are_no_list_of_names_are_refused(argument, choice):
+    with pytest.raises(ValueError, match=f"{argument} must be a column's name or position"):
+        TimeSeries(pd.DataFrame(DATA), 2, horizon=1, **{argument: choice})
+
+
+@pytest.mark.parametrize("form", [lambda column: column, lambda column: column.to_frame()])
+def test_integers_with_a_gap_are_kept_exactly_or_refused(form):
+    kept = whole(TimeSeries(form(pd.Series([1, None, 3], dtype="Int64", name="t")), 3))
+    np.testing.assert_equal(kept.ravel(), [1, np.nan, 3])
+    with pytest.raises(gl.SignatureError, match="'t' has integers that float64 cannot hold"):
+        TimeSeries(form(pd.Series([2**60 + 1, None, 3], dtype="Int64", name="t")), 3)
+
+
+def test_a_config_names_a_file_of_data(tmp_path):
+    np.save(tmp_path / "series.npy", DATA)
+    (tmp_path / "c.yaml").write_text("source: {type: time_series, data: series.npy, size: 4}")
+    assert epochs(TimeSeries(DATA, 4), workers=0) == [frozen(gl.Batches.from_config(tmp_path / "c.yaml", workers=0))]
