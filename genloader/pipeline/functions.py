@@ -1,13 +1,15 @@
 """Transforms made of plain functions."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from genloader.arguments import flag
-from genloader.errors import brief
+from genloader.errors import GenloaderWarning, brief
+from genloader.pipeline.blocks import as_block_of_one
 from genloader.pipeline.pad_watch import PadWatch, watched
 from genloader.pipeline.redeclaring import redeclared, undeclared
 from genloader.pipeline.transform import Transform
@@ -79,8 +81,8 @@ class Map(FunctionTransform):
         super().__init__(fn, signature)
         self.__field = field
         if flag("vectorized", vectorized):
-            if self._takes_rng and inspect.signature(fn).parameters["rng"].default is inspect.Parameter.empty:
-                raise TypeError("A vectorized function gets rngs=, with a generator for each row, instead of rng=.")
+            if self._takes_rng:
+                _check_unfilled_rng(inspect.signature(fn).parameters)
             self.__vectorized, self._takes_rng = True, takes_rng(fn, "rngs")
 
     def output_signature(self, signature: Signature) -> Signature:
@@ -88,6 +90,8 @@ class Map(FunctionTransform):
         return self._signature_after(as_fields(signature), self.__slot)
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
+        if self.__vectorized:
+            return as_block_of_one(self.apply_many, sample, rng)
         check = self._pad_watch.before(sample) if self._pad_watch else None
         if self.__field is not None:
             slot = self.__found_slot()
@@ -110,6 +114,14 @@ class Map(FunctionTransform):
         if not self.__slot:
             raise TypeError("A Map with field= must see the signature first. Call its output_signature() from yours.")
         return self.__slot
+
+
+def _check_unfilled_rng(parameters: Mapping[str, inspect.Parameter]) -> None:
+    advice = "A vectorized function gets rngs=, with a generator for each row, instead of rng=."
+    if parameters["rng"].default is inspect.Parameter.empty:
+        raise TypeError(advice)
+    if parameters["rng"].default is None and "rngs" not in parameters:
+        warnings.warn(f"{advice} What this one draws without them cannot be repeated.", GenloaderWarning, stacklevel=3)
 
 
 def is_vectorized(transform: Transform) -> bool:

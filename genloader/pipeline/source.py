@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from genloader.errors import SignatureError, brief
-from genloader.pipeline.blocks import Rngs, block_method
+from genloader.pipeline.blocks import Rngs, block_method, outranks_single
 from genloader.pipeline.failures import without_failed
 from genloader.pipeline.modules import remember_modules
 from genloader.pipeline.running import run_item, samples_in
@@ -139,6 +139,8 @@ def samples_of(source: Source, item: Any, rng: np.random.Generator) -> Iterator[
 
 
 def _generated(source: Source, item: Any, rng: np.random.Generator) -> Iterator[Any]:
+    if type(source).generate is Source.generate and outranks_single(source, "sample_many"):
+        return iter([Source.sample(source, item, rng)])
     samples = source.generate(item, rng)
     if not hasattr(samples, "__next__"):
         raise SignatureError(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from genloader.errors import SignatureError, brief
-from genloader.pipeline.blocks import Rngs, block_method
+from genloader.pipeline.blocks import Rngs, block_method, outranks_single
 from genloader.pipeline.copies import own_copy
 from genloader.pipeline.failures import without_failed
 from genloader.pipeline.functions import Filter, FlatMap, FunctionTransform, Map, is_vectorized
@@ -118,7 +118,7 @@ class TransformStage(Stage):
         self.fan_out = 1 if self.one_to_one else transform.fan_out(signature)
         self.at_most_one = self.fan_out == 1 or isinstance(transform, Filter)
         self.actor = own_copy(transform, _may_learn)
-        self._is_block_only = not has_single or is_vectorized(transform)
+        self._is_block_only = not has_single or is_vectorized(transform) or outranks_single(transform, "apply_many")
 
     def on_batch(self, batch: Any, size: int, rng: np.random.Generator) -> Any:
         """As a batch transform. The rows of a batch share one generator."""

@@ -1,10 +1,12 @@
 """What users subclass to make a step of a pipe."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from genloader.pipeline.blocks import as_block_of_one, block_method
 from genloader.spec.signature import Signature
 
 
@@ -21,7 +23,9 @@ class Transform:
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
         """Returns the new sample. As a batch transform, it gets and returns a whole batch."""
-        raise NotImplementedError
+        if not (many := block_method(self, "apply_many", is_alone=True)):
+            raise NotImplementedError
+        return as_block_of_one(functools.partial(many, self), sample, rng)
 
     def generate(self, sample: Any, rng: np.random.Generator) -> Iterable[Any]:
         """Yields any number of new samples."""

@@ -40,6 +40,12 @@ class Layout:
 
     def flatten_many(self, block: Any, size: int | None) -> list:
         """A block's columns, each cast to its field and of so many rows, or else of as many as the first."""
+        is_flat = self._is_plain_tuple or self._is_plain_dict
+        if is_flat and type(block) is list and block and isinstance(block[0], tuple | dict):
+            raise SignatureError(
+                f"{self._prefix}got a list of samples. A block is one {type(self.signature).__name__}, as a sample is, "
+                "with all the rows in each field."
+            )
         columns = self._cast(self._column_casters, block, "a block of ")
         for name, column in zip(self.names, columns):
             if len(column) != (wanted := len(columns[0]) if size is None else size):

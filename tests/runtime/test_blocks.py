@@ -384,3 +384,56 @@ def test_an_item_that_kills_is_tried_three_times_wherever_it_lies(tmp_path):
     with pytest.raises(gl.WorkerError, match="item 50"):
         list(gl.Batches(source, workers=1))
     assert len(logged(tmp_path / "tries")) == 3
+
+
+def test_a_block_method_that_overrides_a_built_ins_wins_on_every_route():
+    class Shifted(Arrays):
+        def sample_many(self, items, rngs):
+            return super().sample_many(items, rngs) + 10
+
+    class Passes(gl.SourceWrapper):
+        def generate(self, item, rng):
+            yield from super().generate(item, rng)
+
+    class Halves(gl.transforms.Normalize):
+        def apply_many(self, samples, rngs):
+            return samples / 2
+
+    source = Shifted(np.float32([0, 2]))
+    for route in source, Passes(source), Passes(gl.mix([source])):
+        assert flat(gl.Batches(route, workers=0)) == [10, 12]
+    assert flat(gl.Batches(source, workers=0, batch_transforms=[Halves(0, 1)])) == [5, 6]
+
+
+def test_a_block_step_that_is_called_for_one_sample_gets_a_block_of_one():
+    def flipped(image, name, rngs):
+        return {"image": image[:, ::-1] + [rng.integers(1, 2) for rng in rngs], "name": name + "!"}
+
+    class Flips(gl.Transform):
+        def apply_many(self, samples, rngs):
+            return flipped(*samples, rngs)
+
+    for step in gl.Map(flipped, vectorized=True), Flips():
+        made = step.apply((np.arange(4).reshape(2, 2), "a"), gl.Rng())
+        np.testing.assert_equal(made, {"image": np.array([[3, 4], [1, 2]]), "name": "a!"})
+
+
+def test_a_vectorized_function_whose_rng_would_stay_none_warns():
+    with pytest.warns(gl.GenloaderWarning, match="cannot be repeated"):
+        gl.Map(lambda x, rng=None: x, vectorized=True)
+
+
+@pytest.mark.parametrize("size", [2, 5])
+def test_a_list_of_samples_is_no_block(size):
+    class Listed(Many):
+        def sample_many(self, items, rngs):
+            return [(item, 100 + item) for item in items]
+
+    with pytest.raises(gl.SignatureError, match="got a list of samples"):
+        list(gl.Batches(Listed(size), workers=0))
+
+
+def test_masked_rows_in_a_list_are_refused():
+    step = gl.Map(lambda block: [np.ma.masked_equal(row, 3) for row in block], vectorized=True)
+    with pytest.raises(gl.SignatureError, match=r"item 1.*mask would be lost"):
+        list(gl.Batches(Arrays(np.arange(8.0).reshape(4, 2)).pipe(step), workers=0))
