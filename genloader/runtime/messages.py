@@ -86,5 +86,9 @@ class Block:
     notices: list[Warned | Printed] = field(default_factory=list)
     fatal: Failure | None = None  # the worker could not begin
 
+    def every_failure(self) -> list[Failure]:
+        lost = (loss.failure for losses in self.losses.values() for loss in losses)
+        return [*self.failures.values(), *lost, *filter(None, [self.fatal])]
+
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "columns": [for_pickling(column) for column in self.columns]}

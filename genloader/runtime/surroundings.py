@@ -31,7 +31,8 @@ class Surroundings(NamedTuple):
         with contextlib.suppress(OSError):  # a Ray node need not have it
             os.chdir(self.folder or ".")
         sys.path[:] = dict.fromkeys([*self.search_path, *sys.path])
-        sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), self)
+        if self not in sys.meta_path:  # as a job may be loaded twice
+            sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), self)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         """Imports the user's modules from their remembered text, and refuses those that have none and were edited."""

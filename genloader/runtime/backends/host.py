@@ -1,15 +1,16 @@
 """A worker in a process of its own, wherever that is: pickles come in, and pickles go out."""
 
+import contextlib
+import functools
 import pickle
 from collections.abc import Callable
 from typing import Any
 
 from genloader.pipeline.failures import Failure
 from genloader.pipeline.global_generators import GlobalGenerators
-from genloader.runtime.backends import shipping
+from genloader.runtime.backends import shipping, stand_ins
 from genloader.runtime.backends.environment import Outbox, limit_opencv_threads
 from genloader.runtime.backends.shipping import Pickled
-from genloader.runtime.backends.stand_ins import imports_put_off
 from genloader.runtime.messages import Block
 from genloader.runtime.worker import Worker
 from genloader.spec.block import Allocate
@@ -26,8 +27,7 @@ class Host:
         what, pickled = self._name, None if self._worker else job()
         try:
             if pickled:
-                with imports_put_off():
-                    self._worker = Worker(pickle.loads(pickled[0], buffers=pickled[1])[1], self._seeder)
+                self._worker = stand_ins.with_imports_put_off(functools.partial(self._worker_for, pickled))
             assert self._worker
             what = f"an item of {what}"
             asked = pickle.loads(request[0], buffers=request[1])
@@ -36,5 +36,13 @@ class Host:
         else:
             self._worker.progress.cell = progress
             block = self._worker.answer(asked, allocate)
+            if any(stand_ins.may_explain(failure.error) for failure in block.every_failure()):
+                self._worker.close()
+                with contextlib.suppress(ImportError):  # as on a node without them, where the first error stands
+                    stand_ins.import_now()
+                return self.answer(job, request, progress, allocate)
         block.notices = self._outbox.empty()
         return shipping.dumps(block)
+
+    def _worker_for(self, job: Pickled) -> Worker:
+        return Worker(pickle.loads(job[0], buffers=job[1])[1], self._seeder)

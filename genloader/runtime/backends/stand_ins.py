@@ -5,12 +5,12 @@ While the user's modules load, their `import` statements for those get stand-ins
 """
 
 import builtins
-import contextlib
 import dis
 import re
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from genloader.pipeline.global_generators import GlobalGenerators
@@ -27,14 +27,25 @@ _statements: list[Callable[[], Any]] = []  # that were put off
 _namespaces: list[dict] = []  # of the modules that made them
 
 
-@contextlib.contextmanager
-def imports_put_off() -> Iterator[None]:
-    builtins.__import__ = _import_later
+def with_imports_put_off(load: Callable[[], Any]) -> Any:
+    """If that fails, it is tried as usual: a module may need the real thing, or what importing it brings along."""
+    builtins.__import__, known = _import_later, set(sys.modules)
     try:
-        yield
+        return load()
+    except Exception:
+        if not _statements and not {"tensorflow", "keras"} & (sys.modules.keys() - known):
+            raise
     finally:
         if builtins.__import__ is _import_later:
             builtins.__import__ = _import
+    import_now()
+    return load()
+
+
+def may_explain(error: Exception) -> bool:
+    """Those imports also load other packages' submodules, such as `PIL.Image`, and add dtypes to NumPy."""
+    lacks_submodule = isinstance(error, AttributeError) and isinstance(error.obj, ModuleType)
+    return bool(_statements) and (lacks_submodule or (isinstance(error, TypeError) and "data type" in str(error)))
 
 
 def _import_later(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
@@ -84,13 +95,14 @@ def _member(parent: "_StandIn", name: str) -> Any:
 def _real(value: Any) -> Any:
     if type(value) is not _StandIn:
         return value
-    if _statements:
-        _import_now()
+    import_now()
     return vars(value)["_find"]()
 
 
-def _import_now() -> None:
+def import_now() -> None:
     """As it may happen within any item, it must neither move that item's draws nor count against its time."""
+    if not _statements:
+        return
     statements, namespaces, drawn = _statements[:], _namespaces[:], GlobalGenerators().save()
     del _statements[:], _namespaces[:]
     with (WATCH.get() or Watch()).paused():

@@ -1,10 +1,16 @@
 """A worker imports TensorFlow and Keras only if the source uses them. Small packages of those names play them."""
 
+import numpy as np
+import pytest
 from support import run_script
+
+from genloader.runtime.backends import stand_ins
 
 LIBRARY = {
     "tensorflow/__init__.py": "import keras, random, time; random.random(); time.sleep(1); float32, Tensor = 4, int",
-    "keras/__init__.py": "from keras import layers, utils\nclass Model: pass",
+    "keras/__init__.py": "import colours.dark\nfrom keras import layers, utils\nclass Model: pass",
+    "colours/__init__.py": "",
+    "colours/dark.py": "",
     "keras/utils.py": "class PyDataset: pass",
     "keras/layers.py": "class Dense:\n    def __init__(self, units): self.units = units",
 }
@@ -75,3 +81,29 @@ def test_an_import_that_may_fail_is_tried_at_once(tmp_path):
 def test_a_py_dataset_waits_too_and_is_one_of_keras_own_afterwards(tmp_path):
     module = MODULE.replace("is_same = ", "is_same = (not isinstance(Data(), keras.utils.PyDataset)) + ")
     assert run(tmp_path, module + "class Data(K.utils.PyDataset): pass") == "[[0, 0, 1], [7, 1, 1], [0, 1, 1]] True\n"
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "colours.dark",
+        "functools.singledispatch(print).register(Dense, print)",
+        "Uses.setup = lambda self: colours.dark",
+        "Uses.sample = lambda self, item, rng, sample=Uses.sample: colours.dark and sample(self, item, rng)",
+    ],
+    ids=["as it loads", "needs a class", "in setup", "in an item"],
+)
+def test_code_that_fails_without_the_imports_is_run_again_with_them(tmp_path, use):
+    assert run(tmp_path, f"{MODULE}import colours, functools\n{use}") == "[[0, 1, 1], [7, 1, 1], [0, 1, 1]] True\n"
+
+
+def test_only_what_they_could_have_brought_is_blamed_on_them(monkeypatch):
+    def error_of(use):
+        with pytest.raises((AttributeError, TypeError, OSError)) as caught:
+            use()
+        return caught.value
+
+    uses = [lambda: np.dtype("bfloat15"), lambda: np.nothing, lambda: None.shape, lambda: len(1), lambda: open("")]  # noqa: SIM115
+    assert not any(stand_ins.may_explain(error_of(use)) for use in uses)
+    monkeypatch.setattr(stand_ins, "_statements", [print])
+    assert [stand_ins.may_explain(error_of(use)) for use in uses] == [True, True, False, False, False]
