@@ -9,6 +9,7 @@ import dis
 import re
 import sys
 import sysconfig
+import typing
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -114,6 +115,11 @@ def import_now() -> None:
         namespace.update({name: _real(value) for name, value in namespace.items() if type(value) is _StandIn})
 
 
+def _is_annotating() -> bool:
+    """Whether it is `typing` that asks a stand-in, as it hashes and compares what is in `Optional[...]`."""
+    return bool(_statements) and builtins.__import__ is _import_later and sys._getframe(2).f_globals is vars(typing)
+
+
 class _StandIn:
     def __init__(self, find: Callable[[], Any], path: str = "") -> None:
         vars(self).update(_find=find, _path=path)
@@ -121,7 +127,13 @@ class _StandIn:
     def __getattr__(self, name: str) -> Any:
         if _statements and builtins.__import__ is _import_later and _IN_ANNOTATIONS.fullmatch(name):
             return _member(self, name)
-        return getattr(_real(self), name)
+        return object.__getattribute__(self, name) if _is_annotating() else getattr(_real(self), name)
+
+    def __eq__(self, other: Any) -> bool:
+        return self is other if _is_annotating() else _real(self) == _real(other)
+
+    def __hash__(self) -> int:
+        return id(self) if _is_annotating() else hash(_real(self))
 
     def __or__(self, other: Any) -> "_StandIn":
         return _StandIn(lambda: _real(self) | _real(other))
@@ -141,7 +153,6 @@ for _name, _operation in {
     "instancecheck": lambda kind, value: isinstance(value, kind),
     "subclasscheck": lambda kind, other: issubclass(other, kind),
     "getitem": lambda kind, key: kind[key],
-    "eq": lambda one, other: one == other,
-    **{"setattr": setattr, "hash": hash, "repr": repr, "dir": dir},
+    **{"setattr": setattr, "repr": repr, "dir": dir},
 }.items():
     setattr(_StandIn, f"__{_name}__", _passed_on(_operation))

@@ -17,6 +17,7 @@ LIBRARY = {
 
 MODULE = """
 import os, random, sys
+from typing import Callable, List, Optional, Tuple, Union
 import genloader as gl
 import tensorflow as tf
 import keras.layers
@@ -26,6 +27,9 @@ from keras.layers import Dense
 
 os.environ["LOADED_IN"] = str(os.getpid())
 KINDS = {"dense": Dense}
+
+def annotated(x: Optional[keras.Model], y: Union[Dense, tf.Tensor, str]) -> Tuple[List[Dense], Callable[[Dense], int]]:
+    pass
 
 def build(x: tf.Tensor | None = None, kind=Dense) -> keras.Model:
     is_same = isinstance(K.layers.Dense(1), KINDS["dense"]) + (Dense is L.Dense)
