@@ -117,7 +117,7 @@ class TransformStage(Stage):
         )
         self.fan_out = 1 if self.one_to_one else transform.fan_out(signature)
         self.at_most_one = self.fan_out == 1 or isinstance(transform, Filter)
-        self.actor = own_copy(transform, _may_learn)
+        self.actor = own_copy(transform, (Transform,), _may_learn)
         self._is_block_only = not has_single or is_vectorized(transform) or outranks_single(transform, "apply_many")
 
     def on_batch(self, batch: Any, size: int, rng: np.random.Generator) -> Any:
@@ -125,9 +125,9 @@ class TransformStage(Stage):
         return self.actor.apply_many(batch, Rngs.of(rng, size)) if self._is_block_only else self.actor.apply(batch, rng)
 
 
-def _may_learn(value: Any) -> bool:
+def _may_learn(transform: Transform) -> bool:
     """Other transforms stay shared, as a closure may refer to them too."""
-    return isinstance(value, Transform) and type(value).output_signature is not Transform.output_signature
+    return type(transform).output_signature is not Transform.output_signature
 
 
 def stages_for(transforms: Iterable[Transform], signature: Signature, first_number: int = 1) -> list[TransformStage]:

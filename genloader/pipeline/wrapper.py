@@ -50,7 +50,8 @@ class SourceWrapper(Source):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        if cls.generate is Source.generate:  # as was put in a base below, where it may hide another base's own
+        # What is put in a base below must not hide another base's own.
+        if cls.generate is Source.generate and "generate" not in vars(cls):
             written = (vars(base).get("generate", Source.generate) for base in cls.__mro__)
             cls.generate = next(method for method in written if method is not Source.generate)  # type: ignore[method-assign]
         is_one_each = cls.sample is not SourceWrapper.sample or _has_own_blocks(cls)

@@ -137,10 +137,20 @@ def test_threads_copy_what_a_partial_or_a_key_refers_to():
     assert flat(gl.Batches(Numbers(3).pipe(Reaches(Adds(), "partial")), workers=2, backend="threads")) == [5, 6, 7]
 
 
-def test_a_map_of_a_method_sees_its_object_as_at_the_first_pass():
-    pipe = Numbers(3).pipe(gl.Map((step := Adds()).apply))
+@pytest.mark.parametrize(("kind", "way"), [(Adds, lambda method: method), (AddsAndLearns, functools.partial)])
+def test_a_map_of_a_method_sees_its_object_as_at_the_first_pass(kind, way):
+    pipe = Numbers(3).pipe(gl.Map(way((step := kind()).apply)))
     step.amount = 10
     assert flat(gl.Batches(pipe, workers=0)) == [10, 11, 12]
+
+
+def test_a_partial_may_hold_what_holds_itself():
+    tree = {}
+    tree["root"] = tree
+    assert flat(gl.Batches(Numbers(2).pipe(gl.Map(functools.partial(lambda n, tree: n, tree=tree))), workers=0)) == [
+        0,
+        1,
+    ]
 
 
 def test_a_subclass_of_map_need_not_call_its_constructor():

@@ -55,18 +55,18 @@ class _Entered:
 class _LeftInParent:
     """Stands for a built-in's items in a worker, which is sent only those that it is to read."""
 
+    _ADVICE = "A worker process cannot call this source's items(). Keep what you need of them in __init__."
+
     def __iter__(self, *_: Any) -> NoReturn:
-        raise RuntimeError(
-            "A worker process cannot call this source's items(). Keep what you need of them in __init__."
-        )
+        raise RuntimeError(self._ADVICE)
 
     __len__ = __getitem__ = __iter__
 
     def __bool__(self) -> bool:
         return True
 
-    def __getattr__(self, name: str) -> Any:
-        return object.__getattribute__(self, name) if name.startswith("_") else iter(self)
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(self._ADVICE)
 
 
 def dump_job(job: Job) -> Pickled:

@@ -22,8 +22,7 @@ default_workers = usable_cores
 def open_pool(job: Job, workers: int, notices: Notices) -> Pool:
     kinds = Job, Source, Transform, Stage
     changes, paths = SharedChanges(job, kinds, notices), RelativePaths(job, notices)
-    copies = [own_copy(job, lambda value: isinstance(value, kinds)) for _ in range(workers)]
-    return Pool([_ThreadLink(copy, changes, paths) for copy in copies], job, notices)
+    return Pool([_ThreadLink(own_copy(job, kinds), changes, paths) for _ in range(workers)], job, notices)
 
 
 class _ThreadLink(Link):
