@@ -5,9 +5,10 @@ the part's items anew, as by their positions: its item 0 is then another in each
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
+from genloader.arguments import is_whole
 from genloader.caching.definitions import is_ours
 from genloader.pipeline.source import Source
 
@@ -38,14 +39,16 @@ def _down_to(source: Any, last: str | None) -> Iterator[Source]:
 
 
 def _are_kept(theirs: list, maker: Source) -> bool:
-    """Whether each of the maker's items is one of these very objects, or a tuple with one.
-
-    Numbers may be among them by chance, so they must stand alone, and in the part's order.
-    """
-    known, later = set(map(id, theirs)), map(id, theirs)
+    """Whether each of the maker's items is one of these very objects or numbers, or a tuple with one."""
+    numbers = [item for item in theirs if is_whole(item)]
+    if sorted(numbers) == list(range(len(theirs))) != numbers:  # Positions would pass for these.
+        return False
+    known, known_numbers = {id(item) for item in theirs if not is_whole(item)}, set(numbers)
 
     def is_kept(item: Any) -> bool:
-        values = item, *(item if isinstance(item, tuple) else ())
-        return id(item) in later if type(item) is int else any(id(v) in known and type(v) is not int for v in values)
+        values = item if isinstance(item, tuple) and item else [item]
+        is_their_number = is_whole(values[0]) and values[0] in known_numbers  # a later one may be there by chance
+        return is_their_number or not known.isdisjoint(map(id, [item, *values]))
 
-    return all(map(is_kept, itertools.islice(maker.items(), len(theirs))))
+    items = maker.items()
+    return all(map(is_kept, itertools.islice(items, len(items if isinstance(items, Sized) else theirs))))

@@ -320,7 +320,8 @@ def test_parts_that_a_source_numbers_anew_share_no_entries(tmp_path, between, na
         assert flat(gl.Batches(cache(Renamed(part, name).pipe(gl.Map(abs)), tmp_path), workers=0)) == positions
 
 
-@pytest.mark.parametrize("name", [list, iter, lambda items: items[::2], lambda items: [(i, 1) for i in items]])
-def test_parts_whose_items_a_source_keeps_share_their_entries(name):
-    whole = FromGenerator(len, gl.Field((), "int64"), items=[f"file {n}" for n in range(8)])
+@pytest.mark.parametrize("items", [[f"file {n}" for n in range(8)], range(8), np.arange(1000, 1008)])
+@pytest.mark.parametrize("name", [list, iter, lambda items: items[::-2] * 3, lambda items: [(i, 1) for i in items]])
+def test_parts_whose_items_a_source_keeps_share_their_entries(name, items):
+    whole = FromGenerator(len, gl.Field((), "int64"), items=items)
     assert len({key(Renamed(part, name)) for part in gl.split(whole, {"a": 0.5, "b": 0.5}).values()}) == 1
