@@ -5,10 +5,6 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
-from genloader.spec.signature import branches, rebuilt
-
 Function = TypeVar("Function", bound=Callable)
 
 # The parameters that mark each as ours, and the methods for single samples that it stands for.
@@ -46,18 +42,6 @@ def outranks_single(actor: Any, name: str) -> bool:
         return False
     owner = next(kind for kind in type(actor).__mro__ if name in vars(kind))
     return vars(owner).keys().isdisjoint(_FORMS[name][1:])
-
-
-def as_block_of_one(apply_many: Callable, sample: Any, rng: Any) -> Any:
-    """For a caller that has a single sample, and no signature to go by."""
-
-    def mapped(change: Callable, value: Any) -> Any:
-        if isinstance(value, tuple | dict):
-            return rebuilt(value, [mapped(change, part) for _, part in branches(value)])
-        return change(value)
-
-    block = mapped(lambda one: np.array([one], object if isinstance(one, str | bytes) else None), sample)
-    return mapped(lambda column: column[0], apply_many(block, Rngs.of(rng, 1)))
 
 
 @functools.lru_cache(256)

@@ -9,12 +9,16 @@ import numpy as np
 
 from genloader.arguments import flag
 from genloader.errors import GenloaderWarning, brief
-from genloader.pipeline.blocks import as_block_of_one
+from genloader.pipeline.blocks import Rngs
 from genloader.pipeline.pad_watch import PadWatch, watched
 from genloader.pipeline.redeclaring import redeclared, undeclared
 from genloader.pipeline.transform import Transform
+from genloader.spec.block import Rows, Sheet
+from genloader.spec.layout import Layout
 from genloader.spec.signature import Signature, as_fields
 from genloader.spec.slot import Slot
+
+_UNPREPARED = "must see the signature first. Call its output_signature() from yours."
 
 
 def takes_rng(fn: Callable, name: str = "rng") -> bool:
@@ -69,6 +73,7 @@ class Map(FunctionTransform):
     __field: int | str | Sequence[int | str] | None = None
     __slot: Slot | None = None
     __vectorized = False
+    __layouts: tuple[Layout, Layout] | None = None  # of what a vectorized one gets and gives
 
     def __init__(
         self,
@@ -87,11 +92,13 @@ class Map(FunctionTransform):
 
     def output_signature(self, signature: Signature) -> Signature:
         self.__slot = None if self.__field is None else Slot.find(signature, self.__field)
-        return self._signature_after(as_fields(signature), self.__slot)
+        after = self._signature_after(before := as_fields(signature), self.__slot)
+        self.__layouts = (Layout(before, "Map"), Layout(after, "Map")) if self.__vectorized else None
+        return after
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
         if self.__vectorized:
-            return as_block_of_one(self.apply_many, sample, rng)
+            return self.__as_a_block(sample, rng)
         check = self._pad_watch.before(sample) if self._pad_watch else None
         if self.__field is not None:
             slot = self.__found_slot()
@@ -110,9 +117,20 @@ class Map(FunctionTransform):
         made = slot.put(samples, made) if slot else made
         return check(made) if check else made
 
+    def __as_a_block(self, sample: Any, rng: np.random.Generator) -> Any:
+        """For a transform that holds this one, and passes on a sample or, as a batch transform, a batch."""
+        if not self.__layouts:
+            raise TypeError(f"A vectorized Map {_UNPREPARED}")
+        before, after = self.__layouts
+        first = Slot.find(before.signature)
+        if np.ndim(rows := first.get(sample)) > len(first.field.shape):
+            return Map.apply_many(self, sample, Rngs.of(rng, len(rows)))
+        (sheet := Sheet(before, 1)).add(sample)
+        return next(iter(Rows.of(after, Map.apply_many(self, sheet.rows().block(), Rngs.of(rng, 1)), 1)))
+
     def __found_slot(self) -> Slot:
         if not self.__slot:
-            raise TypeError("A Map with field= must see the signature first. Call its output_signature() from yours.")
+            raise TypeError(f"A Map with field= {_UNPREPARED}")
         return self.__slot
 
 

@@ -1,12 +1,10 @@
 """What users subclass to make a step of a pipe."""
 
-import functools
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from genloader.pipeline.blocks import as_block_of_one, block_method
 from genloader.spec.signature import Signature
 
 
@@ -23,9 +21,8 @@ class Transform:
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
         """Returns the new sample. As a batch transform, it gets and returns a whole batch."""
-        if not (many := block_method(self, "apply_many", is_alone=True)):
-            raise NotImplementedError
-        return as_block_of_one(functools.partial(many, self), sample, rng)
+        advice = "Call its apply_many() with a block, or pipe it." if hasattr(self, "apply_many") else ""
+        raise NotImplementedError(f"{type(self).__name__} has no apply(). {advice}".strip())
 
     def generate(self, sample: Any, rng: np.random.Generator) -> Iterable[Any]:
         """Yields any number of new samples."""

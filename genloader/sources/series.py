@@ -1,7 +1,7 @@
 """The windows of a long series, each an item of its own."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -143,7 +143,7 @@ def _horizon(horizon: Any) -> int | list[int] | None:
 
 def _choice(name: str, columns: Any) -> Any:
     """A set's order changes from run to run, and a mask would be read as the positions 0 and 1."""
-    is_mask = np.iterable(columns) and any(isinstance(part, bool | np.bool_) for part in columns)
+    is_mask = isinstance(columns, Collection) and any(isinstance(part, bool | np.bool_) for part in columns)
     suits = not (is_mask or isinstance(columns, set | frozenset | slice))
     arguments.require(suits, name, "a column's name or position, or a list of them", columns)
     return columns
@@ -183,8 +183,9 @@ def _positions(data: np.ndarray, columns: Any) -> Any:
 
 
 def _column(table: Any, name: Any) -> Any:
-    """A number is a position only where no column has one for its name."""
-    is_position = arguments.is_whole(name) and not any(map(arguments.is_whole, table.columns))
+    """A number is a position, unless some column's name is a number of its sign."""
+    numbers = list(filter(arguments.is_whole, table.columns))
+    is_position = arguments.is_whole(name) and not any((number < 0) == (name < 0) for number in numbers)
     if is_position and -table.shape[1] <= name < table.shape[1]:
         return table.iloc[:, name]
     if (found := list(table.columns).count(name)) != 1:

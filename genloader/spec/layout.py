@@ -40,8 +40,8 @@ class Layout:
 
     def flatten_many(self, block: Any, size: int | None) -> list:
         """A block's columns, each cast to its field and of so many rows, or else of as many as the first."""
-        is_flat = self._is_plain_tuple or self._is_plain_dict
-        if is_flat and type(block) is list and block and isinstance(block[0], tuple | dict):
+        may_be_columns = type(block) is not list or (self._is_plain_tuple and len(block) == len(self.fields))
+        if not may_be_columns and (self._is_plain_tuple or self._is_plain_dict) and len(block) == size:
             raise SignatureError(
                 f"{self._prefix}got a list of samples. A block is one {type(self.signature).__name__}, as a sample is, "
                 "with all the rows in each field."

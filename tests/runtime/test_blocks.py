@@ -405,17 +405,28 @@ def test_a_block_method_that_overrides_a_built_ins_wins_on_every_route():
     assert flat(gl.Batches(source, workers=0, batch_transforms=[Halves(0, 1)])) == [5, 6]
 
 
-def test_a_block_step_that_is_called_for_one_sample_gets_a_block_of_one():
-    def flipped(image, name, rngs):
-        return {"image": image[:, ::-1] + [rng.integers(1, 2) for rng in rngs], "name": name + "!"}
+@pytest.mark.filterwarnings("error")
+def test_a_vectorized_map_that_another_step_calls_gets_blocks():
+    class Calls(gl.Transform):
+        def __init__(self, step):
+            self.step = step
 
-    class Flips(gl.Transform):
-        def apply_many(self, samples, rngs):
-            return flipped(*samples, rngs)
+        def output_signature(self, signature):
+            return self.step.output_signature(signature)
 
-    for step in gl.Map(flipped, vectorized=True), Flips():
-        made = step.apply((np.arange(4).reshape(2, 2), "a"), gl.Rng())
-        np.testing.assert_equal(made, {"image": np.array([[3, 4], [1, 2]]), "name": "a!"})
+        def apply(self, sample, rng):
+            return self.step.apply(sample, rng)
+
+    source = Arrays(np.arange(12).reshape(3, 2, 2))
+    step = gl.Map(lambda block, rngs: block[:, ::-1] + rngs[-1].integers(1, 2), vectorized=True)
+    expected = epochs(source.pipe(step), workers=0)
+    for options in {"workers": 0}, {"workers": 2, "backend": "threads"}:
+        assert epochs(source.pipe(Calls(step)), count=3, **options) == expected * 3
+    assert epochs(source, workers=0, batch_transforms=[Calls(step)]) == expected
+    with pytest.raises(TypeError, match="must see the signature first"):
+        gl.Map(abs, vectorized=True).apply(1, gl.Rng())
+    with pytest.raises(NotImplementedError, match=r"Call its apply_many\(\)"):
+        type("Only", (gl.Transform,), {"apply_many": lambda self, samples, rngs: samples})().apply(1, gl.Rng())
 
 
 def test_a_vectorized_function_whose_rng_would_stay_none_warns():
@@ -423,14 +434,18 @@ def test_a_vectorized_function_whose_rng_would_stay_none_warns():
         gl.Map(lambda x, rng=None: x, vectorized=True)
 
 
-@pytest.mark.parametrize("size", [2, 5])
-def test_a_list_of_samples_is_no_block(size):
+def test_a_list_of_samples_is_no_block_but_one_of_columns_is():
     class Listed(Many):
         def sample_many(self, items, rngs):
             return [(item, 100 + item) for item in items]
 
+    class Zipped(Listed):
+        def sample_many(self, items, rngs):
+            return list(zip(*super().sample_many(items, rngs)))
+
     with pytest.raises(gl.SignatureError, match="got a list of samples"):
-        list(gl.Batches(Listed(size), workers=0))
+        list(gl.Batches(Listed(5), workers=0))
+    assert flat(gl.Batches(Zipped(34), workers=0)) == list(range(34))
 
 
 def test_masked_rows_in_a_list_are_refused():

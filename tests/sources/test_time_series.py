@@ -86,6 +86,7 @@ def test_a_number_is_a_name_where_columns_are_numbered_and_else_a_position():
     with pytest.raises(ValueError, match="no columns named 0"):
         TimeSeries(numbered, 2, columns=[0, 1])
     np.testing.assert_equal(whole(TimeSeries(numbered, 2, columns=1)), whole(TimeSeries(DATA, 2, columns=1)))
+    np.testing.assert_equal(whole(TimeSeries(numbered, 2, columns=-1)), whole(TimeSeries(DATA, 2, columns=2)))
     np.testing.assert_equal(whole(TimeSeries(TABLE, 2, group=1)), whole(TimeSeries(TABLE, 2, group="shop")))
 
 
