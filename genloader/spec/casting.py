@@ -92,7 +92,8 @@ def _as_array(value: Any) -> np.ndarray:
         raise Mismatch("None. Is a `return` missing, or did a read fail?")
     if isinstance(value, Iterator):
         raise Mismatch("a generator. sample() and apply() use `return`; `yield` belongs in generate()")
-    parts = value if isinstance(value, list | tuple) and value and getattr(value[0], "ndim", 0) else [value]
+    has_rows = isinstance(value, list | tuple) and bool(value) and getattr(value[0], "ndim", 0) > 0
+    parts = value if has_rows else [value]
     if hasattr(parts[0], "mask") and any(map(np.ma.is_masked, parts)):
         raise Mismatch("a masked array, whose mask would be lost. Use .filled()")
     try:
