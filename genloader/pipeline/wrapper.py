@@ -53,7 +53,8 @@ class SourceWrapper(Source):
         # What is put in a base below must not hide another base's own.
         if cls.generate is Source.generate and "generate" not in vars(cls):
             written = (vars(base).get("generate", Source.generate) for base in cls.__mro__)
-            cls.generate = next(method for method in written if method is not Source.generate)  # type: ignore[method-assign]
+            if (found := next(one for one in written if one is not Source.generate)) is not SourceWrapper.generate:
+                cls.generate = found  # type: ignore[method-assign]
         is_one_each = cls.sample is not SourceWrapper.sample or _has_own_blocks(cls)
         if is_one_each and cls.generate is SourceWrapper.generate:
             cls.generate = Source.generate  # type: ignore[method-assign]

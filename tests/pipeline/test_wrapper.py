@@ -177,3 +177,15 @@ def test_generate_wins_over_sample_whichever_base_comes_first():
     for bases in (Same, Twice), (Twice, Same):
         assert flat(gl.Batches(type("Both", bases, {})(Numbers(2)), workers=0)) == [0, 0, 1, 1]
     assert length(type("Child", (Same,), {})(Numbers(2))) == length(Same(Numbers(2))) is not None
+
+
+def test_a_subclass_of_a_wrapper_with_both_forms_keeps_its_blocks():
+    class Both(gl.SourceWrapper):
+        def sample(self, item, rng):
+            return 1
+
+        def sample_many(self, items, rngs):
+            return [len(items)] * len(items)
+
+    assert flat(gl.Batches(type("Child", (Both,), {})(Numbers(3)), workers=0)) == [3, 3, 3]
+    assert flat(gl.Batches(Both(Numbers(3)), workers=0)) == [3, 3, 3]
