@@ -184,7 +184,7 @@ def _positions(data: np.ndarray, columns: Any) -> Any:
 
 def _column(table: Any, name: Any) -> Any:
     """A number is a position, unless some column's name is a number of its sign."""
-    numbers = list(filter(arguments.is_whole, table.columns))
+    numbers = filter(arguments.is_whole, table.columns)
     is_position = arguments.is_whole(name) and not any((number < 0) == (name < 0) for number in numbers)
     if is_position and -table.shape[1] <= name < table.shape[1]:
         return table.iloc[:, name]
