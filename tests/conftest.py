@@ -33,6 +33,13 @@ def no_workers_left_behind():
         gc.collect()
 
 
+@pytest.fixture
+def no_collections():
+    gc.disable()
+    yield
+    gc.enable()
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """Real data and format test files, which are kept beside the repository."""

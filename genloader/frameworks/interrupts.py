@@ -10,8 +10,11 @@ import socket
 import threading
 from collections.abc import Callable
 from types import FrameType
+from typing import TypeVar
 
-from genloader.runtime.threads import current_frames
+from genloader.runtime.threads import read_frames
+
+T = TypeVar("T")
 
 _sockets: list[socket.socket] = []
 _count = 0
@@ -32,10 +35,10 @@ def listen() -> None:
 
 def watch() -> Callable[[], None]:
     """A function that raises `KeyboardInterrupt` once a Ctrl-C from now on is held up."""
-    before = _count_held_up()
+    before = _read_main_frame(_count_held_up)
 
     def check() -> None:
-        if _count_held_up() > before:
+        if _read_main_frame(_count_held_up) > before:
             raise KeyboardInterrupt
 
     return check
@@ -43,13 +46,12 @@ def watch() -> Callable[[], None]:
 
 def awaits_one_element() -> bool:
     """Whether the main thread is in an eager `next()`, and so would raise before it could use the result."""
-    return (frame := _main_frame()) is not None and frame.f_code.co_name.startswith("iterator_get_next")
+    return _read_main_frame(lambda frame: frame is not None and frame.f_code.co_name.startswith("iterator_get_next"))
 
 
-def _count_held_up() -> int:
+def _count_held_up(frame: FrameType | None) -> int:
     """Counts a Ctrl-C if the main thread is in the same call of TensorFlow's as before it. Others have been raised."""
     global _count
-    frame = _main_frame()
     with contextlib.suppress(OSError, IndexError):
         signals = _sockets[0].recv(4096)
         if frame and not frame.f_trace_lines and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
@@ -59,8 +61,8 @@ def _count_held_up() -> int:
     return _count
 
 
-def _main_frame() -> FrameType | None:
-    return current_frames().get(threading.main_thread().ident or 0)
+def _read_main_frame(read: Callable[[FrameType | None], T]) -> T:
+    return read_frames(lambda frames: read(frames.get(threading.main_thread().ident or 0)))
 
 
 def _stop_listening() -> None:

@@ -11,13 +11,13 @@ import traceback
 import weakref
 from collections.abc import Generator, Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from genloader.frameworks.dataset import loaders_in
 from genloader.loading.epochs import Epochs, Pass
-from genloader.runtime.threads import current_frames
+from genloader.runtime.threads import Frames, read_frames
 
 _ADVICE = (
     "This epoch has more batches than the first, and model.fit stops every epoch at about the first one's length when "
@@ -27,14 +27,27 @@ _READS = "fit", "evaluate", "predict"
 _LOOKS = "_symbolic_build", "_maybe_symbolic_build"  # at one batch, to learn its shapes
 
 
+class _Call(NamedTuple):
+    purpose: str
+    epoch_iterator: Any  # which tells one call from another
+    x: Any
+
+
 class KerasCalls:
     def __init__(self, epochs: Epochs, loader: Any) -> None:
         self._epochs, self._loader = epochs, weakref.ref(loader)
         self._first_epochs: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()  # of each call of model.fit
 
     def begin(self) -> Pass:
+        calls = list(_calls(sys._getframe()))
+        if not calls and _is_foreign_thread():
+            # This thread is TensorFlow's own, so the reader is another one, which waits for a graph.
+            return read_frames(lambda frames: self._begin_for(self._calls_on_graphs(frames)))
+        return self._begin_for(calls)
+
+    def _begin_for(self, calls: list[_Call]) -> Pass:
         epochs, length = self._epochs, self._epochs.plan.promised_batches
-        purpose, call = self._purpose()
+        purpose, call = calls[0][:2] if calls else ("", None)
         start = epochs.upcoming()
         if purpose and start.batch == length:
             start = epochs.after(start)
@@ -47,25 +60,21 @@ class KerasCalls:
                 current.warn_beyond(first.taken, _ADVICE)
         return current
 
-    def _purpose(self) -> tuple[str, Any]:
-        """Of the call of Keras' that is reading this loader, with an object that tells it from others."""
-        calls = list(_calls(sys._getframe()))
-        if not calls and _is_foreign_thread():
-            # This thread is TensorFlow's own, so the reader is another one, which waits for a graph.
-            calls = [call for top in current_frames().values() for call in _calls(top) if _is_graph(call[2])]
-            sure = [call for call in calls if any(one is self._loader() for one in loaders_in(call[2]))]
-            calls = sure or [call for call in calls if not loaders_in(call[2])]
-        return calls[0][:2] if calls else ("", None)
+    def _calls_on_graphs(self, frames: Frames) -> list[_Call]:
+        """Those that are reading this loader, or failing that, may be."""
+        calls = [call for top in frames.values() for call in _calls(top) if _is_graph(call.x)]
+        sure = [call for call in calls if any(one is self._loader() for one in loaders_in(call.x))]
+        return sure or [call for call in calls if not loaders_in(call.x)]
 
 
-def _calls(top: FrameType) -> Iterator[tuple[str, Any, Any]]:
-    """The purpose, `epoch_iterator` and `x` of each call of Keras' on a stack, from the innermost."""
+def _calls(top: FrameType) -> Iterator[_Call]:
+    """Each call of Keras' on a stack, from the innermost."""
     is_look = False
     for frame, _ in traceback.walk_stack(top):
         name = frame.f_code.co_name
         if name in _READS + _LOOKS and f"{os.sep}keras{os.sep}" in frame.f_code.co_filename:
             if name in _READS:
-                yield "look" if is_look else name, frame.f_locals.get("epoch_iterator"), frame.f_locals.get("x")
+                yield _Call("look" if is_look else name, frame.f_locals.get("epoch_iterator"), frame.f_locals.get("x"))
             is_look = name in _LOOKS
 
 

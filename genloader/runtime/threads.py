@@ -3,6 +3,7 @@
 TensorFlow's threads call in here too, and `current_thread()` or `join()` would register each with `threading` for good.
 """
 
+import contextlib
 import gc
 import operator
 import sys
@@ -10,7 +11,10 @@ import threading
 import time
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Frames = dict[int, FrameType]  # the innermost of each thread
 
 _THIS_THREAD = threading.local()
 
@@ -35,8 +39,23 @@ def wait_for(thread: threading.Thread, seconds: float) -> None:
         time.sleep(0.001)
 
 
-def current_frames() -> dict[int, FrameType]:
-    """Each thread's innermost frame. Python 3.11 deadlocks if it collects garbage while it lists them (gh-106883)."""
+def read_frames(read: Callable[[Frames], T]) -> T:
+    """Calls `read` with the other threads' frames, of which it must keep nothing.
+
+    A frame that returns meanwhile leaves its variables with us. One may be a TensorFlow iterator, whose end waits for
+    its thread, and that may be this thread. So a new one lets go of them.
+    """
+    frames = _current_frames()
+    del frames[threading.get_ident()]  # which refers to `frames`, and would leave them all to the collector
+    try:
+        return read(frames)
+    finally:
+        with contextlib.suppress(RuntimeError):  # Python 3.12 starts no thread at exit
+            start_thread(frames.clear)
+
+
+def _current_frames() -> Frames:
+    """Python 3.11 deadlocks if it collects garbage while it lists them (gh-106883)."""
     results: list[Any] = []
     try:  # in one call, so that no other thread can turn the collector on again in between
         results.extend(map(operator.call, (gc.isenabled, gc.disable, sys._current_frames)))

@@ -7,6 +7,7 @@ import threading
 import time
 import traceback
 import warnings
+import weakref
 
 import keras
 import numpy as np
@@ -33,6 +34,7 @@ from support import (
 )
 
 import genloader as gl
+from genloader.frameworks import interrupts
 
 Pair = collections.namedtuple("Pair", "left right")
 
@@ -244,6 +246,43 @@ def test_dropping_a_loader_stops_its_workers():
     gc.collect()
     assert ours
     assert eventually(lambda: not any(map(is_running, ours)), 5)
+
+
+def test_an_iterator_over_a_graph_is_not_left_to_the_collector(no_collections):
+    """A collection on the iterator's own thread would wait for that thread, and there would never be another."""
+    with gl.Loader(Numbers(10_000), workers=1, backend="threads") as loader:
+        running = iter(loader.map(abs))
+        next(running)
+        dropped = weakref.ref(running)
+        del running
+        assert eventually(lambda: dropped() is None)
+
+
+def test_an_iterator_dropped_while_its_thread_looks_for_ctrl_c_does_not_hang_that_thread(monkeypatch):
+    is_peeking, is_looking, has_returned, freed_in = threading.Event(), threading.Event(), threading.Event(), []
+
+    class Signals:
+        def recv(self, size):
+            if is_peeking.is_set():
+                looking.add(threading.get_ident())
+                is_looking.set()
+                has_returned.wait(10)
+            return b""
+
+    def peek(dataset):
+        running = iter(dataset)
+        weakref.finalize(running, lambda: freed_in.append(threading.get_ident()))
+        next(running)
+        is_peeking.set()
+        assert is_looking.wait(10)
+
+    looking, slow = set(), Does(lambda item: item and time.sleep(0.5))
+    with gl.Loader(slow, 1, workers=1) as loader:
+        monkeypatch.setattr(interrupts, "_sockets", [Signals(), interrupts._sockets[1]])
+        peek(loader.map(abs))
+        has_returned.set()
+        assert eventually(lambda: freed_in)
+    assert looking.isdisjoint(freed_in)
 
 
 @pytest.mark.slow

@@ -185,13 +185,6 @@ def peak_of(batches):
         return tracemalloc.get_traced_memory()[1]
 
 
-@pytest.fixture
-def no_collections():
-    gc.disable()
-    yield
-    gc.enable()
-
-
 @pytest.mark.parametrize("options", [{"workers": 0}, {"workers": 1, "backend": "threads"}])
 @pytest.mark.parametrize(
     "ending", ["closed", "closed with its iterator kept", "dropped", "failed", "failed as a batch"]

@@ -3,21 +3,19 @@
 import re
 import traceback
 
-from genloader.runtime.threads import current_frames
+from genloader.runtime.threads import Frames, read_frames
 
 _MOST_FRAMES = 12
 _PASSES_SAMPLES_ALONG = r"genloader.pipeline.(source|stage|running|transform|functions|wrapper)\.py$"
 
 
 def stack_of_thread(ident: int) -> str:
-    frame = current_frames().get(ident)
-    return _described([(f.f_code.co_filename, line, f.f_code.co_name) for f, line in traceback.walk_stack(frame)])
+    return _described(_calls_of(ident))
 
 
 def dump_of_thread(ident: int) -> str:
     """As `faulthandler` writes it."""
-    calls = traceback.walk_stack(current_frames()[ident])
-    return "".join(f'  File "{f.f_code.co_filename}", line {line} in {f.f_code.co_name}\n' for f, line in calls)
+    return "".join(f'  File "{file}", line {line} in {name}\n' for file, line, name in _calls_of(ident))
 
 
 def stack_in_dump(dump: str) -> str:
@@ -25,6 +23,14 @@ def stack_in_dump(dump: str) -> str:
     return _described(
         [(file, int(line), name) for file, line, name in re.findall(r'File "(.*)", line (\d+) in (.*)', dump)]
     )
+
+
+def _calls_of(ident: int) -> list[tuple[str, int, str]]:
+    def calls(frames: Frames) -> list[tuple[str, int, str]]:
+        stack = traceback.walk_stack(frames[ident]) if ident in frames else ()
+        return [(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in stack]
+
+    return read_frames(calls)
 
 
 def _described(innermost_first: list[tuple[str, int, str]]) -> str:
