@@ -40,11 +40,10 @@ class Layout:
 
     def flatten_many(self, block: Any, size: int | None) -> list:
         """A block's columns, each cast to its field and of so many rows, or else of as many as the first."""
-        may_be_columns = type(block) is not list or (self._is_plain_tuple and len(block) == len(self.fields))
-        if not may_be_columns and (self._is_plain_tuple or self._is_plain_dict) and len(block) == size:
+        if type(block) is list and self._may_be_samples(block, size):
             raise SignatureError(
-                f"{self._prefix}got a list of samples. A block is one {type(self.signature).__name__}, as a sample is, "
-                "with all the rows in each field."
+                f"{self._prefix}got a list of samples, or what looks like one. A block is one "
+                f"{type(self.signature).__name__}, as a sample is, with all the rows in each field."
             )
         columns = self._cast(self._column_casters, block, "a block of ")
         for name, column in zip(self.names, columns):
@@ -57,6 +56,13 @@ class Layout:
         if self._is_plain_tuple:
             return tuple(values)
         return dict(zip(self.signature, values)) if self._is_plain_dict else Slot.fill(self.signature, values)
+
+    def _may_be_samples(self, parts: list, size: int | None) -> bool:
+        """Tuples count at any size, as k samples of k fields would pass for columns."""
+        if isinstance(self.signature, tuple) and parts and all(isinstance(part, tuple) for part in parts):
+            return True
+        may_be_columns = isinstance(self.signature, tuple) and len(parts) == len(self.signature)
+        return not isinstance(self.signature, Field) and not may_be_columns and len(parts) == size
 
     @functools.cached_property
     def _casters(self) -> list[Callable]:

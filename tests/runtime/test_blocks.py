@@ -434,17 +434,22 @@ def test_a_vectorized_function_whose_rng_would_stay_none_warns():
         gl.Map(lambda x, rng=None: x, vectorized=True)
 
 
-def test_a_list_of_samples_is_no_block_but_one_of_columns_is():
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_a_list_of_samples_is_no_block_even_if_it_is_square(size):
     class Listed(Many):
         def sample_many(self, items, rngs):
             return [(item, 100 + item) for item in items]
 
-    class Zipped(Listed):
-        def sample_many(self, items, rngs):
-            return list(zip(*super().sample_many(items, rngs)))
-
     with pytest.raises(gl.SignatureError, match="got a list of samples"):
-        list(gl.Batches(Listed(5), workers=0))
+        list(gl.Batches(Listed(size), workers=0))
+
+
+@pytest.mark.parametrize("gather", [tuple, lambda columns: list(map(np.array, columns))])
+def test_a_tuple_of_columns_is_a_block_and_so_is_a_list_of_arrays(gather):
+    class Zipped(Many):
+        def sample_many(self, items, rngs):
+            return gather(zip(*[(item, 100 + item) for item in items]))
+
     assert flat(gl.Batches(Zipped(34), workers=0)) == list(range(34))
 
 
