@@ -37,10 +37,15 @@ def block_method(actor: Any, name: str, is_alone: bool = False) -> Callable | No
 
 def outranks_single(actor: Any, name: str) -> bool:
     """Whether a subclass has overridden the block method alone, so that the single form which it inherits is stale."""
-    method = block_method(actor, name)
+    return _is_overridden_alone(type(actor), name) and bool(block_method(actor, name))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(256)
+def _is_overridden_alone(kind: type, name: str) -> bool:
+    method = _declared(kind, name, False)
     if not method or hasattr(method, "is_rowwise"):
         return False
-    owner = next(kind for kind in type(actor).__mro__ if name in vars(kind))
+    owner = next(base for base in kind.__mro__ if name in vars(base))
     return vars(owner).keys().isdisjoint(_FORMS[name][1:])
 
 
