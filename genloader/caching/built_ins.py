@@ -24,9 +24,9 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from genloader.bytecode import nested_code
-from genloader.caching.definitions import is_ours
 from genloader.pipeline.source import Source
 from genloader.pipeline.transform import Transform
+from genloader.watching.ownership import is_ours
 
 
 def built_in_of(value: Any) -> Any:

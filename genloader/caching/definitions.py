@@ -16,7 +16,7 @@ from genloader.pipeline.source import Source
 from genloader.pipeline.transform import Transform
 from genloader.spec.field import Field
 from genloader.watching.marks import mapped_whole
-from genloader.watching.ownership import is_users_module
+from genloader.watching.ownership import is_ours, is_users_module
 
 
 class CodeFingerprint(Fingerprint):
@@ -82,10 +82,6 @@ def _mapped_file_parts(view: np.ndarray) -> tuple | None:
         return None
     name, start = os.fspath(whole.filename), whole.offset + view.ctypes.data - whole.ctypes.data
     return "memmap", name, stamp(name), start, str(view.dtype), view.shape, view.strides
-
-
-def is_ours(definition: Any) -> bool:
-    return str(definition.__module__).partition(".")[0] == "genloader"
 
 
 def is_users(kind: type) -> bool:

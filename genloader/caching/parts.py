@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
 from genloader.arguments import is_whole
-from genloader.caching.definitions import is_ours
 from genloader.pipeline.source import Source
+from genloader.watching.ownership import is_ours
 
 _PASSING_ON = "Pipe", "SourceWrapper", "Cached", "Part"
 

@@ -7,8 +7,9 @@ It hashed every attribute of a built-in, and these are the ones it had. Add noth
 from typing import Any
 
 from genloader.caching.built_ins import arguments_of, built_in_of, facts_of, users_part
-from genloader.caching.definitions import CodeFingerprint, is_ours
+from genloader.caching.definitions import CodeFingerprint
 from genloader.spec.slot import Slot
+from genloader.watching.ownership import is_ours
 
 _FOLDER = "root class_names signature _is_labelled"
 _FIELD = "field p _slot"

@@ -23,6 +23,7 @@ from genloader.pipeline.source import (
 from genloader.pipeline.stage import Stage
 from genloader.spec.block import Sheet
 from genloader.spec.signature import as_fields
+from genloader.watching.ownership import is_ours
 
 
 class SourceWrapper(Source):
@@ -139,7 +140,7 @@ def _traits_of_wrapper(wrapper: SourceWrapper) -> Traits:
     traits, kind = traits_of(wrapper.source), type(wrapper)
     if inspect.getattr_static(wrapper, "signature", None) is not None:
         traits = dataclasses.replace(traits, signature=as_fields(wrapper.signature))
-    if not kind.__module__.startswith("genloader."):  # a split's part or a cache shares its source's states
+    if not is_ours(kind):  # a split's part or a cache shares its source's states
         traits = dataclasses.replace(traits, name=f"{kind.__name__}({traits.name})")
     if kind.generate is Source.generate:
         return dataclasses.replace(traits, per_item=1, at_most_one=True)

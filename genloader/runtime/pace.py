@@ -12,6 +12,7 @@ from genloader.spec.block import is_plain, plain_bytes
 from genloader.spec.signature import named_fields
 from genloader.stream import rows
 from genloader.stream.plan import Plan
+from genloader.watching.ownership import is_ours
 
 _RUN_SECONDS = 0.06  # long enough that a message costs nothing beside it
 _WHOLE_BATCH_SECONDS = 0.2  # up to here a run is stretched to a whole batch, which then needs no copy
@@ -35,8 +36,7 @@ class Pace:
         self._max_rows = max(self.tile, min(wanted_rows, self.max_bytes // max(1, self._row_bytes)))
         # Items that are made on demand, such as a dataset's elements, may be larger than samples.
         kind = type(plan.sequence)
-        is_ours = kind.__module__.startswith("genloader.")
-        self._weighs_items = not is_ours and kind not in (list, tuple, range, np.ndarray)
+        self._weighs_items = not is_ours(kind) and kind not in (list, tuple, range, np.ndarray)
         self.rows_per_item = float(plan.traits.per_item or self._max_rows)
         self._seconds_per_item, self._bytes_per_item, self._longest_run = _RUN_SECONDS, 0.0, 1
         # A short epoch is still shared among the workers, as no more than the next one is read ahead.

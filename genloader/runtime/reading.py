@@ -17,6 +17,7 @@ from genloader.pipeline.global_generators import GlobalGenerators
 from genloader.runtime.messages import Block, Job, Read
 from genloader.runtime.progress import Progress
 from genloader.spec.block import Sheet
+from genloader.watching.ownership import is_our_module
 
 _BLOCK_SECONDS = 0.5  # after which a block is sent as it is, since the parent may be waiting for its first rows
 
@@ -74,7 +75,7 @@ class Reading:
 def _let_go(error: BaseException) -> None:
     """Our frames in its traceback would keep the item's generators open. The user's keep their variables, for pdb."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
-        if frame.f_globals.get("__name__", "").startswith("genloader."):
+        if is_our_module(frame.f_globals.get("__name__")):
             with contextlib.suppress(RuntimeError):  # for one that is still running
                 frame.clear()
 

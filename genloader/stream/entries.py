@@ -9,6 +9,7 @@ import numpy as np
 
 from genloader.stream.orders import REPEAT
 from genloader.stream.plan import Entry, Plan
+from genloader.watching.ownership import is_ours
 
 
 class Entries:
@@ -33,7 +34,7 @@ class Entries:
         indices = keys if self._plan.order.is_complete else (chosen % REPEAT).tolist()
         if type(items) in (range, list) and keys:
             yield keys, indices[:] if items == range(len(items)) else list(map(items.__getitem__, indices))
-        elif hasattr(type(items), "__getitems__") and type(items).__module__.startswith("genloader.") and keys:
+        elif hasattr(type(items), "__getitems__") and is_ours(type(items)) and keys:
             yield keys, items.__getitems__(indices)
         else:
             yield from (([key], [items[index]]) for key, index in zip(keys, indices))

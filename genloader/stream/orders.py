@@ -19,6 +19,7 @@ from genloader.errors import GenloaderWarning, brief
 from genloader.pipeline.draws import Purpose, keyed_rng, permutation
 from genloader.pipeline.failures import Failure
 from genloader.pipeline.sampler import Sampler
+from genloader.watching.ownership import is_ours
 
 REPEAT = 0x1_9E37_79B9  # Above any index. Its low 32 bits, which seed the global generators, are odd.
 
@@ -85,7 +86,7 @@ class Sampled(Order):
             self._sampler = copy.deepcopy(sampler)
         except Exception as error:
             raise TypeError(f"The loader must copy its sampler, but {self._name} cannot be copied: {error}") from error
-        self._is_ours = type(sampler).order.__module__.startswith("genloader.")
+        self._is_ours = is_ours(type(sampler).order)
         self.together = whole(f"{self._name}.together", sampler.together)
         self._settings = {name: _plain(value) for name, value in vars(sampler).items() if name[0] != "_"}
         self._first = self._positions(items, 0)
