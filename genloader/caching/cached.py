@@ -1,7 +1,6 @@
 """The source that `cache` returns."""
 
 import contextlib
-import functools
 import os
 import re
 import warnings
@@ -11,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from genloader.caching.corrections import Corrections
 from genloader.caching.draws import READS_EPOCH, FrozenRng
 from genloader.caching.entry import Unusable, writing_to
 from genloader.caching.guard import Guard
@@ -63,7 +61,7 @@ class Cached(SourceWrapper):
         self.directory = os.path.abspath(os.path.expanduser(directory))
         self.cache_key, self._released_key = source_keys(source, version, fingerprint := SourceFingerprint())
         values = [value for value, _ in fingerprint.seen.values()]
-        self._guard, self._corrections = Guard(values), Corrections(source, values)
+        self._guard = Guard(values)
         self._surroundings = Surroundings(fingerprint.names, [*names_in(version), *_files_behind(values)])
         name = re.sub(r"\W+", "_", self.traits.name, flags=re.ASCII)[:60]
         keys = dict.fromkeys([self.cache_key, self._released_key or self.cache_key])
@@ -109,9 +107,9 @@ class Cached(SourceWrapper):
 
     def _runs(self, item: Any, rng: np.random.Generator) -> Iterator[list[bytes]]:
         """The item's records, some at a time. Damage may come to light after the runs before it were given."""
-        given, is_stale = 0, functools.partial(self._corrections.touch, item) if self._corrections.readers else None
+        given = 0
         for key in self._keys(item):
-            for runs in self._store.runs(key, self._warn_of_draws, is_stale):
+            for runs in self._store.runs(key, self._warn_of_draws, None):
                 with contextlib.suppress(OSError, Unusable):
                     for run in _after(given, runs):
                         yield run

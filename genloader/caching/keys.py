@@ -15,7 +15,6 @@ from genloader.caching.built_ins import arguments_of, built_in_of, users_part
 from genloader.caching.definitions import CodeFingerprint
 from genloader.caching.fingerprint import Fingerprint, described_columns, stamp
 from genloader.caching.parts import renamed_items
-from genloader.caching.released import NotReleased, ReleasedFingerprint
 from genloader.errors import GenloaderWarning, brief
 from genloader.path_items import PathItems
 from genloader.pipeline.functions import Filter, FlatMap, Map
@@ -53,14 +52,7 @@ def source_keys(
             GenloaderWarning,
             stacklevel=4,
         )
-    if not fingerprint.met_built_in:
-        return key, key
-    released = ReleasedFingerprint()
-    released.seen = arrays
-    try:
-        return key, hashlib.sha256(released.of(described) + ending).digest()
-    except NotReleased:
-        return key, None
+    return key, key
 
 
 def _values_in(described: dict, source: Source) -> list:

@@ -14,7 +14,6 @@ import numpy as np
 from genloader.arguments import whole
 from genloader.errors import brief
 from genloader.extras import require
-from genloader.sources import misread
 from genloader.sources.audio_parts import LEAST_PART_BYTES, container_bytes, id3_bytes, joined_parts
 from genloader.sources.files import bad_file, refuse_empty
 from genloader.sources.folder import Folder
@@ -60,9 +59,6 @@ class AudioFolder(Folder):
 
     def _read(self, path: Path) -> np.ndarray:
         return read_audio(path, self.sample_rate)
-
-    def _cache_was_misread(self, item: Any) -> bool | None:
-        return misread.in_folder(self.root, item, misread.sound_differs)
 
 
 def audio_field(sample_rate: int) -> Field:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from genloader.arguments import optional_whole
-from genloader.sources import image_files, misread
+from genloader.sources import image_files
 from genloader.sources.files import bad_file
 from genloader.sources.folder import Folder
 from genloader.sources.image_files import BITS_PER_SAMPLE, HEIC_SUFFIXES, MAX_PIXELS, NO_FIXED_RANGE
@@ -47,9 +47,6 @@ class ImageFolder(Folder):
 
     def _read(self, path: Path) -> np.ndarray:
         return read_image(path, self.__min_size)
-
-    def _cache_was_misread(self, item: Any) -> bool | None:
-        return misread.in_folder(self.root, item, misread.image_differs)
 
 
 def read_image(path: Path, min_size: int | None = None) -> np.ndarray:

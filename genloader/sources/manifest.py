@@ -14,7 +14,6 @@ import numpy as np
 from genloader.arguments import flag
 from genloader.errors import brief
 from genloader.pipeline.source import Source
-from genloader.sources import misread
 from genloader.sources.audio import chosen_rate
 from genloader.sources.column_choice import Columns, shaped
 from genloader.sources.files import bad_file, full_path
@@ -188,14 +187,6 @@ class Manifest(Source):
         if self.__frame:
             return facts | {"path": "a DataFrame"}  # its rows are the items, and each has a key of its own
         return facts
-
-    def _cache_was_misread(self, item: Any) -> bool | None:
-        """Of the files that it names. Other corrections change the item itself."""
-        if not (isinstance(item, ManifestItem) and item._values.keys() == self._columns.keys()):
-            return None
-        tests = {"image": misread.image_differs, "mask": misread.mask_differs, "audio": misread.sound_differs}
-        cells = ((item._values[key], tests.get(self._columns[key].kind)) for key in self._used)
-        return any(misread.was_misread(path, differs) for path, differs in cells if differs and isinstance(path, Path))
 
     def _table(self) -> Table | FrameTable:
         return self.__frame or csv_table(self.path, self.encoding, self.__quotes, self.__header)

@@ -12,7 +12,6 @@ import numpy as np
 
 from genloader.arguments import choice, flag, positive
 from genloader.errors import brief
-from genloader.sources import misread
 from genloader.sources.csv_rows import MAX_CELLS, Row
 from genloader.sources.files import bad_file, refuse_empty, text_lines, warn_of
 from genloader.sources.folder import Folder
@@ -87,13 +86,6 @@ class SignalFolder(Folder):
 
     def _cache_facts(self) -> dict[str, Any]:
         return {"channels": self._channels}  # the signature does not tell a channel named "0" from an unnamed one
-
-    def _cache_was_misread(self, item: Any) -> bool | None:
-        return misread.in_folder(self.root, item, self.__differs)
-
-    def __differs(self, path: Path) -> bool:
-        """Release 1.0.0 took a total for a time, and the rows between bare quotation marks for one cell."""
-        return not _is_npy(path) and (not (table := self._table(path)).is_quoted or table.has_totals())
 
     def _usual_channels(self) -> list[str]:
         found: list[list[str]] = []

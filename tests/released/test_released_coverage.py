@@ -1,13 +1,13 @@
 """All that is public and shapes the data has a case. `record.py` says how to pin a new one."""
 
+import dataclasses
 import inspect
-import re
-from pathlib import Path
 
 from released import store
 from released.cases import built_ins, caches, streams, with_tensorflow
 
 import genloader as gl
+from genloader.stream.options import Options
 
 STREAMS = [streams.CASES, built_ins.CASES, with_tensorflow.CASES]
 CACHES = [caches.CASES, with_tensorflow.CACHES]
@@ -16,8 +16,7 @@ BUILT_INS = {name: getattr(module, name) for module in (gl.sources, gl.transform
 
 
 def test_every_option_is_given_another_value_than_its_default():
-    listed = (Path(__file__).parents[1] / "public_api.txt").read_text()
-    defaults = dict(re.findall(r"^option (\w+)=(.*)$", listed, re.MULTILINE))
+    defaults = {field.name: repr(field.default) for field in dataclasses.fields(Options)}
     given = {name for case in CASES for name, value in case.options.items() if repr(value) != defaults[name]}
     assert given == defaults.keys()
 
