@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from genloader.caching import cache
     from genloader.tools.previewing import preview
 
-__version__ = "1.0.0"
+__version__ = "2.0.0"
 
 __all__ = [
     "Batches",
