@@ -4,22 +4,22 @@ Each acts on the first field of a sample unless `field=` names another, by posit
 such as `(0, "image")`. Time is the first axis, and images are (height, width) or (height, width, channels).
 """
 
-from genloader.transforms.affine import RandomAffine, RandomRotation
-from genloader.transforms.albumentations import Albumentations
-from genloader.transforms.audio import PadOrTrim, RandomGain, SpecAugment, TimeShift
+from genloader.transforms.audio.augmentation import PadOrTrim, RandomGain, SpecAugment, TimeShift
+from genloader.transforms.audio.mel import MFCC, LogMel
+from genloader.transforms.audio.noise import AddNoise
 from genloader.transforms.batch import AppendFlipped, CutMix, MixUp
-from genloader.transforms.boxes import ConvertBoxes, FilterBoxes
-from genloader.transforms.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize
+from genloader.transforms.categories import OneHot
 from genloader.transforms.decoding import DecodeAudio, DecodeImage
-from genloader.transforms.dna import ReverseComplement
-from genloader.transforms.features import Features
-from genloader.transforms.flips import RandomFlip
-from genloader.transforms.mel import MFCC, LogMel
-from genloader.transforms.noise import AddNoise
+from genloader.transforms.image.affine import RandomAffine, RandomRotation
+from genloader.transforms.image.albumentations import Albumentations
+from genloader.transforms.image.boxes import ConvertBoxes, FilterBoxes
+from genloader.transforms.image.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize
+from genloader.transforms.image.flips import RandomFlip
+from genloader.transforms.image.pixels import ColorJitter, GaussianBlur, RandomErasing
 from genloader.transforms.normalize import Normalize
-from genloader.transforms.one_hot import OneHot
-from genloader.transforms.pixels import ColorJitter, GaussianBlur, RandomErasing
-from genloader.transforms.window import Window
+from genloader.transforms.series.dna import ReverseComplement
+from genloader.transforms.series.features import Features
+from genloader.transforms.series.window import Window
 
 __all__ = [
     "MFCC",

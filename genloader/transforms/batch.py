@@ -9,11 +9,11 @@ import numpy as np
 from genloader import arguments
 from genloader.errors import SignatureError
 from genloader.pipeline.transform import Transform
-from genloader.transforms.coordinates import moved_boxes, moved_keypoints
 from genloader.transforms.fields import Key, Operand, all_operands, find_operand, key_list, warn
-from genloader.transforms.flips import Direction, flip_matrix, flipped
-from genloader.transforms.images import doubt_first_field, require_image
-from genloader.transforms.scene import SceneTransform
+from genloader.transforms.image.coordinates import moved_boxes, moved_keypoints
+from genloader.transforms.image.flips import Direction, flip_matrix, flipped
+from genloader.transforms.image.images import doubt_first_field, require_image
+from genloader.transforms.image.scene import SceneTransform
 
 
 class Mixing(Transform):

@@ -10,7 +10,7 @@ from genloader import arguments
 from genloader.pipeline.blocks import rowwise
 from genloader.spec.field import Field
 from genloader.transforms.fields import FieldTransform, Key, Operand, warn
-from genloader.transforms.images import doubt_first_field
+from genloader.transforms.image.images import doubt_first_field
 
 _FULL_SCALE = {"uint8": 255, "uint16": 65535}
 

@@ -9,7 +9,7 @@ from transforms.piping import Given, after, run, told
 
 import genloader as gl
 from genloader import transforms as T
-from genloader.transforms.box_formats import BoxFormat
+from genloader.transforms.image.box_formats import BoxFormat
 
 pytestmark = pytest.mark.filterwarnings("error::genloader.GenloaderWarning")
 

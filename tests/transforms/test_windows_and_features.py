@@ -11,7 +11,7 @@ from transforms.piping import Given, after, noise, quick, run, run_all
 
 import genloader as gl
 from genloader import transforms as T
-from genloader.transforms.features import Statistic
+from genloader.transforms.series.features import Statistic
 
 REFERENCES = {
     **{name: getattr(np, name) for name in ("mean", "std", "var", "min", "max", "median")},

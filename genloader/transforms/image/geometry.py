@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from genloader.transforms.coordinates import moved_boxes, moved_keypoints
 from genloader.transforms.fields import Operand, row_by_row
-from genloader.transforms.images import require_image
+from genloader.transforms.image.coordinates import moved_boxes, moved_keypoints
+from genloader.transforms.image.images import require_image
+from genloader.transforms.image.scene import SceneTransform
 from genloader.transforms.lags import Move
-from genloader.transforms.scene import SceneTransform
 
 
 class Geometric(SceneTransform):

@@ -12,7 +12,7 @@ from genloader.pipeline.wrapper import SourceWrapper
 from genloader.spec.field import Field
 from genloader.spec.slot import Slot
 from genloader.transforms import spans
-from genloader.transforms.audio import require_waveform
+from genloader.transforms.audio.augmentation import require_waveform
 from genloader.transforms.fields import FieldTransform, Key, Operand
 from genloader.transforms.spans import Span
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from genloader.errors import SignatureError
 from genloader.pipeline.transform import Transform
-from genloader.transforms.box_formats import require_corners
-from genloader.transforms.coordinates import check_boxes, check_keypoints, coordinate_dtype, has_padding
 from genloader.transforms.fields import Key, Operand, all_operands, find_operand, warn
-from genloader.transforms.images import doubt_first_field, is_table, likely_kind, require_image
+from genloader.transforms.image.box_formats import require_corners
+from genloader.transforms.image.coordinates import check_boxes, check_keypoints, coordinate_dtype, has_padding
+from genloader.transforms.image.images import doubt_first_field, is_table, likely_kind, require_image
 from genloader.transforms.lags import Move, Stragglers, Suspicion, joined, led
 
 _WANTED = {"boxes": "boxes, (n, 4)", "keypoints": "keypoints, (n, 2)"}

@@ -13,7 +13,7 @@ from genloader.spec.field import Field
 from genloader.transforms import spans
 from genloader.transforms.fields import FieldTransform, Key, Operand, key_list
 from genloader.transforms.lags import Move
-from genloader.transforms.series import SeriesTransform
+from genloader.transforms.series.aligned import SeriesTransform
 from genloader.transforms.spans import Span
 
 Position = Literal["start", "center", "random"]

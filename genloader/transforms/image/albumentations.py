@@ -12,10 +12,10 @@ import numpy as np
 
 from genloader.errors import SignatureError, brief
 from genloader.extras import opencv
-from genloader.transforms.coordinates import has_area, has_padding, is_padding
 from genloader.transforms.fields import Key, Operand, all_operands, find_operand, warn
+from genloader.transforms.image.coordinates import has_area, has_padding, is_padding
+from genloader.transforms.image.scene import SceneTransform
 from genloader.transforms.lags import Move
-from genloader.transforms.scene import SceneTransform
 
 _KINDS = {"image": "image", "mask": "mask", "bboxes": "boxes", "keypoints": "keypoints"}  # by its names for them
 _TRIALS = 12

@@ -9,10 +9,10 @@ import numpy as np
 from genloader import arguments
 from genloader.errors import SignatureError
 from genloader.pipeline.transform import Transform
-from genloader.transforms.box_formats import BoxFormat, from_corners, known_format, require_corners, to_corners
-from genloader.transforms.coordinates import check_boxes, coordinate_dtype, has_area
 from genloader.transforms.fields import Key, Operand, all_operands, find_operand, key_list
-from genloader.transforms.images import likely_kind, require_image
+from genloader.transforms.image.box_formats import BoxFormat, from_corners, known_format, require_corners, to_corners
+from genloader.transforms.image.coordinates import check_boxes, coordinate_dtype, has_area
+from genloader.transforms.image.images import likely_kind, require_image
 from genloader.transforms.lags import Stragglers, Suspicion
 
 

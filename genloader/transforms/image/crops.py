@@ -10,8 +10,8 @@ from genloader.extras import opencv
 from genloader.pipeline.blocks import rowwise
 from genloader.transforms import spans
 from genloader.transforms.fields import Key, Operand
-from genloader.transforms.geometry import Geometric
-from genloader.transforms.images import random_rectangle, require_fill, through_opencv
+from genloader.transforms.image.geometry import Geometric
+from genloader.transforms.image.images import random_rectangle, require_fill, through_opencv
 from genloader.transforms.lags import Move
 from genloader.transforms.spans import Size, Span
 

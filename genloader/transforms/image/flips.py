@@ -9,8 +9,8 @@ from genloader import arguments
 from genloader.extras import opencv
 from genloader.pipeline.blocks import rowwise
 from genloader.transforms.fields import Key, Operand
-from genloader.transforms.geometry import Geometric
-from genloader.transforms.images import OPENCV_DTYPES, through_opencv
+from genloader.transforms.image.geometry import Geometric
+from genloader.transforms.image.images import OPENCV_DTYPES, through_opencv
 from genloader.transforms.lags import Move
 
 Direction = Literal["horizontal", "vertical"]

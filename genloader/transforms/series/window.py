@@ -13,7 +13,7 @@ from genloader.pipeline.transform import Transform
 from genloader.spec.field import Field
 from genloader.spec.slot import Slot
 from genloader.transforms.fields import Key, find_operand, key_list, warn
-from genloader.transforms.series import find_aligned, require_one_length, with_aligned
+from genloader.transforms.series.aligned import find_aligned, require_one_length, with_aligned
 
 _BLOCK_ROWS = 1024
 

@@ -8,7 +8,7 @@ import numpy as np
 from genloader.spec.field import Field
 from genloader.transforms.fields import Key, Operand, key_list
 from genloader.transforms.lags import Move
-from genloader.transforms.series import SeriesTransform
+from genloader.transforms.series.aligned import SeriesTransform
 
 # IUPAC's codes, ambiguous ones included, and the gaps of an alignment.
 _BASES = b"ACGTRYKMBVDHSWN-.acgtrykmbvdhswn"

@@ -9,8 +9,8 @@ from genloader import arguments
 from genloader.extras import opencv
 from genloader.transforms import spans
 from genloader.transforms.fields import Key, Operand
-from genloader.transforms.geometry import Geometric
-from genloader.transforms.images import require_fill, through_opencv
+from genloader.transforms.image.geometry import Geometric
+from genloader.transforms.image.images import require_fill, through_opencv
 from genloader.transforms.spans import Span
 
 

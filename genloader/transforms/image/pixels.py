@@ -10,7 +10,13 @@ from genloader.extras import opencv
 from genloader.spec.field import Field
 from genloader.transforms import spans
 from genloader.transforms.fields import FieldTransform, Key, Operand
-from genloader.transforms.images import doubt_first_field, random_rectangle, require_fill, require_image, through_opencv
+from genloader.transforms.image.images import (
+    doubt_first_field,
+    random_rectangle,
+    require_fill,
+    require_image,
+    through_opencv,
+)
 from genloader.transforms.spans import Span
 
 _LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601, as in OpenCV's RGB2GRAY

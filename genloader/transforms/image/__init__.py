@@ -1,0 +1,1 @@
+"""Steps for images, and for the masks, boxes and keypoints that move with them."""

@@ -1,0 +1,1 @@
+"""Steps for anything whose first axis is time."""
