@@ -198,7 +198,7 @@ def _is_field(mapping: dict) -> bool:
     return "shape" in mapping or "dtype" in mapping
 
 
-def _field(shape: list[int | None], dtype: str, pad: Any = 0) -> Field:
+def _field(shape: list[int | None], dtype: str, pad: Any = None) -> Field:
     return Field([None if size == -1 else size for size in shape], dtype, pad)
 
 

@@ -1,21 +1,21 @@
-"""Transforms made of plain functions."""
+"""Steps made of plain functions: `Map`, `FlatMap` and `Filter`."""
 
+import dataclasses
 import inspect
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from genloader.arguments import flag
-from genloader.errors import GenloaderWarning, brief
+from genloader.errors import GenloaderWarning, SignatureError, brief
 from genloader.pipeline.blocks import Rngs
-from genloader.pipeline.pad_watch import PadWatch, watched
-from genloader.pipeline.redeclaring import redeclared, undeclared
 from genloader.pipeline.transform import Transform
 from genloader.spec.block import Rows, Sheet
+from genloader.spec.field import Field
 from genloader.spec.layout import Layout
-from genloader.spec.signature import Signature, as_fields
+from genloader.spec.signature import Signature, as_fields, map_fields, placed_fields
 from genloader.spec.slot import Slot
 
 _UNPREPARED = "must see the signature first. Call its output_signature() from yours."
@@ -31,8 +31,6 @@ def takes_rng(fn: Callable, name: str = "rng") -> bool:
 class FunctionTransform(Transform):
     """Calls a function as `Dataset.map` does."""
 
-    _pad_watch: PadWatch | None = None
-
     def __init__(self, fn: Callable, signature: Signature = None) -> None:
         if not callable(fn):
             raise TypeError(f"{type(self).__name__} takes a function; got {brief(fn)}.")
@@ -41,39 +39,66 @@ class FunctionTransform(Transform):
         self._takes_rng = takes_rng(fn)
 
     def output_signature(self, signature: Signature) -> Signature:
-        return self._signature_after(as_fields(signature), None)
+        self._takes_rng = takes_rng(self.fn)
+        return self._signature_of_result(as_fields(signature))
 
-    def _signature_after(self, signature: Signature, slot: Slot | None) -> Signature:
-        """When the function gets this slot alone, or else the whole sample."""
-        given = signature
-        if slot:  # a function of this field alone may be giving it the move that another has had
-            given = slot.field.with_history(slot.field.history.caught_up("fixed"))
-        made = undeclared(given) if self.signature is None else redeclared(given, self.signature)
-        signature, self._pad_watch = slot.put(signature, made) if slot else made, None
+    def _signature_of_result(self, given: Signature) -> Signature:
+        """The signature of what the function returns, with the pads and meta that `signature` does not restate."""
+        step = f"{type(self).__name__}({getattr(self.fn, '__name__', type(self.fn).__name__)})"
+        given = map_fields(lambda field: _after_function(field, step), given)
         if self.signature is None:
-            step = f"{type(self).__name__}({getattr(self.fn, '__name__', type(self.fn).__name__)})"
-            slots = [Slot(slot.path, made)] if slot else Slot.all(signature)
-            signature, self._pad_watch = watched(step, signature, slots)
-        return signature
+            return given
+        declared, before = as_fields(self.signature), dict(placed_fields(given))
+        return Slot.fill(declared, [_completed(new, before.get(path), step) for path, new in placed_fields(declared)])
 
     def _call(self, sample: Any, rng: np.random.Generator) -> Any:
         arguments = sample if type(sample) is tuple else (sample,)
         return self.fn(*arguments, rng=rng) if self._takes_rng else self.fn(*arguments)
 
 
+def _after_function(field: Field, step: str) -> Field:
+    """A spectrogram's pad is a level in decibels, which means nothing once a function has rescaled the values."""
+    if field.pad and field.meta.get("kind") == "spectrogram":
+        return dataclasses.replace(field, meta={**field.meta, "pad_unknown_after": step})
+    return field
+
+
+def _completed(new: Field, old: Field | None, step: str) -> Field:
+    """The declared field, with the pad and meta of the field that it replaces wherever it states none of its own.
+
+    It replaces the field that was in its place if the two have equally many axes, or the same first two axes.
+    """
+    if old is None or (old.dtype == "string") != (new.dtype == "string"):
+        return new
+    if len(old.shape) != len(new.shape) and old.shape[:2] != new.shape[:2]:
+        return new
+    meta = {**old.meta, **new.meta}
+    if new.states_pad:
+        meta.pop("pad_unknown_after", None)
+        return Field(new.shape, new.dtype, new.pad, meta=meta)
+    try:
+        return Field(new.shape, new.dtype, old.pad, meta=meta)
+    except SignatureError:  # the new dtype cannot hold the pad
+        return Field(new.shape, new.dtype, meta={**meta, "pad_unknown_after": step})
+
+
 class Map(FunctionTransform):
     """Replaces each sample with `fn(sample)`.
 
-    A tuple is unpacked into arguments, and `fn` gets `rng=` if it has that parameter. Give `signature` if it changes.
-    With `field`, `fn` gets and returns that field alone, `signature` describes it alone, and the others pass untouched.
-    If `vectorized`, it gets and returns blocks, as `Transform.apply_many` does, and `rngs=` if it has that parameter.
+    A tuple is unpacked into arguments, and `fn` gets `rng=` if it has that parameter.
+
+    Args:
+        fn: Returns the new sample.
+        signature: The signature of the result, if it differs. Fields keep the pad and meta that it does not restate.
+        field: Makes `fn` get and return this field alone, and `signature` describe it alone.
+        vectorized: Makes `fn` get and return blocks, as `Transform.apply_many` does. It then gets `rngs=` if it has
+            that parameter.
     """
 
-    # Private to this class, as released subclasses may use the plain names.
-    __field: int | str | Sequence[int | str] | None = None
-    __slot: Slot | None = None
-    __vectorized = False
-    __layouts: tuple[Layout, Layout] | None = None  # of what a vectorized one gets and gives
+    field: int | str | Sequence[int | str] | None = None
+    vectorized = False
+    _slot: Slot | None = None
+    _layouts: tuple[Layout, Layout] | None = None  # of the blocks that a vectorized function gets and returns
 
     def __init__(
         self,
@@ -84,54 +109,55 @@ class Map(FunctionTransform):
         vectorized: bool = False,
     ) -> None:
         super().__init__(fn, signature)
-        self.__field = field
-        if flag("vectorized", vectorized):
+        self.field, self.vectorized = field, flag("vectorized", vectorized)
+        if self.vectorized:
             if self._takes_rng:
                 _check_unfilled_rng(inspect.signature(fn).parameters)
-            self.__vectorized, self._takes_rng = True, takes_rng(fn, "rngs")
+            self._takes_rng = takes_rng(fn, "rngs")
 
     def output_signature(self, signature: Signature) -> Signature:
-        self.__slot = None if self.__field is None else Slot.find(signature, self.__field)
-        after = self._signature_after(before := as_fields(signature), self.__slot)
-        self.__layouts = (Layout(before, "Map"), Layout(after, "Map")) if self.__vectorized else None
+        before = as_fields(signature)
+        self._takes_rng = takes_rng(self.fn, "rngs" if self.vectorized else "rng")
+        self._slot = None if self.field is None else Slot.find(before, self.field)
+        if self._slot:
+            after = self._slot.put(before, self._signature_of_result(self._slot.field))
+        else:
+            after = self._signature_of_result(before)
+        self._layouts = (Layout(before, "Map"), Layout(after, "Map")) if self.vectorized else None
         return after
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
-        if self.__vectorized:
-            return self.__as_a_block(sample, rng)
-        check = self._pad_watch.before(sample) if self._pad_watch else None
-        if self.__field is not None:
-            slot = self.__found_slot()
-            made = slot.put(sample, self._call(slot.get(sample), rng))
-        elif self._takes_rng:
-            made = self._call(sample, rng)
-        else:
-            made = self.fn(*sample) if type(sample) is tuple else self.fn(sample)
-        return check(made) if check else made
+        if self.vectorized:
+            return self._apply_as_block(sample, rng)
+        if self.field is not None:
+            slot = self._found_slot()
+            return slot.put(sample, self._call(slot.get(sample), rng))
+        if self._takes_rng:
+            return self._call(sample, rng)
+        return self.fn(*sample) if type(sample) is tuple else self.fn(sample)
 
     def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
-        check = self._pad_watch.before(samples) if self._pad_watch else None
-        slot = None if self.__field is None else self.__found_slot()
+        slot = None if self.field is None else self._found_slot()
         value = slot.get(samples) if slot else samples
-        made = self.fn(*(value if type(value) is tuple else (value,)), **({"rngs": rngs} if self._takes_rng else {}))
-        made = slot.put(samples, made) if slot else made
-        return check(made) if check else made
+        arguments = value if type(value) is tuple else (value,)
+        made = self.fn(*arguments, rngs=rngs) if self._takes_rng else self.fn(*arguments)
+        return slot.put(samples, made) if slot else made
 
-    def __as_a_block(self, sample: Any, rng: np.random.Generator) -> Any:
-        """For a transform that holds this one, and passes on a sample or, as a batch transform, a batch."""
-        if not self.__layouts:
+    def _apply_as_block(self, sample: Any, rng: np.random.Generator) -> Any:
+        """Serves a user's step that holds this one and calls `apply`, with a sample or, in a loader, with a batch."""
+        if not self._layouts:
             raise TypeError(f"A vectorized Map {_UNPREPARED}")
-        before, after = self.__layouts
+        before, after = self._layouts
         first = Slot.find(before.signature)
         if np.ndim(rows := first.get(sample)) > len(first.field.shape):
             return Map.apply_many(self, sample, Rngs.of(rng, len(rows)))
         (sheet := Sheet(before, 1)).add(sample)
         return next(iter(Rows.of(after, Map.apply_many(self, sheet.rows().block(), Rngs.of(rng, 1)), 1)))
 
-    def __found_slot(self) -> Slot:
-        if not self.__slot:
+    def _found_slot(self) -> Slot:
+        if not self._slot:
             raise TypeError(f"A Map with field= {_UNPREPARED}")
-        return self.__slot
+        return self._slot
 
 
 def _check_unfilled_rng(parameters: Mapping[str, inspect.Parameter]) -> None:
@@ -143,16 +169,14 @@ def _check_unfilled_rng(parameters: Mapping[str, inspect.Parameter]) -> None:
 
 
 def is_vectorized(transform: Transform) -> bool:
-    return getattr(transform, "_Map__vectorized", False)
+    return isinstance(transform, Map) and transform.vectorized
 
 
 class FlatMap(FunctionTransform):
     """Replaces each sample with all that `fn(sample)` yields, or returns as a list. It is called as in `Map`."""
 
     def generate(self, sample: Any, rng: np.random.Generator) -> Iterable[Any]:
-        check = self._pad_watch.before(sample) if self._pad_watch else None
-        made = self._call(sample, rng)
-        return map(check, made) if check and isinstance(made, list | Iterator) else made
+        return self._call(sample, rng)
 
 
 class Filter(FunctionTransform):
@@ -162,6 +186,7 @@ class Filter(FunctionTransform):
         super().__init__(fn)
 
     def output_signature(self, signature: Signature) -> Signature:
+        self._takes_rng = takes_rng(self.fn)
         return signature if self.signature is None else super().output_signature(signature)
 
     def generate(self, sample: Any, rng: np.random.Generator) -> Iterable[Any]:

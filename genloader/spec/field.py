@@ -20,7 +20,8 @@ class Field:
     Args:
         shape: Without the batch axis. An axis of `None` is free, and is padded to the longest in each batch.
         dtype: A NumPy or TensorFlow number type, `"bool"` or `"string"`. It is kept as its name.
-        pad: The value that pads free axes. Strings are padded with `b""` by default.
+        pad: The value that pads free axes: by default 0, or `b""` for strings. In the signature of a `Map`, the
+            default is the pad that the field had before.
         meta: Facts for later transforms, such as `{"sample_rate": 8000}` or `{"kind": "mask"}`. Comparisons ignore it.
     """
 
@@ -29,17 +30,30 @@ class Field:
     pad: Any
     meta: Mapping[str, Any] = dataclasses.field(compare=False)
 
+    states_pad = True
+    """Whether `pad` was given. Comparisons ignore it."""
+
     history = History()
     """What the steps of a pipe have done to it, which their warnings go by. Comparisons ignore it."""
 
     def __init__(
-        self, shape: Sequence[int | None], dtype: Any, pad: Any = 0, *, meta: Mapping[str, Any] | None = None
+        self, shape: Sequence[int | None], dtype: Any, pad: Any = None, *, meta: Mapping[str, Any] | None = None
     ) -> None:
         name = _dtype_name(dtype)
-        vars(self).update(shape=_axes(shape), dtype=name, pad=_padding(pad, name), meta=dict(meta or {}))
+        vars(self).update(shape=_axes(shape), dtype=name, meta=dict(meta or {}))
+        vars(self).update(pad=_padding(0 if pad is None else pad, name), states_pad=pad is not None)
 
     def __repr__(self) -> str:
         return f"Field({self.shape}, {self.dtype!r}{f', pad={self.pad!r}' if self.pad else ''})"
+
+    def require_known_pad(self, name: str) -> None:
+        """Raises `SignatureError` if an earlier step left the pad unknown. Call it before you pad the field."""
+        if step := self.meta.get("pad_unknown_after"):
+            raise SignatureError(
+                f"{name} must be padded, but its pad may no longer suit its values after {step}. Give that step the "
+                f"pad that you mean: pad= for Normalize, or for a function a signature with "
+                f"gl.Field({self.shape}, {self.dtype!r}, pad={self.pad!r}) or with another pad."
+            )
 
     def with_history(self, history: History) -> "Field":
         """A copy that has this history."""

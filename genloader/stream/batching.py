@@ -64,6 +64,11 @@ class Batcher:
         self.signature = signature  # of one row of a batch
         self.width = len(named_fields(signature))
         self.free = {at: field for at, field in enumerate(named_fields(signature).values()) if None in field.shape}
+        for name, field in named_fields(signature).items():
+            if None in field.shape and (
+                options.batch_size or options.given(self.takes)
+            ):  # or else single samples come unpadded
+                field.require_known_pad(name)
         if options.pad_to_multiple_of:
             self.need_free_axis("pad_to_multiple_of")
 

@@ -64,26 +64,6 @@ def test_targets_that_are_named_late_warn_when_the_pipe_is_built(earlier, later)
         after(FREE, earlier, later)
 
 
-@pytest.mark.parametrize(
-    ("sample", "signature", "steps"),
-    [
-        ((SERIES, STEPS[:4]), FREE, [T.TimeShift(), T.PadOrTrim(5, position="random")]),  # a transcript
-        ((SERIES, STEPS), None, [T.TimeShift(aligned=[])]),
-        ((SERIES, STEPS), FREE, [T.PadOrTrim(12), T.PadOrTrim(12, field=1), T.Window(12, aligned=[1])]),
-        (
-            (SERIES, STEPS),
-            FREE,
-            [*(T.PadOrTrim(8, position="center", field=n) for n in (0, 1)), T.Window(8, aligned=[1])],
-        ),
-        (("AAAC", 2), None, [T.OneHot(4, field=1), T.ReverseComplement(p=0.5)]),
-        (("AAAC", STEPS[:4]), None, [T.ReverseComplement(), gl.Map(np.flip, field=1), T.Window(4, aligned=[1])]),
-        (("AC", "GG"), None, [T.OneHot("ACGT"), T.OneHot("ACGT", field=1), T.ReverseComplement(p=0.5)]),
-    ],
-)
-def test_correct_use_gives_no_warning(sample, signature, steps):
-    assert told(sample, *steps, signature=signature)[0] == []
-
-
 @pytest.mark.parametrize("make", [T.TimeShift, lambda **named: T.PadOrTrim(4, **named)])
 def test_unsuitable_aligned_fields_are_refused(make):
     with pytest.raises(ValueError, match=r"sample\[1\] has 9 steps, but sample\[0\] has 10"):

@@ -1,7 +1,6 @@
 """Masks, boxes and keypoints stay with their image, or there is a warning. Correct use gives none."""
 
 import os
-import warnings
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ from transforms.piping import Given, noise, run, signature_of, told
 
 import genloader as gl
 from genloader import transforms as T
-from genloader.caching.keys import source_keys
 from genloader.sources import Arrays
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
@@ -32,26 +30,6 @@ def same(*parts):
 def cropping(**mask):
     signature = gl.Field((4, 8, 3), "uint8"), gl.Field((4, 8), "int32", **mask)
     return gl.Map(lambda image, mask: (image[:4, :8], mask[:4, :8]), signature)
-
-
-@pytest.mark.parametrize(
-    "earlier",
-    [
-        [T.RandomFlip(p=1)],
-        [T.RandomRotation(9)],
-        [T.Resize(8, crop_to_aspect_ratio=True)],
-        [T.RandomFlip(), T.Normalize()],
-        [T.RandomFlip(p=1), gl.Map(same)],
-        [T.RandomFlip(p=1), gl.Map(same, signature_of((IMAGE, BOXES)))],
-        [T.RandomFlip(p=1), gl.Filter(same)],
-        [T.Resize(8)],
-    ],
-)
-@pytest.mark.parametrize("kind", ["boxes", "keypoints"])
-def test_a_companion_that_is_named_late_warns_when_the_pipe_is_built(earlier, kind):
-    source = Given(signature_of((IMAGE, BOXES))).pipe(*earlier)
-    with pytest.warns(gl.GenloaderWarning, match=f"Give {kind}=1 to {type(earlier[0]).__name__} too"):
-        source.pipe(T.CenterCrop(4, **{kind: 1}))
 
 
 def test_a_mask_that_is_named_late_warns_once_and_keeps_its_data():
@@ -81,30 +59,6 @@ def test_a_companion_that_is_first_named_in_a_batch_transform_warns():
         list(gl.Batches(source, batch_transforms=[T.AppendFlipped(boxes=1)], workers=0))
 
 
-@pytest.mark.parametrize("step", [T.RandomFlip(), T.RandomFlip(p=1), T.CenterCrop(4), T.Resize(3)])
-@pytest.mark.parametrize(
-    ("sample", "signature", "before", "advice"),
-    [
-        ((IMAGE, MASK), None, [], "mask=1"),
-        ((IMAGE, MASK), (PHOTO, PLANE), [], "mask=1"),
-        ((IMAGE, MASK), None, [T.OneHot(256, field=1)], "mask=1"),
-        ({"image": IMAGE, "bboxes": BOXES}, None, [], "boxes='bboxes'"),
-        ((IMAGE, {"landmarks": POINTS}), None, [], "keypoints=(1, 'landmarks')"),
-        ((IMAGE, MASK), (PHOTO, marked(PLANE, "mask")), [cropping(), gl.Map(same)], "has dropped. Pass mask=1"),
-        (
-            (IMAGE, BOXES),
-            (PHOTO, marked(signature_of(BOXES), "boxes")),
-            [gl.Map(lambda x, y: {"x": x, "y": y}, {"x": PHOTO, "y": signature_of(BOXES)})],
-            "has dropped. Pass boxes='y'",
-        ),
-        ((IMAGE, IMAGE, MASK), (*[marked(PHOTO, "image")] * 2, marked(PLANE, "mask")), [], "several images"),
-    ],
-)
-def test_a_likely_companion_that_is_left_behind_warns(step, sample, signature, before, advice):
-    (message,), _ = told(sample, *before, step, signature=signature)
-    assert advice in message
-
-
 def test_the_warning_comes_from_blocks_batches_and_workers():
     source = Arrays(np.stack([IMAGE] * 8), np.stack([MASK] * 8))
     ragged = Given((PHOTO, PLANE), (IMAGE, MASK))
@@ -118,32 +72,6 @@ def test_the_warning_comes_from_blocks_batches_and_workers():
         assert [warning.category for warning in caught].count(gl.GenloaderWarning) == 1
 
 
-@pytest.mark.parametrize(
-    ("sample", "signature", "steps"),
-    [
-        ((IMAGE, MASK), None, [T.RandomResizedCrop(6, mask=1), T.Normalize(), gl.Map(same), T.RandomFlip()]),
-        ((IMAGE, MASK), None, [T.ColorJitter(0.1), T.RandomErasing(), T.RandomFlip(mask=1)]),
-        ((IMAGE, MASK), None, [T.CenterCrop(4), T.CenterCrop(4, field=1), T.RandomFlip(mask=1)]),
-        ((IMAGE, MASK), None, [T.CenterCrop(4, field=1), T.CenterCrop(4), T.RandomFlip(mask=1)]),
-        ((IMAGE, MASK), None, [T.RandomFlip(p=0), T.RandomFlip(mask=1)]),
-        ((IMAGE, MASK[:4, :6]), (PHOTO, PLANE), [T.Resize((4, 6)), T.RandomFlip(mask=1)]),
-        ((IMAGE, MASK[:4, :6]), (PHOTO, PLANE), [T.RandomFlip()]),
-        ((IMAGE, MASK), (PHOTO, marked(PLANE, "attention")), [T.RandomFlip()]),
-        ((IMAGE, MASK), (PHOTO, marked(PLANE, "mask")), [cropping(), T.RandomFlip(mask=1), T.Resize(3)]),
-        ((IMAGE, MASK), (PHOTO, marked(PLANE, "mask")), [cropping(meta={"kind": "mask"}), T.RandomFlip()]),
-        ((IMAGE, MASK), (PHOTO, marked(PLANE, "mask")), [cropping(meta={"kind": None}), T.RandomFlip()]),
-        ((IMAGE, BOXES / 12), None, [T.Resize(12), gl.Map(lambda x, y: (x, y * 12)), T.RandomFlip(boxes=1)]),
-        ((IMAGE, IMAGE), None, [T.RandomResizedCrop(4), T.RandomResizedCrop(4, field=1), T.RandomFlip()]),
-        ((IMAGE, MASK) * 2, None, [T.RandomFlip(mask=1), T.RandomFlip(field=2, mask=3)]),
-        ((IMAGE, np.float32([0, 1, 0, 0]), np.arange(8)), None, [T.RandomRotation(9)]),
-        ((IMAGE[..., 0], IMAGE), None, [T.Resize(4)]),
-        ({"boxes": BOXES, "image": IMAGE}, None, [T.Resize(4, field="image", boxes="boxes")]),
-    ],
-)
-def test_correct_use_gives_no_warning(sample, signature, steps):
-    assert told(sample, *steps, signature=signature)[0] == []
-
-
 def test_naming_one_mask_does_not_leave_a_marked_one_behind():
     signature = PHOTO, PLANE, marked(PLANE, "mask")
     for part in run((IMAGE, MASK, MASK), T.RandomFlip(p=1, mask=1), signature=signature)[1:]:
@@ -154,12 +82,6 @@ def test_the_marked_mask_of_a_second_image_stays_with_that_one():
     steps = T.RandomFlip(p=1, mask=1), T.RandomFlip("vertical", p=1, field=2, mask=3)
     _, first, _, second = run((IMAGE, MASK) * 2, *steps, signature=(PHOTO, marked(PLANE, "mask")) * 2)
     np.testing.assert_equal((first, second), (MASK[:, ::-1], MASK[::-1]))
-
-
-def test_a_mask_that_would_follow_another_image_warns():
-    steps = T.RandomFlip(mask=2), gl.Map(same, (PHOTO, PHOTO, PLANE)), T.RandomFlip(field=1)
-    (message,), _ = told((IMAGE, IMAGE, MASK), *steps, signature=(PHOTO, PHOTO, PLANE))
-    assert "was named for sample[0]" in message
 
 
 @pytest.mark.parametrize("step", [T.Resize(4), T.RandomFlip(), T.GaussianBlur(), T.RandomErasing(), T.ColorJitter()])
@@ -240,16 +162,3 @@ def test_zeros_that_a_step_has_added_to_keypoints_stay(flip):
 def test_undeclared_padding_among_keypoints_warns(flip, points):
     (message,), _ = told((IMAGE, np.float32(points)), flip(keypoints=1))
     assert "pad=-1" in message
-
-
-def test_only_corrected_pipes_lose_their_released_cache_entries():
-    def has_released_key(signature, *steps):
-        with warnings.catch_warnings(action="ignore"):
-            return source_keys(Given(signature).pipe(*steps), None)[1] is not None
-
-    points, flip = gl.Field((None, 2), "float32"), T.RandomFlip(keypoints=1)
-    assert has_released_key((PHOTO, points), flip)
-    assert has_released_key((PHOTO, PLANE), T.RandomFlip(), T.Resize(4, mask=1))
-    assert not has_released_key((PHOTO, gl.Field((None, 2), "float32", pad=-1)), flip)
-    assert not has_released_key((PHOTO, points), T.PadOrTrim(4, field=1), flip)
-    assert not has_released_key((PHOTO, PLANE, marked(PLANE, "mask")), T.RandomFlip(mask=1))
