@@ -23,7 +23,7 @@ BUILT_INS = "samplers/", "sources/", "transforms/", "caching/", "pipeline/splitt
 HELPERS = "errors", "extras", "arguments", "bytecode", "path_items", "watching"  # which know nothing of loaders
 
 OWNERS = {
-    "tensorflow": ("frameworks/", "sources/dataset_elements.py"),
+    "tensorflow": ("frameworks/", "sources/adapters/dataset_elements.py"),
     "keras": "frameworks/",
     "joblib.externals": "runtime/backends/loky.py",
     "ray": "runtime/backends/ray.py",

@@ -1,22 +1,22 @@
 """Built-in sources."""
 
 from genloader.pipeline.generators import FromGenerator
+from genloader.sources.adapters.dataset import FromDataset
+from genloader.sources.adapters.indexable import FromIndexable
+from genloader.sources.adapters.py_dataset import FromPyDataset
 from genloader.sources.arrays import Arrays
-from genloader.sources.audio import AudioFolder
-from genloader.sources.coco import Coco
-from genloader.sources.dataset import FromDataset
-from genloader.sources.images import ImageFolder
-from genloader.sources.indexable import FromIndexable
-from genloader.sources.json_lines import JsonLines
-from genloader.sources.manifest import Manifest
-from genloader.sources.mask_folder import MaskFolder
-from genloader.sources.parquet import Parquet
-from genloader.sources.py_dataset import FromPyDataset
-from genloader.sources.sequences import Sequences
+from genloader.sources.folders.audio import AudioFolder
+from genloader.sources.folders.coco import Coco
+from genloader.sources.folders.images import ImageFolder
+from genloader.sources.folders.mask_folder import MaskFolder
+from genloader.sources.folders.sequences import Sequences
+from genloader.sources.folders.signals import SignalFolder
+from genloader.sources.records.json_lines import JsonLines
+from genloader.sources.records.parquet import Parquet
+from genloader.sources.records.tar_shards import TarShards
+from genloader.sources.records.text_lines import TextLines
 from genloader.sources.series import TimeSeries
-from genloader.sources.signals import SignalFolder
-from genloader.sources.tar_shards import TarShards
-from genloader.sources.text_lines import TextLines
+from genloader.sources.tables.manifest import Manifest
 
 __all__ = [
     "Arrays",

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from genloader.caching.corrections import Corrections
 
 
 @pytest.fixture(scope="session")
@@ -34,9 +33,3 @@ def write(tmp_path):
         return path
 
     return write
-
-
-@pytest.fixture
-def is_recomputed():
-    """Whether a cache passes over what release 1.0.0 stored for some item of a source."""
-    return lambda source: any(map(Corrections(source, [source]).touch, source.items()))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import genloader as gl
-from genloader.sources.guessed_signature import missing_signature
+from genloader.sources.adapters.guessed_signature import missing_signature
 
 INT, TEXT = gl.Field((), "int64"), gl.Field((), "string")
 

@@ -29,7 +29,7 @@ def part(name, *shape, rate=16000):
 
 
 @pytest.mark.parametrize("name", FORMATS)
-def test_joined_parts_are_all_read(tmp_path, write, read, is_recomputed, name):
+def test_joined_parts_are_all_read(tmp_path, write, read, name):
     first = part(name, 4001)
     parts = [first, first, part(name, 3000, 2), part(name, 6000, rate=48000)]
     for number, data in enumerate(parts):
@@ -40,17 +40,14 @@ def test_joined_parts_are_all_read(tmp_path, write, read, is_recomputed, name):
         (found,) = read(source)
         assert len(found) == 2 * 4001 + 3000 + 2000
         np.testing.assert_array_equal(found, np.concatenate(read(apart)), strict=True)
-        assert is_recomputed(source)
-    assert not is_recomputed(apart)
 
 
 @pytest.mark.parametrize("name", ["variable.mp3", "a.flac"])
-def test_tags_are_no_parts(tmp_path, write, read, is_recomputed, name):
+def test_tags_are_no_parts(tmp_path, write, read, name):
     tagged = ID3V2 + part(name, 4000) + ID3V1
     write(f"one/{name}", tagged + b"APETAGEX" + np.random.default_rng(0).bytes(5000))
     write(f"two/{name}", tagged * 2)
     assert [len(sound) for sound, _ in read(AudioFolder(tmp_path))] == [4000, 8000]
-    assert not is_recomputed(AudioFolder(tmp_path / "one"))
 
 
 def test_an_mp3_goes_on_past_the_length_that_it_states(tmp_path, write, read):

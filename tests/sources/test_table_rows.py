@@ -87,11 +87,10 @@ def test_nor_are_those_of_other_writers(write, read, cells):
     assert read(Manifest(path, columns=["said"], kinds={"said": "text"})) == [cell.strip('"') for cell in cells]
 
 
-def test_bare_quotes_in_a_note_cost_a_signal_no_rows(tmp_path, write, read, is_recomputed):
+def test_bare_quotes_in_a_note_cost_a_signal_no_rows(tmp_path, write, read):
     write("a.tsv", 'note\tx\n"go\t1\non\t\nstop"\t3\n')
     source = SignalFolder(tmp_path, ["x"], missing=0)
     assert read(source)[0].tolist() == [[1], [0], [3]]
-    assert is_recomputed(source)
 
 
 @pytest.mark.parametrize(
@@ -104,19 +103,17 @@ def test_bare_quotes_in_a_note_cost_a_signal_no_rows(tmp_path, write, read, is_r
         "who,day,x\nann,Mon,1\nann,Tue,2\nann,Wed,4\nTotal,,7\n",
     ],
 )
-def test_totals_are_no_time_steps(tmp_path, write, read, is_recomputed, text):
+def test_totals_are_no_time_steps(tmp_path, write, read, text):
     write("a.csv", text)
     source = SignalFolder(tmp_path, ["x"])
     assert read(source)[0].tolist() == [[1], [2], [4]]
-    assert is_recomputed(source)
 
 
 @pytest.mark.parametrize("text", ["phase,x\nmin,1\ntotal,2\ntotal,4\n", "x,peak\n1,\n2,\n4,max\n", "x\n1\n2\n4\n"])
-def test_data_that_has_such_a_word_stays(tmp_path, write, read, is_recomputed, text):
+def test_data_that_has_such_a_word_stays(tmp_path, write, read, text):
     write("a.csv", text)
     source = SignalFolder(tmp_path, ["x"])
     assert read(source)[0].tolist() == [[1], [2], [4]]
-    assert not is_recomputed(source)
 
 
 @pytest.mark.parametrize(

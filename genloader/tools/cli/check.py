@@ -19,7 +19,7 @@ from genloader.pipeline.mixing import Mix
 from genloader.pipeline.source import Pipe, Source, traits_of
 from genloader.pipeline.wrapper import SourceWrapper
 from genloader.runtime.backends.loky import usable_cores
-from genloader.sources.folder import FolderItem
+from genloader.sources.folders.folder import FolderItem
 from genloader.spec.signature import named_fields
 from genloader.tools.cli.measuring import Measure, Totals
 from genloader.tools.cli.second_run import in_new_interpreter

@@ -10,8 +10,8 @@ import numpy as np
 from genloader.config.faults import plain
 from genloader.pipeline.mixing import Mixed
 from genloader.pipeline.source import Source
-from genloader.sources.manifest import ManifestItem
-from genloader.sources.sequences import SequenceItem
+from genloader.sources.folders.sequences import SequenceItem
+from genloader.sources.tables.manifest import ManifestItem
 from genloader.spec.field import Field
 
 AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # or a $ in a name would start a formula

@@ -1,0 +1,1 @@
+"""Sources that wrap the datasets of other libraries."""

@@ -1,0 +1,84 @@
+"""Anything that has a length and gives a sample for an index."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from genloader.errors import brief
+from genloader.pipeline.source import Source
+from genloader.sources.adapters.dataset_copies import DatasetCopy
+from genloader.sources.adapters.foreign_samples import as_numpy, declared, fitted, is_a
+from genloader.sources.adapters.guessed_signature import missing_signature
+
+_MANY_MEMBERS, _MANY_BYTES = 1000, 1 << 16
+
+
+class FromIndexable(Source):
+    """`dataset[i]`, for anything with a length: a PyTorch or Hugging Face dataset, or a list.
+
+    Tensors and PIL images become arrays, and a dict's keys outside the signature are left out. The items are the
+    indexes. Each worker reads a copy of the dataset, whose random generators are seeded for each sample.
+
+    Args:
+        dataset: It needs `__len__` and `__getitem__`.
+        signature: Of one sample. Leave it out for an error that prints one.
+    """
+
+    _copy: DatasetCopy | None = None
+
+    def __init__(self, dataset: Any, signature: Any = None) -> None:
+        if fix := _other_way(dataset):
+            raise TypeError(f"FromIndexable needs a dataset with a length, whose [i] is a sample. {fix}.")
+        if signature is None:
+            raise missing_signature("FromIndexable", (as_numpy(dataset[index]) for index in range(len(dataset))))
+        self._dataset, self.signature = dataset, declared(signature)
+        self._given = self.signature  # as a subclass may declare what it makes of the samples
+
+    def items(self) -> range:
+        return range(len(self._dataset))
+
+    def setup(self) -> None:
+        self._copy = None  # a later loader follows what has changed since
+
+    def sample(self, item: int, rng: np.random.Generator) -> Any:
+        if self._dataset.__class__ in (list, tuple):
+            return fitted(self._given, self._dataset[item], as_numpy)
+        copy = self._copy = self._copy or DatasetCopy(self._dataset, _if_large)
+        copy.seed(rng)
+        return fitted(self._given, copy.dataset[item], as_numpy)
+
+    def _cache_facts(self) -> dict[str, Any]:
+        """Hugging Face's own cache goes by this hash of the data and all done to it, which saves reading the data."""
+        is_theirs = type(self._dataset).__module__ == "datasets.arrow_dataset"
+        return {"dataset": getattr(self._dataset, "_fingerprint", None) or self._dataset} if is_theirs else {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_copy"}
+
+
+def _if_large(data: Any) -> Any:
+    is_large = len(data) >= _MANY_MEMBERS if isinstance(data, list | tuple | dict | set) else _is_large_array(data)
+    return data if is_large else None
+
+
+def _is_large_array(array: Any) -> bool:
+    return not isinstance(array, np.ndarray) or array.nbytes >= _MANY_BYTES  # a tensor is slow to pickle
+
+
+def _other_way(dataset: Any) -> str | None:
+    if is_a(dataset, "keras", "PyDataset"):
+        return "A PyDataset gives batches: wrap it in FromPyDataset"
+    if is_a(dataset, "torch", "DataLoader"):
+        return "Pass this DataLoader's .dataset"
+    if is_a(dataset, "torch", "IterableDataset") or is_a(dataset, "datasets", "IterableDataset"):
+        return "This one can only be read in turn: use FromGenerator(lambda: iter(dataset), signature)"
+    if is_a(dataset, "pyarrow", "Table") or is_a(dataset, "pyarrow", "RecordBatch"):
+        return "An Arrow table's [i] is a column: pass its to_pylist()"
+    if hasattr(dataset, "iloc"):
+        return "A table's [i] goes by label: pass it to Manifest or Arrays"
+    if isinstance(dataset, Mapping):
+        return f"This is a dict with the keys {brief(list(dataset))}: pick one, or pass columns to Arrays"
+    is_indexed = hasattr(type(dataset), "__len__") and hasattr(type(dataset), "__getitem__")
+    return f"Got {brief(dataset)}" if isinstance(dataset, str | bytes | os.PathLike) or not is_indexed else None

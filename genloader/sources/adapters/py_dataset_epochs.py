@@ -1,0 +1,166 @@
+"""A `PyDataset` as it stands in each epoch, which every worker works out for itself and all find the same.
+
+The copies that `on_epoch_end` runs on are never read from, so nothing that a worker happened to do can reach them.
+"""
+
+import contextlib
+import re
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from genloader.errors import refusal
+from genloader.pipeline.draws import Rng
+from genloader.sources.adapters.dataset_copies import DatasetCopy
+from genloader.sources.adapters.foreign_samples import is_a
+
+Result = TypeVar("Result")
+
+_HOOKS = "on_epoch_begin", "on_epoch_end"
+_MANY_BYTES = 1 << 16
+_WATCHED_ARRAYS, _WATCHED_VALUES = 8, 64
+_PATIENCE_S = 10  # with another thread's batch, which may be stuck for good
+_READ_ONLY = re.compile(r"read.?only|not write?able", re.IGNORECASE)
+
+
+def batches_in(dataset: Any) -> int | None:
+    """None if it is endless."""
+    return dataset.num_batches if hasattr(type(dataset), "num_batches") else len(dataset)
+
+
+class Epochs:
+    """Threads share one, since their draws from `np.random` may not repeat, and they must agree all the same.
+
+    Attributes:
+        first: The dataset as it was given. It shares the large arrays, which it cannot write to.
+        varies: Whether it has an `on_epoch_begin` or `on_epoch_end` of its own.
+    """
+
+    def __init__(self, dataset: Any) -> None:
+        shared: list[np.ndarray] = []
+        self.first = DatasetCopy(dataset, lambda data: _read_only(data, shared)).dataset
+        self.size, self.varies = batches_in(dataset), any(_has_own(dataset, hook) for hook in _HOOKS)
+        self._watched = [(array, _glance(array)) for array in shared[:_WATCHED_ARRAYS] if self.varies]
+        self._start()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in ("first", "size", "varies", "_watched")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start()
+
+    def _start(self) -> None:
+        self._latest: dict[tuple[int, int], Any] = {}  # two, as requests for them overlap
+        self._turn, self._readers = threading.Condition(), 0
+
+    def dataset_in(self, seed: int, epoch: int) -> Any:
+        """Copy it before you read from it."""
+        if not self.varies:
+            return self.first
+        if any(_glance(array) != then for array, then in self._watched):
+            raise refusal(
+                f"An array of {type(self.first).__name__} was changed in place after FromPyDataset was made of it, as "
+                "when Keras runs its on_epoch_end. Make the source again, or give each a dataset of its own.",
+                ValueError,
+            )
+        with self._turn:
+            if key_of(seed, epoch) not in self._latest:
+                self._turn.wait_for(lambda: not self._readers, _PATIENCE_S)  # they may draw from `np.random` too
+            done = max((at for _, at in self._latest if at <= epoch and key_of(seed, at) in self._latest), default=-1)
+            dataset = self._latest.get(key_of(seed, done), self.first)
+            for at in range(done + 1, epoch + 1):
+                dataset = self._advanced(dataset, *key_of(seed, at))
+                self._latest = dict([*self._latest.items(), (key_of(seed, at), dataset)][-2:])
+            return dataset
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        with self._turn:
+            self._readers += 1
+        try:
+            yield
+        finally:
+            with self._turn:
+                self._readers -= 1
+                self._turn.notify_all()
+
+    def _advanced(self, before: Any, seed: int, epoch: int) -> Any:
+        def run(may_write: bool) -> Any:
+            dataset = copy_of(before, may_write).dataset
+            Rng.global_generators.seed(int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]))
+            # Keras' image iterators would otherwise shuffle within their first batch, and so in each worker anew.
+            if epoch or is_image_iterator(dataset):
+                getattr(dataset, "on_epoch_end", tuple)()
+            getattr(dataset, "on_epoch_begin", tuple)()
+            return dataset
+
+        items_draws = Rng.global_generators.save()
+        try:
+            dataset = sharing_if_possible(run)
+        except Exception as error:
+            vars(error)["fatal"] = True  # every batch of the epoch would fail
+            raise
+        finally:
+            Rng.global_generators.restore(items_draws)
+        if (size := batches_in(dataset)) != self.size:
+            raise refusal(
+                f"{type(dataset).__name__} has {size} batches in epoch {epoch}, but had {self.size}. FromPyDataset "
+                "needs as many in every epoch: keep the length, and return empty batches for those to leave out.",
+                ValueError,
+            )
+        return dataset
+
+
+def copy_of(dataset: Any, may_write: bool) -> DatasetCopy:
+    return DatasetCopy(dataset, lambda data: None if may_write and not _is_mapped(data) else _read_only(data, []))
+
+
+def sharing_if_possible(run: Callable[[bool], Result]) -> Result:
+    """`run(may_write)`. Large arrays are copied only for code that has tried to write to one."""
+    draws = Rng.global_generators.save()
+    try:
+        return run(False)
+    except Exception as error:
+        if not _READ_ONLY.search(str(error)):
+            raise
+    Rng.global_generators.restore(draws)
+    return run(True)
+
+
+def is_image_iterator(dataset: Any) -> bool:
+    """What the `flow` methods of `ImageDataGenerator` return."""
+    return is_a(dataset, "keras", "Iterator")
+
+
+def key_of(seed: int, epoch: int) -> tuple[int, int]:
+    return seed if epoch else 0, epoch  # a cache asks for epoch 0, with another seed for each item
+
+
+def _has_own(dataset: Any, hook: str) -> bool:
+    method = getattr(dataset, hook, None)
+    name = f"{getattr(method, '__module__', '')}.{getattr(method, '__qualname__', '')}"
+    return method is not None and not (name.startswith("keras.") and name.endswith(f".PyDataset.{hook}"))
+
+
+def _is_mapped(data: Any) -> bool:
+    """From a file that cannot be written to, and may be larger than memory."""
+    return isinstance(data, np.ndarray) and (getattr(data, "mode", None) == "r" or _is_mapped(data.base))
+
+
+def _read_only(data: Any, shared: list[np.ndarray]) -> Any:
+    """A view of an array of data. Indexes and names are copied, as they are what is usually shuffled."""
+    if not isinstance(data, np.ndarray) or data.nbytes < _MANY_BYTES:
+        return None
+    if data.ndim == 1 and data.dtype.kind != "f" and not _is_mapped(data):
+        return None
+    shared.append(view := data.view())
+    view.flags.writeable = False
+    return view
+
+
+def _glance(array: np.ndarray) -> bytes:
+    some = array.flat[np.arange(_WATCHED_VALUES) * 0x9E3779B97 % array.size]
+    return repr(some.tolist()).encode() if some.dtype.hasobject or some.dtype.names else some.tobytes()

@@ -1,0 +1,1 @@
+"""Sources in which each sample is a file: images, masks, sounds and signals."""

@@ -1,0 +1,212 @@
+"""Sound files, as mono float32."""
+
+import contextlib
+import io
+import os
+import re
+import wave
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from genloader.arguments import whole
+from genloader.errors import brief
+from genloader.extras import require
+from genloader.sources.files import bad_file, refuse_empty
+from genloader.sources.folders.audio_parts import LEAST_PART_BYTES, container_bytes, id3_bytes, joined_parts
+from genloader.sources.folders.folder import Folder
+from genloader.sources.in_memory import MemoryFile
+from genloader.spec.field import Field
+
+MAX_SAMPLES = 2**30  # of all channels together: three hours of stereo at 48 kHz
+
+# Listed although libsndfile cannot decode them: an error is better than data left out unseen.
+_UNDECODABLE_SUFFIXES = (".m4a", ".aac", ".wma")
+AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", *_UNDECODABLE_SUFFIXES)
+
+_MOST_PLAIN_SAMPLES = 2**24  # beyond which opening the file is no part of the cost
+_BUFFER_BYTES = 2**15  # takes a short clip in one read
+_UNKNOWN_FRAMES = 2**63 - 1
+_SIZE_MISMATCH = re.compile(r"^ *(?:data|SSND|Riff size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
+# What programs that write to a pipe put in the header, not knowing the size yet.
+_PLACEHOLDER_SIZES = range(0x7F000000, 0x80000001), range(0xFFFF0000, 0x100000000)
+_OGG_HEADER_BYTES, _OGG_PAGE_BYTES = 27, 65307
+_MP3_SLACK_BYTES = 2048  # a last frame and a tag
+
+
+class AudioFolder(Folder):
+    """Sound files from a folder, as mono float32, labelled by subfolder.
+
+    A sample is `(audio, label)`, or the audio alone if there are no subfolders. Audio has shape `(time,)` and is the
+    mean of the channels. Later transforms learn the rate from the signature.
+
+    Args:
+        root: The folder.
+        sample_rate: The rate in Hz to resample to. Without it, every header is read at once, and the rates must agree.
+        class_names: The classes in the order of their labels; by default the sorted subfolders. `[]` gives no labels.
+    """
+
+    _suffixes = AUDIO_SUFFIXES
+
+    def __init__(
+        self, root: str | Path, sample_rate: int | None = None, *, class_names: Sequence[str | int] | None = None
+    ) -> None:
+        super().__init__(root, class_names)
+        self.sample_rate = chosen_rate(sample_rate, (item.path for item in self._walk()))
+        self._declare(audio_field(self.sample_rate))
+
+    def _read(self, path: Path) -> np.ndarray:
+        return read_audio(path, self.sample_rate)
+
+
+def audio_field(sample_rate: int) -> Field:
+    return Field((None,), "float32", meta={"sample_rate": sample_rate})
+
+
+def chosen_rate(sample_rate: int | None, paths: Iterable[Path]) -> int:
+    """The given rate, or else the one that the files share. A file that cannot be opened fails later, as its item."""
+    require("soundfile", "audio")
+    if sample_rate is not None:
+        return whole("sample_rate", sample_rate)
+    examples: dict[int, Path] = {}
+    first_error = None
+    for path in paths:
+        try:
+            examples.setdefault(rate_of(path), path)
+        except (OSError, ValueError) as error:
+            first_error = first_error or error
+        if len(examples) > 1:
+            both = " and ".join(f"{brief(path)} is at {rate} Hz" for rate, path in examples.items())
+            raise ValueError(f"The sample rates differ: {both}. Pass sample_rate= to resample them all.")
+    if not examples:
+        raise first_error or ValueError("There is no sound file to take the rate from. Pass sample_rate=.")
+    return next(iter(examples))
+
+
+def rate_of(path: Path) -> int:
+    try:
+        sound = _open(path, None)
+    except ValueError:
+        if not (parts := joined_parts(path)):
+            raise
+        sound = _open(path, parts[0])
+    with sound:
+        return sound.samplerate
+
+
+def read_audio(path: Path, sample_rate: int) -> np.ndarray:
+    if plain := _plain_wav(path, sample_rate):
+        return _mono(*plain, sample_rate)
+    return decode_audio(path, sample_rate)
+
+
+def decode_audio(path: Path, sample_rate: int) -> np.ndarray:
+    if not (parts := joined_parts(path)):
+        return _mono(*_any_sound(path, None, sample_rate, 0), sample_rate)
+    sounds, samples = [], 0
+    for part in parts:
+        channels, rate = _any_sound(path, part, sample_rate, samples)
+        sounds.append(_mono(channels, rate, sample_rate))
+        samples += max(channels.size, len(sounds[-1]))
+    return np.concatenate(sounds)
+
+
+def _mono(channels: np.ndarray, rate: int, sample_rate: int) -> np.ndarray:
+    mono = channels[:, 0] if channels.shape[1] == 1 else channels.mean(axis=1)
+    return mono if rate == sample_rate else require("soxr", "audio").resample(mono, rate, sample_rate)
+
+
+def _plain_wav(path: Path, sample_rate: int) -> tuple[np.ndarray, int] | None:
+    """A whole 16-bit WAV, in a quarter of libsndfile's time. None for any other file."""
+    if path.suffix.lower() == ".wav":
+        with contextlib.suppress(wave.Error, EOFError, RuntimeError), open(path, "rb", _BUFFER_BYTES) as file:
+            end, sound = container_bytes(file.peek(8)), wave.Wave_read(file)  # type: ignore[attr-defined]
+            channels, width, rate, frames = sound.getparams()[:4]
+            is_short = 0 < frames * max(channels, sample_rate / max(1, rate)) <= _MOST_PLAIN_SAMPLES
+            is_plain = width == 2 and rate and is_short and os.fstat(file.fileno()).st_size - end < LEAST_PART_BYTES
+            if is_plain and len(data := sound.readframes(frames)) == 2 * channels * frames:
+                return np.frombuffer(data, np.int16).reshape(frames, channels) * np.float32(2**-15), rate
+    return None
+
+
+def _any_sound(path: Path, part: bytes | None, sample_rate: int, samples_before: int) -> tuple[np.ndarray, int]:
+    """The whole file, or else one of its joined parts."""
+    with _open(path, part) as sound, path.open("rb") if part is None else io.BytesIO(part) as file:
+        if sound.frames == _UNKNOWN_FRAMES:
+            raise bad_file(path, "the file is truncated, or was written as a stream and lacks its length. Re-encode it")
+        if samples_before + sound.frames * max(sound.channels, sample_rate / sound.samplerate) > MAX_SAMPLES:
+            length = "joined parts" if part else f"{sound.frames / sound.samplerate / 3600:,.1f} hours"
+            raise bad_file(path, f"its {length} are over the limit of {MAX_SAMPLES:,} samples. Cut it up")
+        try:
+            # In one piece, as soundfile seeks between reads, which upsets the MP3 decoder.
+            channels = sound.read(sound.frames, dtype="float32", always_2d=True)
+        except RuntimeError as error:
+            raise bad_file(path, f"the file is truncated or damaged ({str(error).rstrip('.')})") from None
+        if _is_truncated(file, sound, len(channels)):
+            raise bad_file(path, f"the file is truncated, after {len(channels) / sound.samplerate:.2f} s")
+        if sound.format == "MP3" and len(channels) == sound.frames and _is_read_in_part(file):
+            cause = "this MP3 has a variable bit rate and does not state its length, so only its start can be decoded"
+            raise bad_file(path, f"{cause}. Convert it to WAV or FLAC")
+        return channels, sound.samplerate
+
+
+def _open(path: Path, part: bytes | None) -> Any:
+    soundfile = require("soundfile", "audio")
+    if isinstance(path, MemoryFile):
+        file: Any = io.BytesIO(part or path.read_bytes())
+    else:
+        refuse_empty(path)
+        file = io.BytesIO(part) if part else os.fsencode(path) if os.name == "posix" else path
+    try:
+        sound = soundfile.SoundFile(file)
+    except soundfile.LibsndfileError as error:
+        if path.suffix.lower() in _UNDECODABLE_SUFFIXES:
+            raise bad_file(path, f"{path.suffix} files cannot be decoded. Convert them to WAV or FLAC") from None
+        reason = error.error_string.rstrip(".")
+        raise bad_file(path, f"it is truncated or damaged, or not WAV, FLAC, Ogg, MP3 or AIFF ({reason})") from None
+    if not (sound.frames or part):
+        sound.close()
+        raise bad_file(path, "the file is empty or truncated: it has a header, but no samples")
+    return sound
+
+
+def _is_truncated(file: BinaryIO, sound: Any, frames_read: int) -> bool:
+    """libsndfile reads what there is of a cut file, and raises only for FLAC."""
+    if sound.format == "OGG":
+        return not _ends_with_whole_page(file)
+    if frames_read < sound.frames:
+        return sound.format != "MP3" or not frames_read or _states_its_length(file)
+    return any(
+        int(stated) > int(present) and not any(int(stated) in sizes for sizes in _PLACEHOLDER_SIZES)
+        for stated, present in _SIZE_MISMATCH.findall(sound.extra_info)
+    )
+
+
+def _ends_with_whole_page(ogg: BinaryIO) -> bool:
+    ogg.seek(max(0, ogg.seek(0, os.SEEK_END) - 2 * _OGG_PAGE_BYTES))
+    tail = ogg.read()
+    page = tail[tail.rfind(b"OggS\0") :]
+    if len(page) < _OGG_HEADER_BYTES:
+        return False
+    body = _OGG_HEADER_BYTES + page[_OGG_HEADER_BYTES - 1]  # the header ends in the number of segment sizes after it
+    return len(page) >= body + sum(page[_OGG_HEADER_BYTES:body])
+
+
+def _is_read_in_part(mp3: BinaryIO) -> bool:
+    """libsndfile stops at the length that it estimates from the bit rate of the first frame."""
+    if _states_its_length(mp3):
+        return False
+    mp3.seek(0)
+    with require("soundfile", "audio").SoundFile(mp3) as sound:
+        sound.read(sound.frames, dtype="int16")
+        stop = mp3.tell()
+    return mp3.seek(0, os.SEEK_END) - stop > _MP3_SLACK_BYTES
+
+
+def _states_its_length(mp3: BinaryIO) -> bool:
+    """Without a Xing or Info frame, an MP3's length is only an estimate."""
+    mp3.seek(0)
+    mp3.seek(id3_bytes(mp3.read(10)))
+    return re.search(b"Xing|Info", mp3.read(64)) is not None

@@ -1,0 +1,186 @@
+"""Files with a JSON value on each line."""
+
+import functools
+import itertools
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from genloader.errors import brief
+from genloader.pipeline.failures import Failed
+from genloader.sources.adapters.foreign_samples import declared
+from genloader.sources.adapters.guessed_signature import FEW_SAMPLES, missing_signature
+from genloader.sources.records.line_pieces import LinePieces
+from genloader.sources.records.nested_lists import Unfit, column_of, exactly
+from genloader.sources.records.patterns import Paths, bad_location
+from genloader.sources.records.stored import Piece, sifted
+from genloader.spec.field import Field
+
+_EXACT_IN_FLOAT64 = 2**53
+_DECODER = json.JSONDecoder()
+_NAMES = {dict: "an object", list: "a list", str: "text", bool: "a boolean", int: "a number", float: "a fraction"}
+_ONE_TO_A_LINE = "Each line must hold one whole record, as from pandas' to_json(orient='records', lines=True)"
+
+
+class JsonLines(LinePieces):
+    """Each line of some JSON Lines files: the keys that the signature names. Blank lines are passed over.
+
+    A large file is cut into many items, unless it is compressed or in UTF-16 or UTF-32.
+
+    Args:
+        paths: A path, a glob, a range such as `"part-{000..099}.jsonl.gz"`, an fsspec URL, or a list of those.
+        signature: A dict of fields, nested as the records are. A tuple of such dicts takes each from the same record.
+            Leave it out, and the error prints one that fits the first lines.
+        encoding: Of the files.
+        storage_options: What fsspec needs to reach the URLs, such as credentials.
+    """
+
+    def __init__(
+        self,
+        paths: Paths,
+        signature: Any = None,
+        *,
+        encoding: str = "utf-8",
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(paths, encoding, storage_options)
+        if signature is None:
+            raise missing_signature(type(self).__name__, self._first_records())
+        self.signature = declared(signature)
+
+    def _blocks(self, piece: Piece) -> Iterator[list | Failed]:
+        for run in self._lines(piece):
+            yield from [run] if isinstance(run, Failed) else self._records(piece, *run)
+
+    def _records(self, piece: Piece, before: int, lines: list[str]) -> Iterator[list | Failed]:
+        places = [at for at, line in enumerate(lines) if line and not line.isspace()]
+
+        def columns_of(rows: range) -> list:
+            return list(_columns(self.signature, [_parsed(lines[at]) for at in places[rows.start : rows.stop]], ()))
+
+        def error_of(row: int, cause: str) -> ValueError:
+            return self._bad_line(piece, before + places[row], cause)
+
+        return sifted(range(len(places)), columns_of, error_of) if places else iter(())
+
+    def _first_records(self) -> list:
+        """The good ones among the first lines. If there are none, it raises for the first that is bad."""
+        found = list(itertools.islice(self._records_or_errors(), FEW_SAMPLES))
+        records = [record for record in found if not isinstance(record, Exception)]
+        if found and len(records) * 2 < len(found):
+            raise next(error for error in found if isinstance(error, Exception))
+        if len(found) == 1 and _is_table(found[0]):  # its signature would have a field for every cell
+            raise bad_location(self.paths[0], f"its one record looks like a whole table. {_ONE_TO_A_LINE}")
+        return records
+
+    def _records_or_errors(self) -> Iterator[Any]:
+        for file in self._files_in_turn():
+            for run in self._lines(file):
+                if isinstance(run, Failed):
+                    yield run.error
+                    continue
+                for before, line in enumerate(run[1], run[0]):
+                    try:
+                        yield from [_parsed(line)] if line.strip() else ()
+                    except Unfit as unfit:
+                        yield self._bad_line(file, before, str(unfit))
+
+
+def _parsed(line: str) -> Any:
+    try:
+        if line[0] == "{":  # The usual line needs no search for spaces around it.
+            record, end = _DECODER.raw_decode(line)
+            if end == len(line):
+                return record
+        return _DECODER.decode(line)
+    except json.JSONDecodeError as error:
+        hint = f". {_ONE_TO_A_LINE}" if line.strip() in ("[", "{") or line.rstrip().endswith(",") else ""
+        raise Unfit(f"this is not JSON ({error.msg.removesuffix(' at')} at column {error.colno}){hint}") from None
+    except (ValueError, RecursionError):
+        raise Unfit("the record is nested too deeply, or has a number with too many digits") from None
+
+
+def _is_table(record: Any) -> bool:
+    """Rows or columns, as objects with the same keys."""
+    parts = list(record.values()) if type(record) is dict else record if type(record) is list else []
+    return len(parts) > 1 and all(type(part) is dict and part.keys() == parts[0].keys() for part in parts)
+
+
+def _columns(declared: Any, values: list, keys: tuple) -> Iterator[Any]:
+    """A column for each field under `declared`, from what each record holds at `keys`."""
+    if isinstance(declared, Field):
+        try:
+            yield _column(declared, values)
+        except Unfit as unfit:
+            raise Unfit(f"{_name(keys)} {unfit}") from None
+    elif isinstance(declared, dict):
+        _require_all(values, dict, keys, "an object")
+        for key, part in declared.items():
+            try:
+                inner = [value[key] for value in values]
+            except KeyError:
+                raise Unfit(f"{_name(keys)} has no key {brief(key)}; it has {brief(list(values[0]))}") from None
+            yield from _columns(part, inner, (*keys, key))
+    elif all(type(value) is dict for value in values) and not any(isinstance(part, Field) for part in declared):
+        for part in declared:
+            yield from _columns(part, values, keys)
+    else:
+        _require_all(values, list, keys, f"a list of {len(declared)}")
+        if {len(value) for value in values} != {len(declared)}:
+            raise Unfit(f"{_name(keys)} is a list of {len(values[0])}, but the signature has {len(declared)} parts")
+        for at, part in enumerate(declared):
+            yield from _columns(part, [value[at] for value in values], (*keys, at))
+
+
+def _require_all(values: list, kind: type, keys: tuple, wanted: str) -> None:
+    if set(map(type, values)) != {kind}:
+        hint = "" if keys else f". {_ONE_TO_A_LINE}" if kind is dict else ". Name the keys of an object with a dict"
+        raise Unfit(f"{_name(keys)} is {_NAMES.get(type(values[0]), 'null')}, but is declared as {wanted}{hint}")
+
+
+def _name(keys: tuple) -> str:
+    return "".join([brief(keys[0]), *(f"[{brief(key)}]" for key in keys[1:])]) if keys else "the record"
+
+
+def _column(field: Field, values: list) -> Any:
+    lengths = []
+    for _ in field.shape:
+        _kinds(values, {list}, field)
+        lengths.append(np.fromiter(map(len, values), np.int64, len(values)))
+        values = list(itertools.chain.from_iterable(values))
+    return column_of(_strings(values, field) if field.dtype == "string" else _numbers(values, field), lengths, field)
+
+
+def _kinds(values: list, allowed: set[type], field: Field) -> set[type]:
+    if not (kinds := set(map(type, values))) <= allowed:
+        stray = next(value for value in values if type(value) not in allowed)
+        shown = "null" if stray is None else f"{_NAMES[type(stray)]}, {brief(stray)}"
+        raise Unfit(f"holds {shown}, but is declared as {field}")
+    return kinds
+
+
+def _strings(values: list, field: Field) -> np.ndarray:
+    _kinds(values, {str}, field)
+    try:
+        "".join(itertools.filterfalse(str.isascii, values)).encode()
+    except UnicodeError:
+        raise Unfit("holds half of a surrogate pair, which is no character") from None
+    return np.fromiter(values, object, len(values))
+
+
+def _numbers(values: list, field: Field) -> np.ndarray:
+    kinds = _kinds(values, {bool, int, float}, field)
+    if float in kinds and np.dtype(field.dtype).kind not in "fc":  # pandas writes 3.0 in a column that has gaps
+        values = [int(one) if one % 1 == 0 and abs(one) < _EXACT_IN_FLOAT64 else one for one in values]
+        kinds = _kinds(values, {bool, int}, field)
+    as_array = functools.partial(np.array, dtype="uint64" if field.dtype == "uint64" else "int64")
+    try:
+        if float not in kinds:
+            return exactly(as_array(values), field.dtype)
+        if int in kinds:  # which must not be rounded, whatever shares their block
+            exactly(as_array([value for value in values if type(value) is int]), field.dtype)
+    except OverflowError:
+        raise Unfit(f"holds {brief(max(values, key=abs))}, which {field.dtype} cannot hold") from None
+    return exactly(np.array(values, "float64"), field.dtype)

@@ -1,0 +1,157 @@
+"""Parquet files, a row group to an item."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Iterator, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from genloader.arguments import require
+from genloader.errors import brief
+from genloader.pipeline.failures import Failed
+from genloader.sources.column_choice import Columns, shaped
+from genloader.sources.files import warn_of
+from genloader.sources.in_memory import Located
+from genloader.sources.records.nested_lists import Unfit, exactly
+from genloader.sources.records.parquet_columns import fitted, read_column
+from genloader.sources.records.parquet_files import opened
+from genloader.sources.records.parquet_schema import Keys, Schema
+from genloader.sources.records.patterns import Paths
+from genloader.sources.records.stored import Piece, StoredRecords, sifted
+from genloader.sources.tables.precision import FloatType, blurred, blurred_columns, float_type
+from genloader.spec.field import Field
+
+Fill = bool | int | float | str
+
+_REQUEST_BYTES = 2**20
+_DOUBLE = Field((), "float64")
+
+
+class Parquet(StoredRecords):
+    """Each row of some Parquet files, with the signature from the first file's schema. An item is a row group.
+
+    By default a sample is a dict of all columns. A list gets a free axis, and a struct becomes a dict.
+
+    Args:
+        paths: A path, a glob, a range such as `"part-{000..099}.parquet"`, an fsspec URL, or a list of those.
+        columns: The parts of the sample, such as `["image.bytes", "label"]`. A part is a column's name, a list of
+            columns of numbers to make one vector of, or a dict of those two. No other columns are read.
+        missing: What fills a null: one value for every column that can hold it, or a dict of values by column.
+            Otherwise a null is an error.
+        dtype: Of vectors. By default it is float32, which must hold their integers, with a warning if it blurs time
+            stamps or ids.
+        storage_options: What fsspec needs to reach the URLs, such as credentials.
+    """
+
+    def __init__(
+        self,
+        paths: Paths,
+        columns: Columns | None = None,
+        *,
+        missing: Fill | Mapping[str, Fill] | None = None,
+        dtype: FloatType | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        given = missing.values() if isinstance(missing, Mapping) else [] if missing is None else [missing]
+        suits = all(isinstance(one, Real | str | bytes | np.bool_) for one in given)
+        require(suits, "missing", "a number, a string, or a dict of those by column", missing)
+        self.columns, self.missing, self.dtype = columns, missing, float_type(dtype)
+        super().__init__(paths, storage_options)
+        first = next(self._files_in_turn())
+        with opened(first, self._open(first, _REQUEST_BYTES)) as file:
+            single, vector = functools.partial(self._single, file.schema), functools.partial(self._vector, file.schema)
+        self._leaves: dict[Keys, Field] = {}  # as the first file has them
+        self._parts: list[tuple[list[Keys], Field, bool]] = []  # of each field: its leaves, as what, and if a vector
+        if columns is None:
+            self.signature = {name: single(name) for name in file.schema.default_names()}
+        else:
+            self.signature = shaped(columns, single, vector)
+        self._fills = self._chosen_fills(file.schema)
+        if dtype is None:
+            self._warn_of_blur(first)
+
+    def items(self) -> list[Piece]:
+        return list(itertools.chain.from_iterable(self._each_file(self._row_groups)))
+
+    def count(self, item: Piece) -> int | None:
+        return None if item.stop is None else item.stop - item.start
+
+    def _single(self, schema: Schema, name: str) -> Any:
+        tree: dict = {}
+        keys, leaves = schema.find(name)
+        for leaf in leaves:
+            *outer, last = leaf.keys[len(keys) - 1 :]
+            node = functools.reduce(lambda node, key: node.setdefault(key, {}), outer, tree)
+            node[last] = self._leaves[leaf.keys] = schema.field(leaf)
+            self._parts.append(([leaf.keys], node[last], False))
+        return tree[keys[-1]]
+
+    def _vector(self, schema: Schema, names: list[str]) -> Field:
+        leaves = [leaf for name in names for leaf in schema.find(name)[1]]
+        self._leaves |= (fields := {leaf.keys: schema.field(leaf) for leaf in leaves})
+        if any(field.shape or field.dtype == "string" for field in fields.values()):
+            raise ValueError(f"A list inside columns makes a vector, so it must name columns of numbers; got {names}.")
+        # Through float64, integers are rounded like any float, which only a chosen dtype allows.
+        self._parts.append(([leaf.keys for leaf in leaves], _DOUBLE if self.dtype else Field((), "float32"), True))
+        return Field((len(leaves),), self.dtype or "float32")
+
+    def _chosen_fills(self, schema: Schema) -> dict[Keys, Any]:
+        if not isinstance(self.missing, Mapping):
+            return dict.fromkeys(self._leaves, self.missing)
+        fills = {leaf.keys: fill for name, fill in self.missing.items() for leaf in schema.find(name)[1]}
+        for keys, field in ((keys, field) for leaves, field, _ in self._parts for keys in leaves if keys in fills):
+            if fitted(fills[keys], field) is None:
+                raise ValueError(f"missing gives {brief(fills[keys])} for {brief('.'.join(keys))}, which is {field}.")
+        return fills
+
+    def _warn_of_blur(self, first: Piece) -> None:
+        """By the first rows. If those cannot be read, that is for their item to report."""
+        in_vectors = (keys for leaves, _, is_vector in self._parts if is_vector for keys in leaves)
+        if not (doubles := [keys for keys in in_vectors if self._leaves[keys].dtype == "float64"]):
+            return
+        with contextlib.suppress(ValueError, Unfit), opened(first, self._open(first, _REQUEST_BYTES)) as file:
+            for batch in itertools.islice(file.batches(0, None, doubles), 1):
+                for at in blurred_columns(np.stack([read_column(batch, keys, _DOUBLE, np.nan) for keys in doubles], 1)):
+                    warn_of(first.path, blurred(brief(".".join(doubles[at]))))  # type: ignore[arg-type]
+
+    def _row_groups(self, whole: Piece) -> list[Piece]:
+        try:
+            with opened(whole, self._open(whole, _REQUEST_BYTES)) as file:
+                spans = itertools.pairwise(file.bounds if whole.is_seekable else [0, file.bounds[-1]])
+        except ValueError:  # It fails again as an item of its own, which can be skipped.
+            return [whole]
+        return [whole._replace(start=start, stop=stop) for start, stop in spans if stop > start]
+
+    def _blocks(self, piece: Piece) -> Iterator[list | Failed]:
+        def error_of(row: int, cause: str) -> ValueError:
+            return ValueError(f"{brief(piece.path)}, row {row}: {cause}.")
+
+        with opened(piece, self._open(piece, _REQUEST_BYTES), may_remember=True) as file:
+            binary = {keys for keys, field in self._leaves.items() if file.schema.matching(keys, field).is_binary}
+            rows = range(piece.start)
+            for batch in file.batches(piece.start, piece.stop, self._leaves):
+                rows = range(rows.stop, rows.stop + len(batch))
+                yield from sifted(rows, functools.partial(self._read, piece, binary, batch, rows.start), error_of)
+
+    def _read(self, piece: Piece, binary: set[Keys], batch: Any, first_row: int, rows: range) -> list:
+        batch, columns = batch.slice(rows.start - first_row, len(rows)), list[Any]()
+        for leaves, field, is_vector in self._parts:
+            read = [read_column(batch, keys, field, fitted(self._fills.get(keys), field)) for keys in leaves]
+            if leaves[0] in binary and not field.shape:
+                stored = (data.encode() if type(data) is str else data for data in read[0])  # `missing` may be text
+                columns.append([Located.of(data, piece.path, f"row {row}") for row, data in zip(rows, stored)])
+            elif is_vector:
+                columns.append(_vectors(leaves, read, self.dtype or "float32"))
+            else:
+                columns.append(read[0])
+        return columns
+
+
+def _vectors(leaves: list[Keys], columns: list[np.ndarray], dtype: str) -> np.ndarray:
+    try:
+        return exactly(np.stack(columns, 1), dtype)
+    except Unfit as unfit:
+        raise Unfit(f"the vector of {brief(list(map('.'.join, leaves)))} {unfit}") from None
