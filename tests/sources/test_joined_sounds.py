@@ -5,7 +5,8 @@ import pytest
 import soundfile
 
 import genloader as gl
-from genloader.sources import AudioFolder, Manifest, audio
+from genloader.sources import AudioFolder, Manifest
+from genloader.sources.folders import audio
 
 pytestmark = pytest.mark.filterwarnings("error")
 

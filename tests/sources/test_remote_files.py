@@ -12,7 +12,8 @@ import pytest
 from stored_formats import FORMATS, numbers_in
 
 import genloader as gl
-from genloader.sources import TextLines, line_pieces, remote
+from genloader.sources import TextLines
+from genloader.sources.records import line_pieces, remote
 
 pytest.importorskip("aiohttp", reason="needs aiohttp, from the extra `remote`")
 

@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from genloader.sources import Sequences, fastx, files
+from genloader.sources import Sequences, files
+from genloader.sources.folders import fastx
 
 FASTA = ">one first\nACGT\nacgn\n>two\nTT\n"
 FASTQ = "@one first\nACGT\nacgn\n+\n@III\n@III\n@two\nTT\n+two\n+I\n"

@@ -13,7 +13,8 @@ from stored_formats import FORMATS, numbers_in
 from support import INT
 
 import genloader as gl
-from genloader.sources import TextLines, line_pieces
+from genloader.sources import TextLines
+from genloader.sources.records import line_pieces
 
 each_format = pytest.mark.parametrize("suffix", FORMATS)
 

@@ -11,7 +11,9 @@ import pandas as pd
 import pytest
 
 import genloader as gl
-from genloader.sources import Manifest, Sequences, SignalFolder, csv_rows, fastx, files
+from genloader.sources import Manifest, Sequences, SignalFolder, files
+from genloader.sources.folders import fastx
+from genloader.sources.tables import csv_rows
 
 pytestmark = pytest.mark.filterwarnings("error")
 

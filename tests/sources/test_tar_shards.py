@@ -10,7 +10,8 @@ from PIL import Image
 
 import genloader as gl
 from genloader import transforms as T
-from genloader.sources import Arrays, AudioFolder, ImageFolder, TarShards, tar_members, tar_shards
+from genloader.sources import Arrays, AudioFolder, ImageFolder, TarShards
+from genloader.sources.records import tar_members, tar_shards
 
 INT, TEXT = gl.Field((), "int64"), gl.Field((), "string")
 

@@ -17,7 +17,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import genloader as gl
-from genloader.sources import JsonLines, TextLines, line_pieces
+from genloader.sources import JsonLines, TextLines
+from genloader.sources.records import line_pieces
 
 INT, TEXT = gl.Field((), "int64"), gl.Field((), "string")
 PEERS = Path(__file__).with_name("written_by_peers")
