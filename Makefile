@@ -18,9 +18,9 @@ test-slow: .venv/.dev
 	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n 2 --dist worksteal -m slow
 
 test-backends: .venv/.dev
-	KERAS_BACKEND=jax $(BIN)/python -m pytest -n 2 --dist worksteal tests/frameworks
-	KERAS_BACKEND=torch $(BIN)/python -m pytest -n 2 --dist worksteal tests/frameworks
-	$(BIN)/python -m pytest tests/frameworks/in_two_processes.py tests/runtime/backends/in_a_ray_cluster.py
+	KERAS_BACKEND=jax $(BIN)/python -m pytest -n 2 --dist worksteal tests/keras_side
+	KERAS_BACKEND=torch $(BIN)/python -m pytest -n 2 --dist worksteal tests/keras_side
+	$(BIN)/python -m pytest tests/keras_side/in_two_processes.py tests/runtime/backends/in_a_ray_cluster.py
 
 test-oldest: $(OLDEST)/.dev
 	PYTHONDONTWRITEBYTECODE= $(OLDEST)/bin/python -m pytest -n 2 --dist worksteal $(TESTS)

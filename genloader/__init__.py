@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from genloader.config.registry import register
 from genloader.errors import ConfigError, GenloaderWarning, SignatureError, WorkerError
-from genloader.frameworks.api import Loader, fit, predict
+from genloader.keras.api import Loader, fit, predict
 from genloader.loading.batches import Batches
 from genloader.pipeline.blocks import rowwise
 from genloader.pipeline.draws import Rng

@@ -16,15 +16,15 @@ PACKAGE = Path(__file__).resolve().parents[1] / "genloader"
 # Each imports only from those before it.
 LAYERS = [
     *("errors", "extras", "arguments", "bytecode", "path_items", "watching", "spec", "pipeline", "stream", "runtime"),
-    *("samplers", "sources", "transforms", "caching", "config", "loading", "frameworks", "tools", "cli", "__main__"),
+    *("samplers", "sources", "transforms", "caching", "config", "loading", "keras", "tools", "cli", "__main__"),
 ]
 
 BUILT_INS = "samplers/", "sources/", "transforms/", "caching/", "pipeline/splitting.py"
 HELPERS = "errors", "extras", "arguments", "bytecode", "path_items", "watching"  # which know nothing of loaders
 
 OWNERS = {
-    "tensorflow": ("frameworks/", "sources/adapters/dataset_elements.py"),
-    "keras": "frameworks/",
+    "tensorflow": ("keras/", "sources/adapters/dataset_elements.py"),
+    "keras": "keras/",
     "joblib.externals": "runtime/backends/loky.py",
     "ray": "runtime/backends/ray.py",
     "cv2": "extras.py",  # which explains a missing libGL

@@ -1,4 +1,4 @@
-"""With classes that have a PyDataset's methods. tests/frameworks/test_py_dataset.py has Keras' own."""
+"""With classes that have a PyDataset's methods. tests/keras_side/test_py_dataset.py has Keras' own."""
 
 import itertools
 import pickle

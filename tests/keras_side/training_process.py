@@ -27,7 +27,7 @@ import tensorflow as tf  # noqa: E402
 from keras.src.trainers.data_adapters.tf_dataset_adapter import TFDatasetAdapter  # noqa: E402
 
 import genloader as gl  # noqa: E402
-from genloader.frameworks import checkpoint, model_state  # noqa: E402
+from genloader.keras import checkpoint, saving  # noqa: E402
 
 if way == "tensorflow":
     spread = tf.distribute.MultiWorkerMirroredStrategy()
@@ -69,7 +69,7 @@ def trained(fit, data, *arguments, epochs=2):
         )
         model.compile(keras.optimizers.SGD(8.0), lambda y, guess: -guess[:, 0], metrics=["mae"])
     history = fit(model, data, *arguments, epochs=epochs, callbacks=[steps := Steps()], verbose=0, shuffle=False)
-    weights = model_state.values_of(model.weights)[0][:, 0].tolist()  # JAX must gather them
+    weights = saving.values_of(model.weights)[0][:, 0].tolist()  # JAX must gather them
     return {"steps": steps.steps, "met": weights, "mae": history.history["mae"][-1]}
 
 

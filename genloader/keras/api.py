@@ -26,16 +26,16 @@ class Loader(Feeder):
         return object.__new__(_as_dataset(cls))  # type: ignore[arg-type]
 
     def __init__(self, source: Source, batch_size: int | None = 32, **options: Any) -> None:
-        from genloader.frameworks import gpu, sharding
-        from genloader.frameworks.dataset import BridgedDataset
-        from genloader.frameworks.keras_calls import KerasCalls
+        from genloader.keras import devices
+        from genloader.keras.dataset import LoaderDataset
+        from genloader.keras.passes import PlainPasses
 
-        gpu.hide_from_tensorflow_unless_it_trains()
-        sharding.leave_loaders_whole()
+        devices.hide_gpus_from_tensorflow_unless_it_trains()
         super().__init__(source, batch_size, **options)
+        devices.prepare_for_several_processes(self._settings.shard)
         # With a length of 0, TensorFlow would not even ask for the error that explains it.
-        length, begin = self._epochs.plan.promise_length() or None, KerasCalls(self._epochs, self).begin
-        BridgedDataset.__init__(self, self._epochs.feeds, begin, length)  # type: ignore[arg-type]
+        length = self._epochs.plan.promise_length() or None
+        LoaderDataset.__init__(self, self._epochs.feeds, PlainPasses(self._epochs), length)  # type: ignore[arg-type]
 
     def __iter__(self) -> Iterator[Any]:
         """Is here for type checkers, which cannot see the base class that has it."""
@@ -45,11 +45,11 @@ class Loader(Feeder):
 @functools.cache
 def _as_dataset(kind: type) -> Any:
     """Keras takes only instances of `tf.data.Dataset`, which cannot be a base class until TensorFlow is imported."""
-    from genloader.frameworks.dataset import BridgedDataset
+    from genloader.keras.dataset import LoaderDataset
 
-    if issubclass(kind, BridgedDataset):
+    if issubclass(kind, LoaderDataset):
         return kind
-    return type(kind.__name__, (kind, BridgedDataset), {"__module__": kind.__module__, "__doc__": kind.__doc__})
+    return type(kind.__name__, (kind, LoaderDataset), {"__module__": kind.__module__, "__doc__": kind.__doc__})
 
 
 def fit(
@@ -72,7 +72,7 @@ def fit(
     """
     if not isinstance(loader, Loader):
         raise TypeError(f"fit takes a Loader itself, with no .map() or the like after it; got {brief(loader)}.")
-    from genloader.frameworks.training import train
+    from genloader.keras.fit import train
 
     return train(model, loader, checkpoint, save_every, fit_arguments)
 
@@ -85,6 +85,6 @@ def predict(model: Any, loader: Loader | Batches, *, trim: bool = False) -> Iter
     """
     if not isinstance(loader, Feeder):
         raise TypeError(f"predict takes a Loader itself, with no .map() or the like after it; got {brief(loader)}.")
-    from genloader.frameworks.prediction import predictions
+    from genloader.keras.predict import predictions
 
     return predictions(model, loader, flag("trim", trim))

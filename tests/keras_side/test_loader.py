@@ -34,7 +34,6 @@ from support import (
 )
 
 import genloader as gl
-from genloader.frameworks import interrupts
 
 Pair = collections.namedtuple("Pair", "left right")
 
@@ -59,7 +58,9 @@ def test_tensor_specs_strings_and_the_element_spec():
     with warnings.catch_warnings(action="error", category=gl.GenloaderWarning):
         loader = gl.Loader(Words(3), 2, drop_remainder=True, workers=1)
         (batch,) = loader
-    assert loader.element_spec == {"word": tf.TensorSpec((2,), tf.string), "codes": tf.TensorSpec((2, None), tf.int32)}
+    rows = None if keras.backend.backend() == "jax" else 2
+    specs = {"word": tf.TensorSpec((rows,), tf.string), "codes": tf.TensorSpec((rows, None), tf.int32)}
+    assert loader.element_spec == specs
     assert batch["word"].numpy().tolist() == [b"\0", "é\0".encode()]
     words = gl.sources.Arrays(["a", "b\0", ""])
     assert [word.numpy() for word in gl.Loader(words, None, workers=0)] == [b"a", b"b\0", b""]
@@ -224,8 +225,7 @@ def test_a_loop_left_early_does_not_wait_for_a_stuck_item():
         assert flat(itertools.islice(loader, 1)) == [0]
 
 
-@pytest.mark.parametrize("through", [lambda loader: loader, lambda loader: loader.map(abs)])
-def test_ctrl_c_stops_a_wait_inside_tensorflow(through, tmp_path):
+def test_ctrl_c_stops_a_wait_for_a_stuck_item(tmp_path):
     def hangs(item):
         if item == 20 and first_time(tmp_path / "once"):
             time.sleep(1000)
@@ -233,7 +233,7 @@ def test_ctrl_c_stops_a_wait_inside_tensorflow(through, tmp_path):
     press_ctrl_c_after(tmp_path / "once", 0.5)
     with gl.Loader(Does(hangs), workers=1) as loader:
         with pytest.raises(KeyboardInterrupt):
-            list(through(loader))
+            list(loader)
         assert flat(loader) == list(range(100))
 
 
@@ -256,33 +256,6 @@ def test_an_iterator_over_a_graph_is_not_left_to_the_collector(no_collections):
         dropped = weakref.ref(running)
         del running
         assert eventually(lambda: dropped() is None)
-
-
-def test_an_iterator_dropped_while_its_thread_looks_for_ctrl_c_does_not_hang_that_thread(monkeypatch):
-    is_peeking, is_looking, has_returned, freed_in = threading.Event(), threading.Event(), threading.Event(), []
-
-    class Signals:
-        def recv(self, size):
-            if is_peeking.is_set():
-                looking.add(threading.get_ident())
-                is_looking.set()
-                has_returned.wait(10)
-            return b""
-
-    def peek(dataset):
-        running = iter(dataset)
-        weakref.finalize(running, lambda: freed_in.append(threading.get_ident()))
-        next(running)
-        is_peeking.set()
-        assert is_looking.wait(10)
-
-    looking, slow = set(), Does(lambda item: item and time.sleep(0.5))
-    with gl.Loader(slow, 1, workers=1) as loader:
-        monkeypatch.setattr(interrupts, "_sockets", [Signals(), interrupts._sockets[1]])
-        peek(loader.map(abs))
-        has_returned.set()
-        assert eventually(lambda: freed_in)
-    assert looking.isdisjoint(freed_in)
 
 
 @pytest.mark.slow

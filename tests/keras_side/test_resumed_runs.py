@@ -13,8 +13,8 @@ from models import StepCounter
 from support import Pairs
 
 import genloader as gl
-from genloader.frameworks import checkpoint, storable
-from genloader.frameworks.callback_state import _put_back_rows
+from genloader.keras import checkpoint
+from genloader.keras.saving import _put_back_rows
 
 pytestmark = pytest.mark.filterwarnings("error::genloader.GenloaderWarning", "error:Your input ran out")
 
@@ -226,13 +226,13 @@ def test_values_come_back_with_their_types():
     arrays = [np.ones((2, 0)), np.arange(6).reshape(2, 3).T, np.array(["é"]), np.array(1, "bfloat16"), np.float64(2)]
     value = {1: (None, True, float("inf"), "x"), ("a", "array"): [*arrays, np.datetime64("2020")], "dict": {}}
     parts = []
-    assert repr(storable.decode(json.loads(json.dumps(storable.encode(value, parts))), parts)) == repr(value)
-    assert keras.ops.is_tensor(storable.copied(keras.ops.ones(2)))
+    assert repr(checkpoint.decode(json.loads(json.dumps(checkpoint.encode(value, parts))), parts)) == repr(value)
+    assert keras.ops.is_tensor(checkpoint.copied(keras.ops.ones(2)))
     endless = []
     endless.append(endless)
     for bad in {1}, np.array([None]), np.ma.array([1]), endless:
-        with pytest.raises(storable.NotStorable):
-            storable.copied(bad)
+        with pytest.raises(checkpoint.NotStorable):
+            checkpoint.copied(bad)
 
 
 FIXTURE = Path(__file__).parent / "checkpoint_v2"

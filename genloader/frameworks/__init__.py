@@ -1,1 +1,0 @@
-"""How does it reach a model? `Loader`, `fit` and `predict`."""
