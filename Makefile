@@ -5,7 +5,7 @@ WINDOWS := .venv-windows
 ALBUMENTATIONS := albumentations==2.0.8 albucore==0.0.24
 TESTS ?= tests
 
-.PHONY: demo test test-slow test-backends test-oldest test-windows lint docs bench soak
+.PHONY: demo test test-slow test-backends test-oldest test-newest test-windows lint docs bench soak
 
 demo: .venv/.demo
 	$(BIN)/python examples/demo.py
@@ -24,6 +24,9 @@ test-backends: .venv/.dev
 
 test-oldest: $(OLDEST)/.dev
 	PYTHONDONTWRITEBYTECODE= $(OLDEST)/bin/python -m pytest -n 2 --dist worksteal $(TESTS)
+
+test-newest:
+	$(PYTHON) tests/newest.py
 
 test-windows: $(WINDOWS)/.dev
 	PYTHONDONTWRITEBYTECODE= $(PYTHON) tests/windows.py $(WINDOWS) -m pytest -n 2 --dist worksteal --timeout 600 $(TESTS)

@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 
-from genloader.runtime.backends import arena
+from genloader.runtime.backends import arena, shared_file
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
@@ -59,7 +59,7 @@ def transport(request, monkeypatch):
 
 @pytest.fixture
 def only_pipes(monkeypatch):
-    monkeypatch.delattr(os, "memfd_create", raising=False)  # so that shared files lie on disk, as on other systems
+    monkeypatch.setattr(shared_file, "_file_in_memory", mock.Mock(side_effect=OSError))  # Shared files lie on disk.
     monkeypatch.setattr(arena, "shared_memory", mock.Mock(side_effect=OSError))
 
 

@@ -17,6 +17,7 @@ import subprocess
 import threading
 import time
 import warnings
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -122,9 +123,9 @@ def sabotage(blows, seed):
     while tally.total() < blows:
         faulthandler.dump_traceback_later(300, exit=True)
         print(f"  case {seed + cases}, after {dict(tally)}", flush=True)
-        memfd_create = vars(os).pop("memfd_create") if cases % 3 == 2 else os.memfd_create  # the portable transport
-        (run := Run(random.Random(seed + cases), tally)).read()
-        os.memfd_create = memfd_create
+        only_pipes = mock.patch("genloader.runtime.backends.shared_file._file_in_memory", side_effect=OSError)
+        with only_pipes if cases % 3 == 2 else contextlib.nullcontext():
+            (run := Run(random.Random(seed + cases), tally)).read()
         cases, batches, slowest = cases + 1, batches + sum(map(len, run.expected)), max(slowest, run.slowest)
     faulthandler.cancel_dump_traceback_later()
     print(f"{tally.total()} blows, {dict(tally)}, over {cases} cases: {batches} batches unchanged")

@@ -30,6 +30,7 @@ _CHUNK_BYTES = 4 << 20
 _HOST = "CPU:0"  # A GPU is the default device where there is one, and `from_generator` cannot run on a GPU.
 _TICKETS = itertools.count(1)
 
+# AutoGraph would rewrite any Python that is called while a graph is traced, and warn where it cannot.
 without_autograph = tf.autograph.experimental.do_not_convert
 
 
@@ -48,6 +49,7 @@ class _NoticedDataset(internals.WrappedDataset):
         self._notice_reader()
         return super().__iter__()
 
+    @without_autograph
     def _notice_reader(self) -> None:
         for loader in loaders_in(self):
             loader._bridge.notice_reader(self.element_spec)
@@ -243,6 +245,7 @@ class _DirectIterator(internals.IteratorBase):
             raise StopIteration
         return element
 
+    @without_autograph
     def get_next(self) -> Any:
         if self._needs_graph():
             return self.graph_iterator().get_next()
@@ -250,6 +253,7 @@ class _DirectIterator(internals.IteratorBase):
             raise tf.errors.OutOfRangeError(None, None, "End of sequence")
         return element
 
+    @without_autograph
     def get_next_as_optional(self) -> Any:
         """This is how Keras reads. It counts the batches, and does not ask beyond a known length."""
         if self._needs_graph():

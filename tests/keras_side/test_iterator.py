@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from models import StepCounter, classifier, on_tensorflow
-from support import Does, Numbers, Pairs, epochs, flat, frozen, press_ctrl_c
+from support import Does, Draws, Numbers, Pairs, epochs, flat, frozen, press_ctrl_c
 
 import genloader as gl
 from genloader.sources import Arrays, FromDataset
@@ -46,6 +46,24 @@ def test_tensors_are_those_of_the_graph(batch_size):
             assert (direct[name].dtype, direct[name].shape) == (tensor.dtype, tensor.shape)
             assert direct[name].device == tensor.device
             np.testing.assert_array_equal(direct[name], tensor)
+
+
+@pytest.mark.parametrize("options", [{}, {"drop_remainder": True}, {"batch_size": None}, {"steps": 5}, {"workers": 1}])
+@pytest.mark.parametrize(
+    "source",
+    [
+        Pairs(30),
+        Draws([0, 1, 90]),
+        Arrays(["é" * n for n in range(30)], [np.arange(n) for n in range(30)]),
+    ],
+    ids=["fixed", "generated", "padded"],
+)
+def test_the_shortcut_and_from_generator_give_the_same_batches(source, options):
+    options = {"batch_size": 8, "shuffle": True, "workers": 0} | options
+    with gl.Loader(source, **options) as direct, gl.Loader(source, **options) as loader:
+        through_the_op = loader.take(-1)
+        assert type(iter(through_the_op)) is not type(iter(direct))
+        assert [frozen(through_the_op) for _ in range(2)] == [frozen(direct) for _ in range(2)]
 
 
 @pytest.mark.parametrize("workers", [0, 1])

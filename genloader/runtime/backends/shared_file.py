@@ -1,5 +1,6 @@
 """Files and memory that workers share, of which nothing is left behind however their processes end."""
 
+import ctypes
 import errno
 import mmap
 import os
@@ -14,14 +15,18 @@ if sys.platform == "win32":
 
     from genloader.runtime.backends import windows
 
+_MFD_CLOEXEC = 1  # from <linux/memfd.h>: programs that this process starts do not inherit the file
+
 
 class SharedFile:
-    """It has no name, and on Linux lies in memory, free of the limit on /dev/shm. A new process can be given it."""
+    """A file without a name, which a new process can be given. On Linux it lies in memory, but not in /dev/shm."""
 
     def __init__(self, file: IO[bytes] | None = None) -> None:
         if file is None:
-            in_memory = hasattr(os, "memfd_create")
-            file = open(os.memfd_create("genloader"), "r+b") if in_memory else tempfile.TemporaryFile()  # noqa: SIM115
+            try:
+                file = _file_in_memory()
+            except OSError:
+                file = tempfile.TemporaryFile()  # noqa: SIM115
         self.file = file
 
     def __reduce__(self) -> tuple:
@@ -43,7 +48,7 @@ def _reopen(duplicate: Any) -> SharedFile:
     else:
         descriptor = duplicate.detach()
     os.set_inheritable(descriptor, False)
-    return SharedFile(open(descriptor, "r+b", buffering=0))  # as macOS' shared memory cannot seek
+    return SharedFile(open(descriptor, "r+b", buffering=0))  # A buffer would seek, which macOS' shared memory cannot.
 
 
 class SharedMemory(Protocol):
@@ -53,17 +58,26 @@ class SharedMemory(Protocol):
 
 
 def shared_memory(size: int) -> SharedMemory:
-    """Only the pages that are used take memory, and they are in no file. Raises `OSError` if there is none."""
+    """Memory that is never written to disk, and takes room only as it is used. Raises `OSError` if there is none."""
     if sys.platform == "win32":
         return windows.Section(size)
     if sys.platform == "darwin":
         shared = _posix_memory()
-    elif hasattr(os, "memfd_create"):
-        shared = SharedFile()
-    else:  # POSIX memory would lie in /dev/shm, and writing to that is SIGBUS once it is full
-        raise OSError(errno.ENOSYS, "This Python has no memfd_create")
+    else:  # POSIX memory would lie in /dev/shm here, and a process that writes to a full /dev/shm gets SIGBUS.
+        shared = SharedFile(_file_in_memory())
     os.ftruncate(shared.file.fileno(), size)
     return shared
+
+
+def _file_in_memory() -> IO[bytes]:
+    """Calls the C library, because conda's Pythons are built for an old one and so have no `os.memfd_create`."""
+    libc = ctypes.CDLL(None, use_errno=True) if sys.platform == "linux" else None
+    if libc is None or not hasattr(libc, "memfd_create"):
+        raise OSError(errno.ENOSYS, "This system has no memfd_create")
+    descriptor = libc.memfd_create(b"genloader", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), "memfd_create failed")
+    return open(descriptor, "r+b")
 
 
 def _posix_memory() -> SharedFile:

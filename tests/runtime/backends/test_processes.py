@@ -24,7 +24,7 @@ STUCK = """
 
     if sys.argv[2] == "pipes":
         from unittest import mock
-        vars(os).pop("memfd_create", None)
+        mock.patch("genloader.runtime.backends.shared_file._file_in_memory", side_effect=OSError).start()
         mock.patch("genloader.runtime.backends.arena.shared_memory", side_effect=OSError).start()
 
     class Stuck(gl.Source):
@@ -65,9 +65,14 @@ def test_nothing_remains_and_nothing_is_printed(end, tmp_path, transport):
 @pytest.mark.not_on_windows("needs POSIX shared memory")
 def test_the_shared_memory_of_macos_carries_batches_without_a_copy(monkeypatch):
     monkeypatch.setattr(shared_file, "sys", types.SimpleNamespace(platform="darwin"))
-    monkeypatch.delattr(os, "memfd_create", raising=False)
     test_batches_arrive_in_shared_memory()
     assert not glob.glob("/dev/shm/genloader*")
+
+
+def test_a_python_without_memfd_create_gets_shared_memory(monkeypatch):
+    """conda's Pythons have none."""
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    test_batches_arrive_in_shared_memory()
 
 
 def test_batches_arrive_in_shared_memory():
