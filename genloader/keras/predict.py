@@ -25,7 +25,7 @@ _WHAT_ELSE = "Leave trim out, and cut the outputs yourself."
 
 def predictions(model: keras.Model, loader: Feeder, trim: bool) -> Iterator[tuple[Any, Any]]:
     batches = loader._with_origins()
-    if trim and any(field.history.is_padded for field in keras.tree.flatten(_inputs(loader.signature))):
+    if trim and any(field.meta.get("padded") for field in keras.tree.flatten(_inputs(loader.signature))):
         advice = "Leave the axis free, so that the batch pads it, or cut the outputs yourself."
         warnings.warn(
             f"trim=True leaves the padding that a step such as PadOrTrim has added. {advice}",

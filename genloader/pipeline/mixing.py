@@ -184,7 +184,7 @@ def _with_all_meta(signatures: list[Signature]) -> Signature:
     """So that a mask or a sample rate is known, whichever source tells of it."""
     everyones = [named_fields(signature) for signature in signatures]
     merged = [
-        field.becoming(dataclasses.replace(field, meta=dict(ChainMap(*(dict(one[name].meta) for one in everyones)))))
+        dataclasses.replace(field, meta=dict(ChainMap(*(dict(one[name].meta) for one in everyones))))
         for name, field in everyones[0].items()
     ]
     return Slot.fill(signatures[0], merged)

@@ -1,6 +1,5 @@
 """One array of a sample, as users declare it."""
 
-import copy
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
@@ -10,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from genloader.errors import SignatureError, brief
-from genloader.spec.history import History
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
@@ -33,9 +31,6 @@ class Field:
     states_pad = True
     """Whether `pad` was given. Comparisons ignore it."""
 
-    history = History()
-    """What the steps of a pipe have done to it, which their warnings go by. Comparisons ignore it."""
-
     def __init__(
         self, shape: Sequence[int | None], dtype: Any, pad: Any = None, *, meta: Mapping[str, Any] | None = None
     ) -> None:
@@ -47,24 +42,13 @@ class Field:
         return f"Field({self.shape}, {self.dtype!r}{f', pad={self.pad!r}' if self.pad else ''})"
 
     def require_known_pad(self, name: str) -> None:
-        """Raises `SignatureError` if an earlier step left the pad unknown. Call it before you pad the field."""
+        """Raises `SignatureError` if an earlier step left the pad unknown. A step that pads calls this."""
         if step := self.meta.get("pad_unknown_after"):
             raise SignatureError(
                 f"{name} must be padded, but its pad may no longer suit its values after {step}. Give that step the "
                 f"pad that you mean: pad= for Normalize, or for a function a signature with "
                 f"gl.Field({self.shape}, {self.dtype!r}, pad={self.pad!r}) or with another pad."
             )
-
-    def with_history(self, history: History) -> "Field":
-        """A copy that has this history."""
-        field = copy.copy(self)
-        vars(field)["history"] = history
-        return field
-
-    def becoming(self, field: "Field") -> "Field":
-        """What a step makes of this field, with the history carried over."""
-        is_same_pad = field.pad is self.pad or field.pad == self.pad
-        return field.with_history(self.history.reshaped(field.shape) if is_same_pad else self.history.with_new_pad())
 
 
 def _axes(shape: Any) -> tuple[int | None, ...]:

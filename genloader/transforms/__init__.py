@@ -2,23 +2,23 @@
 
 Each acts on the first field of a sample unless `field=` names another, by position, by key, or by a path of both
 such as `(0, "image")`. Time is the first axis, and images are (height, width) or (height, width, channels).
+
+A step keeps each argument in an attribute of the same name, which takes whatever the constructor takes.
 """
 
-from genloader.transforms.audio.augmentation import PadOrTrim, RandomGain, SpecAugment, TimeShift
+from genloader.transforms.audio.augmentation import AddNoise, RandomGain, SpecAugment
 from genloader.transforms.audio.mel import MFCC, LogMel
-from genloader.transforms.audio.noise import AddNoise
-from genloader.transforms.batch import AppendFlipped, CutMix, MixUp
 from genloader.transforms.categories import OneHot
 from genloader.transforms.decoding import DecodeAudio, DecodeImage
-from genloader.transforms.image.affine import RandomAffine, RandomRotation
 from genloader.transforms.image.albumentations import Albumentations
 from genloader.transforms.image.boxes import ConvertBoxes, FilterBoxes
 from genloader.transforms.image.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize
-from genloader.transforms.image.flips import RandomFlip
 from genloader.transforms.image.pixels import ColorJitter, GaussianBlur, RandomErasing
+from genloader.transforms.image.warps import AppendFlipped, RandomAffine, RandomFlip, RandomRotation
+from genloader.transforms.mixup import CutMix, MixUp
 from genloader.transforms.normalize import Normalize
-from genloader.transforms.series.dna import ReverseComplement
 from genloader.transforms.series.features import Features
+from genloader.transforms.series.shifts import PadOrTrim, ReverseComplement, TimeShift
 from genloader.transforms.series.window import Window
 
 __all__ = [

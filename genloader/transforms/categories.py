@@ -7,15 +7,41 @@ from typing import Any, Literal
 
 import numpy as np
 
-from genloader import arguments
+from genloader.arguments import choice, optional_whole, whole
 from genloader.errors import brief
 from genloader.pipeline.blocks import rowwise
 from genloader.spec.field import Field
-from genloader.transforms.fields import FieldTransform, Key, Operand
+from genloader.transforms.attributes import (
+    Checked,
+    Key,
+)
+from genloader.transforms.fields import FieldTransform, Operand
 
 Unknown = Literal["error", "zeros"]
 
 _TABLE_ROWS = 256  # a table of rows grows with the square of the categories, so more are set one by one
+
+
+def _text(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _category_list(name: str, categories: Any) -> list:
+    if isinstance(categories, Integral):
+        return list(range(whole(name, categories)))
+    ordered = np.iterable(categories) and not isinstance(categories, set | frozenset)
+    values = [_text(c.item() if isinstance(c, np.generic) else c) for c in _text(categories)] if ordered else []
+    if not values or not any(all(isinstance(value, kind) for value in values) for kind in (str, Real)):
+        raise ValueError(
+            f"categories must be a count, a string of symbols, or a list of names or numbers; got {brief(categories)}."
+        )
+    return values
+
+
+def _number_dtype(name: str, dtype: Any) -> str:
+    if (found := Field((), dtype).dtype) == "string":
+        raise ValueError(f"{name} must be a number type or 'bool'.")
+    return found
 
 
 class OneHot(FieldTransform):
@@ -33,6 +59,11 @@ class OneHot(FieldTransform):
         dtype: Of the result.
     """
 
+    categories = Checked(_category_list)
+    unknown = Checked(choice, Unknown)
+    length = Checked(optional_whole)
+    dtype = Checked(_number_dtype)
+
     def __init__(
         self,
         categories: int | str | bytes | Sequence[int | float | str | bytes],
@@ -45,32 +76,35 @@ class OneHot(FieldTransform):
         field: Key | None = None,
     ) -> None:
         super().__init__(field)
-        self.ignore_case, self.flatten, self.dtype = ignore_case, flatten, Field((), dtype).dtype
-        self.unknown = arguments.choice("unknown", unknown, Unknown)
-        self.length = arguments.optional_whole("length", length)
-        self.categories = _listed(categories)
+        self.categories, self.ignore_case, self.unknown = categories, ignore_case, unknown
+        self.length, self.flatten, self.dtype = length, flatten, dtype
+        self._check_arguments()
+
+    def _check_arguments(self) -> None:
         if len({self._key(category) for category in self.categories}) < len(self.categories):
-            raise ValueError(f"categories must differ from one another; got {brief(categories)}.")
-        if self.dtype == "string":
-            raise ValueError("dtype must be a number type or 'bool'.")
+            raise ValueError(f"categories must differ from one another; got {brief(self.categories)}.")
 
     def _prepare(self, slot: Operand) -> Field:
+        self._check_arguments()
+        self._keeps_first_axis = not self.flatten
         field, count = slot.field, len(self.categories)
         symbols = all(isinstance(category, str) and len(category) == 1 for category in self.categories)
-        self._spells = symbols and field.dtype == "string" and not field.shape and slot.kind != "label"
-        slot.require(self._spells or self.length is None, "text and one-character categories for length=")
-        self._columns = self._column_of_each_value(slot, symbols)  # whatever is unknown gets the column `count`
+        self._reads_symbols = symbols and field.dtype == "string" and not field.shape and slot.kind != "label"
+        slot.require(self._reads_symbols or self.length is None, "text and one-character categories for length=")
+        self._columns = self._column_of_each_value(slot, symbols)  # an unknown value gets the column `count`
         self._rows = np.eye(count + 1, count, dtype=self.dtype) if count < _TABLE_ROWS else None
         if field.dtype != "string":
             self._sorted_values, self._sorted_columns = map(np.array, zip(*sorted(self._columns.items())))
-        elif self._spells and self._rows is not None:
+        elif self._reads_symbols and self._rows is not None:
             self._column_of_byte = bytes(self._columns.get(self._key(chr(code)), count) for code in range(256))
-        self._suits_batches = not (self._spells or self.flatten)
-        shape = (*((self.length,) if self._spells else field.shape), count)
+        self._suits_batches = not (self._reads_symbols or self.flatten)
+        shape = (*((self.length,) if self._reads_symbols else field.shape), count)
         if self.flatten and len(shape) > 1:
             return Field((None if None in shape else math.prod(shape),), self.dtype)  # type: ignore[arg-type]
-        kind = "mask" if slot.kind == "mask" else "one_hot"  # a mask must go on moving with its image
-        return Field(shape, self.dtype, meta={"kind": kind, "categories": self.categories})
+        # A field that moved with an image or a series goes on doing so.
+        meta = {mark: field.meta[mark] for mark in ("belongs_to", "aligned_with") if mark in field.meta}
+        kind = "mask" if slot.kind == "mask" else "one_hot"
+        return Field(shape, self.dtype, meta={**meta, "kind": kind, "categories": self.categories})
 
     def _column_of_each_value(self, slot: Operand, symbols: bool) -> dict[Any, int]:
         columns = {self._key(category): column for column, category in enumerate(self.categories)}
@@ -95,26 +129,26 @@ class OneHot(FieldTransform):
 
     @rowwise
     def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
-        return self._slot.put(samples, self._slot.each(samples, self._change_many))
+        return self._slot.put(samples, self._slot.map_column(samples, self._change_many))
 
     def _change_many(self, values: np.ndarray) -> Any:
-        if not self._spells:
-            columns, has_unknown = self._looked_up(values)
+        if not self._reads_symbols:
+            columns, has_unknown = self._value_columns(values)
         else:
             kinds = set(map(type, values))
             joined = "".join(values) if kinds == {str} else b"".join(values) if kinds == {bytes} else None
             if not (joined and joined.isascii() and set(map(len, values)) == {self.length}):
                 return [self._change(text, None) for text in values]
-            columns, has_unknown = self._spelled(joined)
+            columns, has_unknown = self._symbol_columns(joined)
             columns = columns.reshape(len(values), -1)
         if has_unknown and self.unknown == "error":
-            return [self._change(value, None) for value in values]  # which says where
+            return [self._change(value, None) for value in values]  # `_change` raises, with the position
         encoded = self._encoded(columns)
         return encoded.reshape(len(values), -1) if self.flatten else encoded
 
     def _change(self, value: Any, rng: Any) -> np.ndarray:
-        columns, has_unknown = self._spelled(value) if self._spells else self._looked_up(value)
-        if self._spells and self.length not in (None, len(columns)):
+        columns, has_unknown = self._symbol_columns(value) if self._reads_symbols else self._value_columns(value)
+        if self._reads_symbols and self.length not in (None, len(columns)):
             raise ValueError(
                 f"OneHot was given length={self.length}, but this text has {len(columns)} symbols. "
                 "Where lengths vary, leave length out and follow with PadOrTrim."
@@ -133,13 +167,13 @@ class OneHot(FieldTransform):
             encoded.reshape(-1, count)[known, np.ravel(columns)[known]] = 1
         return encoded
 
-    def _spelled(self, text: str | bytes) -> tuple[Any, bool]:
+    def _symbol_columns(self, text: str | bytes) -> tuple[Any, bool]:
         if self._rows is not None and text.isascii():
             translated = (text.encode() if isinstance(text, str) else text).translate(self._column_of_byte)
             return np.frombuffer(translated, np.uint8), len(self.categories) in translated
-        return self._looked_up(np.array(list(_text(text)), object))
+        return self._value_columns(np.array(list(_text(text)), object))
 
-    def _looked_up(self, values: Any) -> tuple[Any, bool]:
+    def _value_columns(self, values: Any) -> tuple[Any, bool]:
         missing = len(self.categories)
         if not isinstance(values, np.ndarray):
             column = self._columns.get(self._key(values), missing)
@@ -153,24 +187,8 @@ class OneHot(FieldTransform):
         return columns, bool((columns == missing).any())
 
     def _refuse(self, values: Any, position: int) -> None:
-        found = _text(values)[position] if self._spells else np.ravel(values)[position : position + 1].tolist()[0]
-        place = f" at position {position}" if self._spells or np.ndim(values) else ""
+        found = (_text(values) if self._reads_symbols else np.ravel(values).tolist())[position]
+        place = f" at position {position}" if self._reads_symbols or np.ndim(values) else ""
         by_case = isinstance(found, str | bytes) and _text(found).swapcase() in self._columns
         fix = "Pass ignore_case=True." if by_case else "Add it, or pass unknown='zeros'."
         raise ValueError(f"OneHot: {brief(found)}{place} is not among the categories {brief(self.categories)}. {fix}")
-
-
-def _text(value: Any) -> Any:
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-
-def _listed(categories: Any) -> list:
-    if isinstance(categories, Integral):
-        return list(range(arguments.whole("categories", categories)))
-    ordered = np.iterable(categories) and not isinstance(categories, set | frozenset)
-    values = [_text(c.item() if isinstance(c, np.generic) else c) for c in _text(categories)] if ordered else []
-    if not values or not any(all(isinstance(value, kind) for value in values) for kind in (str, Real)):
-        raise ValueError(
-            f"categories must be a count, a string of symbols, or a list of names or numbers; got {brief(categories)}."
-        )
-    return values

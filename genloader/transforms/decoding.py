@@ -13,11 +13,18 @@ from genloader.sources.folders.audio import audio_field, decode_audio, rate_of
 from genloader.sources.folders.images import IMAGE_FIELD, decode_image
 from genloader.sources.in_memory import MemoryFile
 from genloader.spec.field import Field
-from genloader.transforms.fields import FieldTransform, Key, Operand
+from genloader.transforms.attributes import (
+    Checked,
+    Key,
+)
+from genloader.transforms.fields import (
+    FieldTransform,
+    Operand,
+)
 
 
 class Decode(FieldTransform):
-    """It has `generate`, so that a file that does not decode costs its own sample, and not the rest of its shard."""
+    """A step that decodes bytes. A file that does not decode loses only its own sample, not the rest of its shard."""
 
     def generate(self, sample: Any, rng: np.random.Generator) -> Iterator[Any]:
         try:
@@ -35,7 +42,7 @@ class Decode(FieldTransform):
 
     def _file(self, value: str | bytes) -> Any:
         if isinstance(value, str):
-            raise ValueError(f"{self._slot.user} needs a file's bytes, but {self._slot} is text. Check field=.")
+            raise ValueError(f"{self._slot.step} needs a file's bytes, but {self._slot} is text. Check field=.")
         file: Any = MemoryFile(value, str(self._slot))
         if not value:
             raise bad_file(file, "the file is empty")
@@ -49,9 +56,11 @@ class DecodeImage(Decode):
         min_size: Lets a JPEG be decoded at 1/2, 1/4 or 1/8 of its size, if both sides are then at least this long.
     """
 
+    min_size = Checked(optional_whole)
+
     def __init__(self, *, min_size: int | None = None, field: Key | None = None) -> None:
         super().__init__(field)
-        self.min_size = optional_whole("min_size", min_size)
+        self.min_size = min_size
 
     def _prepare(self, slot: Operand) -> Field:
         super()._prepare(slot)
@@ -69,9 +78,11 @@ class DecodeAudio(Decode):
             have the first one's rate.
     """
 
+    sample_rate = Checked(optional_whole)
+
     def __init__(self, sample_rate: int | None = None, *, field: Key | None = None) -> None:
         super().__init__(field)
-        self.sample_rate = optional_whole("sample_rate", sample_rate)
+        self.sample_rate = sample_rate
 
     def _prepare(self, slot: Operand) -> Field:
         require("soundfile", "audio")

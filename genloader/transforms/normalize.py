@@ -1,18 +1,34 @@
 """Brings numbers to the range that a model expects."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from genloader import arguments
+from genloader.arguments import number, positive
 from genloader.pipeline.blocks import rowwise
 from genloader.spec.field import Field
-from genloader.transforms.fields import FieldTransform, Key, Operand, warn
-from genloader.transforms.image.images import doubt_first_field
+from genloader.transforms.attributes import (
+    Checked,
+    Key,
+    optional,
+)
+from genloader.transforms.fields import (
+    FieldTransform,
+    Operand,
+    refuse_annotation_as_default,
+)
 
 _FULL_SCALE = {"uint8": 255, "uint16": 65535}
+
+
+def _for_each_channel(name: str, value: Any, check: Callable[[str, Any], float]) -> list[float]:
+    return [check(name, one) for one in np.ravel(value).tolist()]
+
+
+def _float_pad(name: str, value: Any) -> float:
+    return Field((), "float32", value).pad
 
 
 class Normalize(FieldTransform):
@@ -20,12 +36,14 @@ class Normalize(FieldTransform):
 
     `mean` and `std` are numbers, or one for each channel on the last axis. It suits signals as well as images,
     and batches as well as samples. The field is afterwards padded with `pad`: by default 0, which stands for the mean.
+    A field that had a pad other than 0 needs `pad` before it can be padded again.
     """
 
+    mean = Checked(_for_each_channel, number)
+    std = Checked(_for_each_channel, positive)
+    pad = Checked(optional(_float_pad))
+
     _suits_batches = True
-    # Private to this class, as released subclasses may use the plain names.
-    __pad: float | None = None
-    __pad_doubt: Any = None
 
     def __init__(
         self,
@@ -36,19 +54,11 @@ class Normalize(FieldTransform):
         pad: float | None = None,
     ) -> None:
         super().__init__(field)
-        self.mean = [arguments.number("mean", value) for value in np.ravel(mean).tolist()]
-        self.std = [arguments.positive("std", value) for value in np.ravel(std).tolist()]
-        self.__pad = None if pad is None else Field((), "float32", pad).pad
+        self.mean, self.std, self.pad = mean, std, pad
 
     def output_signature(self, signature: Any) -> Any:
-        after, slot = super().output_signature(signature), self._slot
-        doubt_first_field(self, signature, slot, by_shape=False)
-        self.__pad_doubt = None
-        # The mean is as good a pad for a spectrogram as silence is. Any other pad was chosen for a reason.
-        if self.__pad is None and slot.field.pad and not (slot.kind == "spectrogram" and any(self.mean)):
-            field = slot.get(after)
-            history = field.history.doubting_pad(field.shape)
-            after, self.__pad_doubt = slot.put(after, field.with_history(history)), history.pad_doubts[-1]
+        after = super().output_signature(signature)
+        refuse_annotation_as_default(self, signature, self._slot, by_shape=False)
         return after
 
     def _prepare(self, slot: Operand) -> Field:
@@ -63,25 +73,17 @@ class Normalize(FieldTransform):
             slot.require(max(self.mean + self.std) <= 1, "floats for a mean or std above 1", fix)
         self._precision = np.promote_types(field.dtype, np.float32)
         self._terms = scale * np.array(np.broadcast_arrays(self.mean, self.std), self._precision)
-        return Field(field.shape, "float32", self.__pad or 0, meta=field.meta)
-
-    def apply(self, sample: Any, rng: np.random.Generator) -> Any:
-        if self.__pad_doubt and np.ndim(self._slot.get(sample)) == len(self._slot.field.shape):  # or it has its padding
-            self.__tell_of_pad()
-        return super().apply(sample, rng)
-
-    def __tell_of_pad(self) -> None:
-        if self.__pad_doubt.stands:
-            warn(
-                f"{self._slot.user} replaces the pad of {self._slot}, {self._slot.field.pad:g}, with 0, which is an "
-                "ordinary value there. Give it the pad= that you mean, on the new scale."
-            )
+        meta = dict(field.meta)
+        # The mean is as good a pad for a spectrogram as silence is. Any other pad was chosen for a reason.
+        if self.pad is not None or (slot.kind == "spectrogram" and any(self.mean)):
+            meta.pop("pad_unknown_after", None)
+        elif field.pad:
+            meta["pad_unknown_after"] = slot.step
+        return Field(field.shape, "float32", self.pad or 0, meta=meta)
 
     @rowwise
     def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
-        if self.__pad_doubt:
-            self.__tell_of_pad()
-        return self._slot.put(samples, self._slot.each(samples, lambda values: self._change(values, None)))
+        return self._slot.put(samples, self._slot.map_column(samples, lambda values: self._change(values, None)))
 
     def _change(self, value: Any, rng: Any) -> Any:
         rows, terms = np.atleast_1d(value), self._terms

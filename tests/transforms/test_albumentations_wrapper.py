@@ -6,7 +6,7 @@ import sys
 import cv2
 import numpy as np
 import pytest
-from transforms.piping import Given, after, noise, run, told
+from transforms.piping import Given, after, noise, run, signature_of, told
 
 import genloader as gl
 from genloader import transforms as T
@@ -135,14 +135,23 @@ IMAGE = noise(8, 9, 3)
     ("sample", "steps", "cause"),
     [
         ((IMAGE, IMAGE), [T.Albumentations(PAIR)], "no field has that name"),
-        ({"a": IMAGE, "b": IMAGE}, [T.Albumentations(PAIR), T.RandomFlip()], "an earlier step moved with it"),
+        ({"a": IMAGE, "b": IMAGE}, [T.Albumentations(PAIR), T.RandomFlip()], "mask='b'"),
+        ({"a": IMAGE, "b": IMAGE}, [T.Albumentations(A.Compose([], additional_targets={"b": "volume"}))], "may be"),
         ({"image": IMAGE, "mask": IMAGE[..., 0]}, [T.Albumentations(A.OneOf([A.Rotate()]))], "mask='mask'"),
-        ({"image": IMAGE, "mask": IMAGE[..., 0]}, [T.Albumentations([A.Blur(), A.CoarseDropout()])], None),
-        ((IMAGE, 3), [T.Albumentations(PAIR)], None),
     ],
 )
-def test_a_field_that_is_left_behind_warns(sample, steps, cause):
-    assert [cause in message for message in told(sample, *steps)[0]] == [True] * bool(cause)
+def test_a_field_that_would_be_left_behind_is_refused(sample, steps, cause):
+    with pytest.raises(gl.SignatureError, match=cause):
+        run(sample, *steps)
+
+
+def test_a_pipeline_that_moves_no_pixel_leaves_an_unnamed_mask():
+    _, mask = run((IMAGE, IMAGE[..., 0]), T.Albumentations([A.Blur(), A.CoarseDropout()]))
+    np.testing.assert_array_equal(mask, IMAGE[..., 0])
+
+
+def test_an_additional_target_that_no_field_could_be_is_ignored():
+    assert run((IMAGE, 3), T.Albumentations(PAIR))[1] == 3
 
 
 def test_keypoints_that_it_drops_stay_padding():
@@ -151,6 +160,81 @@ def test_keypoints_that_it_drops_stay_padding():
     assert run((IMAGE, np.array([[1, 1], [3, 3]])), *steps)[1].tolist() == [[0, 0], [3, 1]]
 
 
-def test_a_pad_in_the_old_units_warns():
-    with pytest.warns(gl.GenloaderWarning, match="still padded with 114"):
+def test_a_pad_in_the_old_units_is_refused():
+    with pytest.raises(gl.SignatureError, match="still be padded with 114"):
         after(gl.Field((None, None, 3), "uint8", pad=114), T.Albumentations(A.ToFloat()))
+
+
+def test_a_change_to_the_pipeline_takes_effect_when_the_step_is_bound_again():
+    flip = A.VerticalFlip(p=0)
+    step = T.Albumentations(pipeline := A.Compose([flip]))
+    assert step.pipeline is pipeline
+    np.testing.assert_array_equal(run(IMAGE, step), IMAGE)
+    flip.p = 1
+    np.testing.assert_array_equal(run(IMAGE, step), IMAGE[::-1])
+
+
+def test_running_leaves_the_users_pipeline_as_it_was():
+    pipeline = [A.ColorJitter(p=0.1), A.RandomCrop(4, 4)]
+    before = pickle.dumps(pipeline)
+    run((IMAGE, np.float32([[1, 1, 5, 5]])), T.Albumentations(pipeline, boxes=1))
+    assert pickle.dumps(pipeline) == before
+
+
+SIZE = {"height": 24, "width": 24}
+ARGUMENTS = {
+    **dict.fromkeys(["AtLeastOneBBoxRandomCrop", "CenterCrop", "CropNonEmptyMaskIfExists", "RandomCrop"], SIZE),
+    **dict.fromkeys(["RandomSizedBBoxSafeCrop", "Resize"], SIZE),
+    "LongestMaxSize": {"max_size": 24},
+    "SmallestMaxSize": {"max_size": 24},
+    "Crop": {"x_max": 24, "y_max": 24},
+    "CropAndPad": {"px": 2},
+    "GridElasticDeform": {"num_grid_xy": (2, 2), "magnitude": 2},
+    "PadIfNeeded": {"min_height": 70, "min_width": 70},
+    "RandomResizedCrop": {"size": (24, 24)},
+    "RandomSizedCrop": {"min_max_height": (20, 30), "size": (24, 24)},
+    "TextImage": {"font_path": "unused.ttf"},
+}
+# These take a further input with each call, such as a second image.
+NEED_MORE = {"FDA", "HistogramMatching", "Mosaic", "OverlayElements", "PixelDistributionAdaptation", "TextImage"}
+NEED_MORE.add("RandomCropNearBBox")
+
+
+def is_for_images(kind):
+    bases = A.ImageOnlyTransform, A.DualTransform
+    return (
+        isinstance(kind, type) and issubclass(kind, bases) and not issubclass(kind, A.Transform3D) and kind not in bases
+    )
+
+
+IMAGE_TRANSFORMS = sorted(name for name, kind in vars(A).items() if is_for_images(kind))
+
+
+def wrapped(name, **named):
+    return T.Albumentations(getattr(A, name)(**ARGUMENTS.get(name, {}), p=1), **named)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # the library's advice, as on transforms with better equivalents
+@pytest.mark.parametrize("name", [name for name in IMAGE_TRANSFORMS if name not in NEED_MORE])
+def test_every_image_transform_runs_on_a_scene_and_repeats_its_draws(name):
+    mask = np.zeros((64, 60), "int32")
+    mask[20:40, 10:30] = 3
+    image = noise(64, 60, 3, dtype="float32" if name == "FromFloat" else "uint8")
+    scene = image, mask, np.float32([[10, 20, 30, 40]]), np.float32([[20, 30]])
+    boxes = None if name == "RandomGridShuffle" else 2  # it cuts a box into several, which is refused
+    source = Given(signature_of(scene), scene).pipe(wrapped(name, field=0, mask=1, boxes=boxes, keypoints=3))
+    (first,), (second,) = (source.generate(0, np.random.default_rng(1)) for _ in range(2))
+    np.testing.assert_equal(first, second)
+    assert first[0].shape[:2] == first[1].shape
+
+
+@pytest.mark.parametrize("name", [*sorted(NEED_MORE), "CubicSymmetry"])
+def test_a_transform_that_needs_a_further_input_is_refused_with_its_name(name):
+    with pytest.raises(gl.SignatureError, match=r"needs '(\w+_metadata|cropping_bbox|volume)'"):
+        run(IMAGE, wrapped(name))
+
+
+@pytest.mark.parametrize(("name", "cure"), [("BBoxSafeRandomCrop", "boxes="), ("MaskDropout", "mask=")])
+def test_a_transform_that_needs_a_companion_names_the_argument(name, cure):
+    with pytest.raises(gl.SignatureError, match=f"Name that field with {cure}"):
+        run(IMAGE, wrapped(name))

@@ -1,8 +1,8 @@
-"""A target for each step stays with its series, and a weight with its sample, or there is a warning."""
+"""A target for each step stays with its series, and a weight with its sample, or the pipe is refused."""
 
 import numpy as np
 import pytest
-from transforms.piping import Given, after, noise, read_only, run, run_all, told
+from transforms.piping import Given, after, noise, read_only, run, run_all
 
 import genloader as gl
 from genloader import transforms as T
@@ -42,26 +42,57 @@ def test_targets_for_each_base_are_reversed_but_not_complemented(before):
     assert seen == {("AAAC", (0, 1, 2, 3), "ACII"), ("GTTT", (3, 2, 1, 0), "IICA")}
 
 
+CUTS = [*MOVES, lambda **named: T.PadOrTrim(4, **named), lambda **named: T.Window(4, **named)]
+
+
 @pytest.mark.parametrize("signature", [None, FREE])
-@pytest.mark.parametrize("move", MOVES)
-def test_targets_that_are_left_behind_warn(move, signature):
-    (message,), (_, targets) = told((SERIES, STEPS), move(), signature=signature)
-    assert "aligned=[1]" in message
-    np.testing.assert_array_equal(targets, STEPS)
+@pytest.mark.parametrize("move", CUTS)
+def test_an_unnamed_field_that_may_be_as_long_as_the_series_is_refused(move, signature):
+    with pytest.raises(gl.SignatureError, match=r"pass aligned=\[1\]. If not, pass aligned=\[\]"):
+        run_all((SERIES, STEPS), move(), signature=signature)
 
 
-@pytest.mark.parametrize("before", [[], [T.OneHot("ACGT")], [T.Window(4, aligned=[1])]])
-@pytest.mark.parametrize("p", [0.5, 1])
-def test_targets_for_each_base_that_are_left_behind_warn(before, p):
-    (message,), _ = told(("AAAC", np.arange(4)), *before, T.ReverseComplement(p=p))
-    assert "aligned=[1]" in message
+@pytest.mark.parametrize("named", [{"aligned": []}, {"field": 0}])
+@pytest.mark.parametrize("move", CUTS)
+def test_an_argument_says_that_unmarked_fields_stay(move, named):
+    np.testing.assert_array_equal(run_all((SERIES, STEPS), move(**named))[0][1], STEPS)
 
 
-@pytest.mark.parametrize("later", [T.Window(4, aligned=[1]), T.PadOrTrim(4, aligned=[1])])
-@pytest.mark.parametrize("earlier", [T.TimeShift(), T.TimeShift((0.2, 0.2)), T.TimeShift(field=1)])
-def test_targets_that_are_named_late_warn_when_the_pipe_is_built(earlier, later):
-    with pytest.warns(gl.GenloaderWarning, match=r"Give aligned=\[1\] to TimeShift too"):
-        after(FREE, earlier, later)
+@pytest.mark.parametrize("before", [[], [T.OneHot("ACGT")]])
+def test_unnamed_targets_beside_a_text_are_refused(before):
+    with pytest.raises(gl.SignatureError, match=r"aligned=\[1\]"):
+        run(("AAAC", np.arange(4)), *before, T.ReverseComplement())
+
+
+@pytest.mark.parametrize(
+    "signature",
+    [
+        (FREE[0], gl.Field((), "int64")),
+        (FREE[0], gl.Field((10,), "float32")),
+        (FREE[0], gl.Field((None,), "int64", meta={"kind": "tokens"})),
+        (gl.Field((10,), "float32"), gl.Field((3,), "float32")),
+        (gl.Field((10,), "float32"), gl.Field((10,), "float32", meta={"kind": "one_hot"})),
+    ],
+)
+def test_a_field_of_another_length_or_kind_needs_no_word(signature):
+    assert after(signature, T.PadOrTrim(4))[1] == signature[1]
+
+
+@pytest.mark.parametrize("named", [{}, {"aligned": []}, {"field": 0}])
+@pytest.mark.parametrize("between", [T.Normalize(), T.OneHot(11, field=1), gl.Map(lambda x, y: (x, y))])
+def test_targets_that_were_named_once_move_in_later_steps(between, named):
+    series, targets = run((SERIES, STEPS), T.TimeShift((0.2, 0.2), aligned=[1]), between, T.PadOrTrim(4, **named))
+    assert series.tolist() == (targets.argmax(axis=1) if targets.ndim == 2 else targets).tolist() == [0, 0, 1, 2]
+
+
+def test_targets_follow_the_window_that_a_horizon_has_paired_with_its_target():
+    (window, _), targets = run((SERIES, STEPS), T.Window(8, horizon=1, aligned=[1]), T.PadOrTrim(2))
+    assert window.tolist() == targets.tolist() == [1, 2]
+
+
+def test_targets_are_no_longer_aligned_with_a_sound_that_has_become_frames():
+    steps = T.PadOrTrim(800, aligned=[1]), T.MFCC("python_speech_features", sample_rate=8000), T.PadOrTrim(4)
+    assert [field.shape[0] for field in after(FREE, *steps)] == [4, 800]
 
 
 @pytest.mark.parametrize("make", [T.TimeShift, lambda **named: T.PadOrTrim(4, **named)])

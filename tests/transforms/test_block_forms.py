@@ -45,7 +45,7 @@ CASES = {
     "features that draw": (Arrays(SERIES), [T.Features([lambda window: np.random.rand()])]),
     "windows": (Arrays(SERIES[:3], SERIES[:3, :, 0], READS[:3], IMAGES[:3]), [T.Window(9, 2, 3, aligned=[1])]),
     "many windows": (Arrays(SERIES.reshape(1, -1, 2), [7]), [T.Window(20, 5), T.Normalize(), T.Features(STATISTICS)]),
-    "ragged windows": (Arrays(RAGGED, RAGGED), [T.Window(3, 2, 1), T.Normalize()]),
+    "ragged windows": (Arrays(RAGGED, RAGGED), [T.Window(3, 2, 1, aligned=[]), T.Normalize()]),
     "text windows": (Arrays(READS), [T.Window(4, 2, 2), T.OneHot("ACGT", length=4)]),
     "flipped windows": (
         Arrays(IMAGES[None]),

@@ -9,7 +9,7 @@ from transforms.piping import Given, after, run, told
 
 import genloader as gl
 from genloader import transforms as T
-from genloader.transforms.image.box_formats import BoxFormat
+from genloader.transforms.image.coordinates import BoxFormat
 
 pytestmark = pytest.mark.filterwarnings("error::genloader.GenloaderWarning")
 
@@ -53,7 +53,7 @@ def test_one_box_no_box_and_whole_numbers():
 
 def test_converted_boxes_move_with_their_image():
     shares = CORNERS / [50, 20, 50, 20]
-    _, boxes = run((IMAGE, shares), T.Resize((40, 100)), T.ConvertBoxes("rel_xyxy", "xyxy"), T.RandomFlip(p=1))
+    _, boxes = run((IMAGE, shares), T.Resize((40, 100), field=0), T.ConvertBoxes("rel_xyxy", "xyxy"), T.RandomFlip(p=1))
     np.testing.assert_allclose(boxes, [[50, 4, 90, 24], [0, 0, 40, 40]], atol=1e-5)
 
 
@@ -112,12 +112,20 @@ def test_the_labels_beside_the_boxes_need_no_naming(before):
     assert (found["labels"].argmax(axis=1) if found["labels"].ndim == 2 else found["labels"]).tolist() == [0, 4, 5]
 
 
-def test_rows_that_are_left_behind_give_a_warning_even_after_samples_that_cannot_tell():
-    samples = [(IMAGE, MIXED[:count], np.arange(count)) for count in (0, 1, 6)]
-    with pytest.warns(gl.GenloaderWarning, match=r"pass aligned=\[2\]"):
-        list(gl.Batches(Given((PHOTO, BOXES, LABELS), *samples).pipe(T.FilterBoxes()), workers=0))
-    tokens = gl.Field((None,), "int64", meta={"kind": "tokens"})
-    assert told((IMAGE[:6], MIXED, np.arange(6)), T.FilterBoxes(), signature=(PHOTO, BOXES, tokens))[0] == []
+def test_a_field_that_may_have_a_row_for_each_box_is_refused():
+    with pytest.raises(gl.SignatureError, match=r"pass aligned=\[2\]"):
+        after((PHOTO, BOXES, LABELS), T.FilterBoxes())
+
+
+@pytest.mark.parametrize(("meta", "aligned"), [({"kind": "tokens"}, None), ({}, [])])
+def test_a_field_that_is_declared_unrelated_keeps_its_rows(meta, aligned):
+    signature = PHOTO, BOXES, gl.Field((None,), "int64", meta=meta)
+    assert len(run((IMAGE, MIXED, np.arange(6)), T.FilterBoxes(aligned=aligned), signature=signature)[2]) == 6
+
+
+def test_a_second_filter_drops_the_rows_that_the_first_was_told_of():
+    sample = IMAGE, np.float32([[0, 0, 0, 0], [1, 1, 3, 3], [1, 1, 9, 9]]), np.arange(3)
+    assert run(sample, T.FilterBoxes(aligned=[2]), T.FilterBoxes(5))[2].tolist() == [2]
 
 
 @pytest.mark.parametrize("boxes", [CORNERS / 50, np.float32([[30, 5, 10, 10]])])

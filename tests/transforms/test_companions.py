@@ -1,10 +1,11 @@
-"""Masks, boxes and keypoints stay with their image, or there is a warning. Correct use gives none."""
+"""Masks, boxes and keypoints stay with their image, or the pipe is refused."""
 
 import os
+import re
 
 import numpy as np
 import pytest
-from transforms.piping import Given, noise, run, signature_of, told
+from transforms.piping import Given, after, noise, run, signature_of, told
 
 import genloader as gl
 from genloader import transforms as T
@@ -27,49 +28,76 @@ def same(*parts):
     return parts
 
 
-def cropping(**mask):
-    signature = gl.Field((4, 8, 3), "uint8"), gl.Field((4, 8), "int32", **mask)
-    return gl.Map(lambda image, mask: (image[:4, :8], mask[:4, :8]), signature)
+MOVING_STEPS = [T.RandomFlip(p=0), T.CenterCrop(4), T.Resize(3), T.RandomRotation(9), T.AppendFlipped()]
+FIXED = signature_of(IMAGE)
+UNDECIDED = {
+    "plane of integers": ((FIXED, signature_of(MASK)), "mask=1"),
+    "plane of floats": ((FIXED, gl.Field((8, 12, 1), "float32")), "mask=1"),
+    "free plane": ((PHOTO, PLANE), "mask=1"),
+    "target image": ((FIXED, FIXED), "mask=1"),
+    "marked target image": ((marked(PHOTO, "image"),) * 2, "mask=1"),
+    "one-hot mask": ((FIXED, marked(gl.Field((8, 12, 5), "float32"), "one_hot")), "mask=1"),
+    "stack of masks": ((FIXED, gl.Field((5, 8, 12), "bool")), "mask=1"),
+    "boxes": ((PHOTO, gl.Field((None, 5), "float32")), "boxes=1"),
+    "one box by its name": ((PHOTO, {"bbox": gl.Field((4,), "float32")}), "boxes=(1, 'bbox')"),
+    "keypoints": ((PHOTO, gl.Field((17, 3), "float32")), "keypoints=1"),
+}
 
 
-def test_a_mask_that_is_named_late_warns_once_and_keeps_its_data():
-    steps = T.RandomFlip(p=1), T.OneHot(256, field=1), T.CenterCrop(8, mask=1)
-    (message,), (_, mask) = told((IMAGE, MASK), *steps)
-    assert "Give mask=1 to RandomFlip" in message
-    np.testing.assert_array_equal(mask.argmax(axis=-1), MASK[:, 2:10])
+@pytest.mark.parametrize("step", MOVING_STEPS)
+@pytest.mark.parametrize("case", UNDECIDED)
+def test_an_unnamed_field_that_is_shaped_like_a_companion_is_refused(step, case):
+    signature, cure = UNDECIDED[case]
+    with pytest.raises(gl.SignatureError, match=f"Pass {re.escape(cure)} to move it, or field=0"):
+        after(signature, step)
 
 
-def test_a_users_transform_can_keep_the_history_of_a_field_that_it_changes():
-    class Widened(gl.Transform):
-        def output_signature(self, signature):
-            self.slot = gl.Slot.find(signature, 1)
-            return self.slot.put(signature, self.slot.field.becoming(gl.Field(MASK.shape, "int64")))
-
-        def apply(self, sample, rng):
-            return sample
-
-    (message,), (_, mask) = told((IMAGE, MASK), T.RandomFlip(p=1), Widened(), T.CenterCrop(8, mask=1))
-    assert "Give mask=1 to RandomFlip" in message
-    assert mask.dtype == "int64"
+@pytest.mark.parametrize("case", UNDECIDED)
+def test_naming_the_image_leaves_unmarked_fields_as_they_are(case):
+    signature, _ = UNDECIDED[case]
+    assert after(signature, T.Resize(3, field=0))[1] == signature[1]
 
 
-def test_a_companion_that_is_first_named_in_a_batch_transform_warns():
-    with pytest.warns(gl.GenloaderWarning, match="Give boxes=1 to RandomFlip"):
-        source = Arrays(IMAGE[None], BOXES[None]).pipe(T.RandomFlip())
-        list(gl.Batches(source, batch_transforms=[T.AppendFlipped(boxes=1)], workers=0))
+def test_naming_a_mask_does_not_excuse_unnamed_boxes():
+    with pytest.raises(gl.SignatureError, match="boxes=2"):
+        run((IMAGE, MASK, BOXES), T.RandomFlip(mask=1))
 
 
-def test_the_warning_comes_from_blocks_batches_and_workers():
-    source = Arrays(np.stack([IMAGE] * 8), np.stack([MASK] * 8))
-    ragged = Given((PHOTO, PLANE), (IMAGE, MASK))
-    for piped, options in (
-        (source.pipe(T.RandomFlip(p=1)), {"workers": 0}),
-        (source.pipe(T.RandomFlip(p=1)), {"workers": 1}),
-        (ragged, {"workers": 0, "batch_transforms": [T.AppendFlipped()]}),
-    ):
-        with pytest.warns(gl.GenloaderWarning, match="mask=1") as caught, gl.Batches(piped, 2, **options) as batches:
-            list(batches)
-        assert [warning.category for warning in caught].count(gl.GenloaderWarning) == 1
+@pytest.mark.parametrize(
+    "other",
+    [
+        gl.Field((4,), "float32"),
+        gl.Field((None,), "int64"),
+        gl.Field((20, 50), "float32"),
+        gl.Field((8, 12), "string"),
+        marked(gl.Field((9, 4), "float32"), "one_hot"),
+        marked(PLANE, "attention"),
+        marked(PLANE, None),
+    ],
+)
+def test_a_field_of_another_shape_or_kind_is_no_companion(other):
+    assert after((FIXED, other), T.Resize(3))[1] == other
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        T.Normalize(),
+        gl.Map(same),
+        gl.Map(same, (PHOTO, PLANE)),
+        gl.Map(lambda mask: mask[..., None], gl.Field((8, 12, 1), "float32"), field=1),
+        gl.Filter(same),
+    ],
+)
+def test_a_mask_that_was_named_once_moves_in_later_steps(between):
+    _, mask = run((IMAGE, MASK), T.RandomFlip(p=1, mask=1), between, T.RandomFlip("vertical", p=1, field=0))
+    np.testing.assert_array_equal(mask.squeeze(), MASK[::-1, ::-1])
+
+
+def test_a_mask_whose_mark_a_map_has_lost_is_refused():
+    into_dict = gl.Map(lambda x, y: {"x": x, "y": y}, {"x": PHOTO, "y": PLANE})
+    with pytest.raises(gl.SignatureError, match="mask='y'"):
+        after((PHOTO, marked(PLANE, "mask")), into_dict, T.RandomFlip())
 
 
 def test_naming_one_mask_does_not_leave_a_marked_one_behind():
@@ -78,10 +106,28 @@ def test_naming_one_mask_does_not_leave_a_marked_one_behind():
         np.testing.assert_array_equal(part, MASK[:, ::-1])
 
 
-def test_the_marked_mask_of_a_second_image_stays_with_that_one():
-    steps = T.RandomFlip(p=1, mask=1), T.RandomFlip("vertical", p=1, field=2, mask=3)
-    _, first, _, second = run((IMAGE, MASK) * 2, *steps, signature=(PHOTO, marked(PLANE, "mask")) * 2)
-    np.testing.assert_equal((first, second), (MASK[:, ::-1], MASK[::-1]))
+TWO_SCENES = (marked(PHOTO, "image"), marked(PLANE, "mask")) * 2
+
+
+def test_among_several_images_a_mask_stays_with_the_one_that_it_was_named_for():
+    steps = T.RandomFlip(p=1, field=0, mask=1), T.RandomFlip("vertical", p=1, field=2, mask=3), T.CenterCrop(8, field=0)
+    _, first, _, second = run((IMAGE, MASK) * 2, *steps, signature=TWO_SCENES)
+    np.testing.assert_equal((first, second), (MASK[:, 9:1:-1], MASK[::-1]))
+
+
+def test_a_mask_can_declare_its_image():
+    signature = PHOTO, PHOTO, gl.Field(PLANE.shape, "int32", meta={"kind": "mask", "belongs_to": 1})
+    assert [after(signature, T.Resize(4, field=n))[2].shape for n in (0, 1)] == [(None, None), (4, 4)]
+
+
+def test_a_mask_that_may_belong_to_either_image_is_refused():
+    with pytest.raises(gl.SignatureError, match=r"which of several images sample\[1\] belongs to"):
+        after(TWO_SCENES, T.RandomFlip(field=0))
+
+
+def test_a_mask_that_has_moved_with_one_image_cannot_move_with_another():
+    with pytest.raises(gl.SignatureError, match=r"belongs to sample\[0\]"):
+        after((PHOTO, PHOTO, PLANE), T.RandomFlip(field=0, mask=2), T.RandomFlip(field=1, mask=2))
 
 
 @pytest.mark.parametrize("step", [T.Resize(4), T.RandomFlip(), T.GaussianBlur(), T.RandomErasing(), T.ColorJitter()])
@@ -89,14 +135,14 @@ def test_the_marked_mask_of_a_second_image_stays_with_that_one():
     ("sample", "key"),
     [({"boxes": BOXES, "images": IMAGE}, "'images'"), ((BOXES, IMAGE), "1"), ((POINTS, IMAGE[..., 0]), "1")],
 )
-def test_an_annotation_that_is_taken_for_the_image_warns(step, sample, key):
-    with pytest.warns(gl.GenloaderWarning, match=f"Pass field={key}"):
+def test_an_annotation_that_is_taken_for_the_image_is_refused(step, sample, key):
+    with pytest.raises(gl.SignatureError, match=f"Pass field={key}"):
         Given(signature_of(sample)).pipe(step)
 
 
 @pytest.mark.parametrize("step", [T.RandomFlip(), T.Normalize()])
-def test_a_mask_that_comes_before_its_image_warns(step):
-    with pytest.warns(gl.GenloaderWarning, match="Pass field=1"):
+def test_a_mask_that_comes_before_its_image_is_refused(step):
+    with pytest.raises(gl.SignatureError, match="Pass field=1"):
         Given((marked(PLANE, "mask"), marked(PHOTO, "image"))).pipe(step)
 
 

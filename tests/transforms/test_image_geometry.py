@@ -111,10 +111,9 @@ def test_a_companion_is_named_once():
     np.testing.assert_array_equal(moved["mask"], image[:, 4:0:-1])
 
 
-def test_a_marked_mask_follows_only_a_lone_image():
+def test_a_marked_mask_follows_its_image_and_is_never_interpolated():
     image, mask = (gl.Field((None, None), "uint8", meta={"kind": kind}) for kind in ("image", "mask"))
     assert [field.shape for field in after((image, mask), T.Resize(4))] == [(4, 4)] * 2
-    assert [field.shape[0] for field in after((image, image, mask), T.Resize(4))] == [4, None, None]
     resized = run(np.array([[0, 200]], "uint8"), T.Resize((1, 6)), signature=mask)
     assert resized.tolist() == [[0, 0, 0, 200, 200, 200]]
 

@@ -63,7 +63,7 @@ def test_unsuitable_noise_is_refused():
     with pytest.raises(TypeError, match="takes a source"):
         T.AddNoise(noise="noise/")
     with pytest.raises(ValueError, match="at least one item"):
-        T.AddNoise(noise=Given(at(8000)))
+        after(at(8000), T.AddNoise(noise=Given(at(8000))))
     for recording, cause in (RAMP[:0], "no sound"), (RAMP * np.nan, "NaN"):
         with pytest.raises(ValueError, match=f"item 0 of noise= .*{cause}"):
             added(TONE, Given(at(8000), recording))

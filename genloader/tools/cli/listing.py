@@ -10,7 +10,7 @@ from genloader.arguments import Key as ItemKey
 from genloader.config.catalog import Parameter, parameters_of, purpose_of, types_by_noun, unloaded_plugins
 from genloader.config.faults import plain
 from genloader.config.plugins import package_of
-from genloader.transforms.fields import Key
+from genloader.transforms.attributes import Key
 
 
 def describe() -> str:

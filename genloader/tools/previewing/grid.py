@@ -16,7 +16,7 @@ from genloader.tools.previewing import panels
 from genloader.tools.previewing.captions import AS_TEXT, class_captions, item_caption, label_names, value_caption
 from genloader.tools.previewing.kinds import OVERLAYS, kinds_of
 from genloader.tools.previewing.sampling import Sample
-from genloader.transforms.image.box_formats import BoxFormat, to_corners
+from genloader.transforms.image.coordinates import BoxFormat, to_corners
 
 _PANEL_INCHES = 2.7
 _LINE_INCHES = 0.17

@@ -1,140 +1,35 @@
-"""Length and augmentation of sound, and of anything else whose first axis is time."""
+"""Random changes to sound: its level, added noise, and hidden parts of its spectrogram."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, Literal
+from collections.abc import Sized
+from typing import Any
 
 import numpy as np
 
-from genloader import arguments
-from genloader.pipeline.blocks import rowwise
+from genloader.arguments import number, whole
+from genloader.errors import SignatureError, brief
+from genloader.pipeline.draws import Rng
+from genloader.pipeline.source import Source
+from genloader.pipeline.wrapper import SourceWrapper
 from genloader.spec.field import Field
-from genloader.transforms import spans
-from genloader.transforms.fields import FieldTransform, Key, Operand, key_list
-from genloader.transforms.lags import Move
-from genloader.transforms.series.aligned import SeriesTransform
-from genloader.transforms.spans import Span
-
-Position = Literal["start", "center", "random"]
-
-_MOVES: dict[str, Move] = {"center": "fixed", "random": "random"}
-
-
-def _placed(series: np.ndarray, length: int, start: int, slot: Operand) -> np.ndarray:
-    """`length` steps of padding, over which the series lies from `start`. It may overhang either end."""
-    if start <= 0 and length - start <= len(series):
-        return series[-start : length - start]
-    result = np.full((length, *series.shape[1:]), slot.field.pad, series.dtype)
-    part = series[max(-start, 0) : length - start]
-    result[max(start, 0) :][: len(part)] = part
-    return result
+from genloader.spec.slot import Slot
+from genloader.transforms.attributes import (
+    Checked,
+    Key,
+    Span,
+    centred_span,
+    optional,
+    span,
+)
+from genloader.transforms.fields import (
+    FieldTransform,
+    Operand,
+)
 
 
 def require_waveform(slot: Operand) -> None:
     suits = len(slot.field.shape) in (1, 2) and slot.holds("f") and slot.kind != "spectrogram"
     slot.require(suits, "a waveform of floats, (time,) or (time, channels)", "Put it before LogMel or MFCC.")
-
-
-class PadOrTrim(SeriesTransform):
-    """Gives the first axis a fixed length, by cutting it or by adding the field's `pad`.
-
-    Args:
-        length: In steps of that axis: samples of sound, frames, or bases.
-        duration_s: In seconds instead, where the field knows its sample rate.
-        position: Which part of a long series is kept, and where a short one is put.
-        aligned: Fields of the same length, such as a label for each step, that are cut and padded at the same places.
-    """
-
-    __aligned: list[Key] | None = None
-
-    def __init__(
-        self,
-        length: int | None = None,
-        *,
-        duration_s: float | None = None,
-        position: Position = "start",
-        field: Key | None = None,
-        aligned: Sequence[Key] | None = None,
-    ) -> None:
-        super().__init__(field)
-        if (length is None) == (duration_s is None):
-            raise ValueError("PadOrTrim takes either length or duration_s.")
-        self.length = arguments.optional_whole("length", length)
-        self.duration_s = None if duration_s is None else arguments.positive("duration_s", duration_s)
-        self.position = arguments.choice("position", position, Position)
-        self.__aligned = None if aligned is None else key_list("aligned", aligned)
-
-    def output_signature(self, signature: Any) -> Any:
-        return self._series_signature(signature, self.__aligned, _MOVES.get(self.position))
-
-    def _prepare(self, slot: Operand) -> Field:
-        slot.require(slot.field.shape, "an array", "Encode text with OneHot first, or name another field with field=.")
-        rate = slot.field.meta.get("sample_rate")
-        slot.require(self.length or rate, "a sample rate for duration_s", "Give length instead.")
-        self._length = self.length or max(1, round(self.duration_s * rate))  # type: ignore[operator]
-        return self._prepare_aligned(slot)
-
-    def _prepare_aligned(self, slot: Operand) -> Field:
-        slot.require(slot.field.shape, "arrays in aligned=", "Encode text with OneHot first.")
-        return replace(slot.field, shape=(self._length, *slot.field.shape[1:]))
-
-    def _may_pad(self, slot: Operand) -> bool:
-        return (slot.field.shape[0] or 0) < self._length
-
-    def _draw(self, length: int, rng: np.random.Generator) -> int:
-        spare = abs(self._length - length)
-        if self.position == "random":
-            offset = int(rng.integers(spare + 1))
-        else:
-            offset = spare // 2 if self.position == "center" else 0
-        return offset if length < self._length else -offset
-
-    def _move(self, values: np.ndarray, move: int, slot: Operand) -> np.ndarray:
-        return _placed(values, self._length, move, slot)
-
-    @rowwise
-    def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
-        return self._apply_many(samples, rngs, is_random=self.position == "random")
-
-
-class TimeShift(SeriesTransform):
-    """Delays or advances a series at random, keeping its length. The gap gets the field's `pad`.
-
-    Args:
-        fraction: The delay, as a share of the length. One number x stands for (-x, x).
-        p: The probability that a sample is changed.
-        aligned: Fields of the same length, such as a label for each step, that are shifted with it.
-    """
-
-    __aligned: list[Key] | None = None
-
-    def __init__(
-        self, fraction: Span = 0.1, *, p: float = 1.0, field: Key | None = None, aligned: Sequence[Key] | None = None
-    ) -> None:
-        super().__init__(field, p)
-        self.fraction = spans.centred_span("fraction", fraction, 1)
-        self.__aligned = None if aligned is None else key_list("aligned", aligned)
-
-    def output_signature(self, signature: Any) -> Any:
-        is_fixed = self.p == 1 and self.fraction[0] == self.fraction[1]
-        move: Move | None = "fixed" if is_fixed else "random"
-        return self._series_signature(signature, self.__aligned, move if self.p and any(self.fraction) else None)
-
-    def _prepare(self, slot: Operand) -> Field:
-        slot.require(slot.field.shape, "an array whose first axis is time")
-        return slot.field
-
-    _prepare_aligned = _prepare
-
-    def _may_pad(self, slot: Operand) -> bool:
-        return True
-
-    def _draw(self, length: int, rng: np.random.Generator) -> int:
-        return round(rng.uniform(*self.fraction) * length)
-
-    def _move(self, values: np.ndarray, move: int, slot: Operand) -> np.ndarray:
-        return _placed(values, len(values), move, slot)
 
 
 class RandomGain(FieldTransform):
@@ -145,9 +40,11 @@ class RandomGain(FieldTransform):
         p: The probability that a sample is changed.
     """
 
+    gain_db = Checked(centred_span, 200)
+
     def __init__(self, gain_db: Span = 6.0, *, p: float = 1.0, field: Key | None = None) -> None:
         super().__init__(field, p)
-        self.gain_db = spans.centred_span("gain_db", gain_db, 200)
+        self.gain_db = gain_db
 
     def _prepare(self, slot: Operand) -> Field:
         require_waveform(slot)
@@ -155,6 +52,99 @@ class RandomGain(FieldTransform):
 
     def _change(self, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return value * 10 ** (rng.uniform(*self.gain_db) / 20)
+
+
+def _source(name: str, noise: Any) -> Source:
+    if not isinstance(noise, Source):
+        raise TypeError(f"noise takes a source, such as AudioFolder(folder) or Arrays(recordings); got {brief(noise)}.")
+    return noise
+
+
+class AddNoise(FieldTransform):
+    """Adds noise to a waveform, in proportion to the power of each channel.
+
+    Args:
+        snr_db: The ratio of signal to noise: one number, or a pair to draw from.
+        noise: A source whose first field is a recording, such as an `AudioFolder`. Each sample gets a random stretch of
+            a random one, looped if it is too short. By default the noise is white and Gaussian.
+        p: The probability that a sample is changed.
+    """
+
+    snr_db = Checked(span, -200, 200)
+    noise = Checked(optional(_source))
+
+    _recordings: Any = None  # the items of `noise`
+
+    def __init__(
+        self, snr_db: Span = (10.0, 30.0), *, noise: Source | None = None, p: float = 1.0, field: Key | None = None
+    ) -> None:
+        super().__init__(field, p)
+        self.snr_db, self.noise = snr_db, noise
+
+    def _cache_facts(self) -> dict[str, Any]:
+        return {"recordings": self._recordings}
+
+    def setup(self) -> None:
+        if self.noise is not None:
+            self.noise.setup()
+
+    def _prepare(self, slot: Operand) -> Field:
+        require_waveform(slot)
+        if self.noise is not None:
+            self._recordings = _listed(self.noise)
+            self._sound = Slot.find(SourceWrapper(self.noise).signature)
+            _require_match(slot, self._sound.field)
+        return slot.field
+
+    def _change(self, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        level = _rms(value) * 10 ** (-rng.uniform(*self.snr_db) / 20)
+        if self.noise is None:
+            return value + rng.standard_normal(value.shape, np.float32) * level.astype(np.float32)
+        noise = self._stretch(SourceWrapper(self.noise), len(value), rng)
+        noise = noise.reshape(len(value), -1) if value.ndim == 2 and len(value) else noise.reshape(value.shape)
+        loudness = _rms(noise)
+        return value + noise * (level / np.where(loudness > 0, loudness, 1))
+
+    def _stretch(self, source: Source, length: int, rng: np.random.Generator) -> np.ndarray:
+        item = self._recordings[int(rng.integers(len(self._recordings)))]
+        # The noise source gets a new generator. With ours, its steps would repeat the draws of this pipe's steps.
+        samples = list(source.generate(item, Rng(int(rng.integers(2**63)), getattr(rng, "epoch", 0))))
+        recording = np.asarray(self._sound.get(samples[rng.integers(len(samples))]) if samples else ())
+        if not len(recording):
+            raise ValueError(f"AddNoise: the item {brief(item)} of noise= has no sound.")
+        start = int(rng.integers(len(recording) - length + 1 if len(recording) >= length else len(recording)))
+        stretch = recording.take(np.arange(start, start + length), axis=0, mode="wrap")
+        if not np.isfinite(stretch).all():
+            raise ValueError(f"AddNoise: the item {brief(item)} of noise= holds NaN or infinity.")
+        return stretch
+
+
+def _rms(sound: np.ndarray) -> Any:
+    return np.sqrt(np.square(sound, dtype=np.float64).sum(axis=0) / max(len(sound), 1))
+
+
+def _listed(noise: Source) -> Any:
+    items = SourceWrapper(noise).items()
+    if not (isinstance(items, Sized) and len(items)):
+        raise ValueError("noise must be a source whose items() gives a list or the like, with at least one item.")
+    return items if isinstance(items, range) else list(items)
+
+
+def _require_match(slot: Operand, noise: Field) -> None:
+    is_sound = len(noise.shape) in (1, 2) and noise.dtype.startswith(("float", "int"))
+    if (
+        not is_sound
+        or noise.meta.get("kind") == "spectrogram"
+        or noise.shape[1:] not in ((), (1,), slot.field.shape[1:])
+    ):
+        raise SignatureError(
+            f"AddNoise needs noise that is mono or has the channels of {slot.field}, but it is {noise}."
+        )
+    ours, theirs = slot.field.meta.get("sample_rate"), noise.meta.get("sample_rate")
+    if ours and theirs and ours != theirs:
+        raise SignatureError(
+            f"AddNoise has noise at {theirs:g} Hz, but {slot} is at {ours:g} Hz. Give its source sample_rate={ours:g}."
+        )
 
 
 class SpecAugment(FieldTransform):
@@ -169,6 +159,12 @@ class SpecAugment(FieldTransform):
         p: The probability that a sample is changed.
     """
 
+    time_masks = Checked(whole, 0)
+    time_fraction = Checked(number, 0, 1)
+    frequency_masks = Checked(whole, 0)
+    frequency_fraction = Checked(number, 0, 1)
+    fill = Checked(optional(number))
+
     def __init__(
         self,
         *,
@@ -181,11 +177,9 @@ class SpecAugment(FieldTransform):
         field: Key | None = None,
     ) -> None:
         super().__init__(field, p)
-        self.time_masks = arguments.whole("time_masks", time_masks, 0)
-        self.time_fraction = arguments.number("time_fraction", time_fraction, 0, 1)
-        self.frequency_masks = arguments.whole("frequency_masks", frequency_masks, 0)
-        self.frequency_fraction = arguments.number("frequency_fraction", frequency_fraction, 0, 1)
-        self.fill = None if fill is None else arguments.number("fill", fill)
+        self.time_masks, self.time_fraction = time_masks, time_fraction
+        self.frequency_masks, self.frequency_fraction = frequency_masks, frequency_fraction
+        self.fill = fill
 
     def _prepare(self, slot: Operand) -> Field:
         suits = len(slot.field.shape) in (2, 3) and slot.holds("f")

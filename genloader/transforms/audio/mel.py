@@ -10,10 +10,19 @@ from typing import Literal
 
 import numpy as np
 
-from genloader import arguments
+from genloader.arguments import choice, number, optional_whole, positive
 from genloader.extras import require
 from genloader.spec.field import Field
-from genloader.transforms.fields import FieldTransform, Key, Operand, warn
+from genloader.transforms.attributes import (
+    Checked,
+    Key,
+    optional,
+)
+from genloader.transforms.fields import (
+    FieldTransform,
+    Operand,
+    warn,
+)
 
 Convention = Literal["librosa", "python_speech_features"]
 WindowName = Literal["hann", "hamming", "rectangular"]
@@ -26,6 +35,19 @@ _DENSE_VALUES = 2**13  # up to this size, a dense product with the filters is qu
 
 class MelTransform(FieldTransform):
     """The log-mel spectrogram in either convention. An argument of `None` takes that library's default."""
+
+    convention = Checked(choice, Convention)
+    n_mels = Checked(optional_whole)
+    n_fft = Checked(optional_whole)
+    hop_length = Checked(optional_whole)
+    win_length = Checked(optional_whole)
+    window = Checked(optional(choice), WindowName)
+    fmin = Checked(number, 0)
+    fmax = Checked(optional(positive))
+    preemphasis = Checked(optional(number), 0, 1)
+    sample_rate = Checked(optional(positive))
+
+    _keeps_first_axis = False
 
     def __init__(
         self,
@@ -42,50 +64,50 @@ class MelTransform(FieldTransform):
         field: Key | None,
     ) -> None:
         super().__init__(field)
-        self.convention = arguments.choice("convention", convention, Convention)
-        self._librosa = librosa = convention == "librosa"
-        self.n_mels = arguments.optional_whole("n_mels", n_mels) or (128 if librosa else 26)
-        self.n_fft = arguments.optional_whole("n_fft", n_fft) or (2048 if librosa else 512)
-        self.hop_length = arguments.optional_whole("hop_length", hop_length)
-        self.win_length = arguments.optional_whole("win_length", win_length)
-        self.window = arguments.choice("window", window or ("hann" if librosa else "rectangular"), WindowName)
-        self.fmin = arguments.number("fmin", fmin, 0)
-        self.fmax = None if fmax is None else arguments.positive("fmax", fmax)
-        default_preemphasis = 0 if librosa else 0.97
-        self.preemphasis = arguments.number("preemphasis", _given(preemphasis, default_preemphasis), 0, 1)
-        self.sample_rate = None if sample_rate is None else arguments.positive("sample_rate", sample_rate)
-        if librosa and (self.win_length or 0) > self.n_fft:
-            raise ValueError(f"win_length={win_length} is longer than n_fft={self.n_fft}. Raise n_fft.")
+        self.convention, self.n_mels, self.n_fft = convention, n_mels, n_fft
+        self.hop_length, self.win_length, self.window = hop_length, win_length, window
+        self.fmin, self.fmax, self.preemphasis, self.sample_rate = fmin, fmax, preemphasis, sample_rate
+
+    def _take_defaults(self) -> None:
+        """Fills in the convention's defaults, in private attributes, and checks that the arguments go together."""
+        self._librosa = librosa = self.convention == "librosa"
+        self._n_mels = self.n_mels or (128 if librosa else 26)
+        self._n_fft = self.n_fft or (2048 if librosa else 512)
+        self._window_name = self.window or ("hann" if librosa else "rectangular")
+        self._preemphasis = _given(self.preemphasis, 0 if librosa else 0.97)
+        if librosa and (self.win_length or 0) > self._n_fft:
+            raise ValueError(f"win_length={self.win_length} is longer than n_fft={self._n_fft}. Raise n_fft.")
 
     def _prepare(self, slot: Operand) -> Field:
+        self._take_defaults()
         require("scipy.fft", "audio")
         slot.require(len(slot.field.shape) == 1 and slot.holds("if"), "a mono waveform, (time,)")
         rate = self._rate(slot)
         fmax = self.fmax or rate / 2
         if not self.fmin < fmax <= rate / 2:
-            raise ValueError(f"{slot.user} needs fmin < fmax <= {rate / 2:g}, half the rate; got {self.fmin}, {fmax}.")
+            raise ValueError(f"{slot.step} needs fmin < fmax <= {rate / 2:g}, half the rate; got {self.fmin}, {fmax}.")
         if self._librosa:
-            self._hop, self._frame = self.hop_length or 512, self.n_fft
-            length = self.win_length or self.n_fft
-            periodic = _WINDOWS[self.window](length + 1)[:-1]
-            self._window = np.pad(periodic, ((self.n_fft - length) // 2, (self.n_fft - length + 1) // 2))
-            filters = _slaney_filters(rate, self.n_fft, self.n_mels, self.fmin, fmax)
+            self._hop, self._frame = self.hop_length or 512, self._n_fft
+            length = self.win_length or self._n_fft
+            periodic = _WINDOWS[self._window_name](length + 1)[:-1]
+            self._window = np.pad(periodic, ((self._n_fft - length) // 2, (self._n_fft - length + 1) // 2))
+            filters = _slaney_filters(rate, self._n_fft, self._n_mels, self.fmin, fmax)
         else:
             self._hop = self.hop_length or max(1, math.floor(0.01 * rate + 0.5))
             self._frame = self.win_length or max(1, math.floor(0.025 * rate + 0.5))
-            self._window = _WINDOWS[self.window](self._frame)[: self.n_fft]
-            filters = _htk_filters(rate, self.n_fft, self.n_mels, self.fmin, fmax)
-            if self._frame > self.n_fft:
-                warn(f"{slot.user} cuts frames of {self._frame} samples to n_fft={self.n_fft}. Raise n_fft.")
+            self._window = _WINDOWS[self._window_name](self._frame)[: self._n_fft]
+            filters = _htk_filters(rate, self._n_fft, self._n_mels, self.fmin, fmax)
+            if self._frame > self._n_fft:
+                warn(f"{slot.step} cuts frames of {self._frame} samples to n_fft={self._n_fft}. Raise n_fft.")
         if not filters.any(axis=1).all():
-            warn(f"{slot.user} has mel bands that no frequency bin falls in. Lower n_mels or raise n_fft.")
+            warn(f"{slot.step} has mel bands that no frequency bin falls in. Lower n_mels or raise n_fft.")
         if not self._librosa:  # its first coefficient needs the whole frame's energy, which one more band gives
-            filters = np.vstack([filters, np.ones(filters.shape[1])]) / self.n_fft
+            filters = np.vstack([filters, np.ones(filters.shape[1])]) / self._n_fft
         self._filters = require("scipy.sparse", "audio").csr_array(filters)
-        self.__dense_filters = filters.T.copy() if filters.size <= _DENSE_VALUES else None
+        self._dense_filters = filters.T.copy() if filters.size <= _DENSE_VALUES else None
         samples = slot.field.shape[0]
         frames = None if samples is None else self._frame_count(samples)
-        return Field((frames, self.n_mels), "float32", pad=_FLOOR_DB, meta={"kind": "spectrogram"})
+        return Field((frames, self._n_mels), "float32", pad=_FLOOR_DB, meta={"kind": "spectrogram"})
 
     def _rate(self, slot: Operand) -> float:
         known = slot.field.meta.get("sample_rate")
@@ -96,7 +118,7 @@ class MelTransform(FieldTransform):
 
     def _frame_count(self, samples: int) -> int:
         if self._librosa:
-            return 1 + max(0, samples - self.n_fft % 2) // self._hop
+            return 1 + max(0, samples - self._n_fft % 2) // self._hop
         return 1 + max(0, -((self._frame - samples) // self._hop))
 
     def _log_bands(self, sound: np.ndarray) -> np.ndarray:
@@ -109,29 +131,29 @@ class MelTransform(FieldTransform):
         return np.maximum(bands, bands.max() - _RANGE_DB, out=bands)
 
     def _bands(self, sound: np.ndarray) -> np.ndarray:
-        if self.preemphasis:
-            sound = np.concatenate([sound[:1], sound[1:] - self.preemphasis * sound[:-1]])
-        count, lead = self._frame_count(len(sound)), self.n_fft // 2 if self._librosa else 0
+        if self._preemphasis:
+            sound = np.concatenate([sound[:1], sound[1:] - self._preemphasis * sound[:-1]])
+        count, lead = self._frame_count(len(sound)), self._n_fft // 2 if self._librosa else 0
         padded = np.zeros(max(lead + len(sound), (count - 1) * self._hop + self._frame))
         padded[lead : lead + len(sound)] = sound
         if not np.isfinite(sound).all():
-            raise ValueError(f"{self._slot.user}: the sound holds NaN or infinite values.")
+            raise ValueError(f"{self._slot.step}: the sound holds NaN or infinite values.")
         frames = np.ndarray((count, len(self._window)), float, padded, strides=(8 * self._hop, 8))
         # Frames of nothing but zeros, as `PadOrTrim` and `TimeShift` add at either end, need no FFT.
         start, stop = _sounding(sound)
         first, last = max(0, (lead + start - self._frame) // self._hop + 1), min(count, -(-(lead + stop) // self._hop))
-        step, bands = max(8, _BLOCK_VALUES // self.n_fft), np.zeros((count, self._filters.shape[0]))
+        step, bands = max(8, _BLOCK_VALUES // self._n_fft), np.zeros((count, self._filters.shape[0]))
         for row in range(first, last, step):
             rows = slice(row, min(row + step, last))
             power = self._power(frames[rows])
-            bands[rows] = (self._filters @ power.T).T if self.__dense_filters is None else power @ self.__dense_filters
+            bands[rows] = (self._filters @ power.T).T if self._dense_filters is None else power @ self._dense_filters
         return bands
 
     def _power(self, frames: np.ndarray) -> np.ndarray:
-        if frames.shape[1] == self.n_fft:
+        if frames.shape[1] == self._n_fft:
             windowed = frames * self._window
         else:  # NumPy transforms several rows at once only if it need not pad them itself
-            windowed = np.zeros((len(frames), self.n_fft))
+            windowed = np.zeros((len(frames), self._n_fft))
             np.multiply(frames, self._window, out=windowed[:, : frames.shape[1]])
         parts = np.fft.rfft(windowed).view(float)
         np.square(parts, out=parts)
@@ -194,6 +216,7 @@ class LogMel(MelTransform):
         field: Key | None = None,
     ) -> None:
         super().__init__("librosa", n_mels, n_fft, hop_length, win_length, window, fmin, fmax, 0, sample_rate, field)
+        self._take_defaults()
 
     def _change(self, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return self._log_bands(value).astype(np.float32)
@@ -219,6 +242,9 @@ class MFCC(MelTransform):
         sample_rate: In Hz, for a field that does not know its own. Nothing is resampled.
     """
 
+    n_mfcc = Checked(optional_whole)
+    lifter = Checked(optional(number), 0)
+
     def __init__(
         self,
         convention: Convention = "librosa",
@@ -239,22 +265,28 @@ class MFCC(MelTransform):
         super().__init__(
             convention, n_mels, n_fft, hop_length, win_length, window, fmin, fmax, preemphasis, sample_rate, field
         )
-        self.n_mfcc = arguments.optional_whole("n_mfcc", n_mfcc) or min(20 if self._librosa else 13, self.n_mels)
-        self.lifter = arguments.number("lifter", _given(lifter, 0 if self._librosa else 22), 0)
-        if self.n_mfcc > self.n_mels:
-            raise ValueError(f"n_mfcc={self.n_mfcc} is more than n_mels={self.n_mels}, the bands that they sum up.")
+        self.n_mfcc, self.lifter = n_mfcc, lifter
+        self._take_defaults()
+
+    def _take_defaults(self) -> None:
+        super()._take_defaults()
+        self._n_mfcc = self.n_mfcc or min(20 if self._librosa else 13, self._n_mels)
+        self._lifter = _given(self.lifter, 0 if self._librosa else 22)
+        if self._n_mfcc > self._n_mels:
+            raise ValueError(f"n_mfcc={self._n_mfcc} is more than n_mels={self._n_mels}, the bands that they sum up.")
 
     def _prepare(self, slot: Operand) -> Field:
         bands = super()._prepare(slot)
-        self._cosines = require("scipy.fft", "audio").dct(np.eye(self.n_mels), norm="ortho")[:, : self.n_mfcc].copy()
-        if self.lifter:
-            ranks = np.arange(self.n_mfcc) + (1 if self._librosa else 0)
-            self._cosines *= 1 + self.lifter / 2 * np.sin(np.pi * ranks / self.lifter)
-        return Field((bands.shape[0], self.n_mfcc), "float32", meta=bands.meta)
+        cosines = require("scipy.fft", "audio").dct(np.eye(self._n_mels), norm="ortho")
+        self._cosines = cosines[:, : self._n_mfcc].copy()
+        if self._lifter:
+            ranks = np.arange(self._n_mfcc) + (1 if self._librosa else 0)
+            self._cosines *= 1 + self._lifter / 2 * np.sin(np.pi * ranks / self._lifter)
+        return Field((bands.shape[0], self._n_mfcc), "float32", meta=bands.meta)
 
     def _change(self, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         bands = self._log_bands(value)
-        coefficients = (bands[:, : self.n_mels] @ self._cosines).astype(np.float32)
+        coefficients = (bands[:, : self._n_mels] @ self._cosines).astype(np.float32)
         if not self._librosa:
             coefficients[:, 0] = bands[:, -1]
         return coefficients

@@ -1,7 +1,7 @@
 """Runs an Albumentations pipeline on the loader's random draws."""
 
+import copy
 import os
-import pickle
 import random
 import threading
 import warnings
@@ -12,15 +12,24 @@ import numpy as np
 
 from genloader.errors import SignatureError, brief
 from genloader.extras import opencv
-from genloader.transforms.fields import Key, Operand, all_operands, find_operand, warn
+from genloader.transforms.attributes import (
+    Checked,
+    Key,
+)
+from genloader.transforms.fields import (
+    COMPANIONS,
+    Operand,
+    all_operands,
+    find_operand,
+)
 from genloader.transforms.image.coordinates import has_area, has_padding, is_padding
-from genloader.transforms.image.scene import SceneTransform
-from genloader.transforms.lags import Move
+from genloader.transforms.image.scene import Companion, SceneTransform
 
-_KINDS = {"image": "image", "mask": "mask", "bboxes": "boxes", "keypoints": "keypoints"}  # by its names for them
+_KINDS = {"image": "image", "mask": "mask", "bboxes": "boxes", "keypoints": "keypoints"}  # by the library's names
 _TRIALS = 12
 _TRIAL_SIZES = (600, 803), (1037, 701)
-_UNREPEATABLE = "random_generator", "py_random", "_key2func"  # `_run` replaces two, and the last is in a set's order
+# `_run` replaces the first two attributes for each sample, and the order of the third differs between processes.
+_UNREPEATABLE = "random_generator", "py_random", "_key2func"
 
 
 def _library() -> Any:
@@ -36,6 +45,27 @@ def _library() -> Any:
     return albumentations
 
 
+def _as_compose(pipeline: Any) -> Any:
+    """A `Compose` of copies, since building or running one changes the transforms in it."""
+    library, pipeline = _library(), copy.deepcopy(pipeline)
+    if isinstance(pipeline, dict):
+        try:
+            pipeline = library.from_dict(pipeline if "transform" in pipeline else {"transform": pipeline})
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"pipeline is not in the form that albumentations.to_dict gives: {error!r}") from error
+    if isinstance(pipeline, library.Compose):
+        return pipeline
+    steps = list(pipeline) if isinstance(pipeline, list | tuple) else [pipeline]
+    if not all(isinstance(step, library.BasicTransform | library.BaseCompose) for step in steps):
+        raise TypeError(f"pipeline must be made of Albumentations transforms; got {brief(pipeline)}.")
+    return library.Compose(steps)
+
+
+def _pipeline(name: str, pipeline: Any) -> Any:
+    _as_compose(pipeline)  # which raises if it is no pipeline
+    return pipeline
+
+
 class Albumentations(SceneTransform):
     """Runs an Albumentations pipeline, with the same result on any number of workers.
 
@@ -44,15 +74,13 @@ class Albumentations(SceneTransform):
 
     Args:
         pipeline: A `Compose`, a transform or a list of them, or what `albumentations.to_dict` makes of one. Its own
-            seed is ignored.
+            seed is ignored. The attribute holds the object that you gave, and the step runs copies of it.
         shape: Of the image afterwards, with `None` for an axis that varies. By default, shape and dtype are learnt
             by trying the pipeline on made-up images.
         dtype: Of the image afterwards, if `shape` is given and the pipeline changes it.
     """
 
-    # Private to this class, as released subclasses may use the plain names.
-    __images: Sequence[Operand] = ()
-    __has_additional = False
+    pipeline = Checked(_pipeline)
 
     def __init__(
         self,
@@ -65,78 +93,79 @@ class Albumentations(SceneTransform):
         boxes: Key | None = None,
         keypoints: Key | None = None,
     ) -> None:
-        import cloudpickle
-
         super().__init__(field, mask, boxes, keypoints)
-        self.shape, self.dtype = shape, dtype
-        # As bytes, or unpickling this object in a worker would import the library before `_library` can quieten it.
-        self._pickled = cloudpickle.dumps(_as_compose(pipeline))
+        self.pipeline, self.shape, self.dtype = pipeline, shape, dtype
+        self._further_images: list[Operand] = []
+        self._has_additional = False
         self._by_thread: dict[int, Any] = {}  # a pipeline keeps its generators in attributes, so threads cannot share
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_by_thread": {}}
+    def __reduce__(self) -> tuple:
+        return _unpickled, (type(self),), {**vars(self), "_by_thread": {}}
 
     def _cache_facts(self) -> dict[str, Any]:
-        _library()
-        pipeline = pickle.loads(self._pickled)
-        return {"pipeline": _described(pipeline), "additional_targets": self.__has_additional or None}
+        return {"pipeline": _described(_as_compose(self.pipeline)), "additional_targets": self._has_additional or None}
 
     def output_signature(self, signature: Any) -> Any:
-        _library()
-        given, self._by_thread = pickle.loads(self._pickled), {}
-        self._find_scene(signature, additional := self._find_additional(signature, given))
-        self.__images, self.__has_additional = [slot for kind, slot in additional if kind == "image"], bool(additional)
-        self._build()  # refuses unsuitable parameters now, rather than in a worker
-        images = self._image, *self.__images
+        given, self._by_thread = _as_compose(self.pipeline), {}
+        additional = self._find_additional(signature, given)
+        self._find_scene(signature, additional, _moves_pixels(given))
+        self._further_images = [slot for kind, slot in additional if kind == "image"]
+        self._has_additional = bool(additional)
+        pipeline, images = self._build(), (self._image, *self._further_images)
         if self.shape is None:
-            forms = self._try_out(images)
+            forms = self._try_out(pipeline)
         else:
             forms = [((*self.shape[:2], *slot.field.shape[2:]), slot.field.dtype) for slot in images]
             forms[0] = tuple(self.shape), self._image.field.dtype
-        signature = self._scene_signature(signature, forms[0][0][:2], _kind_of_move(given), self.__images)
+        signature = self._scene_signature(signature, forms[0][0][:2])
         for slot, (shape, dtype) in zip(images, forms):
-            is_like_first = slot.field.dtype == self._image.field.dtype
-            signature = slot.changed(signature, shape=shape, dtype=(is_like_first and self.dtype) or dtype)
-            if slot.field.pad and None in shape and slot.holds("iu") and dtype.startswith("float"):
-                warn(
-                    f"Albumentations turns {slot} into floats, but it is still padded with {slot.field.pad}. "
+            if self.dtype and slot.field.dtype == self._image.field.dtype:
+                dtype = self.dtype
+            signature = slot.changed(signature, shape=shape, dtype=dtype)
+            if slot.field.pad and None in shape and slot.holds("iu") and np.dtype(dtype).kind == "f":
+                raise SignatureError(
+                    f"Albumentations turns {slot} into floats, but it would still be padded with {slot.field.pad}. "
                     "Convert it afterwards instead, with Normalize and the pad= that you mean."
                 )
         keypoints = given.processors.get("keypoints")
-        for slot in self._keypoints if keypoints and keypoints.params.remove_invisible else ():
-            signature = slot.padded(signature)
+        if keypoints and keypoints.params.remove_invisible:
+            for slot in self._keypoints:
+                signature = slot.padded(signature)
         return signature
 
-    def _find_additional(self, signature: Any, pipeline: Any) -> list[tuple[str, Operand]]:
+    def _find_additional(self, signature: Any, pipeline: Any) -> list[Companion]:
         """The fields that `additional_targets` names, each with its kind."""
         slots, found = all_operands(self, signature), []
         keys = self.mask, self.boxes, self.keypoints
         taken = [find_operand(self, signature, key) for key in (self.field, *(key for key in keys if key is not None))]
+        unmarked = [slot for slot in slots if slot not in taken and slot.kind not in COMPANIONS]
         targets = {name: target for step in _steps(pipeline) for name, target in step._additional_targets.items()}
         for name, target in targets.items():
             if not any(slot.path[-1:] == (name,) for slot in slots) and name not in getattr(signature, "_fields", ()):
-                if any(slot not in taken and slot.kind != "mask" and len(slot.field.shape) > 1 for slot in slots):
-                    warn(
+                if any(len(slot.field.shape) > 1 for slot in unmarked):
+                    raise SignatureError(
                         f"Albumentations has {brief(name)} in additional_targets, but no field has that name. "
-                        "Make the sample a dict with that key, or the field that you mean does not move."
+                        "Make the sample a dict with that key, or take the name out."
                     )
             elif (slot := find_operand(self, signature, name)) not in taken:
-                if target in _KINDS:
-                    found.append((_KINDS[target], slot))
-                else:
-                    warn(f"Albumentations leaves {slot} alone. Its additional_targets may be {', '.join(_KINDS)}.")
+                if target not in _KINDS:
+                    raise SignatureError(
+                        f"Albumentations cannot move {slot} as {brief(target)}. Its additional_targets may be "
+                        f"{', '.join(_KINDS)}."
+                    )
+                found.append((_KINDS[target], slot))
         return found
 
     def _targets(self) -> Iterator[tuple[str, str, Operand]]:
-        """Each field that the pipeline gets, with its name and its kind of target there."""
-        parts = [self._image, *self.__images], self._masks, self._boxes, self._keypoints
+        """Each field that the pipeline gets: its name there, its kind of target, and its slot."""
+        parts = [self._image, *self._further_images], self._masks, self._boxes, self._keypoints
         for target, slots in zip(_KINDS, parts):
             for number, slot in enumerate(slots):
                 yield f"genloader_{target}_{number}" if number else target, target, slot
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
         image, thread = self._image.get_single(sample), threading.get_ident()
-        self._check_scene(sample, image.shape[:2])
+        self._check_coordinates(sample, image.shape[:2])
         if thread not in self._by_thread:
             self._by_thread[thread] = self._build()
         targets = {name: self._given(target, slot, sample, image) for name, target, slot in self._targets()}
@@ -151,7 +180,7 @@ class Albumentations(SceneTransform):
         return sample
 
     def _given(self, target: str, slot: Operand, sample: Any, image: np.ndarray) -> np.ndarray:
-        """A copy, since the pipeline may work in place, and without rows of padding."""
+        """What the pipeline gets of a field. It is a copy, as the pipeline may work in place, and has no padding."""
         if target == "image":
             return slot.get(sample).copy()
         if target == "mask":  # OpenCV lacks most integer types, but float64 holds them
@@ -165,9 +194,9 @@ class Albumentations(SceneTransform):
         return boxes[has_area(boxes)]
 
     def _build(self) -> Any:
-        library = _library()
-        given = pickle.loads(self._pickled)
-        options = {}
+        """A new `Compose` that takes the fields of this scene."""
+        library, given = _library(), _as_compose(self.pipeline)
+        options = {"is_check_shapes": given.is_check_shapes}
         for slots, name, option, default in (
             (self._boxes, "bboxes", "bbox_params", library.BboxParams("pascal_voc")),
             (self._keypoints, "keypoints", "keypoint_params", library.KeypointParams("xy", remove_invisible=False)),
@@ -178,38 +207,64 @@ class Albumentations(SceneTransform):
                     raise SignatureError(
                         f"Albumentations needs {option} with format={default.format!r} and no label_fields, or none."
                     )
-        return self._composed(given, **options)
-
-    def _composed(self, given: Any, **options: Any) -> Any:
         further = {name: target for name, target, _ in self._targets() if name != target}
-        options["is_check_shapes"] = given.is_check_shapes
-        return _library().Compose(given.transforms, p=given.p, additional_targets=further, **options)
+        return library.Compose(given.transforms, p=given.p, additional_targets=further, **options)
 
-    def _try_out(self, images: Sequence[Operand]) -> list[tuple[tuple[int | None, ...], str]]:
+    def _try_out(self, pipeline: Any) -> list[tuple[tuple[int | None, ...], str]]:
         """The shape and dtype that the pipeline gives each image. An axis that differs between trials is free."""
-        rng, pipeline = np.random.default_rng(0), self._composed(pickle.loads(self._pickled))
-        names, trials = [name for name, target, _ in self._targets() if target == "image"], []
+        rng, trials = np.random.default_rng(0), []
+        names = [name for name, target, _ in self._targets() if target == "image"]
         for trial in range(_TRIALS):
             if trial == _TRIALS // 3:
                 _make_certain(pipeline)
             size = [fixed or free for fixed, free in zip(self._image.field.shape, _TRIAL_SIZES[trial % 2])]
-            made_up = [_made_up(slot, size, rng) for slot in images]
+            made_up = {name: _made_up(target, slot, size, rng) for name, target, slot in self._targets()}
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    results = _run(pipeline, dict(zip(names, made_up)), rng)
+                    results = _run(pipeline, made_up, rng)
             except Exception as error:
-                raise SignatureError(
-                    f"Albumentations: the pipeline failed on a made-up {made_up[0].dtype} image of {made_up[0].shape}: "
-                    f"{error!r}. If it suits your images, give shape= to skip this trial."
-                ) from error
+                raise SignatureError(_failed_trial(pipeline, made_up, error)) from error
+            if not all(isinstance(results[name], np.ndarray) for name in names):
+                raise SignatureError("Albumentations must give NumPy arrays. Take ToTensorV2 out of the pipeline.")
             trials.append([(results[name].shape, results[name].dtype) for name in names])
         return [_common_form(*zip(*forms)) for forms in zip(*trials)]
 
 
-def _made_up(slot: Operand, size: Sequence[int], rng: np.random.Generator) -> np.ndarray:
-    shape = [fixed or free for fixed, free in zip(slot.field.shape, (*size, 3))]
+def _unpickled(kind: type) -> Any:
+    """An empty step. Pickle then restores the pipeline, which would import the library with its update check on."""
+    _library()
+    return object.__new__(kind)
+
+
+def _made_up(target: str, slot: Operand, size: Sequence[int], rng: np.random.Generator) -> np.ndarray:
+    """A random value for a trial, in the form that `_given` has."""
+    height, width = size
+    if target == "keypoints":
+        return _numbered(rng.random((1, 2)) * (width - 1, height - 1), 2)
+    if target == "bboxes":  # it starts in the top left quarter, and ends in the bottom right one
+        return _numbered((rng.uniform(0, 0.4, (1, 4)) + np.array([0, 0, 0.6, 0.6])) * ((width, height) * 2), 4)
+    shape = [fixed or free for fixed, free in zip(slot.field.shape, (height, width, 3))]
+    if target == "mask":
+        mask = np.zeros(shape, np.uint8)
+        mask[rng.integers(height) :, rng.integers(width) :] = 1
+        return mask
     image = rng.integers(256, size=shape, dtype=np.uint8)
     return (image / np.float32(255) if slot.holds("f") else image).astype(slot.field.dtype)
+
+
+def _failed_trial(pipeline: Any, made_up: dict[str, np.ndarray], error: Exception) -> str:
+    """The message for a failed trial. It names the input that a transform lacks, if that is the cause."""
+    needed = [name for step in _steps(pipeline) for name in getattr(step, "targets_as_params", ())]
+    needed += error.args if isinstance(error, KeyError) else ()
+    for name in needed:
+        if name not in made_up:
+            advice = f"Name that field with {_KINDS[name]}=." if name in _KINDS else "Call that transform in a gl.Map."
+            return f"Albumentations: the pipeline needs {name!r}, which this step does not give it. {advice}"
+    image = made_up["image"]
+    return (
+        f"Albumentations: the pipeline failed on a made-up {image.dtype} image of {image.shape}: {error!r}. "
+        "If it suits your images, give shape= to skip this trial."
+    )
 
 
 def _common_form(shapes: Sequence[tuple], dtypes: Sequence[np.dtype]) -> tuple[tuple[int | None, ...], str]:
@@ -217,34 +272,17 @@ def _common_form(shapes: Sequence[tuple], dtypes: Sequence[np.dtype]) -> tuple[t
 
 
 def _steps(step: Any) -> Iterator[Any]:
+    """The pipeline, and all the compositions and transforms in it."""
     yield step
-    for part in getattr(step, "transforms", ()):
-        yield from _steps(part)
+    if isinstance(step, _library().BaseCompose):  # `ColorJitter` has `transforms` too, but those are functions
+        for part in step.transforms:
+            yield from _steps(part)
 
 
-def _kind_of_move(pipeline: Any) -> Move | None:
+def _moves_pixels(pipeline: Any) -> bool:
     library = _library()
-    dual = [step for step in _steps(pipeline) if isinstance(step, library.DualTransform) and step.p]
-    moving = [step for step in dual if not isinstance(step, library.NoOp) and ".dropout." not in type(step).__module__]
-    scaling = library.Resize, library.SmallestMaxSize, library.LongestMaxSize
-    if all(isinstance(step, scaling) for step in moving):
-        return "scaling" if moving else None
-    return "fixed" if all(isinstance(step, (*scaling, library.CenterCrop)) for step in moving) else "random"
-
-
-def _as_compose(pipeline: Any) -> Any:
-    library = _library()
-    if isinstance(pipeline, dict):
-        try:
-            pipeline = library.from_dict(pipeline if "transform" in pipeline else {"transform": pipeline})
-        except (KeyError, TypeError) as error:
-            raise ValueError(f"pipeline is not in the form that albumentations.to_dict gives: {error!r}") from error
-    if isinstance(pipeline, library.Compose):
-        return pipeline
-    steps = list(pipeline) if isinstance(pipeline, list | tuple) else [pipeline]
-    if not all(isinstance(step, library.BasicTransform | library.BaseCompose) for step in steps):
-        raise TypeError(f"pipeline must be made of Albumentations transforms; got {brief(pipeline)}.")
-    return library.Compose(steps)
+    dual = [step for step in _steps(pipeline) if isinstance(step, library.DualTransform)]
+    return any(not isinstance(step, library.NoOp) and ".dropout." not in type(step).__module__ for step in dual)
 
 
 def _described(step: Any) -> tuple:
@@ -256,7 +294,7 @@ def _described(step: Any) -> tuple:
 
 
 def _make_certain(pipeline: Any) -> None:
-    """So that a trial also meets the steps that seldom run."""
+    """Makes every transform run, so that a trial also meets those that seldom do."""
     for step in _steps(pipeline):
         step.p = 1.0 if step.p else 0.0
 
@@ -275,14 +313,16 @@ def _numbered(rows: np.ndarray, coordinates: int) -> np.ndarray:
 
 
 def _in_their_rows(slot: Operand, before: np.ndarray, survivors: np.ndarray, columns: int) -> np.ndarray:
+    """Puts the boxes or keypoints that the pipeline kept back into their rows. The other rows become padding."""
     after = np.atleast_2d(before).astype(float)
     after[:, : columns - 1] = slot.field.pad
     if len(survivors):
         rows = survivors[:, -1].astype(int)
         if len(set(rows)) < len(rows):
             raise ValueError(
-                f"Albumentations made copies of rows of {slot}, as mirrored borders do, and there are no rows to put "
-                "them in. Use border_mode=cv2.BORDER_CONSTANT."
+                f"Albumentations made several rows of one row of {slot}, and labels in other fields would no longer "
+                "match. Mirrored borders do that, so use border_mode=cv2.BORDER_CONSTANT. RandomGridShuffle does it "
+                "to boxes, so leave that transform out."
             )
         after[rows, : columns - 1] = survivors[:, : columns - 1]
     return after.reshape(before.shape)

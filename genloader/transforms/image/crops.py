@@ -1,25 +1,23 @@
-"""Transforms that cut a rectangle from an image, scale it, and pad it."""
+"""Steps that cut a rectangle from an image, scale it, and pad it."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from genloader import arguments
+from genloader.arguments import choice, flag, number, require
 from genloader.extras import opencv
 from genloader.pipeline.blocks import rowwise
-from genloader.transforms import spans
-from genloader.transforms.fields import Key, Operand
-from genloader.transforms.image.geometry import Geometric
-from genloader.transforms.image.images import random_rectangle, require_fill, through_opencv
-from genloader.transforms.lags import Move
-from genloader.transforms.spans import Size, Span
+from genloader.transforms.attributes import Checked, Key, Size, Span, height_width, optional, positive_span
+from genloader.transforms.fields import Operand
+from genloader.transforms.image.pixels import random_rectangle, require_fill, through_opencv
+from genloader.transforms.image.scene import Geometric
 
 Interpolation = Literal["linear", "area", "cubic", "nearest"]
 
 
 class Cut(NamedTuple):
-    """A part of an image, the size that it is scaled to, and where that lies in the result. It may overhang."""
+    """A part of an image, the size that it is scaled to, and its corner in the result, which it may overhang."""
 
     part: tuple[int, int, int, int]  # top, left, height, width
     scaled: tuple[int, int]
@@ -29,22 +27,23 @@ class Cut(NamedTuple):
 class Cropping(Geometric):
     """Draws a `Cut` for each sample."""
 
-    size: tuple[int, int]
-    interpolation = "nearest"
+    size = Checked(height_width)
+    interpolation: Any = "nearest"
+    fill: Any = None  # what the image is padded with, if not its field's pad
 
     def output_signature(self, signature: Any) -> Any:
         signature = super().output_signature(signature)
-        for slot in (self._image, *self._masks) if self._may_pad() else ():
-            signature = slot.padded(signature)
-        require_fill(self._image, self._fill_value() or 0)
+        require_fill(self._image, self.fill or 0)
+        if self._may_pad():
+            for slot in (self._image, *self._masks) if self.fill is None else self._masks:
+                signature = slot.padded(signature)
         return signature
 
     def _may_pad(self) -> bool:
         return False
 
-    def _fill_value(self) -> float | None:
-        """What the image is padded with, if not its field's `pad`."""
-        return None
+    def _size_for(self, height: Any, width: Any) -> Any:
+        return self.size
 
     def _matrix(self, move: Cut) -> np.ndarray:
         (top, left, height, width), (rows, columns), (y, x) = move
@@ -52,8 +51,8 @@ class Cropping(Geometric):
         return np.array([[across, 0, x - left * across], [0, down, y - top * down]])
 
     def _move_image(self, image: np.ndarray, move: Cut, slot: Operand) -> np.ndarray:
-        scaled, fill = _scaled(image, move, self.interpolation), self._fill_value()
-        return _placed(scaled, self._size_for(*image.shape[:2]), move.corner, slot.field.pad if fill is None else fill)
+        fill = slot.field.pad if self.fill is None else self.fill
+        return _placed(_scaled(image, move, self.interpolation), self._size_for(*image.shape[:2]), move.corner, fill)
 
     def _move_mask(self, mask: np.ndarray, move: Cut, slot: Operand) -> np.ndarray:
         return _placed(_scaled(mask, move, "nearest"), self._size_for(*mask.shape[:2]), move.corner, slot.field.pad)
@@ -74,7 +73,7 @@ def _scaled(image: np.ndarray, cut: Cut, interpolation: str) -> np.ndarray:
 
 
 def _placed(image: np.ndarray, size: tuple[int, int], corner: tuple[int, int], fill: Any) -> np.ndarray:
-    """So much padding, over which the image lies from the corner."""
+    """An array of `size` that holds the image from `corner` on, and `fill` everywhere else."""
     (y, x), (height, width) = corner, size
     seen = image[max(-y, 0) : max(height - y, 0), max(-x, 0) : max(width - x, 0)]
     if seen.shape[:2] == size:
@@ -96,9 +95,10 @@ class Resize(Cropping):
         interpolation: `"area"` is slower, but avoids aliasing when shrinking a lot. Masks always use `"nearest"`.
     """
 
-    # Private to this class, as released subclasses may use the plain names.
-    __pad_to_aspect_ratio = __keep_aspect_ratio = False
-    __fill: float | None = None
+    pad_to_aspect_ratio = Checked(flag)
+    keep_aspect_ratio = Checked(flag)
+    fill = Checked(optional(number))
+    interpolation = Checked(choice, Interpolation)
 
     def __init__(
         self,
@@ -115,29 +115,29 @@ class Resize(Cropping):
         keypoints: Key | None = None,
     ) -> None:
         super().__init__(field, mask, boxes, keypoints)
-        self.size, self.crop_to_aspect_ratio = spans.height_width(size), crop_to_aspect_ratio
-        self.__pad_to_aspect_ratio = arguments.flag("pad_to_aspect_ratio", pad_to_aspect_ratio)
-        self.__keep_aspect_ratio = arguments.flag("keep_aspect_ratio", keep_aspect_ratio)
-        self.__fill = None if fill is None else arguments.number("fill", fill)
-        self.interpolation = arguments.choice("interpolation", interpolation, Interpolation)
-        if sum(map(bool, (crop_to_aspect_ratio, pad_to_aspect_ratio, keep_aspect_ratio))) > 1:
+        self.size, self.fill, self.interpolation = size, fill, interpolation
+        self.crop_to_aspect_ratio = crop_to_aspect_ratio
+        self.pad_to_aspect_ratio = pad_to_aspect_ratio
+        self.keep_aspect_ratio = keep_aspect_ratio
+        self._check_arguments()
+
+    def _check_arguments(self) -> None:
+        if sum(map(bool, (self.crop_to_aspect_ratio, self.pad_to_aspect_ratio, self.keep_aspect_ratio))) > 1:
             raise ValueError(
                 "Resize takes only one of crop_to_aspect_ratio, pad_to_aspect_ratio and keep_aspect_ratio."
             )
-        is_one_side = self.size[0] == self.size[1]
-        arguments.require(is_one_side or not keep_aspect_ratio, "With keep_aspect_ratio, size", "one number", size)
+        if self.keep_aspect_ratio:
+            require(self.size[0] == self.size[1], "With keep_aspect_ratio, size", "one number", self.size)
+
+    def output_signature(self, signature: Any) -> Any:
+        self._check_arguments()
+        return super().output_signature(signature)
 
     def _may_pad(self) -> bool:
-        return self.__pad_to_aspect_ratio
-
-    def _fill_value(self) -> float | None:
-        return self.__fill
-
-    def _kind_of_move(self) -> Move | None:
-        return "fixed" if self.crop_to_aspect_ratio or self.__pad_to_aspect_ratio else "scaling"
+        return self.pad_to_aspect_ratio
 
     def _size_for(self, height: Any, width: Any) -> Any:
-        if not self.__keep_aspect_ratio:
+        if not self.keep_aspect_ratio:
             return self.size
         if not (height and width):
             return None, None
@@ -147,7 +147,7 @@ class Resize(Cropping):
         if self.crop_to_aspect_ratio:
             rows, columns = _fitted(self.size, (height, width))
             return Cut(((height - rows) // 2, (width - columns) // 2, rows, columns), self.size)
-        if self.__pad_to_aspect_ratio:
+        if self.pad_to_aspect_ratio:
             rows, columns = _fitted((height, width), self.size)
             return Cut(
                 (0, 0, height, width), (rows, columns), ((self.size[0] - rows) // 2, (self.size[1] - columns) // 2)
@@ -174,14 +174,11 @@ class CenterCrop(Cropping):
         keypoints: Key | None = None,
     ) -> None:
         super().__init__(field, mask, boxes, keypoints)
-        self.size = spans.height_width(size)
+        self.size = size
 
     def _check(self, image: Operand) -> None:
         fits = all(old is None or old >= new for old, new in zip(image.field.shape, self.size))
         image.require(fits, f"an image of at least {self.size}", "Resize it first.")
-
-    def _kind_of_move(self) -> Move | None:
-        return "fixed"
 
     def _draw(self, height: int, width: int, rng: np.random.Generator) -> Cut:
         rows, columns = self.size
@@ -194,7 +191,7 @@ class CenterCrop(Cropping):
 
     @rowwise
     def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
-        if (images := self._lone_images(samples)) is None or self.p < 1:
+        if (images := self._images_alone(samples)) is None or self.p < 1:
             return self._row_by_row(samples, rngs)
         top, left, height, width = self._draw(images.shape[1], images.shape[2], rngs[0]).part
         return self._image.put(samples, images[:, top : top + height, left : left + width])
@@ -209,6 +206,9 @@ class RandomCrop(Cropping):
         fill: The value of added pixels; by default the field's `pad`. Masks get theirs.
     """
 
+    padding = Checked(height_width, 0)
+    fill = Checked(optional(number))
+
     def __init__(
         self,
         size: Size,
@@ -221,17 +221,13 @@ class RandomCrop(Cropping):
         keypoints: Key | None = None,
     ) -> None:
         super().__init__(field, mask, boxes, keypoints)
-        self.size, self.padding = spans.height_width(size), spans.height_width(padding, "padding", 0)
-        self.fill = None if fill is None else arguments.number("fill", fill)
+        self.size, self.padding, self.fill = size, padding, fill
 
     def _check(self, image: Operand) -> None:
         pass  # nothing is interpolated, so any dtype will do
 
     def _may_pad(self) -> bool:
         return any(self.padding) or any((old or 0) < new for old, new in zip(self._image.field.shape, self.size))
-
-    def _fill_value(self) -> float | None:
-        return self.fill
 
     def _draw(self, height: int, width: int, rng: np.random.Generator) -> Cut:
         corner = []
@@ -242,7 +238,7 @@ class RandomCrop(Cropping):
 
     @rowwise
     def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
-        if (images := self._lone_images(samples)) is None or self.p < 1:
+        if (images := self._images_alone(samples)) is None or self.p < 1:
             return self._row_by_row(samples, rngs)
         move = self._move_mask if self._image.kind == "mask" else self._move_image
         cuts = [self._draw(images.shape[1], images.shape[2], rng) for rng in rngs]
@@ -259,6 +255,10 @@ class RandomResizedCrop(Cropping):
         interpolation: As in `Resize`.
     """
 
+    scale = Checked(positive_span, 1)
+    ratio = Checked(positive_span)
+    interpolation = Checked(choice, Interpolation)
+
     def __init__(
         self,
         size: Size,
@@ -272,9 +272,7 @@ class RandomResizedCrop(Cropping):
         keypoints: Key | None = None,
     ) -> None:
         super().__init__(field, mask, boxes, keypoints)
-        self.size = spans.height_width(size)
-        self.scale, self.ratio = spans.positive_span("scale", scale, 1), spans.positive_span("ratio", ratio)
-        self.interpolation = arguments.choice("interpolation", interpolation, Interpolation)
+        self.size, self.scale, self.ratio, self.interpolation = size, scale, ratio, interpolation
 
     def _draw(self, height: int, width: int, rng: np.random.Generator) -> Cut:
         return Cut(random_rectangle(height, width, self.scale, self.ratio, rng), self.size)

@@ -1,33 +1,76 @@
-"""Transforms that change an image's values and leave everything in its place."""
+"""Steps that change the values of an image and move no pixel, after the helpers that all image steps share."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from genloader import arguments
+from genloader.arguments import number
 from genloader.extras import opencv
 from genloader.spec.field import Field
-from genloader.transforms import spans
-from genloader.transforms.fields import FieldTransform, Key, Operand
-from genloader.transforms.image.images import (
-    doubt_first_field,
-    random_rectangle,
-    require_fill,
-    require_image,
-    through_opencv,
+from genloader.transforms.attributes import (
+    Checked,
+    Key,
+    Span,
+    positive_span,
 )
-from genloader.transforms.spans import Span
+from genloader.transforms.fields import (
+    FieldTransform,
+    Operand,
+    refuse_annotation_as_default,
+)
+
+OPENCV_DTYPES = "uint8", "uint16", "int16", "float32", "float64"
 
 _LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601, as in OpenCV's RGB2GRAY
 _IDENTITY = np.eye(3)
 _CROSS_GREY = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(3)  # the cross product with the grey axis
 
 
+def require_image(slot: Operand, *, for_opencv: bool) -> None:
+    slot.require(
+        len(slot.field.shape) in (2, 3) and slot.holds("biuf") and slot.kind not in ("boxes", "keypoints", "signal"),
+        "an image, (height, width) or (height, width, channels)",
+    )
+    if for_opencv:
+        slot.require(slot.field.dtype in OPENCV_DTYPES, f"one of {', '.join(OPENCV_DTYPES)}", "Convert it first.")
+
+
+def require_fill(slot: Operand, fill: float) -> None:
+    with np.errstate(all="ignore"):
+        fits = slot.holds("f") or np.array(fill).astype(slot.field.dtype) == fill
+    slot.require(fits, f"a dtype that holds fill={fill:g}", "Give fill in the image's own units.")
+
+
+def through_opencv(function: Callable[[np.ndarray], np.ndarray], image: np.ndarray) -> np.ndarray:
+    """Calls an OpenCV function, which may take only four channels at a time, and drops a channel axis of size 1."""
+    if image.ndim == 3 and image.shape[2] > 4:
+        return np.dstack([function(image[..., first : first + 4]) for first in range(0, image.shape[2], 4)])
+    result = function(image)
+    return result if result.ndim == image.ndim else result[..., None]
+
+
+def random_rectangle(
+    height: int, width: int, scale: tuple[float, float], ratio: tuple[float, float], rng: np.random.Generator
+) -> tuple[int, int, int, int]:
+    """Draws (top, left, height, width). `scale` bounds its share of the area, and `ratio` its width over height."""
+    share, shape, down, across = rng.random(4).tolist()
+    aspect = ratio[0] * (ratio[1] / ratio[0]) ** shape
+    # Drawing only from the areas that fit needs no retries. If no area fits, the ratio is kept and the area shrinks.
+    largest = min(scale[1] * height * width, height * height * aspect, width * width / aspect)
+    smallest = min(scale[0] * height * width, largest)
+    area = smallest + share * (largest - smallest)
+    rows, columns = max(1, round(math.sqrt(area / aspect))), max(1, round(math.sqrt(area * aspect)))
+    return int(down * (height - rows + 1)), int(across * (width - columns + 1)), rows, columns
+
+
 class PixelTransform(FieldTransform):
+    """A step that changes the values of one image."""
+
     def output_signature(self, signature: Any) -> Any:
         after = super().output_signature(signature)
-        doubt_first_field(self, signature, self._slot)
+        refuse_annotation_as_default(self, signature, self._slot)
         return after
 
 
@@ -44,6 +87,11 @@ class ColorJitter(PixelTransform):
         p: The probability that a sample is changed.
     """
 
+    brightness = Checked(number, 0, 1)
+    contrast = Checked(number, 0, 1)
+    saturation = Checked(number, 0, 1)
+    hue = Checked(number, 0, 0.5)
+
     def __init__(
         self,
         brightness: float = 0.0,
@@ -55,10 +103,7 @@ class ColorJitter(PixelTransform):
         field: Key | None = None,
     ) -> None:
         super().__init__(field, p)
-        self.brightness = arguments.number("brightness", brightness, 0, 1)
-        self.contrast = arguments.number("contrast", contrast, 0, 1)
-        self.saturation = arguments.number("saturation", saturation, 0, 1)
-        self.hue = arguments.number("hue", hue, 0, 0.5)
+        self.brightness, self.contrast, self.saturation, self.hue = brightness, contrast, saturation, hue
 
     def _prepare(self, slot: Operand) -> Field:
         require_image(slot, for_opencv=True)
@@ -88,9 +133,11 @@ class ColorJitter(PixelTransform):
 class GaussianBlur(PixelTransform):
     """Blurs an image with probability `p`. `sigma` is in pixels: one number, or a pair to draw from."""
 
+    sigma = Checked(positive_span)
+
     def __init__(self, sigma: Span = (0.1, 2.0), *, p: float = 1.0, field: Key | None = None) -> None:
         super().__init__(field, p)
-        self.sigma = spans.positive_span("sigma", sigma)
+        self.sigma = sigma
 
     def _prepare(self, slot: Operand) -> Field:
         require_image(slot, for_opencv=True)
@@ -111,6 +158,10 @@ class RandomErasing(PixelTransform):
         fill: Its value, in the image's own units.
     """
 
+    scale = Checked(positive_span, 1)
+    ratio = Checked(positive_span)
+    fill = Checked(number)
+
     def __init__(
         self,
         *,
@@ -121,8 +172,7 @@ class RandomErasing(PixelTransform):
         field: Key | None = None,
     ) -> None:
         super().__init__(field, p)
-        self.scale, self.ratio = spans.positive_span("scale", scale, 1), spans.positive_span("ratio", ratio)
-        self.fill = arguments.number("fill", fill)
+        self.scale, self.ratio, self.fill = scale, ratio, fill
 
     def _prepare(self, slot: Operand) -> Field:
         require_image(slot, for_opencv=False)

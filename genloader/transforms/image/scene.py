@@ -1,4 +1,11 @@
-"""An image with the masks, boxes and keypoints that move with it."""
+"""A scene is an image with the masks, boxes and keypoints that move with it. These are its companions.
+
+The rules are settled when the pipe is built:
+
+- A companion moves if the step names it, or if its meta marks it with a `kind`. A step marks those that it names.
+- Among several images, a marked companion moves with the one in its `belongs_to`, which the step sets too.
+- Any other field that is shaped like a companion is refused, unless `field=` is given. Then it stays.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,31 +14,34 @@ import numpy as np
 
 from genloader.errors import SignatureError
 from genloader.pipeline.transform import Transform
-from genloader.transforms.fields import Key, Operand, all_operands, find_operand, warn
-from genloader.transforms.image.box_formats import require_corners
-from genloader.transforms.image.coordinates import check_boxes, check_keypoints, coordinate_dtype, has_padding
-from genloader.transforms.image.images import doubt_first_field, is_table, likely_kind, require_image
-from genloader.transforms.lags import Move, Stragglers, Suspicion, joined, led
+from genloader.transforms.attributes import Key
+from genloader.transforms.fields import (
+    COMPANIONS,
+    Operand,
+    all_operands,
+    find_operand,
+    refuse_annotation_as_default,
+    row_by_row,
+)
+from genloader.transforms.image import coordinates
+from genloader.transforms.image.pixels import require_image
 
-_WANTED = {"boxes": "boxes, (n, 4)", "keypoints": "keypoints, (n, 2)"}
-_COLUMNS = {"boxes": 4, "keypoints": 2}
+_COLUMNS = {"boxes": 4, "keypoints": 2}  # that hold coordinates
+
+Companion = tuple[str, Operand]  # a field, after the kind that it moves as
 
 
 class SceneTransform(Transform):
-    """Finds the image and its companions: those that are named, and those that `Field.meta` marks."""
-
-    _stragglers: Stragglers | None = None
-    # Private to this class, as released subclasses may use the plain names.
-    __corrections: Sequence[str] = ()
+    """A step that finds the image and its companions."""
 
     def __init__(self, field: Key | None, mask: Key | None, boxes: Key | None, keypoints: Key | None) -> None:
         self.field, self.mask, self.boxes, self.keypoints = field, mask, boxes, keypoints
 
     def _cache_facts(self) -> dict[str, Any]:
-        return {"corrections": list(self.__corrections) or None}
+        return {"corrections": list(self._corrections) or None}
 
-    def _find_scene(self, signature: Any, further: Sequence[tuple[str, Operand]] = ()) -> None:
-        """`further` holds fields, each with its kind, that were named by other means than the arguments."""
+    def _find_scene(self, signature: Any, further: Sequence[Companion] = (), moves_pixels: bool = True) -> None:
+        """Sets `_image`, `_masks`, `_boxes` and `_keypoints`. `further` holds fields that were named in another way."""
         self._image = image = find_operand(self, signature, self.field)
         require_image(image, for_opencv=False)
         keys = {"mask": self.mask, "boxes": self.boxes, "keypoints": self.keypoints}
@@ -39,139 +49,189 @@ class SceneTransform(Transform):
         named += further
         taken = [image.path, *(slot.path for _, slot in named)]
         if len(set(taken)) < len(taken):
-            raise SignatureError(f"{image.user}: field=, mask=, boxes= and keypoints= must name different fields.")
-        if all(kind != "mask" for kind, _ in named):  # or else the user has seen to which is which
-            doubt_first_field(self, signature, image)
+            raise SignatureError(f"{image.step}: field=, mask=, boxes= and keypoints= must name different fields.")
+        if "mask" not in dict(named):  # a user who names the mask has seen which field is which
+            refuse_annotation_as_default(self, signature, image)
         others = [slot for slot in all_operands(self, signature) if slot.path not in taken]
-        marked = [(slot.kind, slot) for slot in others if slot.kind in keys and self.__follows(slot, others, named)]
-        self._masks, self._boxes, self._keypoints = (
-            [slot for its_kind, slot in (*named, *marked) if its_kind == kind] for kind in keys
-        )
-        for kind, slot in (*named, *marked):
-            if kind == "image":
-                require_image(slot, for_opencv=False)
-            elif kind == "mask":
-                slot.require(_fits(slot, kind, image), f"a mask of the size of {image.field}", "Check mask=.")
-            else:
-                fix = "Further columns, such as a class, may follow the coordinates."
-                slot.require(_fits(slot, kind, image), _WANTED[kind], fix)
-        for slot in self._boxes:
-            require_corners(slot)
-        # Where the release gave other data. It left a marked field behind if another of its kind was named.
-        self.__corrections = [f"{slot} moves" for kind, slot in marked if kind in dict(named)]
-        self.__corrections += [f"{slot} keeps its padding" for slot in self._keypoints if has_padding(slot)]
-
-    def __follows(self, slot: Operand, others: list[Operand], named: list[tuple[str, Operand]]) -> bool:
-        """Whether a marked field is this image's. The mark alone does not say."""
-        image, kind = self._image, str(slot.kind)
-        if image.kind == "mask" or any(other.kind == "image" for other in others):
-            return False
-        rivals = [other for other in others if _is_alike(other, image)]
-        if kind in dict(named):
-            leader = slot.field.history.leader
-            return _fits(slot, kind, image) and (leader == image.path or (leader is None and not rivals))
-        for rival in rivals:
-            if rival.path == slot.field.history.leader:
-                warn(
-                    f"{slot.user} moves {slot} with {image}, though it was named for {rival}. Declare that one with "
-                    f'meta={{"kind": "image"}} to leave it, or pass {kind}={slot.key!r} to move it.'
-                )
-        return True
-
-    def _scene_signature(
-        self, signature: Any, size: tuple[int | None, ...] | None, move: Move | None, images: Sequence[Operand] = ()
-    ) -> Any:
-        """The signature with images and masks of a new size, if given, and every part marked for later steps.
-
-        `move` is `None` if no pixel leaves its place. Further `images` move too, but are not marked.
-        """
-        image, moving = self._image, (self._image, *images, *self._masks, *self._boxes, *self._keypoints)
-        others = [slot for slot in all_operands(self, signature) if slot not in moving]
-        for slot in image, *self._masks:
-            kind = (slot.kind or "image") if slot is image else "mask"
-            shape = (*size, *slot.field.shape[2:]) if size else slot.field.shape
-            signature = slot.changed(signature, shape=shape, meta={**slot.field.meta, "kind": kind})
-        for slot in *self._masks, *images:
-            signature = joined(signature, slot, image, f"mask={slot.key!r}", harmless=["scaling"])
-        for kind, slots in ("boxes", self._boxes), ("keypoints", self._keypoints):
-            for slot in slots:
-                signature = joined(signature, slot, image, f"{kind}={slot.key!r}")
-                signature = slot.changed(
-                    signature, dtype=coordinate_dtype(slot), meta={**slot.field.meta, "kind": kind}
-                )
-                field = slot.get(signature)
-                signature = slot.put(signature, field.with_history(field.history._replace(is_checked=True)))
-        self._stragglers = stragglers = Stragglers(image)
-        if move:
-            signature = led(signature, image)
-            has_rivals = any(slot.kind == "image" or _is_alike(slot, image) for slot in others)
+        marked = _marked_companions(signature, image, named, others, moves_pixels)
+        for kind, slot in *named, *marked:
+            _require_fit(slot, kind, image)
+        if moves_pixels and self.field is None and image.kind != "mask":
             for slot in others:
-                signature = stragglers.leave(signature, slot, move, _suspicion(slot, image, has_rivals))
-        return signature
+                _refuse_if_shaped_like_companion(slot, image)
+        self._masks, self._boxes, self._keypoints = (
+            [slot for its_kind, slot in (*named, *marked) if its_kind == kind] for kind in COMPANIONS
+        )
+        self._corrections = [f"{slot} moves" for kind, slot in marked if kind in dict(named)]
+        self._corrections += [f"{slot} keeps its padding" for slot in self._keypoints if coordinates.has_padding(slot)]
 
-    def _check_scene(self, sample: Any, size: tuple[int, ...], batch_axes: int = 0) -> None:
-        if self._stragglers:
-            self._stragglers.check(sample, batch_axes)
+    def _scene_signature(self, signature: Any, size: tuple[int | None, ...] | None) -> Any:
+        """The signature in which the image and masks have the new size, if one is given, and every part is marked."""
+        image = self._image
+        for slot in (image, *self._masks) if size else ():
+            signature = slot.changed(signature, shape=(*(size or ()), *slot.field.shape[2:]))
+        for slot in *self._boxes, *self._keypoints:
+            signature = slot.changed(signature, dtype=coordinates.coordinate_dtype(slot))
         for slot in self._boxes:
-            check_boxes(slot, slot.get(sample), size)
+            signature = slot.marked(signature, box_format="xyxy")
+        for kind, slots in zip(COMPANIONS, (self._masks, self._boxes, self._keypoints)):
+            for slot in slots:
+                signature = slot.marked(signature, kind=kind, belongs_to=image.key)
+        return image.marked(signature, kind=image.kind or "image")
+
+    def _check_coordinates(self, sample: Any, size: tuple[int, ...], is_batch: bool = False) -> None:
+        for slot in self._boxes:
+            coordinates.check_boxes(slot, slot.get(sample), size)
         for slot in self._keypoints:
-            if not slot.field.history.is_checked:
-                check_keypoints(slot, slot.get(sample), size, bool(batch_axes))
+            coordinates.check_keypoints(slot, slot.get(sample), size, is_batch)
 
     def _get_mask(self, slot: Operand, sample: Any, image: np.ndarray) -> np.ndarray:
         mask = slot.get(sample)
         if mask.shape[:2] != image.shape[:2]:
-            raise ValueError(f"{slot.user}: the mask {slot} is {mask.shape[:2]}, but its image is {image.shape[:2]}.")
+            raise ValueError(f"{slot.step}: the mask {slot} is {mask.shape[:2]}, but its image is {image.shape[:2]}.")
         return mask
 
 
-def _fits(slot: Operand, kind: str, image: Operand) -> bool:
-    shape = slot.field.shape
-    if kind != "mask":
-        return len(shape) in (1, 2) and (shape[-1] or 0) >= _COLUMNS[kind] and slot.holds("iuf")
-    return len(shape) in (2, 3) and all(
-        None in pair or pair[0] == pair[1] for pair in zip(shape[:2], image.field.shape)
-    )
+def _marked_companions(
+    signature: Any, image: Operand, named: list[Companion], others: list[Operand], moves_pixels: bool
+) -> list[Companion]:
+    """The marked fields among `others` that belong to this image."""
+    images = [slot for slot in others if len(slot.field.shape) in (2, 3) and slot.kind not in COMPANIONS]
+    other_images = [slot.path for slot in images]
+    moving = [image.path, *(slot.path for _, slot in named)]
+    for _, slot in named:
+        if (owner := slot.linked(signature, "belongs_to")) and owner.path in other_images:
+            raise SignatureError(
+                f"{slot.step} would move {slot} with {image}, but it belongs to {owner}. If that is wrong, declare "
+                f'it with "belongs_to": {image.key!r} in its meta, so that no earlier step moves it.'
+            )
+    found = []
+    for slot in others:
+        if slot.kind not in COMPANIONS or image.kind == "mask":
+            continue
+        owner = slot.linked(signature, "belongs_to")
+        if owner and owner.path in other_images:
+            continue
+        if (owner and owner.path in moving) or all(other.kind != "image" for other in images):
+            found.append((str(slot.kind), slot))
+        elif moves_pixels and slot.kind not in dict(named):  # a step that names one mask leaves the other masks
+            raise SignatureError(
+                f"{slot.step} cannot tell which of several images {slot} belongs to. Pass {slot.kind}={slot.key!r} to "
+                f'move it with {image}, or declare it with the field of its image as "belongs_to" in its meta.'
+            )
+    return found
 
 
-def _is_alike(slot: Operand, image: Operand) -> bool:
-    """Whether an unmarked field may be a second image."""
-    ours, theirs = slot.field, image.field
-    has_its_form = len(ours.shape) == len(theirs.shape) and (ours.shape[2:], ours.dtype) == (
-        theirs.shape[2:],
-        theirs.dtype,
-    )
-    return has_its_form and likely_kind(slot) in (None, "image") and (not is_table(slot) or ours == theirs)
-
-
-def _suspicion(slot: Operand, image: Operand, has_rivals: bool) -> Suspicion | None:
-    """Why a field that does not move may belong to the image."""
-    field, history, kind = slot.field, slot.field.history, likely_kind(slot)
-    if image.kind in ("mask", "spectrogram") or history.leader not in (None, image.path, slot.path):
-        return None
-    unless = ', or declare another "kind" in its meta'
-    lost = [one for one in history.lost_marks if len(field.shape) > 1 and _fits(slot, one, image)]
-    if slot.kind in ("mask", "boxes", "keypoints"):
-        reason, unless = "as a mark does not say which of several images it belongs to", ""
-    elif lost and "kind" not in field.meta:
-        kind = kind if kind in lost else "mask" if "mask" in lost and not is_table(slot) else lost[0]
-        reason = f"which may be the {kind} whose mark the signature of a Map has dropped"
-    elif history.leader == image.path and "kind" not in field.meta:
-        kind, reason = "mask", "which an earlier step moved with it"
-    elif kind in _COLUMNS and _fits(slot, kind, image):
-        reason = f"whose name suggests {kind}"
-    elif _looks_like_mask(slot, image):
-        kind, reason = "mask", "which looks like its mask"
+def _require_fit(slot: Operand, kind: str, image: Operand) -> None:
+    if kind == "image":
+        require_image(slot, for_opencv=False)
+    elif kind == "mask":
+        fits = len(slot.field.shape) in (2, 3) and _may_be_equal(slot.field.shape, image.field.shape[:2])
+        slot.require(fits, f"a mask of the size of {image.field}", "Check mask=.")
     else:
-        return None
-    message = f"{slot.user} moves {image} but not {slot}, {reason}. Pass {kind}={slot.key!r}{unless}."
-    return Suspicion(message, axes=2 if kind == "mask" else 0, can_be_explained=has_rivals)
+        fix = "Further columns, such as a class, may follow the coordinates."
+        slot.require(_has_columns_for(slot, kind), f"{kind}, (n, {_COLUMNS[kind]})", fix)
+    if kind == "boxes":
+        coordinates.require_corners(slot)
 
 
-def _looks_like_mask(slot: Operand, image: Operand) -> bool:
+def _may_be_equal(sizes: Sequence[int | None], others: Sequence[int | None]) -> bool:
+    return all(size is None or other is None or size == other for size, other in zip(sizes, others))
+
+
+def _has_columns_for(slot: Operand, kind: str) -> bool:
     shape = slot.field.shape
-    if not _fits(slot, "mask", image) or (is_table(slot) and shape != image.field.shape[:2]):
-        return False
-    is_plane = shape[2:] in ((), (1,)) and slot.holds("biu") and not _is_alike(slot, image)
-    is_encoded = slot.kind == "one_hot" and len(shape) == 3
-    return likely_kind(slot) == "mask" or is_encoded or (is_plane and "kind" not in slot.field.meta)
+    return len(shape) in (1, 2) and (shape[-1] or 0) >= _COLUMNS[kind] and slot.holds("iuf")
+
+
+def _refuse_if_shaped_like_companion(slot: Operand, image: Operand) -> None:
+    if kind := _companion_by_shape(slot, image):
+        raise SignatureError(
+            f"{slot.step} moves {image}, but was not told whether {slot}, a {slot.field}, moves with it. "
+            f"Pass {kind}={slot.key!r} to move it, or field={image.key!r} to leave every unmarked field where it is."
+        )
+
+
+def _companion_by_shape(slot: Operand, image: Operand) -> str | None:
+    """The kind of companion that an unmarked field could be, if any."""
+    shape, size = slot.field.shape, image.field.shape[:2]
+    # A target image and a mask after OneHot have marks, but those do not say whether the field moves.
+    is_undecided = "kind" not in slot.field.meta or slot.kind == "image" or (slot.kind == "one_hot" and len(shape) == 3)
+    if not (is_undecided and slot.holds("biuf")):
+        return None
+    if slot.likely_kind in _COLUMNS and _has_columns_for(slot, str(slot.likely_kind)):
+        return slot.likely_kind
+    if slot.is_table and shape != size and slot.kind is None:
+        return "boxes" if _has_columns_for(slot, "boxes") else "keypoints"
+    if len(shape) in (2, 3) and _may_be_equal(shape, size):
+        return "mask"
+    if len(shape) == 3 and _may_be_equal(shape[1:], size):  # a mask for each object or class
+        return "mask"
+    return None
+
+
+class Geometric(SceneTransform):
+    """Draws one move for each sample, and gives it to the whole scene.
+
+    A subclass writes `_draw`, `_move_image` for pixels and, unless the move is itself a matrix, `_matrix`.
+    """
+
+    p: Any = 1.0
+
+    def output_signature(self, signature: Any) -> Any:
+        self._find_scene(signature)
+        self._check(self._image)
+        return self._scene_signature(signature, self._size_for(*self._image.field.shape[:2]))
+
+    def apply(self, sample: Any, rng: np.random.Generator) -> Any:
+        image = self._image.get_single(sample)
+        self._check_coordinates(sample, image.shape[:2])
+        if self.p < 1 and rng.random() >= self.p:
+            return sample
+        if not image.size:
+            raise ValueError(f"{self._image.step}: the image is empty; its shape is {image.shape}.")
+        height, width = image.shape[:2]
+        move = self._draw(height, width, rng)
+        move_image = self._move_mask if self._image.kind == "mask" else self._move_image
+        sample = self._image.put(sample, move_image(image, move, self._image))
+        for slot in self._masks:
+            sample = slot.put(sample, self._move_mask(self._get_mask(slot, sample, image), move, slot))
+        if self._boxes or self._keypoints:
+            matrix, size = self._matrix(move), self._size_for(height, width) or (height, width)
+            for slot in self._boxes:
+                sample = slot.put(sample, coordinates.moved_boxes(slot, slot.get(sample), matrix, size))
+            for slot in self._keypoints:
+                sample = slot.put(sample, coordinates.moved_keypoints(slot, slot.get(sample), matrix))
+        return sample
+
+    def _check(self, image: Operand) -> None:
+        """Raises if the image does not suit this step."""
+        require_image(image, for_opencv=image.kind != "mask")
+
+    def _size_for(self, height: Any, width: Any) -> Any:
+        """The size of the result, or `None` if the image keeps its size. A side may be `None`, as in a signature."""
+        return None
+
+    def _draw(self, height: int, width: int, rng: np.random.Generator) -> Any:
+        """The move for an image of this size, in whatever form the other methods take."""
+        raise NotImplementedError
+
+    def _matrix(self, move: Any) -> np.ndarray:
+        """The move as a 2x3 matrix on coordinates."""
+        return move
+
+    def _move_image(self, image: np.ndarray, move: Any, slot: Operand) -> np.ndarray:
+        raise NotImplementedError
+
+    def _move_mask(self, mask: np.ndarray, move: Any, slot: Operand) -> np.ndarray:
+        """As `_move_image`, but it must not interpolate."""
+        return self._move_image(mask, move, slot)
+
+    def _images_alone(self, block: Any) -> np.ndarray | None:
+        """The images of a block, if they are one array and have no companions. They can then move all at once."""
+        images = self._image.get(block)
+        has_companions = self._masks or self._boxes or self._keypoints
+        return None if has_companions or isinstance(images, list) or not images.size else images
+
+    def _row_by_row(self, block: Any, rngs: Sequence[np.random.Generator]) -> Any:
+        return row_by_row(self, block, rngs, [self._image, *self._masks, *self._boxes, *self._keypoints])

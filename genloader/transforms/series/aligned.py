@@ -1,4 +1,11 @@
-"""A series with the fields that have a value for each of its steps, and so move with it."""
+"""A series, and the fields that are aligned with it: those that have a value for each of its steps in time.
+
+The rules are settled when the pipe is built:
+
+- A field moves with the series if `aligned=` names it, or if its meta has the series as `aligned_with`. A step marks
+  the arrays that it names.
+- Any other field that could be as long as the series is refused, unless `aligned=` or `field=` is given. Then it stays.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,106 +14,117 @@ import numpy as np
 
 from genloader.errors import SignatureError
 from genloader.spec.field import Field
-from genloader.transforms.fields import FieldTransform, Key, Operand, all_operands, find_operand, row_by_row
-from genloader.transforms.lags import Move, Stragglers, Suspicion, joined, led
+from genloader.transforms.attributes import Checked, Key, key_list, optional
+from genloader.transforms.fields import (
+    FieldTransform,
+    Operand,
+    aligned_by_mark,
+    all_operands,
+    find_operand,
+    row_by_row,
+)
+
+_KINDS_OVER_TIME = "label", "one_hot", "mask", "signal", "spectrogram"  # a field of another kind is never refused
+_LENGTH_ADVICE = 'Check aligned=. To part fields that an earlier step aligned, declare meta={"aligned_with": None}.'
 
 
-def find_aligned(user: Any, signature: Any, series: Operand, keys: Sequence[Key]) -> list[Operand]:
-    aligned, lengths = [find_operand(user, signature, key) for key in keys], set()
+def find_aligned(step: Any, signature: Any, series: Operand) -> list[Operand]:
+    """The fields that move with the series, for a step that has the attributes `field` and `aligned`."""
+    named = [find_operand(step, signature, key) for key in step.aligned or ()]
+    if len({slot.path for slot in (series, *named)}) <= len(named):
+        raise SignatureError(f"{series.step}: field= and aligned= must name different fields.")
+    aligned = named + aligned_by_mark(step, signature, [series, *named])
+    lengths: set[int | None] = set()
     for slot in series, *aligned:
         slot.require(slot.field.shape or slot.field.dtype == "string", "text, or an array whose first axis is time")
         lengths.update(set(slot.field.shape[:1]) - {None})
-        slot.require(len(lengths) < 2, "aligned fields of one length", "Check aligned=.")
+        slot.require(len(lengths) < 2, "aligned fields of one length", _LENGTH_ADVICE)
+    if step.field is None and step.aligned is None:
+        for slot in all_operands(step, signature):
+            if slot != series and slot not in aligned and _may_be_aligned(slot, series):
+                raise SignatureError(
+                    f"{slot.step} moves or cuts {series}, but was not told whether {slot}, a {slot.field}, has a value "
+                    f"for each of its steps. If it has, pass aligned=[{slot.key!r}]. If not, pass aligned=[]."
+                )
     return aligned
 
 
-def with_aligned(signature: Any, series: Operand, aligned: Sequence[Operand]) -> Any:
+def _may_be_aligned(slot: Operand, series: Operand) -> bool:
+    shape = slot.field.shape
+    if not shape or ("kind" in slot.field.meta and slot.kind not in _KINDS_OVER_TIME):
+        return False
+    if slot.kind == "one_hot" and len(shape) == 1:  # one label for the whole series
+        return False
+    if series.field.shape[:1] in ((), (None,)) and (series.field.dtype == "string" or series.kind == "one_hot"):
+        return shape[0] != 1  # a text has no declared length, even if all texts are equally long
+    return shape[0] is None or shape[:1] == series.field.shape[:1]
+
+
+def mark_aligned(signature: Any, aligned: Sequence[Operand], series_key: Key) -> Any:
+    """The signature in which later steps find the aligned arrays. Text is not marked, as only some steps move it."""
     for slot in aligned:
-        signature = joined(signature, slot, series, f"aligned=[{slot.key!r}]")
+        if slot.field.shape:
+            signature = slot.marked(signature, aligned_with=series_key)
     return signature
 
 
 def require_one_length(sample: Any, series: Operand, aligned: Sequence[Operand]) -> None:
     for slot in aligned:
         if (found := len(slot.get(sample))) != (wanted := len(series.get(sample))):
-            raise ValueError(f"{slot.user}: {slot} has {found} steps, but {series} has {wanted}.")
+            raise ValueError(f"{slot.step}: {slot} has {found} steps, but {series} has {wanted}. {_LENGTH_ADVICE}")
 
 
 class SeriesTransform(FieldTransform):
-    """Draws one move along the first axis for a sample. `_prepare` and `_move` also serve the aligned fields."""
+    """Draws one move along the first axis for each sample, and gives it to the series and the aligned fields."""
 
-    # Private to this class, as released subclasses may use the plain names.
-    __aligned_slots: Sequence[Operand] = ()
-    __stragglers: Stragglers | None = None
+    aligned = Checked(optional(key_list))
 
-    def _series_signature(self, signature: Any, keys: Sequence[Key] | None, move: Move | None) -> Any:
-        """`move` is `None` if every step keeps its number. With `keys` of `None`, it looks for forgotten fields."""
-        before, signature = signature, FieldTransform.output_signature(self, signature)
-        series = self._slot
-        self.__aligned_slots = aligned = find_aligned(self, before, series, keys or ())
-        moving = [slot.path for slot in (series, *aligned)]
-        if len(set(moving)) < len(moving):
-            raise SignatureError(f"{series.user}: field= and aligned= must name different fields.")
-        for slot in aligned:
-            signature = slot.put(signature, slot.field.becoming(self._prepare_aligned(slot)))
-        signature = with_aligned(signature, series, aligned)
-        for slot in series, *aligned:
+    def __init__(self, field: Key | None, aligned: Sequence[Key] | None, p: float = 1.0) -> None:
+        super().__init__(field, p)
+        self.aligned = aligned
+
+    def output_signature(self, signature: Any) -> Any:
+        after = super().output_signature(signature)
+        self._aligned_slots = find_aligned(self, signature, self._slot)
+        for slot in self._aligned_slots:
+            after = slot.put(after, self._prepare_aligned(slot))
+        for slot in self._slot, *self._aligned_slots:
             if self._may_pad(slot):
-                signature = slot.padded(signature)
-        self.__stragglers = stragglers = Stragglers(series)
-        if move:
-            signature = led(signature, series)
-            for slot in all_operands(self, before):
-                if slot.path not in moving:
-                    suspicion = _suspicion(slot, series) if keys is None else None
-                    signature = stragglers.leave(signature, slot, move, suspicion)
-        return signature
+                after = slot.padded(after)
+        return mark_aligned(after, self._aligned_slots, self._slot.key)
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
         series = self._slot.get_single(sample)
-        if self.__stragglers:
-            self.__stragglers.check(sample)
-        if self.__aligned_slots:
-            require_one_length(sample, self._slot, self.__aligned_slots)
+        if self._aligned_slots:
+            require_one_length(sample, self._slot, self._aligned_slots)
         if self.p < 1 and rng.random() >= self.p:
             return sample
         move = self._draw(len(series), rng)
-        for slot in self.__aligned_slots:
+        for slot in self._aligned_slots:
             sample = slot.put(sample, self._move(slot.get(sample), move, slot))
         return self._slot.put(sample, self._move(series, move, self._slot))
 
-    def _apply_many(self, samples: Any, rngs: Sequence[np.random.Generator], is_random: bool) -> Any:
-        """For a `_move` that acts on the first axis alone, to which a block's rows are then so many more channels."""
-        moving = self._slot, *self.__aligned_slots
-        is_ragged = any(isinstance(slot.get(samples), list) for slot in moving)
-        if is_random or is_ragged or self.p < 1 or self.__stragglers:
-            return row_by_row(self, samples, rngs, moving, self.__stragglers.slots if self.__stragglers else ())
-        move = self._draw(self._slot.get(samples).shape[1], rngs[0])
+    def _move_block(self, block: Any, rngs: Sequence[np.random.Generator], is_random: bool) -> Any:
+        """Moves the rows of a block. If all get the same move, `_move` sees them as channels of a single series."""
+        moving = self._slot, *self._aligned_slots
+        is_ragged = any(isinstance(slot.get(block), list) for slot in moving)
+        if is_random or is_ragged or self.p < 1:
+            return row_by_row(self, block, rngs, moving)
+        move = self._draw(self._slot.get(block).shape[1], rngs[0])
         for slot in moving:
-            samples = slot.put(samples, self._move(slot.get(samples).swapaxes(0, 1), move, slot).swapaxes(0, 1))
-        return samples
+            block = slot.put(block, self._move(slot.get(block).swapaxes(0, 1), move, slot).swapaxes(0, 1))
+        return block
 
     def _prepare_aligned(self, slot: Operand) -> Field:
+        """As `_prepare`, for an aligned field."""
         return slot.field
 
     def _may_pad(self, slot: Operand) -> bool:
         return False
 
     def _draw(self, length: int, rng: np.random.Generator) -> Any:
+        """The move for a series of this length, in whatever form `_move` takes."""
         return None
 
     def _move(self, values: Any, move: Any, slot: Operand) -> Any:
         raise NotImplementedError
-
-
-def _suspicion(slot: Operand, series: Operand) -> Suspicion | None:
-    field, categories = slot.field, slot.field.meta.get("categories")
-    is_one_label = slot.kind == "one_hot" and len(field.shape) == 1
-    is_another_strand = categories is not None and categories == series.field.meta.get("categories")
-    if not field.shape or field.shape[0] == 1 or is_one_label or is_another_strand:
-        return None
-    return Suspicion(
-        f"{slot.user} moves {series} but not {slot}, which has as many steps. If it has a value for each step, "
-        f"pass aligned=[{slot.key!r}]; if not, aligned=[].",
-        axes=1,
-    )

@@ -8,15 +8,25 @@ from typing import Any, Literal
 
 import numpy as np
 
-from genloader import arguments
+from genloader.arguments import choice
 from genloader.errors import SignatureError, brief
 from genloader.pipeline.blocks import rowwise
 from genloader.spec.field import Field
-from genloader.transforms.fields import FieldTransform, Key, Operand
+from genloader.transforms.attributes import (
+    Checked,
+    Key,
+)
+from genloader.transforms.fields import FieldTransform, Operand
 
 Statistic = Literal[
     "mean", "std", "var", "min", "max", "range", "median", "iqr", "rms", "skew", "kurtosis", "zero_crossings"
 ]
+
+
+def _feature_tuple(name: str, features: Any) -> tuple:
+    if not isinstance(features, tuple | list) or not features:
+        raise ValueError(f"{name} must be a list, such as ['mean', np.ptp]; got {brief(features)}.")
+    return tuple(item if callable(item) else choice(name, item, Statistic) for item in features)
 
 
 class Features(FieldTransform):
@@ -28,6 +38,10 @@ class Features(FieldTransform):
             learn how many numbers it gives.
     """
 
+    features = Checked(_feature_tuple)
+
+    _keeps_first_axis = False
+
     def __init__(
         self,
         features: Sequence[Statistic | Callable[..., Any]] = ("mean", "std", "min", "max"),
@@ -35,11 +49,15 @@ class Features(FieldTransform):
         field: Key | None = None,
     ) -> None:
         super().__init__(field)
-        if not isinstance(features, tuple | list) or not features:
-            raise ValueError(f"features must be a list, such as ['mean', np.ptp]; got {brief(features)}.")
-        self.features = [item if callable(item) else arguments.choice("features", item, Statistic) for item in features]
-        if any(map(callable, features)):  # which may be slow or draw at random, and so are called sample by sample
-            self.apply_many = None  # type: ignore[assignment,method-assign]
+        self.features = features
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "features":
+            # The user's functions may be slow or draw at random, so with any of them the step takes no blocks.
+            vars(self).pop("apply_many", None)
+            if any(map(callable, self.features)):
+                vars(self)["apply_many"] = None
 
     def _prepare(self, slot: Operand) -> Field:
         shape = slot.field.shape
@@ -53,10 +71,10 @@ class Features(FieldTransform):
 
     @rowwise
     def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
-        return self._slot.put(samples, self._slot.each(samples, self._change_many))
+        return self._slot.put(samples, self._slot.map_column(samples, self._change_many))
 
     def _change_many(self, windows: np.ndarray) -> np.ndarray:
-        statistics = _Statistics(windows.swapaxes(0, 1))  # to which the windows are so many more channels
+        statistics = _Statistics(windows.swapaxes(0, 1))  # it takes the windows for further channels
         parts = [getattr(statistics, str(step))().reshape(len(windows), -1) for step in self._steps]
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
@@ -94,7 +112,7 @@ def _size(feature: Any, step: str | Callable, trials: list[np.ndarray]) -> int:
 
 
 class _Statistics:
-    """One method for each `Statistic`. They share their sums and their sorting, as a window is small and calls cost."""
+    """One method for each `Statistic`. They share sums and sorting, as a call to NumPy costs more than the work."""
 
     def __init__(self, window: np.ndarray) -> None:
         self._window, self._length = window, len(window)

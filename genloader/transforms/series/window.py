@@ -7,13 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from genloader import arguments
+from genloader.arguments import optional_whole, whole
 from genloader.pipeline.blocks import rowwise
 from genloader.pipeline.transform import Transform
 from genloader.spec.field import Field
 from genloader.spec.slot import Slot
-from genloader.transforms.fields import Key, find_operand, key_list, warn
-from genloader.transforms.series.aligned import find_aligned, require_one_length, with_aligned
+from genloader.transforms.attributes import (
+    Checked,
+    Key,
+    key_list,
+    optional,
+)
+from genloader.transforms.fields import find_operand, warn
+from genloader.transforms.series.aligned import find_aligned, mark_aligned, require_one_length
 
 _BLOCK_ROWS = 1024
 
@@ -30,6 +36,11 @@ class Window(Transform):
         aligned: Fields of the same length, such as a label for each step, that are cut at the same places.
     """
 
+    size = Checked(whole)
+    shift = Checked(optional_whole)
+    horizon = Checked(optional_whole)
+    aligned = Checked(optional(key_list))
+
     def __init__(
         self,
         size: int,
@@ -37,20 +48,17 @@ class Window(Transform):
         horizon: int | None = None,
         *,
         field: Key | None = None,
-        aligned: Sequence[Key] = (),
+        aligned: Sequence[Key] | None = None,
     ) -> None:
-        self.size = arguments.whole("size", size)
-        self.shift = arguments.optional_whole("shift", shift) or self.size
-        self.horizon = arguments.optional_whole("horizon", horizon)
-        self.field, self.aligned = field, key_list("aligned", aligned)
-        self._reach = self.size + (self.horizon or 0)
+        self.size, self.shift, self.horizon, self.field, self.aligned = size, shift, horizon, field, aligned
 
     def output_signature(self, signature: Any) -> Any:
         self._series = series = find_operand(self, signature, self.field)
-        self._aligned = find_aligned(self, signature, series, self.aligned)
+        self._aligned_slots = find_aligned(self, signature, series)
+        self._reach = self.size + (self.horizon or 0)  # the steps that one window needs, with its target
         self._input_slots, self._fan_out = Slot.all(signature), None
-        signature = with_aligned(signature, series, self._aligned)
-        for slot in series, *self._aligned:
+        signature = mark_aligned(signature, self._aligned_slots, (*series.path, 0) if self.horizon else series.key)
+        for slot in series, *self._aligned_slots:
             if shape := slot.field.shape:
                 signature = slot.changed(signature, shape=(self.size, *shape[1:]))
                 if shape[0] is not None:
@@ -78,24 +86,25 @@ class Window(Transform):
             yield self._put(block, columns, lambda column: column)
 
     def _cut(self, sample: Any) -> Iterator[tuple[int, list]]:
-        """So many windows at a time, with a column of them for the series, its targets and each aligned field."""
+        """Yields a number of windows and their columns: the series, the targets, and then each aligned field."""
         series = self._series.get_single(sample)
-        require_one_length(sample, self._series, self._aligned)
+        require_one_length(sample, self._series, self._aligned_slots)
         if len(series) < self._reach:
             warn(f"Window needs {self._reach} steps, so a series of {len(series)} gives no samples.")
         starts = self._starts(len(series))
         for some in (starts[first : first + _BLOCK_ROWS] for first in range(0, len(starts), _BLOCK_ROWS)):
-            windows, *aligned = (_windows(slot.get(sample), some, self.size) for slot in (self._series, *self._aligned))
+            slots = self._series, *self._aligned_slots
+            windows, *aligned = (_windows(slot.get(sample), some, self.size) for slot in slots)
             yield len(some), [windows, _steps(series, some, self._reach - 1) if self.horizon else None, *aligned]
 
     def _put(self, sample: Any, columns: list, pick: Callable) -> Any:
         windows, targets, *aligned = columns
-        for slot, column in zip(self._aligned, aligned):
+        for slot, column in zip(self._aligned_slots, aligned):
             sample = slot.put(sample, pick(column))
         return self._series.put(sample, (pick(windows), pick(targets)) if self.horizon else pick(windows))
 
     def _starts(self, length: int) -> range:
-        return range(0, length - self._reach + 1, self.shift)
+        return range(0, length - self._reach + 1, self.shift or self.size)
 
 
 def _windows(series: Any, starts: range, size: int) -> Any:
@@ -107,7 +116,7 @@ def _windows(series: Any, starts: range, size: int) -> Any:
 
 
 def _steps(series: Any, starts: range, offset: int) -> Any:
-    """The step that lies so far after each start."""
+    """The step that lies `offset` steps after each start."""
     steps = range(starts.start + offset, starts.stop + offset, starts.step)
     return (
         series[steps.start : steps.stop : steps.step] if isinstance(series, np.ndarray) else _windows(series, steps, 1)

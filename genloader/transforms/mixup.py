@@ -1,4 +1,4 @@
-"""Transforms of whole batches, for the loader's `batch_transforms`."""
+"""`MixUp` and `CutMix`, which blend the samples of a batch. They go in the loader's `batch_transforms`."""
 
 import math
 from collections.abc import Sequence
@@ -6,31 +6,44 @@ from typing import Any
 
 import numpy as np
 
-from genloader import arguments
+from genloader.arguments import number, positive
 from genloader.errors import SignatureError
 from genloader.pipeline.transform import Transform
-from genloader.transforms.fields import Key, Operand, all_operands, find_operand, key_list, warn
-from genloader.transforms.image.coordinates import moved_boxes, moved_keypoints
-from genloader.transforms.image.flips import Direction, flip_matrix, flipped
-from genloader.transforms.image.images import doubt_first_field, require_image
-from genloader.transforms.image.scene import SceneTransform
+from genloader.transforms.attributes import (
+    Checked,
+    Key,
+    key_list,
+    optional,
+)
+from genloader.transforms.fields import (
+    COMPANIONS,
+    Operand,
+    all_operands,
+    find_operand,
+    refuse_annotation_as_default,
+    warn,
+)
+from genloader.transforms.image.pixels import require_image
 
 
 class Mixing(Transform):
-    """Gives each sample a partner in its batch, and weighs their labels by what `_mix` kept of each."""
+    """Gives each sample a partner in its batch, and weighs their labels by the share that `_mix` kept of each."""
 
-    __blended: Sequence[Operand] = ()  # private to this class, as released subclasses may use the plain name
+    alpha = Checked(positive)
+    p = Checked(number, 0, 1)
+    aligned = Checked(optional(key_list))
 
-    def __init__(self, alpha: float, p: float, field: Key | None, label: Key | None) -> None:
-        self.alpha, self.p = arguments.positive("alpha", alpha), arguments.number("p", p, 0, 1)
-        self.field, self.label = field, label
+    def __init__(
+        self, alpha: float, p: float, field: Key | None, label: Key | None, aligned: Sequence[Key] | None
+    ) -> None:
+        self.alpha, self.p, self.field, self.label, self.aligned = alpha, p, field, label, aligned
 
-    def _mixed_signature(self, signature: Any, aligned: Sequence[Key] | None, most_axes: float) -> Any:
-        """`most_axes` is how many a field may have that is blended in proportion, as the label is."""
+    def _mixed_signature(self, signature: Any, most_axes: float) -> Any:
+        """Finds the fields to blend. Apart from the data and the label, they may have `most_axes` axes at most."""
         self._data = find_operand(self, signature, self.field)
         others = [slot for slot in all_operands(self, signature) if slot.path != self._data.path]
         marked = [slot for slot in others if slot.kind in ("one_hot", "label")]
-        named = [find_operand(self, signature, key) for key in aligned or ()]
+        named = [find_operand(self, signature, key) for key in self.aligned or ()]
         weights = [slot for slot in others if _is_weight(slot, signature, self._data)]
         if self.label is None:
             candidates = [slot for slot in marked or others if slot not in named]
@@ -38,7 +51,7 @@ class Mixing(Transform):
         else:
             labels = [find_operand(self, signature, self.label)]
         if len(labels) != 1 or labels[0] not in others:
-            raise SignatureError(f"{self._data.user} needs one label beside the data. Name it with label=.")
+            raise SignatureError(f"{self._data.step} needs one label beside the data. Name it with label=.")
         self._label = label = labels[0]
         label.require(
             label.holds("f") or label.kind == "one_hot",
@@ -46,23 +59,23 @@ class Mixing(Transform):
             "Encode them in the pipe, as in OneHot(source.class_names, field=1), and use a categorical loss.",
         )
         for slot in others:
-            suits = slot == label or slot.kind not in ("mask", "boxes", "keypoints")
+            suits = slot == label or slot.kind not in COMPANIONS
             slot.require(suits, "samples without masks, boxes or keypoints", "They would no longer match the image.")
         rest = [slot for slot in others if slot != label]
-        if aligned is None:
+        if self.aligned is None:
             if label in weights and not label.name.startswith("sample_weight"):
-                weights = []  # so this is not Keras' triple
+                weights = []  # the label is the third part, so the sample is not Keras' (inputs, targets, weights)
             named = [one for one in rest if one in weights and one.holds("f") and len(one.field.shape) <= most_axes]
             for slot in rest:
                 if slot not in named and (slot in weights or _is_target(slot, label, self._data)):
                     warn(
-                        f"{slot.user} blends {label} but not {slot}, which looks like a sample weight or a target. "
+                        f"{slot.step} blends {label} but not {slot}, which looks like a sample weight or a target. "
                         f"Pass aligned={[one.key for one in (*named, slot)]} to blend it, "
                         f"or aligned={[one.key for one in named]} to leave it."
                     )
         elif len({slot.path for slot in named}) < len(named) or any(slot not in rest for slot in named):
-            raise SignatureError(f"{label.user}: field=, label= and aligned= must name different fields.")
-        self.__blended = named
+            raise SignatureError(f"{label.step}: field=, label= and aligned= must name different fields.")
+        self._blended = named
         for slot in named:
             slot.require(slot.holds("biuf"), "real numbers in aligned=", "Encode it with OneHot first.")
             slot.require(len(slot.field.shape) <= most_axes, "one value for the whole image", "Check aligned=.")
@@ -70,7 +83,7 @@ class Mixing(Transform):
         for slot in label, *named:
             if None in slot.field.shape and slot.field.pad:
                 warn(
-                    f"{slot.user} blends the padding of {slot}, {slot.field.pad:g}, with its partner's values. "
+                    f"{slot.step} blends the padding of {slot}, {slot.field.pad:g}, with its partner's values. "
                     "Give that field pad=0, so that padding weighs nothing."
                 )
             signature = _as_floats(slot, signature)
@@ -83,9 +96,9 @@ class Mixing(Transform):
             return sample
         order = rng.permutation(count)
         partners = np.empty_like(order)
-        partners[order] = np.roll(order, 1)  # one cycle, so that none is its own partner
+        partners[order] = np.roll(order, 1)  # one cycle through the batch, so that no sample is its own partner
         mixed, kept = self._mix(data, partners, rng.beta(self.alpha, self.alpha, count), rng)
-        for slot in self._label, *self.__blended:
+        for slot in self._label, *self._blended:
             sample = slot.put(sample, _blend(slot.get(sample), partners, kept))
         return self._data.put(sample, mixed)
 
@@ -96,7 +109,7 @@ class Mixing(Transform):
 
 
 def _is_weight(slot: Operand, signature: Any, data: Operand) -> bool:
-    """By its name, or as Keras takes a tuple of three: inputs, targets and sample weights."""
+    """Whether a field holds sample weights: it is named so, or it is the third part of a tuple of three."""
     is_third = isinstance(signature, tuple) and len(signature) == 3 and (data.path[0], slot.path[0]) == (0, 2)
     return slot.holds("biuf") and (is_third or slot.name in ("sample_weight", "sample_weights"))
 
@@ -132,8 +145,6 @@ class MixUp(Mixing):
             of floats: the third part of a tuple of three, or a field named `sample_weight`.
     """
 
-    __aligned: list[Key] | None = None
-
     def __init__(
         self,
         alpha: float = 0.2,
@@ -143,12 +154,11 @@ class MixUp(Mixing):
         label: Key | None = None,
         aligned: Sequence[Key] | None = None,
     ) -> None:
-        super().__init__(alpha, p, field, label)
-        self.__aligned = None if aligned is None else key_list("aligned", aligned)
+        super().__init__(alpha, p, field, label, aligned)
 
     def output_signature(self, signature: Any) -> Any:
-        signature = self._mixed_signature(signature, self.__aligned, math.inf)
-        doubt_first_field(self, signature, self._data, by_shape=False)
+        signature = self._mixed_signature(signature, math.inf)
+        refuse_annotation_as_default(self, signature, self._data, by_shape=False)
         self._data.require(self._data.holds("biuf"), "real numbers")
         return _as_floats(self._data, signature)
 
@@ -164,8 +174,6 @@ class CutMix(Mixing):
     The arguments are those of `MixUp`.
     """
 
-    __aligned: list[Key] | None = None
-
     def __init__(
         self,
         alpha: float = 1.0,
@@ -175,13 +183,12 @@ class CutMix(Mixing):
         label: Key | None = None,
         aligned: Sequence[Key] | None = None,
     ) -> None:
-        super().__init__(alpha, p, field, label)
-        self.__aligned = None if aligned is None else key_list("aligned", aligned)
+        super().__init__(alpha, p, field, label, aligned)
 
     def output_signature(self, signature: Any) -> Any:
-        signature = self._mixed_signature(signature, self.__aligned, 1)
+        signature = self._mixed_signature(signature, 1)
         require_image(self._data, for_opencv=False)
-        doubt_first_field(self, signature, self._data)
+        refuse_annotation_as_default(self, signature, self._data)
         fixed = all(self._data.field.shape[:2])
         self._data.require(fixed, "images of one size", "Resize them first, or padding would count as image.")
         self._label.require(len(self._label.field.shape) < 2, "one label for the whole image", "Check label=.")
@@ -197,43 +204,3 @@ class CutMix(Mixing):
         for image, partner, (top, left), (bottom, right) in zip(mixed, partners, corners, corners + sizes):
             image[top:bottom, left:right] = data[partner, top:bottom, left:right]
         return mixed, 1 - sizes.prod(axis=1) / whole.prod()
-
-
-class AppendFlipped(SceneTransform):
-    """Doubles a batch by appending a mirrored copy of each image. Labels and other fields are repeated."""
-
-    def __init__(
-        self,
-        direction: Direction = "horizontal",
-        *,
-        field: Key | None = None,
-        mask: Key | None = None,
-        boxes: Key | None = None,
-        keypoints: Key | None = None,
-    ) -> None:
-        super().__init__(field, mask, boxes, keypoints)
-        self.direction = arguments.choice("direction", direction, Direction)
-
-    def output_signature(self, signature: Any) -> Any:
-        self._find_scene(signature)
-        self._slots = all_operands(self, signature)
-        return self._scene_signature(signature, None, "random")
-
-    def apply(self, sample: Any, rng: np.random.Generator) -> Any:
-        size = self._image.get_batch(sample).shape[1:3]
-        self._check_scene(sample, size, batch_axes=1)
-        matrix = flip_matrix(self.direction, *size)
-        for slot in self._slots:
-            values = slot.get(sample)
-            if slot == self._image or slot in self._masks:
-                copies = [flipped(image, self.direction)[None] for image in values]
-            elif slot in self._boxes:
-                copies = [moved_boxes(slot, values, matrix, size)]
-            elif slot in self._keypoints:
-                copies = [moved_keypoints(slot, values, matrix)]
-                if slot.field.shape[0] is None:
-                    copies[0][(values == slot.field.pad).all(axis=-1)] = slot.field.pad  # the batch's own padding
-            else:
-                copies = [values]
-            sample = slot.put(sample, np.concatenate([values, *copies]))
-        return sample

@@ -1,0 +1,219 @@
+"""Steps that keep an image's size: flips, rotations, shifts, zooms and shears."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from genloader.arguments import choice, number
+from genloader.extras import opencv
+from genloader.pipeline.blocks import rowwise
+from genloader.transforms.attributes import (
+    Checked,
+    Key,
+    Span,
+    centred_span,
+    optional,
+    positive_span,
+)
+from genloader.transforms.fields import (
+    Operand,
+    all_operands,
+)
+from genloader.transforms.image.coordinates import moved_boxes, moved_keypoints
+from genloader.transforms.image.pixels import OPENCV_DTYPES, require_fill, through_opencv
+from genloader.transforms.image.scene import Geometric, SceneTransform
+
+Direction = Literal["horizontal", "vertical"]
+
+
+def flip_matrix(direction: Direction, height: int, width: int) -> np.ndarray:
+    return np.array([[-1.0, 0, width], [0, 1, 0]] if direction == "horizontal" else [[1.0, 0, 0], [0, -1, height]])
+
+
+def flipped(image: np.ndarray, direction: Direction) -> np.ndarray:
+    if direction == "vertical":
+        return image[::-1]
+    if image.dtype.name not in OPENCV_DTYPES or not image.size:
+        return image[:, ::-1]
+    # Copying a reversed view of interleaved channels takes NumPy many times as long.
+    return through_opencv(lambda planes: opencv().flip(planes, 1), image)
+
+
+class RandomFlip(Geometric):
+    """Mirrors an image with probability `p`: `"horizontal"` swaps left and right, `"vertical"` top and bottom."""
+
+    direction = Checked(choice, Direction)
+    p = Checked(number, 0, 1)
+
+    def __init__(
+        self,
+        direction: Direction = "horizontal",
+        *,
+        p: float = 0.5,
+        field: Key | None = None,
+        mask: Key | None = None,
+        boxes: Key | None = None,
+        keypoints: Key | None = None,
+    ) -> None:
+        super().__init__(field, mask, boxes, keypoints)
+        self.direction, self.p = direction, p
+
+    def _check(self, image: Operand) -> None:
+        pass  # nothing is interpolated, so any dtype will do
+
+    def _draw(self, height: int, width: int, rng: np.random.Generator) -> Any:
+        return height, width
+
+    def _matrix(self, move: Any) -> np.ndarray:
+        return flip_matrix(self.direction, *move)
+
+    def _move_image(self, image: np.ndarray, move: Any, slot: Operand) -> np.ndarray:
+        return flipped(image, self.direction)
+
+    @rowwise
+    def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
+        if (images := self._images_alone(samples)) is None:
+            return self._row_by_row(samples, rngs)
+        chosen = np.flatnonzero([rng.random() < self.p for rng in rngs] if self.p < 1 else [True] * len(images))
+        picked, result = images[chosen], images.copy()
+        if self.direction == "vertical":
+            result[chosen] = picked[:, ::-1]
+        else:  # the chosen images are flipped together, as one tall image
+            result[chosen] = flipped(picked.reshape(-1, *picked.shape[2:]), self.direction).reshape(picked.shape)
+        return self._image.put(samples, result)
+
+
+class AppendFlipped(SceneTransform):
+    """Doubles a batch by appending a mirrored copy of each image. Labels and other fields are repeated."""
+
+    direction = Checked(choice, Direction)
+
+    def __init__(
+        self,
+        direction: Direction = "horizontal",
+        *,
+        field: Key | None = None,
+        mask: Key | None = None,
+        boxes: Key | None = None,
+        keypoints: Key | None = None,
+    ) -> None:
+        super().__init__(field, mask, boxes, keypoints)
+        self.direction = direction
+
+    def output_signature(self, signature: Any) -> Any:
+        self._find_scene(signature)
+        self._slots = all_operands(self, signature)
+        return self._scene_signature(signature, None)
+
+    def apply(self, sample: Any, rng: np.random.Generator) -> Any:
+        size = self._image.get_batch(sample).shape[1:3]
+        self._check_coordinates(sample, size, is_batch=True)
+        matrix = flip_matrix(self.direction, *size)
+        for slot in self._slots:
+            values = slot.get(sample)
+            if slot == self._image or slot in self._masks:
+                copies = [flipped(image, self.direction)[None] for image in values]
+            elif slot in self._boxes:
+                copies = [moved_boxes(slot, values, matrix, size)]
+            elif slot in self._keypoints:
+                copies = [moved_keypoints(slot, values, matrix)]
+                if slot.field.shape[0] is None:
+                    copies[0][(values == slot.field.pad).all(axis=-1)] = slot.field.pad  # the batch's own padding
+            else:
+                copies = [values]
+            sample = slot.put(sample, np.concatenate([values, *copies]))
+        return sample
+
+
+class RandomAffine(Geometric):
+    """Rotates, shifts, scales and shears an image about its centre, keeping its size.
+
+    Args:
+        degrees: Anticlockwise. Here and in `translate` and `shear`, one number x stands for (-x, x).
+        translate: The shift, as a share of the width and of the height. The two directions are drawn separately.
+        scale: Above 1 enlarges.
+        shear: Degrees, along the horizontal.
+        fill: The value of uncovered pixels; masks then get their field's `pad`. By default the edge is repeated,
+            so that a mask gains no new value.
+        p: The probability that a sample is changed.
+    """
+
+    degrees = Checked(centred_span)
+    translate = Checked(centred_span, 1)
+    scale = Checked(positive_span)
+    shear = Checked(centred_span, 89)
+    fill = Checked(optional(number))
+    p = Checked(number, 0, 1)
+
+    def __init__(
+        self,
+        degrees: Span = 0.0,
+        *,
+        translate: Span = 0.0,
+        scale: Span = 1.0,
+        shear: Span = 0.0,
+        fill: float | None = None,
+        p: float = 1.0,
+        field: Key | None = None,
+        mask: Key | None = None,
+        boxes: Key | None = None,
+        keypoints: Key | None = None,
+    ) -> None:
+        super().__init__(field, mask, boxes, keypoints)
+        self.degrees, self.translate, self.scale, self.shear = degrees, translate, scale, shear
+        self.fill, self.p = fill, p
+
+    def _check(self, image: Operand) -> None:
+        super()._check(image)
+        require_fill(image, self.fill or 0)
+
+    def _draw(self, height: int, width: int, rng: np.random.Generator) -> Any:
+        spans = self.degrees, self.translate, self.translate, self.scale, self.shear
+        degrees, across, down, scale, shear = (a + u * (b - a) for (a, b), u in zip(spans, rng.random(5).tolist()))
+        cos, sin = scale * math.cos(math.radians(degrees)), scale * math.sin(math.radians(degrees))
+        slant = math.tan(math.radians(shear))
+        linear = np.array([[cos, sin + cos * slant], [-sin, cos - sin * slant]])
+        shift = (width * (0.5 + across), height * (0.5 + down)) - linear @ (width / 2, height / 2)
+        return np.concatenate([linear, shift[:, None]], axis=1)
+
+    def _move_image(self, image: np.ndarray, move: Any, slot: Operand) -> np.ndarray:
+        return self._warp(image, move, opencv().INTER_LINEAR, self.fill or 0)
+
+    def _move_mask(self, mask: np.ndarray, move: Any, slot: Operand) -> np.ndarray:
+        if mask.dtype == np.uint8:
+            return self._warp(mask, move, opencv().INTER_NEAREST, slot.field.pad)
+        # OpenCV lacks most integer types, so it moves each pixel's number, and the values are looked up.
+        height, width = mask.shape[:2]
+        numbers = np.arange(height * width, dtype="float32" if height * width <= 2**24 else "float64")
+        origins = self._warp(numbers.reshape(height, width), move, opencv().INTER_NEAREST, -1).astype(np.intp)
+        moved = mask.reshape(height * width, *mask.shape[2:]).take(origins, axis=0)
+        if self.fill is not None:
+            moved[origins < 0] = slot.field.pad
+        return moved
+
+    def _warp(self, image: np.ndarray, matrix: np.ndarray, method: int, fill: float) -> np.ndarray:
+        cv2 = opencv()
+        on_indices = matrix.copy()
+        on_indices[:, 2] += (matrix[:, 0] + matrix[:, 1] - 1) / 2
+        border = cv2.BORDER_REPLICATE if self.fill is None else cv2.BORDER_CONSTANT
+        options = {"flags": method, "borderMode": border, "borderValue": (float(fill),) * 4}
+        return through_opencv(lambda planes: cv2.warpAffine(planes, on_indices, image.shape[1::-1], **options), image)
+
+
+class RandomRotation(RandomAffine):
+    """Rotates an image about its centre, by up to `degrees` either way or within a pair. See `RandomAffine`."""
+
+    def __init__(
+        self,
+        degrees: Span,
+        *,
+        fill: float | None = None,
+        p: float = 1.0,
+        field: Key | None = None,
+        mask: Key | None = None,
+        boxes: Key | None = None,
+        keypoints: Key | None = None,
+    ) -> None:
+        super().__init__(degrees, fill=fill, p=p, field=field, mask=mask, boxes=boxes, keypoints=keypoints)
