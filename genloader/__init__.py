@@ -23,7 +23,7 @@ from genloader.spec.slot import Slot
 if TYPE_CHECKING:
     from genloader import samplers, sources, transforms
     from genloader.caching import cache
-    from genloader.tools.previewing import preview
+    from genloader.tools.preview import preview
 
 __version__ = "2.0.0"
 
@@ -65,6 +65,6 @@ def __getattr__(name: str) -> Any:
     """Imports the parts that most workers never need on first use, since every worker imports this module."""
     if name in ("samplers", "sources", "transforms"):
         return importlib.import_module(f"genloader.{name}")
-    if module := {"cache": "caching", "preview": "tools.previewing"}.get(name):
+    if module := {"cache": "caching", "preview": "tools.preview"}.get(name):
         return getattr(importlib.import_module(f"genloader.{module}"), name)
     raise AttributeError(f"module 'genloader' has no attribute {name!r}")

@@ -1,5 +1,5 @@
 """The `genloader` command. Installed scripts name this module, so it stays where it is."""
 
-from genloader.tools.cli.entry import main
+from genloader.tools.command_line import main
 
 __all__ = ["main"]

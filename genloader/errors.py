@@ -2,6 +2,8 @@
 
 import os
 import reprlib
+import traceback
+from pathlib import Path
 from typing import Any
 
 _BRIEF = reprlib.Repr()
@@ -35,3 +37,19 @@ def brief(value: Any) -> str:
     """A value of the user's as one line of bounded length, for a message."""
     text = _BRIEF.repr(os.fspath(value) if isinstance(value, os.PathLike) else value)
     return "".join(c if c.isprintable() else " " for c in text)
+
+
+def printable(text: object) -> str:
+    """The text as one line, with control characters spelled out so that a terminal does not act on them."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def explain(error: BaseException) -> str:
+    """An exception as one line. If the user's own code raised it, the line ends in the file and line number."""
+    text = " ".join(f"{type(error).__name__}: {vars(error).get('for_config', error)}".split("\n"))
+    installed = Path(__file__).parent, Path(traceback.__file__).parent
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        file = Path(frame.filename)
+        if file.is_file() and "site-packages" not in file.parts and not any(map(file.is_relative_to, installed)):
+            return f"{text} ({file.name}, line {frame.lineno})"
+    return text

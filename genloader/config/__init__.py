@@ -1,1 +1,1 @@
-"""How is it written in a file? Every worker imports `registry`, so nothing else is imported here."""
+"""How is it written in a file? Every worker imports `registry`, so this file imports nothing."""

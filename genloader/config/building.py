@@ -1,26 +1,35 @@
-"""Makes sources and transforms from their parts of a config."""
+"""Makes sources, transforms and samplers from their parts of a config, and checks each argument by its annotation."""
 
+import collections.abc
 import dataclasses
 import os
-from collections.abc import Callable, Mapping
+import types
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import numpy as np
 
-from genloader.config.catalog import CacheStep, Parameter, load_plugin, parameters_of, types_by_noun, unloaded_plugins
-from genloader.config.checking import checked, parts_of
-from genloader.config.faults import Faults, child, explain, suggest
-from genloader.config.plugins import PluginError
-from genloader.errors import brief
+from genloader.config.catalog import (
+    CacheStep,
+    Parameter,
+    PluginError,
+    load_plugin,
+    parameters_of,
+    types_by_noun,
+    unloaded_plugins,
+)
+from genloader.config.reading import Faults, key_path, suggest
+from genloader.errors import brief, explain
+from genloader.extras import require
 from genloader.pipeline.sampler import Sampler
 from genloader.pipeline.source import Source, traits_of
 from genloader.pipeline.transform import Transform
 from genloader.sources import Arrays, TimeSeries
 from genloader.spec.field import Field
 
-UNBUILT: Any = object()  # stands for what has a fault, so that the rest can still be checked
+UNBUILT: Any = object()  # takes the place of a part that has a fault, so that the other parts can still be checked
 
 Steps = list[tuple[str, Any]]  # transforms, each with its key path
 
@@ -30,10 +39,20 @@ _EXAMPLES = {
     "sampler": "{type: balanced, by: label}",
 }
 
+pydantic = require("pydantic", "config")
+
+_SEQUENCES = collections.abc.Iterable, collections.abc.Collection
+_CONTAINERS = list, tuple, set, frozenset, dict, collections.abc.Sequence, collections.abc.Mapping
+_HINTS = {
+    "string_type": " (put it in quotes)",
+    "path_type": " (put it in quotes)",
+    "callable_type": " (write {import: module.function}, and list the module in imports)",
+}
+
 
 @dataclasses.dataclass(frozen=True)
 class Builder:
-    """Records faults instead of raising them. A `dry` one checks arguments, but runs no constructor."""
+    """Builds the parts of a config, and records faults instead of raising them. If `dry`, it only checks arguments."""
 
     folder: Path
     modules: dict[str, ModuleType]
@@ -49,7 +68,7 @@ class Builder:
         source = self.call(factory, arguments, path)
         if self.attempt(path, traits_of, source) is UNBUILT:
             source = UNBUILT
-        return self.pipe(source, self.steps(steps, child(path, "transforms")))
+        return self.pipe(source, self.steps(steps, key_path(path, "transforms")))
 
     def transform(self, spec: Any, path: str) -> Transform:
         return spec if isinstance(spec, Transform) else self.call(*self._look_up(spec, path, "transform"), path)
@@ -60,7 +79,7 @@ class Builder:
     def steps(self, specs: Any, path: str) -> Steps:
         if not isinstance(specs, list | tuple | None):
             return [(path, self.fault(path, f"must be a list, with a dash before each step; got {brief(specs)}."))]
-        return [(child(path, i), self.transform(spec, child(path, i))) for i, spec in enumerate(specs or ())]
+        return [(key_path(path, i), self.transform(spec, key_path(path, i))) for i, spec in enumerate(specs or ())]
 
     def pipe(self, source: Source, steps: Steps) -> Source:
         run: list[Transform] = []
@@ -76,7 +95,7 @@ class Builder:
         return source
 
     def call(self, factory: Callable, arguments: dict, path: str) -> Any:
-        """`factory(**arguments)`, if they suit its parameters."""
+        """Returns `factory(**arguments)`, or `UNBUILT` if the arguments do not suit its parameters."""
         if factory is UNBUILT:
             return UNBUILT
         faults_before = len(self.faults)
@@ -87,34 +106,35 @@ class Builder:
             self.faults.add_unknown(path, arguments, named, "argument")
         for name, p in named.items():
             if name not in arguments and p.default is p.empty and p.kind is not p.VAR_POSITIONAL:
-                self.faults.add(child(path, name), "is required.")
+                self.faults.add(key_path(path, name), "is required.")
         values = {}
         for name, value in arguments.items():
             if parameter := named.get(name, others):
                 annotation = parameter.annotation
                 if factory is Arrays:
-                    value, annotation = self._arrays(value, child(path, name)), Any
+                    value, annotation = self._arrays(value, key_path(path, name)), Any
                 if factory is TimeSeries and name == "data":
-                    value = self._opened(value, child(path, name))
+                    value = self._memory_mapped(value, key_path(path, name))
                 if parameter.kind is Parameter.VAR_POSITIONAL:
                     annotation = list[annotation]  # type: ignore[valid-type]
-                values[name] = self.value(value, annotation, child(path, name))
+                values[name] = self.value(value, annotation, key_path(path, name))
         if len(self.faults) > faults_before or _has_unbuilt(values):
             return UNBUILT
         return self.attempt(path, _call_by_name, factory, named, values)
 
     def value(self, value: Any, annotation: Any, path: str) -> Any:
-        """An argument as the annotation wants it."""
+        """Checks an argument, and converts it to what the annotation asks for."""
         faults_before = len(self.faults)
-        classes = [part for part in parts_of(annotation) if isinstance(part, type)]
+        classes = [part for part in _parts_of(annotation) if isinstance(part, type)]
         value = self._objects(value, classes, path)
         if _has_unbuilt(value):
             return UNBUILT
         if classes != [Any] and isinstance(value, str | int | float | list | tuple | dict | os.PathLike | None):
-            value = checked(value, annotation, self.folder, path, self.faults)
+            value = _checked(value, annotation, self.folder, path, self.faults)
         return value if len(self.faults) == faults_before else UNBUILT
 
     def attempt(self, path: str, function: Callable, *arguments: Any) -> Any:
+        """Returns `function(*arguments)`. An exception becomes a fault at `path`."""
         if self.dry or any(argument is UNBUILT for argument in arguments):
             return UNBUILT
         try:
@@ -128,7 +148,7 @@ class Builder:
         return UNBUILT
 
     def load_plugin(self, name: str, path: str) -> bool:
-        """False if there is one of this name, and it fails."""
+        """Returns False if there is a plug-in of this name and it cannot be imported."""
         try:
             load_plugin(name)
         except (Exception, SystemExit) as error:
@@ -144,7 +164,7 @@ class Builder:
             return self.fault(path, f"must be a mapping with a type, such as {example}; got {brief(spec)}."), {}
         arguments = dict(spec)
         name = arguments.pop("type")
-        if isinstance(name, str) and not self.load_plugin(name, child(path, "type")):
+        if isinstance(name, str) and not self.load_plugin(name, key_path(path, "type")):
             return UNBUILT, arguments
         types = types_by_noun()
         if isinstance(name, str) and name in types[noun]:
@@ -154,22 +174,22 @@ class Builder:
             hint = f"That is a {others[0]}."
         elif "?" not in hint:
             hint += " For one of your own, list the file that registers it in imports."
-        return self.fault(child(path, "type"), f"there is no {noun} {brief(name)}. {hint}"), arguments
+        return self.fault(key_path(path, "type"), f"there is no {noun} {brief(name)}. {hint}"), arguments
 
     def _objects(self, value: Any, classes: list[type], path: str) -> Any:
         """The value with Python objects in place of the mappings that describe them."""
         if type(value) in (list, tuple):
-            return type(value)(self._objects(part, classes, child(path, i)) for i, part in enumerate(value))
+            return type(value)(self._objects(part, classes, key_path(path, i)) for i, part in enumerate(value))
         if not isinstance(value, dict):
             return value
         if list(value) == ["import"]:
-            return self._imported(value["import"], child(path, "import"))
+            return self._imported(value["import"], key_path(path, "import"))
         for base, build in (Source, self.source), (Transform, self.transform), (Sampler, self.sampler):
             if any(issubclass(kind, base) for kind in classes) and "type" in value:
                 return build(value, path)
         if Field in classes and not all(isinstance(part, dict) for part in value.values()) and _is_field(value):
             return self.call(_field, value, path)
-        return {key: self._objects(part, classes, child(path, key)) for key, part in value.items()}
+        return {key: self._objects(part, classes, key_path(path, key)) for key, part in value.items()}
 
     def _imported(self, name: Any, path: str) -> Any:
         module_name, _, attribute = str(name).rpartition(".")
@@ -184,11 +204,15 @@ class Builder:
 
     def _arrays(self, value: Any, path: str) -> Any:
         """The arguments of `Arrays`, with each name of a file replaced by its array."""
-        return [self._opened(v, child(path, i)) for i, v in enumerate(value)] if isinstance(value, list) else value
+        return (
+            [self._memory_mapped(v, key_path(path, i)) for i, v in enumerate(value)]
+            if isinstance(value, list)
+            else value
+        )
 
-    def _opened(self, value: Any, path: str) -> Any:
+    def _memory_mapped(self, value: Any, path: str) -> Any:
         if isinstance(value, dict) and list(value) != ["import"]:
-            return {key: self._opened(inner, child(path, key)) for key, inner in value.items()}
+            return {key: self._memory_mapped(inner, key_path(path, key)) for key, inner in value.items()}
         if isinstance(value, str | os.PathLike):
             return self.attempt(path, np.lib.format.open_memmap, self.folder / Path(value).expanduser(), "r")
         return value
@@ -218,3 +242,90 @@ def _call_by_name(factory: Callable, parameters: dict[str, Parameter], values: d
         elif p.kind is p.POSITIONAL_ONLY or (has_star and p.kind is p.POSITIONAL_OR_KEYWORD):
             positional.append(values.pop(name, p.default))
     return factory(*positional, **values)
+
+
+def _checked(value: Any, annotation: Any, folder: Path, path: str, faults: Faults) -> Any:
+    """Checks and converts a value with pydantic. Relative paths start from `folder`."""
+    settings = pydantic.ConfigDict(arbitrary_types_allowed=True)
+    try:
+        # The value is wrapped in a tuple, because pydantic takes no settings for a bare dataclass or model.
+        adapter = pydantic.TypeAdapter(tuple[_for_configs(annotation, folder)], config=settings)  # type: ignore[misc]
+        return adapter.validate_python((value,))[0]
+    except pydantic.PydanticUserError:  # an annotation that pydantic cannot check is no fault of the config's
+        return value
+    except pydantic.ValidationError as error:
+        _report(error.errors(), value, annotation, path, faults)
+        return None
+
+
+def _parts_of(annotation: Any) -> Iterator[Any]:
+    """The annotation and all that it is made of."""
+    yield annotation
+    if get_origin(annotation) is not collections.abc.Callable:
+        for part in get_args(annotation):
+            yield from _parts_of(part)
+
+
+def _for_configs(annotation: Any, folder: Path) -> Any:
+    """The annotation as pydantic must see it: paths are resolved, and a bool is no number."""
+    origin, parts = get_origin(annotation) or annotation, get_args(annotation)
+    if _is_path(annotation):
+        return Annotated[Path, pydantic.AfterValidator(lambda path: folder / path.expanduser())]
+    if annotation in (int, float):
+        return Annotated[annotation, pydantic.BeforeValidator(_refuse_bool)]
+    if origin in (Union, types.UnionType):
+        kept = [part for part in parts if part is not str or not any(map(_is_path, parts))]
+        return Union[tuple(_for_configs(part, folder) for part in kept)]  # noqa: UP007
+    if origin is Annotated and parts[0] not in (int, float):
+        return Annotated[(_for_configs(parts[0], folder), *parts[1:])]
+    if origin in _SEQUENCES:  # pydantic would hand over an iterator, which lasts for one epoch
+        return list[_for_configs(parts[0], folder)] if parts else list  # type: ignore[misc]
+    if origin in _CONTAINERS and parts:
+        return origin[tuple(_for_configs(part, folder) for part in parts)]
+    return annotation
+
+
+def _is_path(annotation: Any) -> bool:
+    return (get_origin(annotation) or annotation) in (Path, os.PathLike)
+
+
+def _refuse_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("Input should be a number")
+    return value
+
+
+def _report(errors: list[dict], value: Any, annotation: Any, path: str, faults: Faults) -> None:
+    """Adds one fault for each wrong value. pydantic gives an error for each member of a union, so those are joined."""
+    by_place: dict[str, list[dict]] = {}
+    for error in errors:
+        place, part = path, value
+        for key in error["loc"][1:]:
+            keys = part if isinstance(part, dict) else range(len(part)) if isinstance(part, list | tuple) else ()
+            if key in keys:
+                place, part = key_path(place, key), part[key]
+        by_place.setdefault(place, []).append(error)
+    if len(by_place) > 1:
+        by_place.pop(path, None)
+    choices = [c for part in _parts_of(annotation) if get_origin(part) is Literal for c in get_args(part)]
+    for place, group in by_place.items():
+        first = group[0]
+        wanted = dict.fromkeys(_wanted(error) for error in group)
+        hint = _HINTS.get(first["type"], "") if isinstance(first["input"], str | int | float) else ""
+        problem = f"{', or '.join(wanted).replace(', or must be', ' or')}; got {brief(first['input'])}{hint}."
+        if any(error["type"] == "literal_error" for error in group) and "?" in (
+            near := suggest(first["input"], choices)
+        ):
+            problem += f" {near}"
+        faults.add(place, problem)
+
+
+def _wanted(error: dict) -> str:
+    if error["type"] == "missing":
+        key = error["loc"][-1]
+        return "needs more values" if isinstance(key, int) else f"needs the key {key!r}"
+    if error["type"] in ("tuple_type", "list_type", "sequence_str") or error.get("ctx") == {"class": "Sequence"}:
+        return "must be a list"
+    if error["type"] == "path_type":
+        return "must be a path"
+    return error["msg"].removeprefix("Value error, ").replace("Input should", "must").split(", unable to")[0]

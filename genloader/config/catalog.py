@@ -1,4 +1,4 @@
-"""What `type:` can name, and the arguments that each takes."""
+"""What `type:` can name, and the arguments that each takes: built-ins, registered classes and installed plug-ins."""
 
 import contextlib
 import importlib.metadata
@@ -7,6 +7,7 @@ import re
 import typing
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal
 
 import genloader.samplers
@@ -14,8 +15,8 @@ import genloader.sources
 import genloader.transforms
 from genloader.arguments import whole
 from genloader.caching import cache
-from genloader.config import plugins
 from genloader.config.registry import REGISTERED
+from genloader.errors import brief
 from genloader.pipeline.functions import Filter, FlatMap, Map
 from genloader.pipeline.generators import FromGenerator
 from genloader.pipeline.mixing import mix
@@ -26,6 +27,11 @@ from genloader.pipeline.transform import Transform
 from genloader.spec.field import Field
 
 Parameter = inspect.Parameter
+
+_PLUGIN_GROUP = "genloader.plugins"
+
+LOADED_PLUGINS: dict[str, type] = {}
+_PLUGIN_CLASSES: dict[tuple[str, str], type] = {}  # all that importing a plug-in has registered, by package and name
 
 
 class CacheStep:
@@ -58,32 +64,28 @@ def _subset(source: Source, keep: Any) -> Source:
 
 
 def sampler_types() -> dict[str, Callable]:
-    return _with_added(Sampler, _named(Sampler))
+    return _with_users_types(Sampler, _built_in(Sampler))
 
 
 def source_types() -> dict[str, Callable]:
-    return _with_added(Source, {**_named(Source), "fold": _fold, "mix": mix, "subset": _subset})
+    return _with_users_types(Source, {**_built_in(Source), "fold": _fold, "mix": mix, "subset": _subset})
 
 
 def transform_types() -> dict[str, Callable]:
-    return _with_added(Transform, {**_named(Transform), "cache": CacheStep})
+    return _with_users_types(Transform, {**_built_in(Transform), "cache": CacheStep})
 
 
 def types_by_noun() -> dict[str, dict[str, Callable]]:
     return {"source": source_types(), "transform": transform_types(), "sampler": sampler_types()}
 
 
-def load_plugin(name: str) -> None:
-    """Makes a plug-in one of the types, unless the name already means something."""
-    plugins.load(name, taken=_names())
-
-
 def unloaded_plugins() -> dict[str, importlib.metadata.EntryPoint]:
     taken = _names()
-    return {name: entries[0] for name, entries in plugins.installed().items() if name not in taken}
+    return {name: entries[0] for name, entries in _installed_plugins().items() if name not in taken}
 
 
 def purpose_of(factory: Callable) -> str:
+    """The first paragraph of the docstring, as one line."""
     return " ".join(inspect.cleandoc(factory.__doc__ or "").split("\n\n")[0].split())
 
 
@@ -91,7 +93,8 @@ def _names() -> set[str]:
     return {name for types in types_by_noun().values() for name in types}
 
 
-def _named(base: type) -> dict[str, Callable]:
+def _built_in(base: type) -> dict[str, Callable]:
+    """The public subclasses of `base`, by their names in snake case."""
     modules = genloader.sources, genloader.transforms, genloader.samplers
     public = [getattr(module, name) for module in modules for name in module.__all__]
     return {
@@ -101,8 +104,8 @@ def _named(base: type) -> dict[str, Callable]:
     }
 
 
-def _with_added(base: type, built_in: dict[str, Callable]) -> dict[str, Callable]:
-    return built_in | {name: kind for name, kind in (plugins.LOADED | REGISTERED).items() if issubclass(kind, base)}
+def _with_users_types(base: type, built_in: dict[str, Callable]) -> dict[str, Callable]:
+    return built_in | {name: kind for name, kind in (LOADED_PLUGINS | REGISTERED).items() if issubclass(kind, base)}
 
 
 def parameters_of(factory: Callable, has_items: bool = False) -> dict[str, Parameter]:
@@ -137,3 +140,50 @@ def _annotation(parameter: Parameter, namespace: dict) -> Any:
     if annotation is Any and parameter.name == "signature":
         return Field | tuple | dict | None
     return annotation
+
+
+class PluginError(Exception):
+    """A plug-in is installed wrongly."""
+
+
+def _installed_plugins() -> dict[str, list[importlib.metadata.EntryPoint]]:
+    """The entry points of plug-ins, by the name of their type. This reads package metadata, and imports nothing."""
+    found: dict[str, dict] = {}
+    for entry in importlib.metadata.entry_points(group=_PLUGIN_GROUP):
+        found.setdefault(entry.name, {}).setdefault(entry.value, entry)
+    return {name: list(entries.values()) for name, entries in sorted(found.items())}
+
+
+def package_of(entry: importlib.metadata.EntryPoint) -> str:
+    return entry.dist.name if entry.dist else entry.module
+
+
+def load_plugin(name: str) -> None:
+    """Imports the plug-in of this name and makes it one of the types, unless the name already means something."""
+    taken = _names()
+    if name in taken or not (entries := _installed_plugins().get(name)):
+        return
+    if len(entries) > 1:
+        packages = " and ".join(sorted(map(package_of, entries)))
+        raise PluginError(f"{packages} each have a plug-in {brief(name)}. Uninstall one, or register the one you mean.")
+    entry, before = entries[0], dict(REGISTERED)
+    try:
+        target: Any = entry.load()
+    finally:
+        # The plug-in's module may call `register`. That must not replace a name in use, or another package's plug-in.
+        others = {
+            one for one, offers in _installed_plugins().items() if package_of(entry) not in map(package_of, offers)
+        }
+        for new in [new for new, kind in REGISTERED.items() if before.get(new) is not kind]:
+            _PLUGIN_CLASSES[package_of(entry), new] = REGISTERED[new]
+            if new in taken or new in others:
+                del REGISTERED[new]
+        REGISTERED.update(before)
+    if isinstance(target, ModuleType):
+        target = _PLUGIN_CLASSES.get((package_of(entry), name), target)
+    if not (isinstance(target, type) and issubclass(target, Source | Transform | Sampler)):
+        raise PluginError(
+            f"{package_of(entry)} gives {entry.value} for its plug-in {brief(name)}, which must be a Source, Transform "
+            "or Sampler class, or a module that registers that name."
+        )
+    LOADED_PLUGINS[name] = target

@@ -8,9 +8,8 @@ from typing import Any
 
 from genloader.config.building import UNBUILT, Builder
 from genloader.config.catalog import CacheStep, parameters_of
-from genloader.config.faults import Faults, child, suggest
-from genloader.config.importing import import_entry
-from genloader.config.reading import read
+from genloader.config.reading import Faults, key_path, read, suggest
+from genloader.config.registry import import_entry
 from genloader.errors import brief
 from genloader.pipeline.source import Source, traits_of
 from genloader.pipeline.splitting import split as split_source
@@ -30,7 +29,7 @@ def load(config: Config, split: str | None = None, **overrides: Any) -> tuple[So
     top, builder = _open(config)
     faults = builder.faults
     _run_imports(top, builder)
-    faults.add_unknown("", {key: top[key] for key in top if key != "$schema"}, _TOP_KEYS)  # which is for editors
+    faults.add_unknown("", {key: top[key] for key in top if key != "$schema"}, _TOP_KEYS)  # that key is for editors
     faults.add_unknown("", overrides, _OPTIONS, "keyword argument")
     options = _options(top, builder, "")
     splits = _splits(top, faults)
@@ -42,10 +41,10 @@ def load(config: Config, split: str | None = None, **overrides: Any) -> tuple[So
     source = _shared_source(top, splits, str(split), builder)
     steps = builder.steps(top.get("transforms"), "transforms")
     for name, entry in splits.items():
-        path = child("splits", name)
+        path = key_path("splits", name)
         own = dataclasses.replace(builder, dry=name != str(split))
-        own_source = own.source(entry["source"], child(path, "source")) if "source" in entry else source
-        own_steps = own.steps(entry.get("transforms"), child(path, "transforms"))
+        own_source = own.source(entry["source"], key_path(path, "source")) if "source" in entry else source
+        own_steps = own.steps(entry.get("transforms"), key_path(path, "transforms"))
         own_options = _options(entry, own, path)
         if not own.dry:
             source, steps, options = own_source, steps + own_steps, options | own_options
@@ -77,8 +76,8 @@ def _types_in(value: Any, path: str) -> Iterator[tuple[str, str]]:
     parts = value.items() if isinstance(value, Mapping) else enumerate(value) if isinstance(value, list) else ()
     for key, part in parts:
         if key == "type" and isinstance(part, str):
-            yield part, child(path, key)
-        yield from _types_in(part, child(path, key))
+            yield part, key_path(path, key)
+        yield from _types_in(part, key_path(path, key))
 
 
 def _open(config: Config) -> tuple[Mapping[str, Any], Builder]:
@@ -98,18 +97,18 @@ def _run_imports(top: Mapping[str, Any], builder: Builder) -> None:
     entries = top.get("imports") or []
     for index, entry in enumerate(entries if isinstance(entries, list | tuple) else [entries]):
         if not isinstance(entry, str | os.PathLike):
-            builder.fault(child("imports", index), f"must be a .py file or a module's name; got {brief(entry)}.")
+            builder.fault(key_path("imports", index), f"must be a .py file or a module's name; got {brief(entry)}.")
             continue
         try:
             builder.modules.update([import_entry(os.fspath(entry), builder.folder)])
         except (Exception, SystemExit) as error:
-            builder.faults.add_exception(child("imports", index), error)
+            builder.faults.add_exception(key_path("imports", index), error)
 
 
 def _options(mapping: Mapping[str, Any], builder: Builder, path: str) -> dict[str, Any]:
     options = {}
     for name in filter(_OPTIONS.__contains__, mapping):
-        place = child(path, name)
+        place = key_path(path, name)
         if name == "batch_transforms":
             options[name] = builder.steps(mapping[name], place)
             continue
@@ -149,7 +148,7 @@ def _splits(top: Mapping[str, Any], faults: Faults) -> dict[str, dict]:
         return {}
     splits = {}
     for name, entry in entries.items():
-        path = child("splits", str(name))
+        path = key_path("splits", str(name))
         splits[str(name)] = entry = dict(entry) if isinstance(entry, Mapping) else {}
         faults.add_unknown(path, entry, _SPLIT_KEYS)
         if ("fraction" in entry) == ("source" in entry):

@@ -11,9 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from genloader.config import plugins
-from genloader.config.catalog import Parameter, parameters_of, purpose_of, types_by_noun, unloaded_plugins
-from genloader.config.checking import pydantic
+from genloader.config.building import pydantic
+from genloader.config.catalog import Parameter, package_of, parameters_of, purpose_of, types_by_noun, unloaded_plugins
 from genloader.config.loading import split_by
 from genloader.pipeline.sampler import Sampler
 from genloader.pipeline.source import Source
@@ -66,7 +65,7 @@ _BOOLEAN_WORD = {"type": "string", "pattern": "^([Yy]es|YES|[Nn]o|NO|[Oo]n|ON|[O
 
 
 def config_schema() -> Schema:
-    """With the types that are built in or registered, and the plug-ins. Any arguments pass for one not yet imported."""
+    """The schema, with built-in and registered types and plug-ins. A plug-in not yet imported takes any arguments."""
     definitions: dict[str, Any] = {"import": _IMPORT, "field": _FIELD, "signature": _SIGNATURE}
     for noun, kinds in types_by_noun().items():
         definitions |= _definitions(noun, kinds)
@@ -100,9 +99,9 @@ def config_schema() -> Schema:
 
 
 def _definitions(noun: str, kinds: dict[str, Callable]) -> dict[str, Schema]:
-    """`if` and `then`, as an editor then completes and faults only the arguments of the type that is named."""
+    """The definitions of one noun's types. With `if` and `then`, an editor offers only the named type's arguments."""
     purposes = {name: purpose_of(kinds[name]) for name in sorted(kinds)}
-    purposes |= {name: f"A plug-in of {plugins.package_of(entry)}." for name, entry in unloaded_plugins().items()}
+    purposes |= {name: f"A plug-in of {package_of(entry)}." for name, entry in unloaded_plugins().items()}
     places = {name: f"{noun}.{_key(name)}" for name in sorted(kinds)}
     whole: Schema = {
         "type": "object",
@@ -122,7 +121,7 @@ def _definitions(noun: str, kinds: dict[str, Callable]) -> dict[str, Schema]:
 
 
 def _key(name: str) -> str:
-    """A registered name may hold what a reference cannot."""
+    """Escapes the characters that a registered name may hold but a JSON reference may not."""
     return re.sub(r"\W", lambda found: f"-{ord(found[0]):x}-", name, flags=re.ASCII)
 
 
@@ -145,7 +144,7 @@ def _arguments(factory: Callable) -> Schema:
 def _argument(factory: Callable, parameter: Parameter, description: str | None) -> Schema:
     annotation = Any if factory is Arrays else parameter.annotation
     schema = dict(_value(list[annotation] if parameter.kind is parameter.VAR_POSITIONAL else annotation))  # type: ignore[valid-type]
-    with contextlib.suppress(TypeError, ValueError):  # it has none, or none that JSON can hold
+    with contextlib.suppress(TypeError, ValueError):  # it has no default, or none that JSON can hold
         schema["default"] = json.loads(json.dumps(parameter.default, allow_nan=False))
     return schema | ({"description": description} if description else {})
 
@@ -171,17 +170,17 @@ def _takes(option: str, value: int) -> bool:
 
 
 def _value(annotation: Any) -> Schema:
-    """Any value may be imported, and some can only be."""
+    """The schema of an argument. Any argument may also be given as `{import: ...}`."""
     forms = _forms(annotation)
     return {} if {} in forms else {"anyOf": [*forms, _ref("import")]}
 
 
 def _forms(annotation: Any) -> list[Schema]:
-    """The ways to write a value, as `building.py` and `checking.py` read them."""
+    """The ways to write a value, as `building.py` reads them."""
     origin, parts = get_origin(annotation) or annotation, get_args(annotation)
     if origin in (Union, types.UnionType):
         if Field in parts and {tuple, dict} <= set(parts):
-            return [_ref("signature"), *[{"type": "null"}] * (type(None) in parts)]
+            return [_ref("signature"), {"type": "null"}] if type(None) in parts else [_ref("signature")]
         forms = [form for part in parts for form in _forms(part)]
         return [form for at, form in enumerate(forms) if form not in forms[:at]]
     if origin in (Any, object, collections.abc.Hashable):

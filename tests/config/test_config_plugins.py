@@ -10,7 +10,7 @@ from support import flat
 
 import genloader as gl
 from genloader.cli import main
-from genloader.config import plugins
+from genloader.config import catalog
 from genloader.config.registry import REGISTERED
 
 SOURCES = '''
@@ -67,7 +67,7 @@ def installed(tmp_path, monkeypatch):
     for name, text in MODULES.items():
         (tmp_path / f"{name}.py").write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
-    with mock.patch.dict(REGISTERED), mock.patch.dict(plugins.LOADED), mock.patch.dict(plugins._DEFINED):
+    with mock.patch.dict(REGISTERED), mock.patch.dict(catalog.LOADED_PLUGINS), mock.patch.dict(catalog._PLUGIN_CLASSES):
         yield
     for name in MODULES:
         sys.modules.pop(name, None)

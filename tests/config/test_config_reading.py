@@ -130,7 +130,7 @@ def test_repeated_keys_are_faults(load_text, suffix, text, message):
 
 
 def test_yaml_tags_run_nothing(load_text, tmp_path):
-    with pytest.raises(gl.ConfigError, match="line 1: tags"):
+    with pytest.raises(gl.ConfigError, match=r"line 1.*tag"):
         load_text(f"source: !!python/object/apply:os.mkdir ['{tmp_path}/made']")
     assert not (tmp_path / "made").exists()
 
@@ -154,9 +154,9 @@ UNREADABLE = {
     "no-break space": ("yaml", "source:\n  type:\xa0echo\n  value: 1", "no-break spaces"),
     "trailing comma": ("json", '{"seed": 1,}', "line 1, column 1[12]"),
     "two documents": ("yaml", "seed: 1\n---\nseed: 2", "single document"),
-    "standard tag": ("yaml", "a: 1\nb: !!int 1", "line 2: tags"),
-    "verbatim tag": ("yaml", "a: 1\nb: !<tag:yaml.org,2002:int> 1", "line 2: tags"),
-    "list as key": ("yaml", "a: 1\nb: {[1]: 2}", "line 2: a key must be a name"),
+    "standard tag": ("yaml", "a: 1\nb: !!int 1", "line 2.*tag"),
+    "verbatim tag": ("yaml", "a: 1\nb: !<tag:yaml.org,2002:int> 1", "line 2.*tag"),
+    "list as key": ("yaml", "a: 1\nb: {[1]: 2}", "b has a list or mapping as a key"),
     "no key": ("yaml", "a: 1\n: 2", "line 2"),
     "unknown alias": ("yaml", "a: 1\nb: *c", "line 2.*undefined alias"),
     "repeated anchor": ("yaml", "a: &x 1\nb: &x 2", "line 2.*duplicate anchor"),

@@ -7,8 +7,8 @@ import pytest
 import genloader as gl
 from genloader import transforms as T
 from genloader.sources import Arrays, FromGenerator
-from genloader.tools.previewing import preview
-from genloader.tools.previewing.kinds import kinds_of
+from genloader.tools.appearance import kinds_of
+from genloader.tools.preview import preview
 
 RNG = np.random.default_rng(0)
 PHOTO = RNG.integers(0, 256, (20, 30, 3), np.uint8)
@@ -106,7 +106,7 @@ def test_bad_arguments():
 
 
 def test_importing_is_light():
-    code = "import sys, genloader.tools.previewing, genloader.cli; print({'matplotlib', 'pydantic'} & set(sys.modules))"
+    code = "import sys, genloader.tools.preview, genloader.cli; print({'matplotlib', 'pydantic'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
 

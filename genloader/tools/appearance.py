@@ -1,10 +1,20 @@
-"""Decides how to show each field: by what it says of itself, or else by its shape, dtype and values."""
+"""How a preview shows each field, and with which words. A field's meta decides, or else its shape and values."""
 
+import os
 from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 
+from genloader.errors import printable
+from genloader.pipeline.mixing import Mixed
+from genloader.pipeline.source import Source
+from genloader.sources.folders.sequences import SequenceItem
+from genloader.sources.tables.manifest import ManifestItem
 from genloader.spec.field import Field
+
+Sample = tuple[Any, list[np.ndarray]]  # its item, or None if that cannot be told, and a value for each field
 
 OVERLAYS = "mask", "boxes", "keypoints"
 _MOST_NUMBERS_AS_TEXT = 6
@@ -13,9 +23,12 @@ _MOST_CHANNELS = 12
 _MOST_CATEGORIES = 32
 _RANKS = {"image": (2, 3), "spectrogram": (2, 3), "signal": (2,), "one_hot": (2,)}
 
+AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # or a $ in a name would start a formula
+_CAPTION_WIDTH = 34
+
 
 def kinds_of(fields: Sequence[Field], columns: Sequence[Sequence[np.ndarray]], names: Sequence[Sequence]) -> list[str]:
-    """For each field: `text`, `box_labels`, an overlay on the first image, or the name of a panel."""
+    """How to show each field: as `text`, as `box_labels`, as an overlay on the first image, or in a named panel."""
     kinds = list(map(_kind_alone, fields, columns, names))
     if "image" in kinds:
         first = kinds.index("image")
@@ -48,7 +61,7 @@ def _kind_alone(field: Field, values: Sequence[np.ndarray], class_names: Sequenc
 
 
 def _are_few_classes(field: Field, values: Sequence[np.ndarray]) -> bool:
-    """Short vectors of whole numbers, such as tokens or a label for each object, rather than a sound of 16 bits."""
+    """Whether these are short vectors of whole numbers, such as tokens or labels, and not a sound of 16 bits."""
     is_short = max(map(len, values)) <= _MOST_LABELS and "sample_rate" not in field.meta
     return is_short and values[0].dtype.kind in "biu" and all((value >= min(-1, field.pad)).all() for value in values)
 
@@ -90,3 +103,56 @@ def _overlay(field: Field, values: Sequence[np.ndarray], image: np.ndarray) -> s
     if declared or (len(shape) == 2 and shape[1] in (2, 4)):
         return declared or ("boxes" if shape[1] == 4 else "keypoints")
     return None
+
+
+def shorten(text: Any, width: int = _CAPTION_WIDTH) -> str:
+    line = printable(text.decode(errors="backslashreplace") if isinstance(text, bytes) else text)
+    return line if len(line) <= width else f"{line[: width // 2 - 1]}…{line[-width // 2 :]}"
+
+
+def item_caption(item: Any) -> str:
+    if isinstance(item, Mixed):
+        return item_caption(item.item)
+    if isinstance(item, SequenceItem):
+        return shorten(item.name)
+    if isinstance(item, ManifestItem):
+        item = next((value for value in item._values.values() if isinstance(value, PurePath)), item)
+    path = getattr(item, "path", item)
+    return shorten(PurePath(path).name if isinstance(path, os.PathLike) else item)
+
+
+def label_names(fields: Sequence[Field], source: Source) -> list[Sequence]:
+    """For each field, the names of its classes. The source's own go only to a field that alone could be the label."""
+    shared = list(getattr(source, "class_names", None) or ())
+    names = [list(field.meta.get("class_names", field.meta.get("categories", ()))) for field in fields]
+    candidates = [
+        index
+        for index, field in enumerate(fields)
+        if field.shape == (len(shared),) or (not field.shape and "int" in field.dtype)
+    ]
+    if shared and len(candidates) == 1 and names[candidates[0]] in ([], list(range(len(shared)))):
+        names[candidates[0]] = shared
+    return [*names]
+
+
+def class_captions(labels: np.ndarray, names: Sequence) -> list[str]:
+    """A caption for each label. The labels may be indexes, one-hot rows or text."""
+    listed = (labels.argmax(axis=1) if labels.ndim == 2 else labels).tolist()
+    return [shorten(names[int(one)] if one in range(len(names)) else one, 20) for one in listed]
+
+
+def value_caption(value: np.ndarray, field: Field, names: Sequence) -> str:
+    if field.dtype == "string":
+        return shorten(" ".join(shorten(part) for part in value.ravel()[:_CAPTION_WIDTH].tolist()))
+    if value.ndim == 0 and value.dtype.kind in "iu" and 0 <= value < len(names):
+        return shorten(names[int(value)])
+    if value.ndim == 1 and field.shape[0] is None and value.dtype.kind in "iu":
+        value = value[: np.flatnonzero(value != field.pad).max(initial=-1) + 1] if field.pad else value
+    if value.ndim == 1 and field.meta.get("kind") == "label" and field.shape != (len(names),):
+        return shorten(", ".join(class_captions(value[:_CAPTION_WIDTH], names)))
+    if value.shape == (len(names),) and value.any() and ((value >= 0) & (value <= 1)).all():
+        ranked = [index for index in np.argsort(-value.astype(float))[:3] if value[index]]
+        return shorten(", ".join(shorten(names[i]) + (f" ({value[i]:.0%})" if value[i] != 1 else "") for i in ranked))
+    return shorten(
+        ", ".join(f"{x:.4g}" if isinstance(x, float) else str(x) for x in value.ravel()[:_CAPTION_WIDTH].tolist())
+    )

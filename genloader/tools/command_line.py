@@ -1,18 +1,68 @@
-"""The commands, their flags and their help."""
+"""The `genloader` command: its flags, its help and its exit status."""
 
 import argparse
+import contextlib
+import io
 import math
-from collections.abc import Callable
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from genloader import __version__
-from genloader.tools.previewing import MAX_SAMPLES
+from genloader.extras import require
+from genloader.tools import BAD_USAGE
+from genloader.tools.preview import MAX_SAMPLES
 
-BAD_DATA, BAD_USAGE = 1, 2
+_INTERRUPTED = 130
+
 _PICTURES = ".png", ".jpg", ".jpeg", ".pdf", ".svg"
 
 
-def parser() -> argparse.ArgumentParser:
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command, and turns whatever goes wrong into a message and an exit status."""
+    arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        require("pydantic", "cli")
+        require("tqdm", "cli")
+        if arguments.command == "preview":
+            require("matplotlib", "cli")
+    except ImportError as error:
+        print(error, file=sys.stderr)
+        return BAD_USAGE
+    from genloader.tools import commands  # imported here, so that --help is quick and needs no extra
+
+    try:
+        with _stdout_to_stderr():
+            report, status = commands.run(arguments)
+        if report:
+            print(report, flush=True)
+        return status
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return _INTERRUPTED
+    except BrokenPipeError:  # as in `genloader list | head`; Python would complain again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return status
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Keeps what the user's code prints, here or in a worker, out of the report."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(
         prog="genloader",
         description="Check, preview and profile the loader that a config file describes.",
@@ -71,7 +121,8 @@ def parser() -> argparse.ArgumentParser:
 def _number(kind: type, least: float, most: float = math.inf) -> Callable[[str], float]:
     def number(text: str) -> float:
         if not least <= kind(text) <= most:
-            raise argparse.ArgumentTypeError(f"must be at least {least}" + f" and at most {most}" * (most < math.inf))
+            upper = f" and at most {most}" if most < math.inf else ""
+            raise argparse.ArgumentTypeError(f"must be at least {least}{upper}")
         return kind(text)
 
     return number

@@ -1,24 +1,49 @@
-"""Takes a few samples through a loader's own batching, without moving that loader on."""
+"""A picture of samples as the model gets them."""
 
 import dataclasses
 import itertools
+import os
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from genloader.arguments import whole
+from genloader.extras import require
 from genloader.loading.batches import Batches, Feeder
 from genloader.pipeline.source import Source, traits_of
 from genloader.spec.field import Field
 from genloader.spec.layout import Layout
 from genloader.spec.signature import map_fields, named_fields
 from genloader.stream.options import Options
+from genloader.tools.appearance import Sample
 
-Sample = tuple[Any, list[np.ndarray]]  # its item, or None if that cannot be told, and a value for each field
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MAX_SAMPLES = 100
 
 
-def take_samples(data: Any, count: int) -> tuple[dict[str, Field], list[Sample], Source]:
-    """The fields by name, the samples, and the source that gave them."""
+def preview(data: Any, samples: int = 12, *, output: str | os.PathLike | None = None) -> "Figure":
+    """Draws a labelled grid of samples, which a notebook shows as the result of a cell. It needs the `cli` extra.
+
+    Args:
+        data: A `Source`, `Batches` or `Loader`. A loader's batch transforms apply, and it stays at its epoch.
+        samples: How many to draw, up to 100. They are picked at random, by the loader's seed.
+        output: A file to save the picture to, such as `samples.png`.
+    """
+    samples = whole("samples", samples, 1, MAX_SAMPLES)
+    require("matplotlib", "cli")
+    from genloader.tools.drawing import draw_grid  # which imports matplotlib
+
+    figure = draw_grid(*_take_samples(data, samples))
+    if output is not None:
+        figure.savefig(output)
+    return figure
+
+
+def _take_samples(data: Any, count: int) -> tuple[dict[str, Field], list[Sample], Source]:
+    """The fields by name, some samples, and their source. A second loader reads them, so the user's stays in place."""
     source, options = _source_and_options(data)
     options = dataclasses.replace(
         options,
