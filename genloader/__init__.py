@@ -7,7 +7,6 @@ from genloader.config.registry import register
 from genloader.errors import ConfigError, GenloaderWarning, SignatureError, WorkerError
 from genloader.keras.api import Loader, fit, predict
 from genloader.loading.batches import Batches
-from genloader.pipeline.blocks import rowwise
 from genloader.pipeline.draws import Rng
 from genloader.pipeline.failures import Failed
 from genloader.pipeline.functions import Filter, FlatMap, Map
@@ -17,6 +16,7 @@ from genloader.pipeline.source import Source
 from genloader.pipeline.splitting import folds, split, subset
 from genloader.pipeline.transform import Transform
 from genloader.pipeline.wrapper import SourceWrapper
+from genloader.spec.block import Block
 from genloader.spec.field import Field
 from genloader.spec.slot import Slot
 
@@ -29,6 +29,7 @@ __version__ = "2.0.0"
 
 __all__ = [
     "Batches",
+    "Block",
     "ConfigError",
     "Failed",
     "Field",
@@ -52,7 +53,6 @@ __all__ = [
     "predict",
     "preview",
     "register",
-    "rowwise",
     "samplers",
     "sources",
     "split",

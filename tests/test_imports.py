@@ -15,12 +15,34 @@ PACKAGE = Path(__file__).resolve().parents[1] / "genloader"
 
 # Each imports only from those before it.
 LAYERS = [
-    *("errors", "extras", "arguments", "bytecode", "path_items", "watching", "spec", "pipeline", "stream", "runtime"),
+    *(
+        "errors",
+        "extras",
+        "arguments",
+        "user_code",
+        "bytecode",
+        "path_items",
+        "spec",
+        "snapshot",
+        "watching",
+        "pipeline",
+        "stream",
+        "runtime",
+    ),
     *("samplers", "sources", "transforms", "caching", "config", "loading", "keras", "tools", "cli", "__main__"),
 ]
 
 BUILT_INS = "samplers/", "sources/", "transforms/", "caching/", "pipeline/splitting.py"
-HELPERS = "errors", "extras", "arguments", "bytecode", "path_items", "watching"  # which know nothing of loaders
+HELPERS = (
+    "errors",
+    "extras",
+    "arguments",
+    "user_code",
+    "bytecode",
+    "path_items",
+    "watching",
+    "snapshot",
+)  # which know nothing of loaders
 
 OWNERS = {
     "tensorflow": ("keras/", "sources/adapters/dataset_elements.py"),
@@ -83,6 +105,7 @@ def test_built_ins_split_and_cache_use_only_what_users_can():
         if file.startswith(BUILT_INS)
         and name.split(".")[1] not in (*HELPERS, "samplers", "sources", "transforms", "caching")
         and name.rpartition(".")[2] not in (*gl.__all__, *gl.sources.__all__)
+        and not name.startswith("genloader.pipeline.seeding.")
     ]
     assert private == []
 

@@ -72,12 +72,15 @@ def test_it_needs_a_sequence(source):
         loader(source, Balanced("label"))
 
 
-def test_it_is_copied_and_is_part_of_the_state():
-    weights = np.arange(100.0)
-    batches = loader(Numbers(), sampler := Weighted(weights))
-    expected = [flat(other) for other in [loader(Numbers(), Weighted(weights))] * 2]
-    weights[:], sampler.size = 1, 3
-    assert [flat(batches), flat(batches)] == expected
+def test_a_change_to_it_takes_effect_at_the_next_epoch():
+    batches = loader(Numbers(), sampler := Weighted(np.arange(100.0)))
+    assert len(flat(batches)) == 100
+    sampler.size = 3
+    assert len(flat(batches)) == 3
+
+
+def test_it_is_part_of_the_state():
+    batches, weights = loader(Numbers(), Weighted(np.arange(100.0))), np.ones(100)
     for other in Weighted(weights), Balanced(LABELS), None:
         with pytest.raises(ValueError, match="sampler was"):
             loader(Numbers(), other).load_state_dict(batches.state_dict())

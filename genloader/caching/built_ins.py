@@ -26,7 +26,7 @@ from typing import Any
 from genloader.bytecode import nested_code
 from genloader.pipeline.source import Source
 from genloader.pipeline.transform import Transform
-from genloader.watching.ownership import is_ours
+from genloader.user_code import is_ours
 
 
 def built_in_of(value: Any) -> Any:

@@ -18,10 +18,10 @@ from genloader.caching.records import Records
 from genloader.caching.store import Draft, Store
 from genloader.caching.surroundings import Surroundings
 from genloader.errors import GenloaderWarning, brief
-from genloader.pipeline.blocks import rowwise
 from genloader.pipeline.failures import Failed
 from genloader.pipeline.source import Source
 from genloader.pipeline.wrapper import SourceWrapper
+from genloader.spec.block import Block
 from genloader.watching.marks import mapped_whole
 
 # Swapping the global generators costs more than a cheap sample does, so samples are computed in short bursts.
@@ -86,16 +86,12 @@ class Cached(SourceWrapper):
             self.source.setup()
 
     def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
-        return (self._records.decode(record) for run in self._runs(item, rng) for record in run)
-
-    @rowwise
-    def generate_blocks(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
-        return (self._records.decode_many(run) for run in self._runs(item, rng) if run)
+        blocks = (Block(self._records.decode_many(run)) for run in self._runs(item, rng) if run)
+        return Block.samples(blocks, self._traits.signature)
 
     def sample(self, item: Any, rng: np.random.Generator) -> Any:
         return SourceWrapper(self).sample(item, rng)
 
-    @rowwise
     def sample_many(self, items: Sequence, rngs: Sequence[np.random.Generator]) -> Any:
         """Only if all are stored. What must be computed may be slow, and so goes item by item."""
         keys = item_keys(items)

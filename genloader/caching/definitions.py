@@ -15,8 +15,8 @@ from genloader.caching.function_text import function_text
 from genloader.pipeline.source import Source
 from genloader.pipeline.transform import Transform
 from genloader.spec.field import Field
+from genloader.user_code import is_ours, is_users_module
 from genloader.watching.marks import mapped_whole
-from genloader.watching.ownership import is_ours, is_users_module
 
 
 class CodeFingerprint(Fingerprint):

@@ -46,7 +46,8 @@ class FrozenRng(Rng):
                 if not self._global_state:
                     generators.seed(self._global_seed)
                     self._untouched = generators.probe()
-                generators.seed(self._global_seed, self._global_state)
+                generators.seed(self._global_seed)
+                generators.restore(self._global_state or {})
                 yield
                 if self.is_finished:
                     now = generators.probe()

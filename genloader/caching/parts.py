@@ -10,7 +10,7 @@ from typing import Any
 
 from genloader.arguments import is_whole
 from genloader.pipeline.source import Source
-from genloader.watching.ownership import is_ours
+from genloader.user_code import is_ours
 
 _PASSING_ON = "Pipe", "SourceWrapper", "Cached", "Part"
 

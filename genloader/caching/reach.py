@@ -13,9 +13,9 @@ from genloader.caching.built_ins import built_in_of, keyed_attributes
 from genloader.caching.definitions import is_users
 from genloader.pipeline.source import Source
 from genloader.pipeline.transform import Transform
-from genloader.watching.ownership import is_users_module
+from genloader.user_code import is_users_module
 
-_CALLED = "items count setup sample sample_many generate generate_blocks apply apply_many __call__ __getitem__ __iter__"
+_CALLED = "items count setup sample sample_many generate apply apply_many __call__ __getitem__ __iter__"
 
 
 class Variable(NamedTuple):

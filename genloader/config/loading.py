@@ -13,7 +13,7 @@ from genloader.config.registry import import_entry
 from genloader.errors import brief
 from genloader.pipeline.source import Source, traits_of
 from genloader.pipeline.splitting import split as split_source
-from genloader.pipeline.stage import batch_stages
+from genloader.pipeline.steps import batch_steps_for
 from genloader.stream.options import Options, checked_option
 from genloader.stream.plan import batcher_for
 
@@ -133,7 +133,7 @@ def _check_together(source: Source, options: dict[str, Any], builder: Builder) -
         if isinstance(step, CacheStep):
             step = builder.fault(path, "batches cannot be cached. Move this step to transforms.")
         run.append(step)
-        if step is UNBUILT or builder.attempt(path, batch_stages, run, signature) is UNBUILT:
+        if step is UNBUILT or builder.attempt(path, batch_steps_for, run, signature) is UNBUILT:
             break
 
 

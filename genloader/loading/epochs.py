@@ -14,6 +14,7 @@ from genloader.loading.stats import Stats
 from genloader.stream import state
 from genloader.stream.cursor import Position
 from genloader.stream.flow import Batch
+from genloader.stream.plan import Plan
 from genloader.stream.seeking import start_of
 
 _CLOSED = "The loader was closed during this pass. Begin a new one."
@@ -25,12 +26,16 @@ class Epochs:
     """Only the latest pass moves the position. The next pass begins the epoch after it, whether or not it ended."""
 
     def __init__(self, feeds: Feeds) -> None:
-        self.feeds, self.plan = feeds, feeds.plan
+        self.feeds = feeds
         self.position = Position()
         self._passes = 0
         self._leader: int | None = None  # the number of the pass that moves the position
         self._totals: dict[str, Any] = defaultdict(int)
         self._lock = threading.RLock()
+
+    @property
+    def plan(self) -> Plan:
+        return self.feeds.plan
 
     def begin(self, start: Position | None = None, *, with_items: bool = False, is_deferred: bool = False) -> "Pass":
         with self._lock:
@@ -69,7 +74,7 @@ class Epochs:
 
     @functools.cached_property
     def _identity(self) -> dict[str, Any]:
-        return state.identity(self.plan)
+        return state.identity(self.feeds.first_plan)
 
     def _delivered(self, number: int, position: Position, samples: int, waited_s: float, elapsed_s: float) -> None:
         with self._lock:
@@ -174,7 +179,8 @@ class Pass:
         except BaseException as error:
             if self._is_dropped:
                 return None
-            self.close()
+            self._is_dropped = True
+            self._feeds.drop(self._feed, has_failed=True)
             if isinstance(error, KeyboardInterrupt):
                 self._feeds.close()  # as the user may be interrupting a stuck worker
             with contextlib.suppress(Warning):  # when warnings are errors, one must not hide this error
@@ -184,6 +190,8 @@ class Pass:
                 self._error = ValueError(_CLOSED)
                 raise self._error from None
             raise
+        if batch and not self.taken:
+            self._feeds.note_first_batch()
         if batch and not batch.columns:
             self.is_read_out = True
             self._feeds.park(self._feed, batch.position)

@@ -4,14 +4,14 @@ Changing anything here changes users' data, and breaks the resuming of their sto
 """
 
 import enum
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence
 
 from genloader.arguments import whole
-from genloader.pipeline.global_generators import GlobalGenerators
-from genloader.pipeline.philox import mover
+from genloader.pipeline.seeding import GlobalSeeder
 
 
 class Purpose(enum.IntEnum):
@@ -50,7 +50,7 @@ class Rng(np.random.Generator):
     seeds_globals: bool = True
     """Whether `np.random` and `random` are this item's own, too. With `backend="threads"` they are shared."""
 
-    global_generators = GlobalGenerators()
+    global_generators = GlobalSeeder()
     """For a wrapper that swaps them, as a cache does."""
 
     was_asked_epoch: bool = False
@@ -60,23 +60,27 @@ class Rng(np.random.Generator):
         self._spawner = _Spawner()  # which SciPy's `qmc` asks the bit generator for
         self._spawner.bits = np.random.Philox(self._spawner)  # type: ignore[arg-type]
         super().__init__(self._spawner.bits)
-        self._key, self._move = (whole("seed", seed, 0), 0), mover(self._spawner.bits)
+        self._key = whole("seed", seed, 0), 0
+        # Building this dict anew for each item would take longer than assigning it does.
+        self._words: dict[str, tuple] = {}
+        self._start = {"bit_generator": "Philox", "state": self._words, "buffer": (0, 0, 0, 0), "buffer_pos": 4}
+        self._start |= {"has_uint32": 0, "uinteger": 0}
         self._stages: dict[int, Rng] = {}
         self._move_to((0, whole("epoch", epoch, 0)))
 
     @property
     def epoch(self) -> int:
-        """The number that keys the draws. With `steps` it counts the source's repeats, but in batch transforms."""
+        """The epoch, from 0. With `steps=`, the passes over the source so far. Batch transforms get the epoch."""
         self.was_asked_epoch = True
         return self._place[1]
 
     @property
     def loader_seed(self) -> int:
-        """For draws that all items must share. Under a cache, each item has its own."""
+        """The loader's `seed`, for draws that all items must share. Under a cache, each item has its own."""
         return self._key[0]
 
     def in_epoch(self, epoch: int) -> "Rng":
-        """A new generator that draws as this one does, from its start, in another epoch. For what must not vary."""
+        """A new generator with the draws that this item gets in the given epoch. Use it for what must not vary."""
         twin = keyed_rng(self._key[0], self._key[1] >> 32, self.seeds_globals, self._key[1] & 0xFFFFFFFF)
         return twin._move_to((self._place[0], whole("epoch", epoch, 0)))
 
@@ -85,7 +89,7 @@ class Rng(np.random.Generator):
         return _rebuilt, (list(self._key), self._place, self.seeds_globals, self.bit_generator.state)
 
     def for_stage(self, stage: int) -> "Rng":
-        """The generator that a pipe gives its transform of this number, from 1. No stage's draws move another's."""
+        """The generator that a pipe gives its step of this number, from 1. No step's draws move another's."""
         if (rng := self._stages.get(stage)) is None:
             rng = self._stages[stage] = keyed_rng(self._key[0], self._key[1] >> 32, self.seeds_globals, stage)
         if rng._place is not self._place:
@@ -98,8 +102,40 @@ class Rng(np.random.Generator):
     def _move_to(self, index_and_epoch: tuple[int, int]) -> "Rng":
         """Starts another item's draws, for a tenth of the cost of a new generator."""
         self._place = index_and_epoch
-        self._move(*self._key + index_and_epoch)
+        words = self._words
+        words["key"], words["counter"] = self._key, (0, 0, *index_and_epoch)
+        self._spawner.bits.state = self._start  # type: ignore[assignment]
         return self
+
+    def _aim_at(self, index_and_epoch: tuple[int, int]) -> None:
+        """As `_move_to`, where only `for_stage` is going to be used."""
+        self._place = index_and_epoch
+
+
+class Rngs(Sequence):
+    """A generator for each row of a block. Each is made when it is first asked for."""
+
+    def __init__(self, size: int, make: Callable[[int], Any]) -> None:
+        self._make, self._made = make, [None] * size
+
+    @classmethod
+    def of(cls, rng: Any, size: int) -> "Rngs":
+        """For rows that share one generator."""
+        return cls(size, lambda row: rng)
+
+    @property
+    def epoch(self) -> int:
+        return self[0].epoch
+
+    def __len__(self) -> int:
+        return len(self._made)
+
+    def __getitem__(self, row: Any) -> Any:
+        if isinstance(row, slice):
+            return [self[one] for one in range(len(self))[row]]
+        if (rng := self._made[row]) is None:
+            rng = self._made[row] = self._make(row % len(self._made))
+        return rng
 
 
 def keyed_rng(seed: int, purpose: int, seeds_globals: bool, stage: int = 0) -> Rng:

@@ -1,16 +1,14 @@
 """The user's exceptions, on their way from a worker to the loop that reads the batches."""
 
 import contextlib
-import pickle
 import traceback
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import cloudpickle
-
 from genloader.errors import SignatureError, WorkerError, brief
-from genloader.pipeline.watch import WATCH, Watch
+from genloader.pipeline.watch import current_watch
+from genloader.snapshot.pickling import Pickled, pickle_reply
 
 _TENSORFLOWS_END = "tensorflow.python.framework.errors_impl.OutOfRangeError"
 
@@ -32,13 +30,13 @@ class Failed:
     @staticmethod
     def so_far() -> int:
         """How many this worker has skipped. Later steps never see one, so this is how a wrapper can tell of a gap."""
-        return (WATCH.get() or Watch()).losses
+        return current_watch().losses
 
 
 def without_failed(values: Iterable[Any]) -> Iterator[Any]:
     for value in values:
         if type(value) is Failed:
-            (WATCH.get() or Watch()).lost(value.error)
+            current_watch().lost(value.error)
         else:
             yield value
 
@@ -112,20 +110,21 @@ def _rebuilt(kind: type, builtin: Any, args: tuple, attributes: dict) -> Excepti
     return error
 
 
-def _packed(error: Exception) -> bytes:
+def _packed(error: Exception) -> Pickled | None:
     for form in error, _WithoutInit(error):
         with contextlib.suppress(Exception):
-            packed = cloudpickle.dumps(form)
-            twin = pickle.loads(packed)
+            packed = pickle_reply(form, has_buffers=False)
+            twin = packed.load()
             if type(twin) is type(error) and (form is not error or str(twin) == str(error)):
                 return packed
-    return b""
+    return None
 
 
-def _unpacked(packed: bytes, trace: str, reason: str, place: str, is_fatal: bool) -> Failure:
-    try:
-        error = pickle.loads(packed)
-    except Exception:
+def _unpacked(packed: Pickled | None, trace: str, reason: str, place: str, is_fatal: bool) -> Failure:
+    error = None
+    with contextlib.suppress(Exception):
+        error = packed.load() if packed else None
+    if error is None:
         return Failure(_stand_in(place, reason, trace), reason, place, is_fatal)
     if trace:
         _note(error, trace)

@@ -10,9 +10,9 @@ import numpy as np
 
 from genloader.arguments import flag
 from genloader.errors import GenloaderWarning, SignatureError, brief
-from genloader.pipeline.blocks import Rngs
+from genloader.pipeline.draws import Rngs
 from genloader.pipeline.transform import Transform
-from genloader.spec.block import Rows, Sheet
+from genloader.spec.block import RowBuffer, Rows
 from genloader.spec.field import Field
 from genloader.spec.layout import Layout
 from genloader.spec.signature import Signature, as_fields, map_fields, placed_fields
@@ -151,8 +151,8 @@ class Map(FunctionTransform):
         first = Slot.find(before.signature)
         if np.ndim(rows := first.get(sample)) > len(first.field.shape):
             return Map.apply_many(self, sample, Rngs.of(rng, len(rows)))
-        (sheet := Sheet(before, 1)).add(sample)
-        return next(iter(Rows.of(after, Map.apply_many(self, sheet.rows().block(), Rngs.of(rng, 1)), 1)))
+        (buffer := RowBuffer(before, 1)).add(sample)
+        return next(iter(Rows.of(after, Map.apply_many(self, buffer.rows().block(), Rngs.of(rng, 1)), 1)))
 
     def _found_slot(self) -> Slot:
         if not self._slot:

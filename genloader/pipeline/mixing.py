@@ -17,8 +17,8 @@ from genloader.errors import GenloaderWarning, SignatureError, brief
 from genloader.pipeline.blending import Blend, Mixed
 from genloader.pipeline.draws import Purpose, permutation
 from genloader.pipeline.items import Rotating, as_sequence, items_of
-from genloader.pipeline.source import Source, SourceStage, count_of, only_sample, samples_of, stages_of, traits_of
-from genloader.pipeline.stage import Stage
+from genloader.pipeline.source import Source, SourceStep, Traits, count_of, only_sample, samples_of, steps_of, traits_of
+from genloader.pipeline.steps import Step
 from genloader.spec.signature import Signature, named_fields
 from genloader.spec.slot import Slot
 
@@ -95,7 +95,7 @@ class Mix(Source):
                 first,
                 per_item=first.per_item if traits.per_item == first.per_item else None,
                 at_most_one=first.at_most_one and traits.at_most_one,
-                stages=max(first.stages, traits.stages, key=len),  # so that later stages get numbers of their own
+                stages=max(first.stages, traits.stages, key=len),  # so that later steps get numbers of their own
             )
         self.signature = _with_all_meta([traits.signature for traits in all_traits])
         name = f"mix({', '.join(traits.name for traits in all_traits)})"
@@ -152,15 +152,16 @@ class Mix(Source):
         for source in self.sources:
             source.setup()
 
+    def _gl_traits(self) -> Traits:
+        return self.traits
 
-traits_of.register(Mix, lambda mixed: mixed.traits)
+    def _gl_steps(self) -> list[Step]:
+        step = SourceStep(self)
+        step.branches = [steps_of(source) for source in self.sources]
+        return [step]
 
-
-@stages_of.register
-def _stages_of_mix(mixed: Mix) -> list[Stage]:
-    stage = SourceStage(mixed)
-    stage.branches = [stages_of(source) for source in mixed.sources]
-    return [stage]
+    def _gl_inner_sources(self) -> Sequence[Source]:
+        return self.sources
 
 
 def _check_alike(sources: list[Source]) -> None:

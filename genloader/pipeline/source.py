@@ -3,22 +3,22 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from genloader.errors import SignatureError, brief
-from genloader.pipeline.blocks import Rngs, block_method, outranks_single
+from genloader.pipeline.draws import Rngs
 from genloader.pipeline.failures import without_failed
-from genloader.pipeline.modules import remember_modules
-from genloader.pipeline.running import run_item, samples_in
-from genloader.pipeline.stage import Stage, TransformStage, stages_for
+from genloader.pipeline.segments import Chain, samples_in
+from genloader.pipeline.steps import Step, TransformStep, forms_of, steps_for
 from genloader.pipeline.transform import Transform
-from genloader.pipeline.wrapping_advice import wrapping_advice
-from genloader.spec.block import Rows
+from genloader.spec.block import Block, Rows, with_blocks
 from genloader.spec.layout import Layout
 from genloader.spec.signature import Signature, as_fields
+
+_WRAPPERS = "Arrays, FromIndexable, FromGenerator, FromDataset or FromPyDataset"
 
 
 class Source:
@@ -35,38 +35,34 @@ class Source:
             return my_mfcc(item), int(item.parent.name)
     ```
 
-    There is no `super().__init__()` to call. Each worker gets a copy of the source when the first pass begins.
+    There is no `super().__init__()` to call. Workers run a copy of the source as it is when each epoch begins.
 
-    `sample_many(items, rngs)` may stand beside `sample` or replace it. It returns a block: the sample's structure with
-    a leading axis, in which a field with a free axis is a list of arrays. `rngs[i]` is the generator of item i. Beside
-    `generate`, a `generate_blocks(item, rng)` that is marked `rowwise` may yield the same samples in blocks.
+    `sample_many(items, rngs)` may replace `sample`, or stand beside it if both give the same samples. It returns a
+    block: the sample's structure with a leading axis, in which a field with a free axis is a list of arrays. `rngs[i]`
+    is the generator of item i.
     """
 
     signature: Signature
     """A `Field` or `tf.TensorSpec`, or tuples and dicts of them: one sample, without the batch axis."""
 
-    def __init_subclass__(cls, **keywords: Any) -> None:
-        super().__init_subclass__(**keywords)
-        remember_modules()
-
     def items(self) -> Iterable[Any]:
-        """Cheap descriptions of the work, in the same order every time. It runs in the parent process.
+        """Cheap descriptions of the work, in the same order every time. It runs in your own process.
 
-        A sequence is read once, and can be split and fully shuffled. Any other iterable, endless ones too, is read
-        lazily and afresh for each epoch.
+        A sequence is read once, and again if the source has changed. It can be split and fully shuffled. Any other
+        iterable, an endless one too, is read lazily and afresh for each epoch.
         """
         raise NotImplementedError
 
     def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
         """Yields any number of samples for one item. It runs in a worker, and may reuse what it has yielded.
 
-        It may yield `Failed(error)` in the place of a bad record.
+        It may yield several samples at once as a `Block`, and `Failed(error)` in the place of a bad record.
         """
         yield self.sample(item, rng)
 
     def sample(self, item: Any, rng: np.random.Generator) -> Any:
         """Returns the only sample of one item. Write it instead of `generate`, and the loader knows its length."""
-        if not (many := block_method(self, "sample_many", is_alone=True)):
+        if not callable(many := getattr(type(self), "sample_many", None)):
             raise NotImplementedError
         layout = Layout(as_fields(self.signature), type(self).__name__)
         return next(iter(Rows.of(layout, many(self, [item], Rngs.of(rng, 1)), 1)))
@@ -76,7 +72,7 @@ class Source:
         return None
 
     def setup(self) -> None:
-        """Runs once in each worker, before its first item. Open files and connections, and load models, here.
+        """Runs once on each worker's copy, before its first item. Open files and connections, and load models, here.
 
         With `shuffle=True` a worker takes turns between several calls of `generate`, so what has a position, such as
         an open file or video, belongs inside `generate`.
@@ -86,17 +82,47 @@ class Source:
         """A new source, whose samples have gone through the transforms in turn."""
         return Pipe(self, transforms)
 
+    # A source that is made of others overrides the three methods below. Their prefix keeps them from users' names.
+
+    def _gl_traits(self) -> "Traits":
+        """Checks that the source is complete, and describes it."""
+        kind = type(self)
+        name, is_one_each = kind.__name__, kind.generate is Source.generate
+        if inspect.getattr_static(self, "signature", None) is None:
+            raise SignatureError(
+                f"{name} has no signature. Declare one sample, as in: "
+                "signature = gl.Field((28, 28), 'float32'), gl.Field((), 'int64')"
+            )
+        for method in "items", "sample" if is_one_each else "generate", "setup":
+            if not callable(getattr(self, method)):
+                raise TypeError(f"{name}.{method} must be a method, but an attribute hides it. Rename the attribute.")
+        if kind.items is Source.items:
+            raise TypeError(f"{name} needs an items() method that returns the work to do, such as a list of paths.")
+        if is_one_each and kind.sample is Source.sample and not hasattr(kind, "sample_many"):
+            raise TypeError(
+                f"{name} needs a generate(item, rng) or a sample(item, rng) method, or sample_many(items, rngs)."
+            )
+        signature = as_fields(self.signature)
+        return Traits(name, signature, signature, per_item=1 if is_one_each else None, at_most_one=is_one_each)
+
+    def _gl_steps(self) -> list[Step]:
+        """The source as one flat pipe."""
+        return [SourceStep(self)]
+
+    def _gl_inner_sources(self) -> Sequence["Source"]:
+        return ()
+
 
 @dataclasses.dataclass(frozen=True)
 class Traits:
-    """What can be known of a source without running it. It is kept off `Source`, whose names are the user's.
+    """What can be known of a source without running it.
 
     Attributes:
-        name: Of the source that makes the items.
-        signature: With a `Field` at every leaf.
-        first_signature: The same before any transform: a hint at the size of lazy items.
+        name: The name of the source that makes the items.
+        signature: The signature, with a `Field` at every leaf.
+        first_signature: The signature before any transform, which hints at the size of lazy items.
         per_item: How many samples every item yields, if that is fixed.
-        at_most_one: Whether no item yields more than one, so that permuting the items is a full shuffle.
+        at_most_one: Whether no item yields more than one sample, so that permuting the items is a full shuffle.
         stages: The names of the transforms so far.
     """
 
@@ -108,38 +134,39 @@ class Traits:
     stages: tuple[str, ...] = ()
 
 
-@functools.singledispatch
 def traits_of(source: Source) -> Traits:
-    """Checks that a source is complete, and describes it. A source that is made of others registers its own way."""
     if not isinstance(source, Source):
-        raise TypeError(f"Expected a Source; got {brief(source)}. {wrapping_advice(source)}")
-    kind = type(source)
-    name = kind.__name__
-    if inspect.getattr_static(source, "signature", None) is None:
-        raise SignatureError(
-            f"{name} has no signature. Declare one sample, as in: "
-            "signature = gl.Field((28, 28), 'float32'), gl.Field((), 'int64')"
-        )
-    single = kind.generate is Source.generate
-    for method in "items", "sample" if single else "generate", "setup":
-        if not callable(getattr(source, method)):
-            raise TypeError(f"{name}.{method} must be a method, but an attribute hides it. Rename the attribute.")
-    if kind.items is Source.items:
-        raise TypeError(f"{name} needs an items() method that returns the work to do, such as a list of paths.")
-    if single and kind.sample is Source.sample and not block_method(source, "sample_many", is_alone=True):
-        raise TypeError(
-            f"{name} needs a generate(item, rng) or a sample(item, rng) method, or sample_many(items, rngs)."
-        )
-    signature = as_fields(source.signature)
-    return Traits(name, signature, signature, per_item=1 if single else None, at_most_one=single)
+        wrap = f"Subclass Source, or use a class from genloader.sources, such as {_WRAPPERS}."
+        raise TypeError(f"Expected a Source; got {brief(source)}. {'Add ().' if isinstance(source, type) else wrap}")
+    return source._gl_traits()
+
+
+def steps_of(source: Source) -> list[Step]:
+    return source._gl_steps()
+
+
+def within(source: Source) -> Iterator[Source]:
+    """The source, and then each source that it pipes, wraps or mixes, at any depth."""
+    yield source
+    for inner in source._gl_inner_sources():
+        yield from within(inner)
 
 
 def samples_of(source: Source, item: Any, rng: np.random.Generator) -> Iterator[Any]:
-    return without_failed(_generated(source, item, rng))
+    """The item's samples one by one, for a source that is made of this one."""
+    return _one_by_one(_generated(source, item, rng), source)
+
+
+def _one_by_one(values: Iterator[Any], source: Source) -> Iterator[Any]:
+    for value in without_failed(values):
+        if type(value) is Block:
+            yield from Rows.of(Layout(as_fields(source.signature), type(source).__name__), value.columns, None)
+        else:
+            yield value
 
 
 def _generated(source: Source, item: Any, rng: np.random.Generator) -> Iterator[Any]:
-    if type(source).generate is Source.generate and outranks_single(source, "sample_many"):
+    if type(source).generate is Source.generate and forms_of(source, "sample", "sample_many") == "block":
         return iter([Source.sample(source, item, rng)])
     samples = source.generate(item, rng)
     if not hasattr(samples, "__next__"):
@@ -162,75 +189,85 @@ def only_sample(source: Source, item: Any, rng: np.random.Generator) -> Any:
 def count_of(source: Source, item: Any) -> int | None:
     if type(source).generate is Source.generate:
         return 1
-    count = type(source).count  # `self.count`, or a dataclass's default for it, may well be a number
+    count = type(source).count  # `self.count`, or a dataclass's default for it, may well be a number.
     return count(source, item) if callable(count) else None
 
 
-class SourceStage(Stage):
+class SourceStep(Step):
     def __init__(self, source: Source) -> None:
-        traits, kind = traits_of(source), type(source)
+        traits = traits_of(source)
         self.actor, self.layout, self.fan_out = source, Layout(traits.signature, traits.name), traits.per_item
-        self.one_to_one = kind.generate is Source.generate
-        self._find_block_forms(traits.per_item == 1, not self.one_to_one or kind.sample is not Source.sample)
+        self.one_to_one = type(source).generate is Source.generate
+        self.forms = forms_of(source, *self.methods) if traits.per_item == 1 else "single"
 
     def single(self) -> Callable[[Any, Any], Any]:
         is_replaced = "generate" in getattr(self.actor, "__dict__", ())
         return functools.partial(only_sample, self.actor) if is_replaced else super().single()
 
-    def raw(self, value: Any, rng: np.random.Generator) -> Iterable[Any]:
-        return _generated(self.actor, value, rng)
-
-
-@functools.singledispatch
-def stages_of(source: Source) -> list[Stage]:
-    """The source as one flat pipe. One that is made of others registers its own way."""
-    return [SourceStage(source)]
+    def generated(self, value: Any, rng: np.random.Generator) -> Iterable[Any]:
+        return with_blocks(_generated(self.actor, value, rng))
 
 
 class Pipe(Source):
     """`source.pipe(*transforms)`."""
 
     def __init__(self, source: Source, transforms: Iterable[Transform]) -> None:
-        remember_modules()
         before = traits_of(source)
-        added = stages_for(transforms, before.signature, len(before.stages) + 1)
-        self.source, self.transforms = source, [stage.actor for stage in added]
-        self.stages, self._added = [*stages_of(source), *added], added
-        self.signature = added[-1].layout.signature if added else before.signature
+        self.source, self._added = source, steps_for(transforms, before.signature, len(before.stages) + 1)
+        self.signature = self._added[-1].layout.signature if self._added else before.signature
         self.traits = dataclasses.replace(
             before,
             signature=self.signature,
-            per_item=_fanned_out(before.per_item, added),
-            at_most_one=before.at_most_one and all(stage.at_most_one for stage in added),
-            stages=(*before.stages, *(stage.name for stage in added)),
+            per_item=_fanned_out(before.per_item, self._added),
+            at_most_one=before.at_most_one and all(step.at_most_one for step in self._added),
+            stages=(*before.stages, *(step.name for step in self._added)),
         )
         if hasattr(source, "class_names"):
             self.class_names = source.class_names
+
+    @property
+    def transforms(self) -> tuple[Transform, ...]:
+        """The transforms that were given."""
+        return tuple(step.transform for step in self._added)
 
     def items(self) -> Iterable[Any]:
         return self.source.items()
 
     def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
-        return samples_in(run_item(self.stages, item, rng))
+        return samples_in((self._chain or self._compiled()).run(item, rng))
 
     def sample(self, item: Any, rng: np.random.Generator) -> Any:
         return only_sample(self, item, rng)
 
     def count(self, item: Any) -> int | None:
-        is_fixed = all(stage.fan_out is not None for stage in self._added)
+        is_fixed = all(step.fan_out is not None for step in self._added)
         return _fanned_out(count_of(self.source, item), self._added) if is_fixed else None
 
     def setup(self) -> None:
         self.source.setup()
-        for stage in self._added:
-            stage.actor.setup()
+        for step in self._added:
+            step.actor.setup()
+        self._chain = self._compiled()
+
+    _chain: Chain | None = None  # A copy that has been set up does not change, and so keeps its chain.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_chain"}
+
+    def _compiled(self) -> Chain:
+        return Chain([*steps_of(self.source), *self._added])
+
+    def _gl_traits(self) -> Traits:
+        return self.traits
+
+    def _gl_steps(self) -> list[Step]:
+        return [SourceStep(self)] if "generate" in vars(self) else [*steps_of(self.source), *self._added]
+
+    def _gl_inner_sources(self) -> Sequence[Source]:
+        return [self.source]
 
 
-stages_of.register(Pipe, lambda pipe: [SourceStage(pipe)] if "generate" in vars(pipe) else pipe.stages)
-traits_of.register(Pipe, lambda pipe: pipe.traits)
-
-
-def _fanned_out(count: int | None, stages: list[TransformStage]) -> int | None:
-    for stage in stages:
-        count = None if count is None or stage.fan_out is None else count * stage.fan_out
+def _fanned_out(count: int | None, steps: list[TransformStep]) -> int | None:
+    for step in steps:
+        count = None if count is None or step.fan_out is None else count * step.fan_out
     return count

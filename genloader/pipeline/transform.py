@@ -14,9 +14,9 @@ class Transform:
     A sample arrives cast to the signature of the step before: as NumPy arrays and scalars, and `str` or `bytes`.
     Its arrays may be views of the source's own, so make new ones instead of changing them in place.
 
-    `apply_many(samples, rngs)` may stand beside `apply` or replace it. It gets and returns a block: the sample's
-    structure with a leading axis, in which a field with a free axis is a list of arrays. `rngs[i]` is the generator of
-    row i. Beside `generate`, a `generate_blocks(sample, rng)` that is marked `rowwise` may yield its samples in blocks.
+    `apply_many(samples, rngs)` may replace `apply`, or stand beside it if both give the same samples. It gets and
+    returns a block: the sample's structure with a leading axis, in which a field with a free axis is a list of arrays.
+    `rngs[i]` is the generator of row i.
     """
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
@@ -25,14 +25,14 @@ class Transform:
         raise NotImplementedError(f"{type(self).__name__} has no apply(). {advice}".strip())
 
     def generate(self, sample: Any, rng: np.random.Generator) -> Iterable[Any]:
-        """Yields any number of new samples."""
+        """Yields any number of new samples, each by itself or several in a `Block`."""
         yield self.apply(sample, rng)
 
     def output_signature(self, signature: Signature) -> Signature:
         """Returns the signature after this step, or raises `SignatureError` if the one before does not suit.
 
-        It runs when the pipe is built. The pipe then takes a shallow copy of the transform, and of those in it that
-        have this method. So it may keep what it learns in attributes, and one transform can still serve several pipes.
+        It runs when the pipe is built, and again before an epoch if the transform has changed. It may keep what it
+        learns in attributes. Each pipe calls its own shallow copy, so one transform can still serve several pipes.
         """
         return signature
 

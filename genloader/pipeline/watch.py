@@ -1,19 +1,27 @@
-"""What the running stages tell their worker."""
+"""What the running steps tell their worker."""
 
-import contextlib
 from collections import defaultdict
 from contextvars import ContextVar
 
+from genloader.pipeline.seeding import GlobalSeeder, Seeder
+
 
 class Watch:
-    """What a worker wants to know while stages run."""
+    """This base class serves code that is run by hand. A worker has a `Progress`.
 
-    def __init__(self) -> None:
-        self.seconds: defaultdict[str, float] = defaultdict(float)  # by label
-        self.losses = 0  # records that were skipped
+    Attributes:
+        seeder: Seeds the generators that the steps may draw from besides `rng`.
+        seconds: The time spent in each step, by its label.
+        losses: How many records have been skipped.
+    """
+
+    def __init__(self, seeder: Seeder) -> None:
+        self.seeder = seeder
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+        self.losses = 0
 
     def gathered(self, rows: int) -> None:
-        """So many rows wait for a call, which shows that the stages before it are not stuck."""
+        """So many rows wait for a call, which shows that the steps before it are not stuck."""
 
     def calling(self, rows: int) -> None:
         """A call for so many rows begins, or with 0 has ended."""
@@ -22,9 +30,9 @@ class Watch:
         """A record has failed, and the item could go on."""
         raise error
 
-    def paused(self) -> contextlib.AbstractContextManager:
-        """For work that is no sample's own."""
-        return contextlib.nullcontext()
+
+WATCH: ContextVar[Watch | None] = ContextVar("watch", default=None)
 
 
-WATCH: ContextVar[Watch | None] = ContextVar("watch", default=None)  # None outside the work for a loader
+def current_watch() -> Watch:
+    return WATCH.get() or Watch(GlobalSeeder())

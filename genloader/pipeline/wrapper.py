@@ -10,20 +10,11 @@ import numpy as np
 
 from genloader.errors import GenloaderWarning
 from genloader.pipeline.items import Rotating, as_sequence, items_of
-from genloader.pipeline.source import (
-    Source,
-    SourceStage,
-    Traits,
-    count_of,
-    only_sample,
-    samples_of,
-    stages_of,
-    traits_of,
-)
-from genloader.pipeline.stage import Stage
-from genloader.spec.block import Sheet
+from genloader.pipeline.source import Source, SourceStep, Traits, count_of, only_sample, samples_of, steps_of, traits_of
+from genloader.pipeline.steps import Step
+from genloader.spec.block import RowBuffer
 from genloader.spec.signature import as_fields
-from genloader.watching.ownership import is_ours
+from genloader.user_code import is_ours
 
 
 class SourceWrapper(Source):
@@ -51,12 +42,13 @@ class SourceWrapper(Source):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        # What is put in a base below must not hide another base's own.
+        # A subclass that writes `sample` gets `Source.generate`, which calls it. That must not hide the `generate`
+        # of another base class.
         if cls.generate is Source.generate and "generate" not in vars(cls):
             written = (vars(base).get("generate", Source.generate) for base in cls.__mro__)
             if (found := next(one for one in written if one is not Source.generate)) is not SourceWrapper.generate:
                 cls.generate = found  # type: ignore[method-assign]
-        is_one_each = cls.sample is not SourceWrapper.sample or _has_own_blocks(cls)
+        is_one_each = cls.sample is not SourceWrapper.sample or cls.sample_many is not SourceWrapper.sample_many
         if is_one_each and cls.generate is SourceWrapper.generate:
             cls.generate = Source.generate  # type: ignore[method-assign]
             if cls.sample is SourceWrapper.sample:
@@ -90,12 +82,12 @@ class SourceWrapper(Source):
 
     def sample_many(self, items: Sequence, rngs: Sequence[np.random.Generator]) -> Any:
         """A block of the source's only samples of the items."""
-        stage = SourceStage(self.source)
-        if not stage.takes_blocks or (rows := stage.many(items, rngs)) is NotImplemented:
-            sheet = Sheet(stage.layout, len(items))
+        step = SourceStep(self.source)
+        if step.forms == "single" or (rows := step.many(items, rngs)) is NotImplemented:
+            buffer = RowBuffer(step.layout, len(items))
             for item, rng in zip(items, rngs):
-                sheet.add(only_sample(self.source, item, rng))
-            rows = sheet.rows()
+                buffer.add(only_sample(self.source, item, rng))
+            rows = buffer.rows()
         return rows.block()
 
     def count(self, item: Any) -> int | None:
@@ -107,24 +99,28 @@ class SourceWrapper(Source):
         """Sets the source up."""
         self.source.setup()
 
+    def _gl_traits(self) -> Traits:
+        traits, kind = traits_of(self.source), type(self)
+        if inspect.getattr_static(self, "signature", None) is not None:
+            traits = dataclasses.replace(traits, signature=as_fields(self.signature))
+        if not is_ours(kind):  # A split's part or a cache shares its source's states, and so its name.
+            traits = dataclasses.replace(traits, name=f"{kind.__name__}({traits.name})")
+        if kind.generate is Source.generate:
+            return dataclasses.replace(traits, per_item=1, at_most_one=True)
+        if _keeps_count(self) and not _has_own_count(self):
+            return traits
+        at_most_one = traits.at_most_one and kind.generate is SourceWrapper.generate
+        return dataclasses.replace(traits, per_item=None, at_most_one=at_most_one)
 
-@stages_of.register
-def _stages_of_wrapper(wrapper: SourceWrapper) -> list[Stage]:
-    # One with its own setup() may put another source in place there.
-    is_idle = type(wrapper).generate is SourceWrapper.generate and type(wrapper).setup is SourceWrapper.setup
-    if is_idle and as_fields(wrapper.signature) == wrapper.traits.signature:
-        return stages_of(wrapper.source)
-    stage = SourceStage(wrapper)
-    if type(wrapper).sample_many is SourceWrapper.sample_many:  # it is there for subclasses to call
-        stage.takes_blocks = False
-    return [stage]
+    def _gl_steps(self) -> list[Step]:
+        """A wrapper that only chooses items needs no step. One with its own `setup` may replace its source there."""
+        is_idle = type(self).generate is SourceWrapper.generate and type(self).setup is SourceWrapper.setup
+        if is_idle and as_fields(self.signature) == self.traits.signature:
+            return steps_of(self.source)
+        return [SourceStep(self)]
 
-
-def _has_own_blocks(kind: type[SourceWrapper]) -> bool:
-    method = kind.sample_many
-    return (
-        method is not SourceWrapper.sample_many and callable(method) and "rngs" in inspect.signature(method).parameters
-    )
+    def _gl_inner_sources(self) -> Sequence[Source]:
+        return [self.source]
 
 
 def _keeps_count(wrapper: SourceWrapper) -> bool:
@@ -133,19 +129,3 @@ def _keeps_count(wrapper: SourceWrapper) -> bool:
 
 def _has_own_count(wrapper: SourceWrapper) -> bool:
     return type(wrapper).count is not SourceWrapper.count and callable(type(wrapper).count)
-
-
-@traits_of.register
-def _traits_of_wrapper(wrapper: SourceWrapper) -> Traits:
-    traits, kind = traits_of(wrapper.source), type(wrapper)
-    if inspect.getattr_static(wrapper, "signature", None) is not None:
-        traits = dataclasses.replace(traits, signature=as_fields(wrapper.signature))
-    if not is_ours(kind):  # a split's part or a cache shares its source's states
-        traits = dataclasses.replace(traits, name=f"{kind.__name__}({traits.name})")
-    if kind.generate is Source.generate:
-        return dataclasses.replace(traits, per_item=1, at_most_one=True)
-    if _keeps_count(wrapper) and not _has_own_count(wrapper):
-        return traits
-    return dataclasses.replace(
-        traits, per_item=None, at_most_one=traits.at_most_one and kind.generate is SourceWrapper.generate
-    )

@@ -5,7 +5,7 @@ import errno
 import os
 import sys
 
-_FOR_A_WORKER = 16  # while it starts. It keeps five.
+_FOR_A_WORKER = 16  # while it starts. It keeps six.
 _SPARE = 64  # for the user's own files
 
 
@@ -33,6 +33,6 @@ def make_room_for_worker() -> None:
         if taken + _FOR_A_WORKER > soft:
             raise OSError(
                 errno.EMFILE,
-                f"This process may have only {soft} open files, and each worker takes five. "
+                f"This process may have only {soft} open files, and each worker takes six. "
                 "Lower workers, close other loaders, or raise the hard limit of `ulimit -n`",
             )

@@ -5,11 +5,12 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, Future
 
-from genloader.runtime.messages import Block, TransformBatch
+from genloader.runtime.messages import Reply, TransformBatch
 from genloader.runtime.pace import Pace
 from genloader.runtime.pool import Pool
 from genloader.runtime.reader import Reader
 from genloader.runtime.skips import Skips
+from genloader.spec.block import bytes_of
 from genloader.stream.cursor import Position
 from genloader.stream.flow import Batch, flow
 from genloader.stream.plan import Plan
@@ -82,7 +83,7 @@ class Feed:
                 yield from self._collect(pending, 0)
                 yield batch
                 continue
-            nbytes = sum(column.nbytes for column in columns)
+            nbytes = sum(map(bytes_of, columns))
             request = TransformBatch(
                 epoch=position.epoch, number=position.batch - 1, columns=columns, reserve=3 * nbytes
             )
@@ -92,8 +93,8 @@ class Feed:
     def _collect(self, pending: deque[tuple[Future, Position]], most_left: int) -> Iterator[Batch]:
         while pending and (len(pending) > most_left or pending[0][0].done()):
             future, position = pending.popleft()
-            block: Block = future.result()
-            if block.failures:
-                raise block.failures[0].error
-            self._pace.count_time(block)
-            yield Batch(block.columns, position)
+            reply: Reply = future.result()
+            if reply.failures:
+                raise reply.failures[0].error
+            self._pace.count_time(reply)
+            yield Batch(reply.columns, position)

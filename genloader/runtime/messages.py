@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 from genloader import path_items
 from genloader.pipeline.failures import Failure
 from genloader.pipeline.source import Source
-from genloader.pipeline.stage import TransformStage
-from genloader.runtime.notices import Printed, Warned
-from genloader.runtime.surroundings import Surroundings
+from genloader.pipeline.steps import TransformStep
+from genloader.runtime.notices import Notice
 from genloader.stream.rows import Columns, for_pickling
 
 
@@ -18,12 +17,13 @@ class Job:
 
     name: str
     source: Source
-    batch_stages: list[TransformStage]
+    batch_steps: list[TransformStep]
+    generators: list[Any]  # the random generators that the source and the steps hold
     seed: int
     skips_failures: bool
     timeout_s: float | None
     memory_limit: int
-    surroundings: Surroundings
+    float_errors: dict[str, Any]  # the arguments of `np.errstate`
     tile: int  # the items that share a call, or 0 if that does not matter
 
 
@@ -72,23 +72,19 @@ class Loss(NamedTuple):
 
 
 @dataclass
-class Block:
-    """The reply to either request."""
+class Reply:
+    """A worker's answer to either request."""
 
     columns: Columns = field(default_factory=list)
-    seconds: dict[str, float] = field(default_factory=dict)  # by stage
+    seconds: dict[str, float] = field(default_factory=dict)  # by step
     failures: dict[int, Failure] = field(default_factory=dict)  # by the item's place in the request
     losses: dict[int, list[Loss]] = field(default_factory=dict)  # likewise
     counts: list[int] = field(default_factory=list)  # rows of each item that was begun
     is_open: bool = False  # the last of them has more to come, best asked of the same worker
     nbytes: int = 0
     worker: int = 0
-    notices: list[Warned | Printed] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
     fatal: Failure | None = None  # the worker could not begin
-
-    def every_failure(self) -> list[Failure]:
-        lost = (loss.failure for losses in self.losses.values() for loss in losses)
-        return [*self.failures.values(), *lost, *filter(None, [self.fatal])]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "columns": [for_pickling(column) for column in self.columns]}

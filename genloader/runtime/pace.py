@@ -6,20 +6,20 @@ import sys
 import numpy as np
 
 from genloader.runtime.items import size_of
-from genloader.runtime.messages import Block
+from genloader.runtime.messages import Reply
 from genloader.runtime.progress import MOST_ITEMS
 from genloader.spec.block import is_plain, plain_bytes
 from genloader.spec.signature import named_fields
 from genloader.stream import rows
 from genloader.stream.plan import Plan
-from genloader.watching.ownership import is_ours
+from genloader.user_code import is_ours
 
 _RUN_SECONDS = 0.06  # long enough that a message costs nothing beside it
 _WHOLE_BATCH_SECONDS = 0.2  # up to here a run is stretched to a whole batch, which then needs no copy
 
 
 class Pace:
-    def __init__(self, plan: Plan, workers: int, lanes: int = 1) -> None:
+    def __init__(self, plan: Plan, workers: int, stage_seconds: dict[str, float] | None = None, lanes: int = 1) -> None:
         fields = named_fields(plan.traits.signature).values()
         self._batch_size = plan.batcher.size
         self._is_plain = all(map(is_plain, fields))
@@ -42,22 +42,22 @@ class Pace:
         # A short epoch is still shared among the workers, as no more than the next one is read ahead.
         batches_each = math.ceil((plan.size or sys.maxsize) / (max(1, workers) * self._batch_size))
         self._most_items = min(MOST_ITEMS // 2, batches_each * self._batch_size)
-        self.stage_seconds: dict[str, float] = {}
-        self.lanes: dict[Plan, Pace] = {lane: Pace(lane, workers, len(plan.lanes)) for lane in plan.lanes}
-        for pace in self.lanes.values():
-            pace.stage_seconds = self.stage_seconds
+        self.stage_seconds = {} if stage_seconds is None else stage_seconds
+        self.lanes: dict[Plan, Pace] = {
+            lane: Pace(lane, workers, self.stage_seconds, len(plan.lanes)) for lane in plan.lanes
+        }
 
-    def count_time(self, block: Block) -> None:
-        for stage, seconds in block.seconds.items():
+    def count_time(self, reply: Reply) -> None:
+        for stage, seconds in reply.seconds.items():
             self.stage_seconds[stage] = self.stage_seconds.get(stage, 0) + seconds
 
-    def observe(self, block: Block) -> None:
+    def observe(self, reply: Reply) -> None:
         """Learns from the first block of a run."""
-        items = len(block.counts)
+        items = len(reply.counts)
         self._longest_run = max(self._longest_run, items)
-        self._seconds_per_item = max(1e-7, sum(block.seconds.values()) / items)
-        self._bytes_per_item = block.nbytes / items
-        self.rows_per_item = self._max_rows if block.is_open and items == 1 else sum(block.counts) / items
+        self._seconds_per_item = max(1e-7, sum(reply.seconds.values()) / items)
+        self._bytes_per_item = reply.nbytes / items
+        self.rows_per_item = self._max_rows if reply.is_open and items == 1 else sum(reply.counts) / items
 
     def weight(self, items: list) -> int:
         """The bytes that it takes to hold these items."""

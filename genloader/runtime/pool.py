@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from genloader.errors import WorkerError, brief
-from genloader.runtime.messages import Block, Job, Read, Request
+from genloader.runtime.messages import Job, Read, Reply, Request
 from genloader.runtime.notices import Notices
 from genloader.runtime.progress import IDLE, place_and_sample, rows_in_call
 from genloader.runtime.threads import is_engine_thread, start_thread, wait_for
+from genloader.snapshot.pickling import Shipment
 
 WARN_AFTER_S = 60.0
 _TRIES = 3  # at one step, before the item is blamed
@@ -32,7 +33,7 @@ class Lost(Exception):
 class Link:
     """One worker, as a back end reaches it. `call` and `close` run in one thread, and the rest in others."""
 
-    def call(self, request: Request) -> Block:
+    def call(self, request: Request) -> Reply:
         """Starts the worker if there is none, and waits for its answer, or raises `Lost`."""
         raise NotImplementedError
 
@@ -71,8 +72,8 @@ class _Attempt:
 class Pool:
     """A thread for each link takes the most urgent request that is its own or anyone's."""
 
-    def __init__(self, links: Sequence[Link], job: Job, notices: Notices) -> None:
-        self.size = len(links)
+    def __init__(self, links: Sequence[Link], job: Job, notices: Notices, shipment: Shipment | None = None) -> None:
+        self.size, self.shipment = len(links), shipment
         self.readers: frozenset[int] = frozenset()
         self.resources = contextlib.ExitStack()  # of the back end, freed once the workers have ended
         self._links, self._name, self._timeout_s, self._notices = links, job.name, job.timeout_s, notices
@@ -114,6 +115,10 @@ class Pool:
             self._tasks.append(_Task(rank, request, reader, worker, future))
             self._wake_one()
         return future
+
+    def has_item_code_changed(self) -> bool:
+        """Whether the workers have an outdated copy of code that only the items brought along."""
+        return bool(self.shipment and self.shipment.has_later_code_changed())
 
     def end_batch(self) -> None:
         """Follows each batch, in the thread that made its requests."""
@@ -169,12 +174,12 @@ class Pool:
                 wakeup.wait()
         return None
 
-    def _note_open_item(self, number: int, task: _Task, block: Block) -> None:
+    def _note_open_item(self, number: int, task: _Task, reply: Reply) -> None:
         if isinstance(task.request, Read) and task.request.is_alone:
             with self._lock:
                 self._held.pop((number, task.reader), None)
-                if block.is_open and task.reader in self.readers:
-                    self._held[number, task.reader] = task.rank[0], task.rank[1] + len(block.counts) - 1
+                if reply.is_open and task.reader in self.readers:
+                    self._held[number, task.reader] = task.rank[0], task.rank[1] + len(reply.counts) - 1
 
     def _serve(self, number: int) -> None:
         wakeup = threading.Condition(self._lock)
@@ -186,24 +191,24 @@ class Pool:
                     task.future.cancel() if self._closed.is_set() else task.future.set_exception(error)
                 del task  # or an idle thread would keep its rows
 
-    def _answer(self, number: int, task: _Task) -> Block:
+    def _answer(self, number: int, task: _Task) -> Reply:
         request = task.request
         losses: Counter[int | None] = Counter()  # by the step at which the worker was lost
         while True:
             attempt = self._attempts[number] = _Attempt(request)
             try:
-                block = self._links[number].call(request)
-                if block.fatal:
+                reply = self._links[number].call(request)
+                if reply.fatal:
                     self._links[number].close()  # so that the next pass tries afresh
-                self._unpack(block).worker = number
+                self._unpack(reply).worker = number
             except Lost as error:
                 lost = error
             else:
-                if isinstance(request, Read) and (tried := self._tried_apart(request, block)):
+                if isinstance(request, Read) and (tried := self._tried_apart(request, reply)):
                     self._clear(request, tried)
                     continue
-                self._note_open_item(number, task, block)
-                return block
+                self._note_open_item(number, task, reply)
+                return reply
             finally:
                 del self._attempts[number]
             self._count_loss(task, attempt.timed_out or lost, bool(attempt.timed_out), losses)
@@ -234,21 +239,21 @@ class Pool:
         """Whether the step is a call for several items."""
         return request.is_tiled and rows_in_call(step) > 1
 
-    def _tried_apart(self, request: Read, block: Block) -> set[int]:
+    def _tried_apart(self, request: Read, reply: Reply) -> set[int]:
         """Where it matters which rows share a call, reading them apart only finds those that kill or hang."""
-        return {place for place in request.apart if self._tile and place < len(block.counts)}
+        return {place for place in request.apart if self._tile and place < len(reply.counts)}
 
     def _clear(self, request: Read, tried: set[int]) -> None:
         """Lets them share a call again. If none was to blame, the call may just need the time of all its rows."""
         request.apart, request.cleared = request.apart - tried, request.cleared | tried
         self._is_patient |= tried.isdisjoint(request.doomed)
 
-    def _unpack(self, block: Block) -> Block:
-        for notice in block.notices:
+    def _unpack(self, reply: Reply) -> Reply:
+        for notice in reply.notices:
             self._notices.add(notice)
-        if block.fatal:
-            raise block.fatal.error
-        return block
+        if reply.fatal:
+            raise reply.fatal.error
+        return reply
 
     def _describe(self, request: Request, step: int | None) -> str:
         if step is None:
@@ -265,8 +270,8 @@ class Pool:
     def _samples_allowed(self, attempt: _Attempt) -> int:
         """A call for a block gets the time of all its rows, once trying them apart has shown that it needs that."""
         request = attempt.request
-        is_hasty = isinstance(request, Read) and self._tile and not (self._is_patient or request.cleared)
-        return 1 if is_hasty else max(1, rows_in_call(attempt.step))
+        uses_item_timeout = isinstance(request, Read) and self._tile and not (self._is_patient or request.cleared)
+        return 1 if uses_item_timeout else max(1, rows_in_call(attempt.step))
 
     def _watch(self) -> None:
         """Stops or reports a worker that stays at one step for too long."""

@@ -6,6 +6,7 @@ from concurrent.futures import CancelledError
 
 from genloader.runtime.feed import Feed
 from genloader.runtime.threads import is_engine_thread, start_thread, wait_for
+from genloader.spec.block import bytes_of
 from genloader.stream.flow import Batch
 
 _MOST_BATCHES = 16
@@ -55,7 +56,7 @@ class Prefetcher:
     def _produce(self) -> None:
         try:
             for batch in self._feed.batches:
-                nbytes = sum([column.nbytes for column in batch.columns])
+                nbytes = sum(map(bytes_of, batch.columns))
                 with self._changed:
                     if not self._error:
                         self._ready.append((batch, nbytes))

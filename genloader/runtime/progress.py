@@ -4,11 +4,11 @@ From the top, its bits are the item's place in the request, the sample's in the 
 many rows are gathered for it, or how many it is being called with.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from genloader.pipeline.running import MOST_ROWS
+from genloader.pipeline.seeding import Seeder
+from genloader.pipeline.segments import MOST_ROWS
 from genloader.pipeline.watch import Watch
 
 IDLE = -1
@@ -27,8 +27,8 @@ def rows_in_call(step: int | None) -> int:
 
 
 class Progress(Watch):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, seeder: Seeder) -> None:
+        super().__init__(seeder)
         self.cell: Any = [IDLE]
         self.on_loss: Callable[[Exception], None] | None = None  # set while a request can report one
 
@@ -44,11 +44,3 @@ class Progress(Watch):
 
     def calling(self, rows: int) -> None:
         self.gathered(rows and MOST_ROWS - 1 + min(rows, MOST_ROWS))
-
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        step, self.cell[0] = self.cell[0], IDLE
-        try:
-            yield
-        finally:
-            self.cell[0] = step

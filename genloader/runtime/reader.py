@@ -12,7 +12,7 @@ from time import perf_counter
 
 from genloader.pipeline.failures import Failure
 from genloader.runtime.audit import Audit
-from genloader.runtime.messages import Block, Loss, Read
+from genloader.runtime.messages import Loss, Read, Reply
 from genloader.runtime.pace import Pace
 from genloader.runtime.pool import Pool
 from genloader.runtime.skips import Skips
@@ -53,7 +53,7 @@ class _Run(_Work):
     """Items asked for together. One without items marks the end of a cycle, or the error that items() raised."""
 
     error: Exception | None = None
-    block: Block | None = None
+    reply: Reply | None = None
     starts: list[int] = field(default_factory=list)  # each item's first row, and then the end
     singles: list[int] = field(default_factory=list)  # the places of the items that must be opened, and then the end
     last: OpenItem | None = None  # if the worker left it open
@@ -68,7 +68,7 @@ def _unfinished(works: Sequence[_Run | OpenItem], is_starved: bool) -> Iterator[
     engaged: set[int | None] = set()
     for work in works:
         if isinstance(work, _Run):
-            if work.items and not work.block:
+            if work.items and not work.reply:
                 yield work
         elif not work.is_done:
             if len(work.spans) < 2 or (is_starved and work.worker not in engaged):
@@ -114,13 +114,13 @@ class Reader:
 
     def next_items(self, max_rows: int) -> Span | OpenItem | None:
         run = self._current_run()
-        if not run.block:
+        if not run.reply:
             if not self._open:
                 self._audit.end(self.position)
             return None
         result: Span | OpenItem
         if (stop := self._end_of_whole_items(run, max_rows)) > run.place:
-            result = Span(run.block.columns, run.starts[run.place], run.starts[stop])
+            result = Span(run.reply.columns, run.starts[run.place], run.starts[stop])
             self._audit.is_barren &= not result.size
         else:
             stop = run.place + 1
@@ -135,13 +135,13 @@ class Reader:
     def _current_run(self) -> _Run:
         """Waits for the first that has items left, or for the cycle's end."""
         while True:
-            while not self._runs or (self._runs[0].items and not self._runs[0].block):
+            while not self._runs or (self._runs[0].items and not self._runs[0].reply):
                 self._wait(self._runs[0] if self._runs else None)
             run = self._runs[0]
             if run.error:
                 raise run.error
             run.place, self._given = max(run.place, self._given), 0
-            if not run.block or run.place < len(run.items):
+            if not run.reply or run.place < len(run.items):
                 return run
             self._runs.pop(0)
 
@@ -242,7 +242,7 @@ class Reader:
         if self._plan.traits.at_most_one:
             return False
         items = [*self._open, *(run.last for run in self._runs if run.last)]
-        is_unanswered = any(run.position == 0 and run.items and not run.block for run in self._runs)
+        is_unanswered = any(run.position == 0 and run.items and not run.reply for run in self._runs)
         return is_unanswered or any(item.position == 0 and not item.is_done for item in items)
 
     def _plan_run(self) -> _Run | None:
@@ -312,42 +312,42 @@ class Reader:
         if work is None:
             raise CancelledError
         assert work.future
-        block: Block = work.future.result()
+        reply: Reply = work.future.result()
         work.future, work.reserved = None, 0
-        work.nbytes += block.nbytes
-        self._pace.count_time(block)
+        work.nbytes += reply.nbytes
+        self._pace.count_time(reply)
         if self._with_items:
-            items = objects(work.items[: len(block.counts)])
-            block.columns.append(items.repeat(block.counts))
+            items = objects(work.items[: len(reply.counts)])
+            reply.columns.append(items.repeat(reply.counts))
         if isinstance(work, OpenItem):
-            self._extend(work, Span(block.columns, 0, block.counts[0]), block.nbytes)
-            work.worker, work.is_done, work.failure = block.worker, not block.is_open, block.failures.get(0)
-            work.losses += block.losses.get(0, ())
+            self._extend(work, Span(reply.columns, 0, reply.counts[0]), reply.nbytes)
+            work.worker, work.is_done, work.failure = reply.worker, not reply.is_open, reply.failures.get(0)
+            work.losses += reply.losses.get(0, ())
         else:
             assert isinstance(work, _Run)
-            self._fill(work, block)
+            self._fill(work, reply)
 
-    def _fill(self, run: _Run, block: Block) -> None:
-        self._pace.observe(block)
-        length = len(block.counts)
+    def _fill(self, run: _Run, reply: Reply) -> None:
+        self._pace.observe(reply)
+        length = len(reply.counts)
         if length < len(run.items):
             self._split(run, length)
-        run.block, run.starts = block, [0, *itertools.accumulate(block.counts)]
-        singles = {*block.failures, *block.losses, length - block.is_open, length}
-        if max(block.counts) >= self._plan.turn:
-            singles.update(place for place, count in enumerate(block.counts) if count >= self._plan.turn)
+        run.reply, run.starts = reply, [0, *itertools.accumulate(reply.counts)]
+        singles = {*reply.failures, *reply.losses, length - reply.is_open, length}
+        if max(reply.counts) >= self._plan.turn:
+            singles.update(place for place, count in enumerate(reply.counts) if count >= self._plan.turn)
         run.singles = sorted(singles)
-        if block.is_open:
+        if reply.is_open:
             run.last = self._opened(run, length - 1)
-            run.last.worker, run.last.is_done = block.worker, False
+            run.last.worker, run.last.is_done = reply.worker, False
 
     def _opened(self, run: _Run, place: int) -> OpenItem:
-        assert run.block
-        span = Span(run.block.columns, run.starts[place], run.starts[place + 1])
-        nbytes = run.block.nbytes * span.size // max(1, run.starts[-1])
+        assert run.reply
+        span = Span(run.reply.columns, run.starts[place], run.starts[place + 1])
+        nbytes = run.reply.nbytes * span.size // max(1, run.starts[-1])
         run.nbytes -= nbytes
         item = OpenItem(run.cycle, run.position + place, [run.keys[place]], [run.items[place]], nbytes, is_done=True)
-        item.failure, item.losses = run.block.failures.get(place), deque(run.block.losses.get(place, ()))
+        item.failure, item.losses = run.reply.failures.get(place), deque(run.reply.losses.get(place, ()))
         self._extend(item, span, nbytes)
         return item
 

@@ -1,97 +1,124 @@
 """Runs the user's code. Every back end carries the same requests to this class."""
 
 from time import perf_counter
+from typing import Any
+
+import numpy as np
 
 from genloader.errors import SignatureError, WorkerError
 from genloader.pipeline.draws import Purpose, global_seed
 from genloader.pipeline.failures import Failure
-from genloader.pipeline.global_generators import GlobalGenerators
-from genloader.pipeline.source import stages_of, traits_of
+from genloader.pipeline.seeding import GlobalSeeder, Seeder, loaded_libraries
+from genloader.pipeline.source import steps_of, traits_of, within
+from genloader.pipeline.steps import every_step
 from genloader.pipeline.watch import WATCH
-from genloader.runtime.messages import Block, Job, Read, Request, TransformBatch
-from genloader.runtime.progress import IDLE
-from genloader.runtime.reading import Desk, Reading
-from genloader.runtime.streams import Streams
-from genloader.runtime.tiles import Tiles
-from genloader.spec.block import Allocate, Sheet, encoded
+from genloader.runtime.messages import Job, Read, Reply, Request, TransformBatch
+from genloader.runtime.progress import IDLE, Progress
+from genloader.runtime.reading import Reading, WorkerState
+from genloader.snapshot.digest import is_own_generator
+from genloader.spec.block import Allocate, RowBuffer, encoded
 from genloader.spec.layout import Layout
 from genloader.spec.signature import batched
 from genloader.stream.rows import aligned_empty
 
 
 class Worker:
-    """Answers requests one at a time. It keeps its `progress` where a crash or a hang can be traced."""
+    """Answers requests one at a time, on its own copy of the job. Its `progress` lets a crash or a hang be traced."""
 
-    def __init__(self, job: Job, seeder: GlobalGenerators | None) -> None:
-        self._job, self._desk, stages = job, Desk(job, seeder), stages_of(job.source)
-        self.progress = self._desk.progress
+    def __init__(self, job: Job, seeder: Seeder) -> None:
+        self._job, self._seeder, self.progress = job, seeder, Progress(seeder)
         self._layout = Layout(traits_of(job.source).signature, "")
         self._batch_layouts = [
-            Layout(batched(s.layout.signature), f"Batch transform {s.name}") for s in job.batch_stages
+            Layout(batched(step.layout.signature), f"Batch transform {step.name}") for step in job.batch_steps
         ]
-        self._tiles, self._streams = Tiles(stages, job.tile), Streams(stages)
-        self._is_set_up = False
+        self._state: WorkerState | None = None  # once it is set up
 
-    def answer(self, request: Request, allocate: Allocate = aligned_empty) -> Block:
+    def answer(self, request: Request, allocate: Allocate = aligned_empty) -> Reply:
         watching = WATCH.set(self.progress)
         try:
-            if not self._is_set_up and (failure := self._set_up()):
-                return Block(fatal=failure)
-            self.progress.seconds.clear()
-            if isinstance(request, Read):
-                return self._read(request, allocate)
-            assert isinstance(request, TransformBatch)
-            return self._transform(request)
+            with np.errstate(**self._job.float_errors):
+                if not self._state and (failure := self._set_up()):
+                    return Reply(fatal=failure)
+                while True:
+                    libraries = loaded_libraries()
+                    reply = self._answer(request, allocate)
+                    # The item that imported a library may have drawn from its generator before that was seeded.
+                    if not self._seeder.owns_globals or loaded_libraries() == libraries:
+                        return reply
+                    self._forget(request)
         finally:
             self.progress.cell[0], self.progress.on_loss = IDLE, None
             WATCH.reset(watching)
 
     def close(self) -> None:
-        """Ends the items that are open, as a traceback or an iterator may keep the worker alive."""
-        self._streams.drop_all()
+        """Ends the items that are open, as a traceback may keep the worker alive. Any thread may call it."""
+        if self._state:
+            self._state.suspended.clear()
+
+    def actors(self) -> list[Any]:
+        """Its copies of the sources and transforms."""
+        sources = list(within(self._job.source))
+        steps = [*(step for source in sources for step in every_step(steps_of(source))), *self._job.batch_steps]
+        return [*sources, *(step.actor for step in steps)]
 
     def _set_up(self) -> Failure | None:
+        job = self._job
         try:
-            if self._desk.seeder:  # at once, so that a draw here does not count as one of an item's
-                GlobalGenerators().seed(global_seed(self._job.seed, Purpose.SETUP, 0, 0))
-            self._job.source.setup()
-            for stage in self._job.batch_stages:
-                stage.actor.setup()
+            if self._seeder.owns_globals:  # It is not lazy, so that a draw here does not count as one of an item's.
+                GlobalSeeder().seed(global_seed(job.seed, Purpose.SETUP, 0, 0))
+            job.source.setup()
+            for step in job.batch_steps:
+                step.actor.setup()
+            attributes = (value for actor in self.actors() for value in getattr(actor, "__dict__", {}).values())
+            self._seeder.hold([*job.generators, *filter(is_own_generator, attributes)])  # `setup()` may have made some.
+            self._state = WorkerState(job, self.progress)
         except (Exception, SystemExit) as error:
-            return Failure.of(error, f"setup() of {self._job.name}")
-        self._is_set_up = True
+            return Failure.of(error, f"setup() of {job.name}")
         return None
 
-    def _read(self, request: Read, allocate: Allocate) -> Block:
-        start = perf_counter()
-        reading = Reading(self._desk, request, Sheet(self._layout, request.max_rows, allocate, encodes=True))
-        (self._tiles if request.is_tiled and not request.skip else self._streams).read(reading)
-        block, seconds = reading.block, {label: spent for label, spent in self.progress.seconds.items() if label}
-        block.columns, block.nbytes = reading.sheet.rows().columns, reading.sheet.nbytes
-        block.seconds = {self._job.name: perf_counter() - start - sum(seconds.values()), **seconds}
-        return block
+    def _answer(self, request: Request, allocate: Allocate) -> Reply:
+        self.progress.seconds.clear()
+        if isinstance(request, Read):
+            return self._read(request, allocate)
+        assert isinstance(request, TransformBatch)
+        return self._transform(request)
 
-    def _transform(self, request: TransformBatch) -> Block:
-        rng, seconds = self._desk.new_rng(Purpose.BATCH)._move_to((request.number, request.epoch)), {}
-        if self._desk.seeder:
-            self._desk.seeder.seed(global_seed(self._job.seed, Purpose.BATCH, request.epoch, request.number))
+    def _forget(self, request: Request) -> None:
+        """Drops the item that the request left open, so that it is computed again from its start."""
+        if self._state and isinstance(request, Read):
+            for key in request.keys:
+                self._state.suspended.pop((request.reader, request.epoch, key), None)
+
+    def _read(self, request: Read, allocate: Allocate) -> Reply:
+        assert self._state
+        start = perf_counter()
+        reply = Reading(self._state, request, RowBuffer(self._layout, request.max_rows, allocate, encodes=True)).reply()
+        seconds = {label: spent for label, spent in self.progress.seconds.items() if label}
+        reply.seconds = {self._job.name: perf_counter() - start - sum(seconds.values()), **seconds}
+        return reply
+
+    def _transform(self, request: TransformBatch) -> Reply:
+        assert self._state
+        job, seconds = self._job, {}
+        rng = self._state.new_rng(Purpose.BATCH)._move_to((request.number, request.epoch))
+        self._seeder.seed(global_seed(job.seed, Purpose.BATCH, request.epoch, request.number))
         self.progress.cell[0] = 0
-        # Copies, so that a transform which works in place gives the same batch if it has to run again.
+        # These are copies, so that a transform which works in place gives the same batch if it has to run again.
         values = [column.copy() for column in request.columns]
-        batch = (self._job.batch_stages[0].input or self._layout).pack(values)
+        batch = (job.batch_steps[0].input or self._layout).pack(values)
         try:
             if request.doomed:
                 raise WorkerError(request.doomed[0][1])
-            for stage, layout in zip(self._job.batch_stages, self._batch_layouts):
+            for step, layout in zip(job.batch_steps, self._batch_layouts):
                 start = perf_counter()
-                values = layout.flatten(stage.on_batch(batch, len(values[0]), rng.for_stage(stage.number)))
+                values = layout.flatten(step.on_batch(batch, len(values[0]), rng.for_stage(step.number)))
                 if len(sizes := {len(value) for value in values}) > 1:
                     raise SignatureError(f"{layout.maker} gave fields of {sorted(sizes)} rows. All need as many.")
                 batch = layout.pack(values)
-                seconds[f"batch {stage.label}"] = perf_counter() - start
+                seconds[f"batch {step.label}"] = perf_counter() - start
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            place = f"{self._job.name}, batch {request.number} of epoch {request.epoch}"
-            return Block(failures={0: Failure.of(error, place)})
-        return Block([encoded(value) if value.dtype == object else value.copy() for value in values], seconds)
+            place = f"{job.name}, batch {request.number} of epoch {request.epoch}"
+            return Reply(failures={0: Failure.of(error, place)})
+        return Reply([encoded(value) if value.dtype == object else value.copy() for value in values], seconds)

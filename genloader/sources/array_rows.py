@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from genloader.snapshot.shared_data import PackedList
 from genloader.sources.files import bad_file
 
 _SMALL_BYTES = 2**16  # such as labels, which are quicker to hold than to read
@@ -260,17 +261,8 @@ class PackedText(RowReader):
     """Strings as one array of bytes, which workers share. As objects, each worker would have its own."""
 
     def __init__(self, strings: np.ndarray) -> None:
-        self.shape, self.dtype, self._is_str = strings.shape, strings.dtype, type(strings[0]) is str
-        encoded = [text.encode("utf-8", "surrogatepass") for text in strings] if self._is_str else strings.tolist()
-        self._bytes = np.frombuffer(b"".join(encoded), np.uint8)
-        self._ends = np.cumsum([0, *map(len, encoded)])
-
-    def facts(self) -> tuple:
-        return "text", self._is_str, self._bytes, self._ends
+        self.shape, self.dtype, self._strings = strings.shape, strings.dtype, PackedList.of(strings)
 
     def _read(self, rows: np.ndarray) -> np.ndarray:
-        view = self._bytes.data
-        parts = (view[start:end] for start, end in zip(self._ends[rows].tolist(), self._ends[rows + 1].tolist()))
-        return np.array(
-            [str(part, "utf-8", "surrogatepass") if self._is_str else bytes(part) for part in parts], object
-        )
+        assert self._strings
+        return np.array([self._strings[row] for row in rows.tolist()], object)

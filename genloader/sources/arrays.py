@@ -9,7 +9,6 @@ import numpy as np
 
 from genloader.arguments import is_whole
 from genloader.errors import GenloaderWarning, SignatureError
-from genloader.pipeline.blocks import rowwise
 from genloader.pipeline.source import Source
 from genloader.sources.array_rows import PackedText, RowReader, facts_of, npz_member, reader_for
 from genloader.spec.field import Field
@@ -43,7 +42,6 @@ class Arrays(Source):
         # Copies, as a transform that works in place would otherwise change the data for later epochs.
         return _mapped(lambda array: np.array(row) if isinstance(row := array[item], np.ndarray) else row, self._arrays)
 
-    @rowwise
     def sample_many(self, items: Sequence[int], rngs: Sequence[np.random.Generator]) -> Any:
         if not {int}.issuperset(map(type, items)):  # a subclass's items may be slices, say
             return NotImplemented
@@ -53,12 +51,8 @@ class Arrays(Source):
     def _cache_facts(self) -> dict[str, Any]:
         return {"arrays": _mapped(facts_of, self._arrays)}
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        """Protocol 5, by which a source goes to its workers, lets them share arrays of numbers."""
-        reduced: Any = super().__reduce_ex__(protocol)
-        if protocol < 5 or len(reduced) < 3 or type(reduced[2]) is not dict or "_arrays" not in reduced[2]:
-            return reduced
-        return *reduced[:2], reduced[2] | {"_arrays": _mapped(_packed, self._arrays)}, *reduced[3:]
+    def _state_for_workers(self, state: dict[str, Any]) -> dict[str, Any]:
+        return state | {"_arrays": _mapped(_packed, state["_arrays"])} if "_arrays" in state else state
 
 
 def _packed(array: Any) -> Any:

@@ -8,7 +8,6 @@ import numpy as np
 
 from genloader import arguments
 from genloader.errors import GenloaderWarning, SignatureError, brief
-from genloader.pipeline.blocks import rowwise
 from genloader.pipeline.source import Source
 from genloader.sources.array_rows import RowReader, facts_of, reader_for
 from genloader.spec.field import Field
@@ -77,7 +76,6 @@ class TimeSeries(Source):
         block = self._windows(np.array([item]))
         return tuple(part[0] for part in block) if self.horizon else block[0]
 
-    @rowwise
     def sample_many(self, items: Sequence[int], rngs: Sequence[np.random.Generator]) -> Any:
         return self._windows(np.array(items))
 

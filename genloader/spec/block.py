@@ -4,13 +4,14 @@ A column of strings is an object array. So is that of a field with a free axis, 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from genloader.spec.field import Field
 from genloader.spec.layout import Layout
+from genloader.spec.signature import Signature, as_fields
 
 Allocate = Callable[[tuple, Any], np.ndarray]
 
@@ -31,6 +32,16 @@ def objects(values: Any) -> np.ndarray:
     return np.fromiter(values, object, len(values))
 
 
+def bytes_of(column: np.ndarray) -> int:
+    """The size of a column, with the strings or arrays that it holds."""
+    if column.dtype != object or not column.size:
+        return column.nbytes
+    values = column.ravel().tolist()
+    if isinstance(values[0], np.ndarray):
+        return sum(map(bytes_of, values)) if values[0].dtype == object else sum([value.nbytes for value in values])
+    return sum(map(len, values))
+
+
 def encoded(text: Any) -> Any:
     """A string, or a new array of them, as `bytes`. File names that are not valid UTF-8 keep their bytes."""
     if isinstance(text, np.ndarray):
@@ -40,6 +51,63 @@ def encoded(text: Any) -> Any:
         ]
         return objects(parts).reshape(text.shape)
     return text.encode(errors="surrogateescape") if isinstance(text, str) else bytes(text)
+
+
+class Block:
+    """Several samples that `generate` yields at once, which is far quicker where each takes only microseconds.
+
+    ```python
+    def generate(self, path, rng):
+        table = np.load(path)
+        yield gl.Block((table["features"], table["labels"]))
+    ```
+
+    Args:
+        columns: The structure of one sample, with a leading axis in each field. A field with a free axis is a list of
+            arrays. A wrapper of the source, and a step without a block form, still get the samples one by one.
+    """
+
+    def __init__(self, columns: Any) -> None:
+        self.columns = columns
+
+    @staticmethod
+    def samples(values: Iterable[Any], signature: Signature) -> Iterator[Any]:
+        """An iterator over the values, in which each `Block` is replaced by its samples.
+
+        Return it from `generate` if other code calls that method itself. A loader still takes the blocks whole.
+        """
+        return _Samples(values, signature)
+
+
+class _Samples(Iterator[Any]):
+    def __init__(self, values: Iterable[Any], signature: Signature) -> None:
+        self.values, self._signature = values, signature
+        self.singles: Iterator[Any] | None = None  # once it has been asked for one
+
+    def __iter__(self) -> Iterator[Any]:
+        self.singles = self.singles or _without_blocks(self.values, self._signature)
+        return self.singles
+
+    def __next__(self) -> Any:
+        return next(self.singles or iter(self))
+
+    def close(self) -> None:
+        self.values = self.singles = iter(())
+
+
+def with_blocks(values: Iterable[Any]) -> Iterable[Any]:
+    """Undoes `Block.samples`."""
+    return values.values if type(values) is _Samples and values.singles is None else values
+
+
+def _without_blocks(values: Iterable[Any], signature: Signature) -> Iterator[Any]:
+    layout = None
+    for value in values:
+        if type(value) is Block:
+            layout = layout or Layout(as_fields(signature), "")
+            yield from Rows.of(layout, value.columns, None)
+        else:
+            yield value
 
 
 class Rows:
@@ -59,8 +127,8 @@ class Rows:
         return self.layout.pack([list(c) if None in f.shape else c for c, f in zip(self.columns, fields)])
 
     def copy(self) -> "Rows":
-        (sheet := Sheet(self.layout, len(self))).extend(self)
-        return sheet.rows()
+        (buffer := RowBuffer(self.layout, len(self))).extend(self)
+        return buffer.rows()
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -72,7 +140,7 @@ class Rows:
         return map(self.layout.pack, zip(*self.columns))
 
 
-class Sheet:
+class RowBuffer:
     """Room for so many rows. It copies what it is given, as the user may reuse that. `encodes` makes text `bytes`."""
 
     def __init__(self, layout: Layout, room: int, allocate: Allocate = np.empty, encodes: bool = False) -> None:

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
 from genloader.pipeline.transform import Transform
-from genloader.spec.block import objects
+from genloader.spec.block import bytes_of, objects
 from genloader.spec.signature import Signature, named_fields
 from genloader.stream import rows
 from genloader.stream.cursor import Cursor
 from genloader.stream.options import Options
 from genloader.stream.rows import Columns, Span
 
-_HANDFUL, _HANDFUL_BYTES = 64, 4 << 20  # They decide the data.
+_CHUNK_ROWS, _CHUNK_BYTES = 64, 4 << 20  # They decide the data.
 
 
 class Samples(Protocol):
@@ -36,7 +36,7 @@ class Cut(NamedTuple):
     cursor: Cursor
 
 
-class Handful(NamedTuple):
+class Chunk(NamedTuple):
     """Some samples, none if a cycle has ended just before, and the place after them."""
 
     columns: Columns
@@ -63,6 +63,7 @@ class Batcher:
         self.options, self.size = options, options.batch_size or 1
         self.signature = signature  # of one row of a batch
         self.width = len(named_fields(signature))
+        self._strings = [at for at, field in enumerate(named_fields(signature).values()) if field.dtype == "string"]
         self.free = {at: field for at, field in enumerate(named_fields(signature).values()) if None in field.shape}
         for name, field in named_fields(signature).items():
             if None in field.shape and (
@@ -96,6 +97,8 @@ class Batcher:
         columns = rows.joined(cut.spans)
         if len(columns) > self.width:  # the items were asked for
             columns.append(objects([[columns[at][row].shape for at in self.free] for row in range(cut.size)]))
+        if self._strings:
+            rows.check_fits(sum([bytes_of(columns[at]) for at in self._strings]), max_bytes)
         for at, field in self.free.items():
             columns[at] = rows.padded(columns[at], field, max_bytes, self.options.pad_to_multiple_of)
         return columns
@@ -119,7 +122,7 @@ class Batcher:
             if found < size:
                 return
 
-    def handfuls(self, samples: Samples, size: int) -> Iterator[Handful]:
+    def chunks(self, samples: Samples, size: int) -> Iterator[Chunk]:
         """For batches whose number of samples is not known beforehand. Large samples are taken fewer at a time."""
         while True:
             spans = samples.take(size := max(1, size))
@@ -127,8 +130,8 @@ class Batcher:
             if (is_end := found < size) and self.options.steps:
                 samples.next_cycle()
             nbytes = sum([value.nbytes for at in self.free for value in columns[at]]) if found else 0
-            size = min(_HANDFUL, 2 * size, _HANDFUL_BYTES * max(1, found) // max(1, nbytes))
-            yield Handful(columns, samples.cursor(), size, is_end)
+            size = min(_CHUNK_ROWS, 2 * size, _CHUNK_BYTES * max(1, found) // max(1, nbytes))
+            yield Chunk(columns, samples.cursor(), size, is_end)
             if is_end and not self.options.steps:
                 return
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from genloader.spec.signature import Signature
 from genloader.stream import rows
-from genloader.stream.batching import Batcher, Cut, Handful, Samples
+from genloader.stream.batching import Batcher, Chunk, Cut, Samples
 from genloader.stream.cursor import Cursor
 from genloader.stream.options import Options
 from genloader.stream.rows import Columns, Span
@@ -37,19 +37,19 @@ class _Waiting:
     """The rows in the buckets, and the latest place from which they could be gathered again.
 
     Its memo has the rows that wait in each bucket and for how long they have. Under a budget, pairs follow of the
-    longest of each bucket's rows and the size of the next handful.
+    longest of each bucket's rows and the size of the next chunk.
     """
 
     def __init__(self, count: int, options: Options, start: Cursor) -> None:
         self._options, self._emitted, empty = options, 0, ((0, 0),) * count
         waiting, budgeted = start.memo[:count] or empty, start.memo[count:] or empty
         self.buckets = [_Bucket(size, -age, longest) for (size, age), (longest, _) in zip(waiting, budgeted)]
-        _, self.first_handful = budgeted[0]
-        self.mark = self._marked(0, start._replace(replay=0), self.first_handful)
+        _, self.first_chunk = budgeted[0]
+        self.mark = self._marked(0, start._replace(replay=0), self.first_chunk)
 
-    def advance(self, cursor: Cursor, handful: int) -> None:
+    def advance(self, cursor: Cursor, chunk: int) -> None:
         """Follows each cut, once all its rows are in the buckets."""
-        self.mark = self._marked(self.mark.number + 1, cursor, handful)
+        self.mark = self._marked(self.mark.number + 1, cursor, chunk)
 
     def emptied(self, bucket: _Bucket) -> Iterator[Cut]:
         """The bucket's batch, if it makes one."""
@@ -60,9 +60,9 @@ class _Waiting:
             oldest = min([self.mark, *(other.since for other in self.buckets if other.since)])
             yield Cut(spans, size, oldest.cursor._replace(replay=self._emitted - oldest.emitted))
 
-    def _marked(self, number: int, cursor: Cursor, handful: int) -> _Mark:
+    def _marked(self, number: int, cursor: Cursor, chunk: int) -> _Mark:
         memo = tuple((bucket.size, number - bucket.born if bucket.size else 0) for bucket in self.buckets)
-        memo += tuple((bucket.longest, handful) for bucket in self.buckets if self._options.batch_budget)
+        memo += tuple((bucket.longest, chunk) for bucket in self.buckets if self._options.batch_budget)
         return _Mark(number, self._emitted, cursor._replace(memo=memo))
 
 
@@ -80,13 +80,13 @@ class ByBucket(Batcher):
     def cuts(self, samples: Samples, start: Cursor) -> Iterator[Cut]:
         waiting = _Waiting(len(self._boundaries) + 1, self.options, start)
         if self.options.batch_budget:
-            handfuls = self.handfuls(samples, waiting.first_handful)
+            chunks = self.chunks(samples, waiting.first_chunk)
         else:
             cuts = self.in_turn(samples, self.size)
-            handfuls = (Handful(rows.joined(cut.spans), cut.cursor, 0, False) for cut in cuts)
-        for handful in handfuls:
-            yield from self._deal(handful.columns, waiting)
-            waiting.advance(handful.cursor, handful.next_size)
+            chunks = (Chunk(rows.joined(cut.spans), cut.cursor, 0, False) for cut in cuts)
+        for chunk in chunks:
+            yield from self._deal(chunk.columns, waiting)
+            waiting.advance(chunk.cursor, chunk.next_size)
         for bucket in waiting.buckets:
             yield from waiting.emptied(bucket)
 

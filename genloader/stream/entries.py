@@ -9,7 +9,7 @@ import numpy as np
 
 from genloader.stream.orders import REPEAT
 from genloader.stream.plan import Entry, Plan
-from genloader.watching.ownership import is_ours
+from genloader.user_code import is_ours
 
 
 class Entries:

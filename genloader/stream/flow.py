@@ -22,7 +22,7 @@ class Batch(NamedTuple):
 def flow(plan: Plan, supply_for: Callable[[Plan], Supply], start: Position, max_bytes: int) -> Iterator[Batch]:
     (epoch, number, _), steps, batcher = start, plan.options.steps, plan.batcher
     cursor = nearest_cursor(plan, start)
-    samples = ordered(plan, supply_for, cursor)
+    samples = ordered(plan, supply_for, cursor, max_bytes)
     cuts: Iterator[Cut] = itertools.islice(batcher.cuts(samples, cursor), cursor.replay, None)
     while True:
         for cut in itertools.islice(cuts, steps - number) if steps else _to_the_end(plan, cuts, number):

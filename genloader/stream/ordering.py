@@ -1,5 +1,6 @@
 """The order of the samples in a cycle. It follows from the items' counts alone, never from how blocks were cut."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -7,13 +8,16 @@ from typing import Any, Protocol
 import numpy as np
 
 from genloader.pipeline.draws import Purpose, permutation
-from genloader.spec.signature import nominal_bytes
+from genloader.spec.block import bytes_of, is_plain, objects
+from genloader.spec.signature import named_fields, nominal_bytes
 from genloader.stream import rows
 from genloader.stream.batching import Samples
 from genloader.stream.cursor import Cursor
 from genloader.stream.lanes import Blender
 from genloader.stream.plan import Plan
 from genloader.stream.rows import Columns, Span
+
+_PIECE_BYTES = 4 << 20
 
 
 class Supply(Protocol):
@@ -36,13 +40,14 @@ class Supply(Protocol):
     def cancel(self) -> None: ...
 
 
-def ordered(plan: Plan, supply_for: Callable[[Plan], Supply], cursor: Cursor) -> Samples:
-    """The samples from a cursor on."""
+def ordered(plan: Plan, supply_for: Callable[[Plan], Supply], cursor: Cursor, max_bytes: int) -> Samples:
+    """The samples from a cursor on. Taking more than `max_bytes` of them at once is an error."""
     samples: Samples
     if lanes := plan.lanes:
-        samples = Blender([lane.weight for lane in lanes], lambda n, at: ordered(lanes[n], supply_for, at), cursor)
+        weights = [lane.weight for lane in lanes]
+        samples = Blender(weights, lambda number, at: ordered(lanes[number], supply_for, at, max_bytes), cursor)
     else:
-        samples = Interleaver(plan, supply_for(plan), cursor)
+        samples = Interleaver(plan, supply_for(plan), cursor, math.inf if plan.sample_group else max_bytes)
         samples = Shuffler(plan, samples, cursor) if plan.sample_group else samples
     size = plan.batcher.size
     for passed in range(0, cursor.offset, size):
@@ -50,10 +55,16 @@ def ordered(plan: Plan, supply_for: Callable[[Plan], Supply], cursor: Cursor) ->
     return samples
 
 
+def _loose_columns(plan: Plan) -> list[int]:
+    """The numbers of the fields whose size the signature does not tell: strings, and those with a free axis."""
+    return [at for at, field in enumerate(named_fields(plan.traits.signature).values()) if not is_plain(field)]
+
+
 class Interleaver:
     """Takes samples from open items in turns. A new item takes its turn as soon as there is room for it."""
 
-    def __init__(self, plan: Plan, supply: Supply, cursor: Cursor) -> None:
+    def __init__(self, plan: Plan, supply: Supply, cursor: Cursor, max_bytes: float = math.inf) -> None:
+        self._max_bytes, self._loose = max_bytes, _loose_columns(plan) if max_bytes < math.inf else []
         self._supply, self._width, self._turn = supply, plan.width, plan.turn
         self._open = deque(supply.start(cursor.cycle, cursor.position, cursor.open))
 
@@ -62,6 +73,7 @@ class Interleaver:
 
     def take(self, count: int) -> list[Span]:
         spans: list[Span] = []
+        nbytes = 0
         while count:
             found = None
             if len(self._open) < self._width and not (self._open and self._open[0].taken % self._turn):
@@ -73,6 +85,9 @@ class Interleaver:
             if span := found if isinstance(found, Span) else self._take_turn(count):
                 rows.append(spans, span)
                 count -= span.size
+                if self._loose and count:  # A batch of long strings is refused before all of it is in memory.
+                    nbytes += sum([bytes_of(span.columns[at][span.start : span.stop]) for at in self._loose])
+                    rows.check_fits(nbytes, self._max_bytes)
         return spans
 
     def next_cycle(self) -> None:
@@ -97,6 +112,7 @@ class Shuffler:
     def __init__(self, plan: Plan, samples: Samples, cursor: Cursor) -> None:
         self._plan, self._samples = plan, samples
         self._buffer: Columns = []
+        self._loose = _loose_columns(plan)
         self._start = samples.cursor()._replace(group=cursor.group)
         self._order: np.ndarray | None = None
         self._offset = 0
@@ -131,14 +147,27 @@ class Shuffler:
     def _fill(self) -> np.ndarray:
         """Copies a group into the buffer, a few megabytes at a time so that its blocks are freed as it goes."""
         group, filled = self._plan.sample_group, 0
-        piece = max(1, (4 << 20) // nominal_bytes(self._plan.traits.signature))
+        for at in self._loose if self._buffer else ():
+            self._buffer[at].fill(None)  # Otherwise the last group's values would stay until they are overwritten.
+        piece = 1 if self._loose else max(1, _PIECE_BYTES // nominal_bytes(self._plan.traits.signature))
         while spans := self._samples.take(min(piece, group - filled)):
+            first = filled
             for span in spans:
                 self._make_room(span.columns, filled + span.size)
                 for column, part in zip(self._buffer, span.columns):
                     column[filled : filled + span.size] = part[span.start : span.stop]
                 filled += span.size
+            if self._loose:
+                nbytes = sum([self._detach(self._buffer[at][first:filled]) for at in self._loose])
+                piece = max(1, min(8 * piece, _PIECE_BYTES * (filled - first) // max(1, nbytes)))
         return permutation(filled, self._plan.seed, Purpose.SAMPLE_ORDER, self._start.cycle, self._start.group)
+
+    @staticmethod
+    def _detach(values: np.ndarray) -> int:
+        """Copies arrays that are views, each of which would keep a whole reply alive. Gives the size of the values."""
+        if values.ndim == 1 and isinstance(values[0], np.ndarray):
+            values[:] = objects([value if value.base is None else value.copy() for value in values])
+        return bytes_of(values)
 
     def _make_room(self, model: Columns, size: int) -> None:
         """Grows the buffer in place and on demand, as `shuffle_buffer` may be far larger than the source."""

@@ -19,7 +19,7 @@ from genloader.errors import GenloaderWarning, brief
 from genloader.pipeline.draws import Purpose, keyed_rng, permutation
 from genloader.pipeline.failures import Failure
 from genloader.pipeline.sampler import Sampler
-from genloader.watching.ownership import is_ours
+from genloader.user_code import is_ours
 
 REPEAT = 0x1_9E37_79B9  # Above any index. Its low 32 bits, which seed the global generators, are odd.
 

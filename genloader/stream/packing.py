@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from genloader.errors import SignatureError
-from genloader.pipeline.blocks import rowwise
 from genloader.pipeline.transform import Check
 from genloader.spec.block import objects
 from genloader.spec.field import Field
 from genloader.spec.signature import Signature, map_fields, named_fields, nominal_bytes
 from genloader.spec.slot import Slot
 from genloader.stream import rows
-from genloader.stream.batching import Batcher, Cut, Handful, Samples
+from genloader.stream.batching import Batcher, Chunk, Cut, Samples
 from genloader.stream.cursor import Cursor
 from genloader.stream.options import Options
 from genloader.stream.rows import Columns, Span
@@ -27,7 +26,7 @@ Row = list[Piece]
 
 
 class Packer(Batcher):
-    """Its memo says how much of what follows the cursor has been given already, and the size of the next handful."""
+    """Its memo says how much of what follows the cursor has been given already, and the size of the next chunk."""
 
     def __init__(self, options: Options, signature: Signature) -> None:
         super().__init__(options, signature)
@@ -60,16 +59,16 @@ class Packer(Batcher):
     def why_no_batch(self) -> str:
         return super().why_no_batch() if self.is_full else "nothing to pack: all its samples are empty."
 
-    def _not_all_empty(self, samples: Samples, size: int) -> Iterator[Handful]:
+    def _not_all_empty(self, samples: Samples, size: int) -> Iterator[Chunk]:
         """With `steps`, a source of empty samples would be repeated for ever in search of a row."""
         empty_ends = 0
-        for handful in self.handfuls(samples, size):
-            has_steps = handful.columns and any(map(len, handful.columns[0]))
-            if (empty_ends := 0 if has_steps else empty_ends + handful.ends_cycle) > 100:
+        for chunk in self.chunks(samples, size):
+            has_steps = chunk.columns and any(map(len, chunk.columns[0]))
+            if (empty_ends := 0 if has_steps else empty_ends + chunk.ends_cycle) > 100:
                 return
-            yield handful
+            yield chunk
 
-    def rows(self, handfuls: Iterator[Handful], cursor: Cursor, given: int, size: int) -> Iterator[tuple]:
+    def rows(self, chunks: Iterator[Chunk], cursor: Cursor, given: int, size: int) -> Iterator[tuple]:
         """Each row, with a cursor and the memo from which those after it can be made."""
         raise NotImplementedError
 
@@ -99,11 +98,11 @@ class WholePacker(Packer):
 
     takes = "pack", "drop_remainder"
 
-    def rows(self, handfuls: Iterator[Handful], cursor: Cursor, given: int, size: int) -> Iterator[tuple]:
+    def rows(self, chunks: Iterator[Chunk], cursor: Cursor, given: int, size: int) -> Iterator[tuple]:
         wanted = int(np.clip(_WINDOW_BYTES // nominal_bytes(self.signature), *_WINDOW_ROWS)) * self.length
         while True:
             window, total, last = [], 0, None
-            for last in handfuls:
+            for last in chunks:
                 window += (new := [sample for sample in zip(*last.columns) if len(sample[0])])
                 total += sum([len(sample[0]) for sample in new])
                 if total >= wanted or last.ends_cycle:  # or a small source's repeats would share their rows
@@ -137,11 +136,11 @@ class SplitPacker(Packer):
 
     takes = "pack", "pack_split", "drop_remainder"
 
-    def rows(self, handfuls: Iterator[Handful], cursor: Cursor, given: int, size: int) -> Iterator[tuple]:
+    def rows(self, chunks: Iterator[Chunk], cursor: Cursor, given: int, size: int) -> Iterator[tuple]:
         row, room, fields, place = [], self.length, len(self._fields), (cursor, (given, size))
-        for handful in handfuls:
-            before = 0  # the steps of the handful's earlier samples
-            for sample in zip(*handful.columns):
+        for chunk in chunks:
+            before = 0  # the steps of the chunk's earlier samples
+            for sample in zip(*chunk.columns):
                 start, length = given - before if given > before else 0, len(sample[0])  # max() costs more
                 while start < length:
                     stop = length if length < start + room else start + room
@@ -152,7 +151,7 @@ class SplitPacker(Packer):
                         yield row, *place
                         row, room = [], self.length
                 before += length
-            cursor, given, size = handful.cursor, 0, handful.next_size
+            cursor, given, size = chunk.cursor, 0, chunk.next_size
         if row:
             yield row, *place
 
@@ -171,7 +170,6 @@ class Packable(Check):
         self._check([len(slot.get(sample)) for slot in self._slots])
         return sample
 
-    @rowwise
     def apply_many(self, samples: Any, rngs: Sequence) -> Any:
         for lengths in zip(*[map(len, slot.get(samples)) for slot in self._slots]):
             self._check(lengths)

@@ -19,11 +19,10 @@ from genloader.pipeline.blending import Blend, Lane
 from genloader.pipeline.failures import Failure
 from genloader.pipeline.items import Rotating, as_sequence, items_of
 from genloader.pipeline.mixing import Mix
-from genloader.pipeline.nesting import within
-from genloader.pipeline.running import MOST_ROWS
 from genloader.pipeline.sampler import Sampler
-from genloader.pipeline.source import Pipe, Source, count_of, stages_of, traits_of
-from genloader.pipeline.stage import every
+from genloader.pipeline.segments import MOST_ROWS
+from genloader.pipeline.source import Pipe, Source, count_of, steps_of, traits_of, within
+from genloader.pipeline.steps import every_step
 from genloader.pipeline.wrapper import SourceWrapper
 from genloader.spec.signature import Signature, nominal_bytes
 from genloader.stream.batching import Batcher, ByCount
@@ -145,10 +144,10 @@ class Plan:
 
     def _tile(self) -> int:
         """How many items share a call, where the results may depend on that. Each tile begins at a multiple of it."""
-        stages = list(every(stages_of(self.source)))
-        if not (self.traits.at_most_one and any(stage.needs_blocks for stage in stages)):
+        sizes = [step.row_bytes for step in every_step(steps_of(self.source)) if step.forms == "block"]
+        if not (self.traits.at_most_one and sizes):
             return 0
-        row_bytes, batch = max(stage.row_bytes for stage in stages if stage.needs_blocks), self.batcher.size
+        row_bytes, batch = max(sizes), self.batcher.size
         batches = max(1, min(-(-32 // batch), (1 << 20) // (batch * row_bytes)))
         return max(1, min(batches * batch, MOST_ROWS, (32 << 20) // row_bytes))
 

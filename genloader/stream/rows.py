@@ -110,9 +110,9 @@ def padded(column: np.ndarray, field: Field, max_bytes: int, multiple: int | Non
     return batch
 
 
-def check_fits(batch_bytes: int, max_bytes: int) -> None:
+def check_fits(batch_bytes: int, max_bytes: float) -> None:
     if batch_bytes > max_bytes:
         raise ValueError(
-            f"One batch takes {batch_bytes:,} bytes, more than the memory_limit of {max_bytes:,}. "
+            f"One batch takes at least {batch_bytes:,} bytes, more than the memory_limit of {max_bytes:,}. "
             "Raise memory_limit or lower batch_size."
         )

@@ -11,7 +11,7 @@ from typing import Any
 
 from genloader.arguments import is_whole
 from genloader.errors import brief
-from genloader.pipeline.nesting import within
+from genloader.pipeline.source import within
 from genloader.pipeline.splitting import Part
 from genloader.spec.signature import named_fields
 from genloader.stream.cursor import Cursor, Position

@@ -9,7 +9,6 @@ import numpy as np
 
 from genloader.arguments import choice, optional_whole, whole
 from genloader.errors import brief
-from genloader.pipeline.blocks import rowwise
 from genloader.spec.field import Field
 from genloader.transforms.attributes import (
     Checked,
@@ -127,7 +126,6 @@ class OneHot(FieldTransform):
         value = _text(value)
         return value.lower() if self.ignore_case and isinstance(value, str) else value
 
-    @rowwise
     def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
         return self._slot.put(samples, self._slot.map_column(samples, self._change_many))
 

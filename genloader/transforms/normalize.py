@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from genloader.arguments import number, positive
-from genloader.pipeline.blocks import rowwise
 from genloader.spec.field import Field
 from genloader.transforms.attributes import (
     Checked,
@@ -81,7 +80,6 @@ class Normalize(FieldTransform):
             meta["pad_unknown_after"] = slot.step
         return Field(field.shape, "float32", self.pad or 0, meta=meta)
 
-    @rowwise
     def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
         return self._slot.put(samples, self._slot.map_column(samples, lambda values: self._change(values, None)))
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from genloader.watching.ownership import is_users_module
+from genloader.user_code import is_users_module
 
 _ELEMENTS, _WHOLE_BYTES, _MEMBERS, _VALUES = 256, 16 << 10, 64, 256  # that a quick look takes in
 _DEPTH = 16

@@ -149,14 +149,6 @@ def test_choosing_among_a_weighted_mixs_items_warns():
         gl.Batches(Half(SOURCES["weighted mix"]))
 
 
-def test_an_unrelated_sample_many_stays_the_wrappers_own():
-    class Unrelated(gl.SourceWrapper):
-        def sample_many(self, count):
-            raise AssertionError
-
-    assert flat(gl.Batches(Unrelated(Numbers(3)), workers=0)) == [0, 1, 2]
-
-
 def test_setup_may_put_another_source_in_place():
     class Swaps(gl.SourceWrapper):
         def setup(self):
@@ -185,7 +177,9 @@ def test_a_subclass_of_a_wrapper_with_both_forms_keeps_its_blocks():
             return 1
 
         def sample_many(self, items, rngs):
-            return [len(items)] * len(items)
+            sizes.append(len(items))
+            return [1] * len(items)
 
-    assert flat(gl.Batches(type("Child", (Both,), {})(Numbers(3)), workers=0)) == [3, 3, 3]
-    assert flat(gl.Batches(Both(Numbers(3)), workers=0)) == [3, 3, 3]
+    sizes = []
+    assert flat(gl.Batches(type("Child", (Both,), {})(Numbers(300)), workers=0)) == [1] * 300
+    assert sum(sizes) == 300 > len(sizes)

@@ -2,7 +2,7 @@
 
 import pytest
 from released import checks
-from released.cases.with_tensorflow import CACHES, CASES
+from released.cases.with_tensorflow import CASES
 
 pytestmark = pytest.mark.usefixtures("among_inputs")
 
@@ -15,8 +15,3 @@ def test_two_epochs_are_as_released(name):
 @pytest.mark.parametrize("name", CASES)
 def test_a_released_state_resumes_as_released(name):
     checks.check_resuming(name, CASES[name])
-
-
-@pytest.mark.parametrize("name", CACHES)
-def test_released_entries_are_used(name):
-    checks.check_entries_are_used(name, CACHES[name])

@@ -66,6 +66,10 @@ STEPS = {
     "rng": gl.Map(jitter),
     "filter": gl.Filter(lambda n, x: random.random() < 0.8),
     "copies": gl.FlatMap(copies),
+    "globals by rng": gl.Map(lambda n, x, rng: (n, x * rng.normal())),
+    "rng by rng": gl.Map(jitter),
+    "filter by rng": gl.Filter(lambda n, x, rng: rng.random() < 0.8),
+    "copies by rng": gl.FlatMap(lambda n, x, rng: [(n * 10 + k, x + rng.random()) for k in range(n % 4)]),
 }
 
 
@@ -74,6 +78,10 @@ def test_block_steps_give_the_data_of_single_ones_in_any_pipe(seed):
     draw = random.Random(seed)
     names = [*draw.choices([*STEPS, "block"], k=draw.randint(0, 4)), "block"]
     draw.shuffle(names)
+    # A step that draws from np.random gets other numbers after a block step, so there it draws from `rng`.
+    names[names.index("block") :] = [
+        name if name == "block" else f"{name} by rng" for name in names[names.index("block") :]
+    ]
     roots = draw.choice([(Single(70), Many(70)), (Single(70),) * 2, (Bursts(4),) * 2])
     cut, is_mixed = draw.randint(0, len(names)), draw.random() < 0.4
 
@@ -164,18 +172,14 @@ def test_a_vectorized_map_takes_a_field_and_batches():
         gl.Map(jitter, vectorized=True)
 
 
-def test_a_block_method_is_used_only_if_it_is_ours_and_still_true():
+def test_the_last_class_to_write_either_form_decides():
     class Negated(Arrays):
         def sample(self, item, rng):
             return -super().sample(item, rng)
 
-    class Unrelated(Numbers):
-        def sample_many(self, count, rng):
-            raise AssertionError
-
     class Both(Numbers):
-        def sample_many(self, items, rngs):
-            return np.negative(items)
+        def sample_many(self, numbers, generators):
+            return np.negative(numbers)
 
     class Shifted(gl.transforms.Normalize):
         def apply(self, sample, rng):
@@ -186,10 +190,9 @@ def test_a_block_method_is_used_only_if_it_is_ours_and_still_true():
             return [np.int64(2), 1]
 
     values = np.arange(3)
-    found = [Negated(values), Unrelated(3), Both(3), Arrays(values).pipe(Shifted()), Pairs(values)]
+    found = [Negated(values), Both(3), Arrays(values).pipe(Shifted()), Pairs(values)]
     assert [flat(gl.Batches(one, workers=0)) for one in found] == [
         [0, -1, -2],
-        [0, 1, 2],
         [0, -1, -2],
         [1, 2, 3],
         [2, 1],
@@ -300,11 +303,9 @@ def test_blocks_from_one_item_are_cut_and_resumed_anywhere(options):
             return 300
 
     class Blocked(InBlocks):
-        generate = InBlocks.generate
-
-        @gl.rowwise
-        def generate_blocks(self, item, rng):
-            yield from np.split(np.arange(item * 1000, item * 1000 + 300), [0, 7, 250])
+        def generate(self, item, rng):
+            yield item * 1000
+            yield from map(gl.Block, np.split(np.arange(item * 1000 + 1, item * 1000 + 300), [0, 7, 250]))
 
     (whole,) = epochs(InBlocks(3), 64, shuffle=True, shuffle_buffer=100, workers=0)
     first, second = (gl.Batches(Blocked(3), 64, shuffle=True, shuffle_buffer=100, **options) for _ in range(2))
@@ -337,15 +338,53 @@ def test_a_slow_call_beside_a_skipped_item_keeps_its_rows():
     assert timed == epochs(source.pipe(COMPANY), workers=0, on_error="skip")
 
 
-def test_a_users_own_generate_blocks_stays_theirs():
-    class Means(Numbers):
-        def generate_blocks(self, item, rng):
-            yield from np.arange(6).reshape(2, 3)
+class Tables(Numbers):
+    signature = PAIR
 
+    def generate(self, item, rng):
+        yield gl.Block((np.arange(3) + 10 * item, np.ones(3)))
+
+
+def test_a_wrapper_gets_the_samples_of_a_block_one_by_one():
+    class Negated(gl.SourceWrapper):
         def generate(self, item, rng):
-            return (block[1] for block in self.generate_blocks(item, rng))
+            for n, x in super().generate(item, rng):
+                yield -int(n), x
 
-    assert flat(gl.Batches(Means(1), workers=0)) == [1, 4]
+    assert flat(gl.Batches(Negated(Tables(2)), workers=0)) == [0, -1, -2, -10, -11, -12]
+
+
+def test_a_step_may_yield_blocks():
+    repeated = gl.FlatMap(lambda n: [gl.Block([n] * 2), -1])
+    assert flat(gl.Batches(Numbers(2).pipe(repeated, gl.Map(lambda n: 2 * n)), workers=0)) == [0, 0, -2, 2, 2, -2]
+
+
+def test_a_block_is_checked_against_the_signature():
+    source = Tables(1)
+    source.signature = INT, INT
+    with pytest.raises(gl.SignatureError, match=r"Tables, item 0: sample\[1\] is declared as a block of"):
+        list(gl.Batches(source, workers=0))
+
+
+def test_a_subclass_of_a_built_in_that_yields_blocks_gets_single_samples():
+    class Sums(Window):
+        def output_signature(self, signature):
+            super().output_signature(signature)
+            return INT
+
+        def generate(self, sample, rng):
+            return (window.sum() for window in super().generate(sample, rng))
+
+    assert flat(gl.Batches(Arrays(np.arange(6)[None]).pipe(Sums(2)), workers=0)) == [1, 5, 9]
+
+
+def test_draws_from_np_random_differ_on_the_two_sides_of_a_block_step():
+    before = gl.Map(lambda n, x: (n, np.random.rand()))
+    after = gl.Map(lambda n, x: (n, x - np.random.rand()))
+    ((_, differences),) = gl.Batches(
+        Single(9).pipe(before, gl.Map(lambda *row: row, vectorized=True), after), workers=0
+    )
+    assert differences.all()
 
 
 def test_single_steps_in_and_after_a_mix_go_item_by_item():
@@ -355,7 +394,7 @@ def test_single_steps_in_and_after_a_mix_go_item_by_item():
     assert order == list("io" * 40)
 
 
-def test_stages_that_share_a_plain_generator_take_turns_with_it():
+def test_steps_that_share_a_plain_generator_take_turns_with_it():
     flips = gl.transforms.RandomFlip(), gl.transforms.RandomFlip("vertical")
     series = Arrays(np.arange(200).reshape(1, 100, 2))
     in_blocks, singly = series.pipe(Window(2), *flips), series.pipe(Window(2), gl.Map(np.copy), *flips)

@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import os
 import sys
-import threading
 import time
 import traceback
 import warnings
@@ -47,7 +46,7 @@ def test_awkward_exceptions_arrive_as_they_were(make):
 
 @pytest.mark.parametrize(
     ("make", "workers"),
-    [(lambda: ValueError(threading.Lock()), 1), (StopIteration, 0), (StopIteration, 1), (SystemExit, 1)],
+    [(lambda: ValueError(n for n in ()), 1), (StopIteration, 0), (StopIteration, 1), (SystemExit, 1)],
 )
 def test_what_cannot_be_raised_as_it_is_becomes_a_worker_error(make, workers):
     with pytest.raises(gl.WorkerError, match=f"Does, item 50 raised {type(make()).__name__}"):

@@ -8,7 +8,7 @@ EVERY_WAY_IN = """
     import copy, random, numpy as np
     from scipy import stats
     from genloader.runtime.backends.lazy_seeding import LazySeeder
-    from genloader.pipeline.global_generators import GlobalGenerators
+    from genloader.pipeline.seeding import GlobalSeeder
 
     def shuffled(module, values):
         module.shuffle(values)
@@ -48,7 +48,7 @@ EVERY_WAY_IN = """
         return repr(results)
 
     for name, use in uses.items():
-        expected = outcome(GlobalGenerators().seed, use)
+        expected = outcome(GlobalSeeder().seed, use)
         seeder = LazySeeder()
         seeder.seed(4)
         assert seeder._numpy.pending == seeder._python.pending == 4, "seeding is no longer put off"

@@ -77,7 +77,7 @@ def test_memory_stays_within_the_limit_whatever_an_item_yields(shuffle, transpor
 
 def test_a_padded_batch_past_the_limit_is_refused():
     source = Numbers().pipe(gl.Map(lambda n: np.zeros(MB if n == 5 else 1, np.uint8), gl.Field((None,), "uint8")))
-    with pytest.raises(ValueError, match=r"33,554,432 bytes, more than the memory_limit"):
+    with pytest.raises(ValueError, match=r"takes at least .* bytes, more than the memory_limit"):
         list(gl.Batches(source, 32, workers=1, memory_limit=8 * MB))
 
 

@@ -81,10 +81,6 @@ class LeavesFilesOpen(Numbers):
         self.files["zip"].writestr(str(item), "")
         return item
 
-    def __del__(self):
-        if self.files:
-            self.files["gzip"].write(".")
-
 
 class Reuses(gl.Source):
     signature = gl.Field((20_000,), "float32"), gl.Field((None,), "float32")

@@ -13,6 +13,7 @@ import scipy.sparse
 
 import genloader as gl
 from genloader.caching.keys import source_keys
+from genloader.snapshot.pickling import Shipment
 from genloader.sources import Arrays, TimeSeries, array_rows
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -26,8 +27,8 @@ def epoch(source, workers=0, **options):
 
 
 def shipped_bytes(source):
-    """What each worker has a copy of. Arrays of numbers are shared."""
-    return len(pickle.dumps(source, 5, buffer_callback=lambda buffer: None))
+    """Without the large arrays, which workers share."""
+    return len(Shipment().pickle_job(source, (gl.Source,)).body)
 
 
 @pytest.mark.parametrize("form", ["csr_matrix", "csc_array", "coo_matrix", "lil_matrix", "dok_array", "bsr_array"])

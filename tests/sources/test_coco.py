@@ -7,7 +7,7 @@ from support import epochs
 
 import genloader as gl
 from genloader import transforms as T
-from genloader.runtime.backends import shipping
+from genloader.snapshot.pickling import Shipment
 from genloader.sources import Coco
 
 pytestmark = pytest.mark.filterwarnings("error::genloader.GenloaderWarning")
@@ -83,7 +83,7 @@ def test_workers_give_the_same_and_do_not_hold_the_annotations(content, coco):
     assert epochs(flattened(source), 5, shuffle=True, workers=1) == epochs(
         flattened(source), 5, shuffle=True, workers=0
     )
-    assert b"11.png" not in bytes(shipping.dumps(source)[0])
+    assert b"11.png" not in Shipment().pickle_job(source, (gl.Source,)).body
 
 
 def test_a_cache_notices_an_edited_box(content, coco, read, tmp_path):

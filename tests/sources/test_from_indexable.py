@@ -75,7 +75,7 @@ def test_what_cannot_be_pickled_is_shared_with_threads_and_named_for_processes(t
     dataset = Noisy(3)
     with open(tmp_path / "log", "w") as dataset.log:
         assert flat(gl.Batches(FromIndexable(dataset, ROW), backend="threads")) == [0, 1, 2]
-        with pytest.raises(TypeError, match=r"FromIndexable\._dataset cannot be pickled"):
+        with pytest.raises(TypeError, match=r"Noisy\.log cannot be pickled"):
             list(gl.Batches(FromIndexable(dataset, ROW), workers=1))
 
 

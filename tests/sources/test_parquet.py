@@ -229,7 +229,7 @@ def test_a_large_row_group_is_not_held_whole(table):
     values = np.random.default_rng(0).random(2**22)
     source = Parquet(table({"x": values}, row_group_size=len(values), compression="none"), ["x"])
     before = pa.total_allocated_bytes()
-    held = [pa.total_allocated_bytes() - before for _ in source.generate_blocks(*source.items(), None)]
+    held = [pa.total_allocated_bytes() - before for _ in gl.Batches(source, 2**16, workers=0)]
     assert 0 < max(held) < values.nbytes / 4
 
 

@@ -133,13 +133,8 @@ def test_a_long_document_costs_only_itself_among_an_items_others(in_blocks):
         signature = {"tokens": FREE}  # noqa: RUF012
 
         def generate(self, item, rng):
-            yield from ({"tokens": [n] * (9 if n == 3 else 2)} for n in range(1, 40))
-
-        if in_blocks:
-
-            @gl.rowwise
-            def generate_blocks(self, item, rng):
-                yield {"tokens": [sample["tokens"] for sample in self.generate(item, rng)]}
+            rows = [[n] * (9 if n == 3 else 2) for n in range(1, 40)]
+            yield from [gl.Block({"tokens": rows})] if in_blocks else ({"tokens": row} for row in rows)
 
     with pytest.warns(gl.GenloaderWarning, match="length 9"):
         assert set(packed(File(1), pack=4, on_error="skip")["tokens"].ravel()) == {*range(1, 40)} - {3}

@@ -90,9 +90,7 @@ def test_a_block_form_can_be_called_directly(name):
     block, step = source.sample_many(items, [gl.Rng()] * 3), source.pipe(steps[0]).transforms[0]
     if isinstance(step, T.Window):
         sample = source.sample(0, gl.Rng())
-        assert sum(
-            len(gl.Slot.find(source.pipe(step).signature).get(made)) for made in step.generate_blocks(sample, None)
-        ) == len(list(step.generate(sample, None)))
+        assert len(list(step.generate(sample, None))) == len(list(source.pipe(step).generate(0, gl.Rng())))
     else:
         if "spell" in name:
             block = block.astype(object)

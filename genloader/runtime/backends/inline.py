@@ -1,4 +1,4 @@
-"""`workers=0`: the user's code runs on the source itself, in the thread that asks for a batch."""
+"""`workers=0`: the user's code runs on a copy of the source, in the thread that asks for a batch."""
 
 import contextlib
 import functools
@@ -10,14 +10,13 @@ from concurrent.futures import Future
 
 from threadpoolctl import ThreadpoolController
 
-from genloader.pipeline.global_generators import GlobalGenerators, draw_from_opencv
+from genloader.pipeline.seeding import GlobalSeeder, draw_from_opencv
 from genloader.runtime.backends.environment import is_single_threaded
-from genloader.runtime.changes import Changes
 from genloader.runtime.messages import Job, Request
 from genloader.runtime.notices import Notices
 from genloader.runtime.pool import Pool
-from genloader.runtime.relative_paths import RelativePaths
 from genloader.runtime.worker import Worker
+from genloader.snapshot.copying import local_copy
 
 _PATIENCE_S, _PATIENCE_IF_NESTED_S = 1.0, 0.02
 _OVERLAP = (
@@ -36,9 +35,11 @@ class _InlinePool(Pool):
 
     def __init__(self, job: Job, notices: Notices) -> None:
         super().__init__([], job, notices)
-        self._worker = Worker(job, GlobalGenerators())
+        # The generators stay the user's own, as a function may reach them too. They are put back after each request.
+        self._worker = Worker(local_copy(job, shared=job.generators).value, GlobalSeeder())
+        self._callers_generators = GlobalSeeder()
+        self._callers_generators.hold(job.generators)
         self.resources.callback(self._worker.close)
-        self._changes, self._paths = Changes(job), RelativePaths(job, notices)
         self._native = _controller(len(sys.modules)).select(user_api="blas" if is_single_threaded() else [])
         self._patience_s, self._requests, self._opencv = _PATIENCE_S, 0, _CallersOpenCV()
 
@@ -46,9 +47,7 @@ class _InlinePool(Pool):
         """BLAS gets one thread, as it rounds differently on several."""
         future: Future = Future()
         with self._turn(), self._native.limit(limits=1), self._callers_draws_kept():
-            self._changes.refuse()
-            with self._changes.allowed(), self._paths.during(request, may_move=True):
-                future.set_result(self._unpack(self._worker.answer(request)))
+            future.set_result(self._unpack(self._worker.answer(request)))
         return future
 
     def end_batch(self) -> None:
@@ -56,13 +55,12 @@ class _InlinePool(Pool):
 
     @contextlib.contextmanager
     def _callers_draws_kept(self) -> Iterator[None]:
-        generators = GlobalGenerators()
-        callers = generators.save()
+        saved = self._callers_generators.save()
         self._opencv.settle()
         try:
             yield
         finally:
-            generators.restore(callers)
+            self._callers_generators.restore(saved)
             self._opencv.resume()
 
     @contextlib.contextmanager

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from genloader.pipeline.global_generators import GlobalGenerators, save_libraries, seed_libraries
+from genloader.pipeline.seeding import GlobalSeeder
 
 
 class _Trap:
@@ -29,27 +29,26 @@ class _Trap:
                 self.seed(word)
 
 
-class LazySeeder(GlobalGenerators):
-    """Make it before the user's modules are imported, as they may take their own references to `random.random`."""
+class LazySeeder(GlobalSeeder):
+    """Make it before the user's code arrives, as that may take its own references to `random.random`."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._numpy, self._python = _Trap(np.random.seed), _Trap(random.seed)
         self._removers = {self._numpy: _trap_numpy(self._numpy), self._python: _trap_python(self._python)}
         self._numpy.pending = 1
         # With a NumPy that works otherwise, the trap counts as sprung from the start.
         self._numpy.is_sprung = np.random.rand() != np.random.RandomState(1).rand()
 
-    def seed(self, word: int, saved: dict | None = None) -> None:
+    def seed(self, word: int) -> None:
         if self._numpy.is_sprung or self._python.is_sprung:
             self._seed_now(word)
         else:
             self._numpy.pending = self._python.pending = word
-        seed_libraries(word)
-        if saved:
-            self.restore(saved)
+        self._seed_others(word)
 
     def save(self) -> dict:
-        return super().save() if self._numpy.is_sprung or self._python.is_sprung else save_libraries()
+        return super().save() if self._numpy.is_sprung or self._python.is_sprung else self._save_others()
 
     def _seed_now(self, word: int) -> None:
         for trap in self._numpy, self._python:
@@ -86,8 +85,13 @@ def _trap_numpy(trap: _Trap) -> Callable[[], None]:
         trap.spring(is_overwritten=True)
         plain._legacy_seeding(self, value)
 
+    def reduce(self: Any) -> tuple:
+        (twin := plain()).state = self.state
+        return twin.__reduce__()
+
     members: dict[str, Any] = {name: guarded(name) for name in ("capsule", "ctypes", "cffi")}
     members |= {"lock": Lock(), "state": guarded("state").setter(set_state), "_legacy_seeding": seed}
+    members |= {"__reduce__": reduce}  # A pickle of it is that of a plain generator.
     install = np.random.set_bit_generator  # type: ignore[attr-defined]
     install(type("MT19937", (plain,), members)())  # its states carry the class's name
     return lambda: install(plain())
@@ -102,14 +106,17 @@ def _trap_python(trap: _Trap) -> Callable[[], None]:
             trap.spring()
             return getattr(random.Random, name)(self, *args, **kwargs)
 
+        method.__name__ = name  # by which pickle finds it
         return method
 
     names = "random", "getrandbits", "gauss", "getstate", "setstate", "seed"  # all others go through these
-    generator.__class__ = type("Random", (random.Random,), {name: guarded(name) for name in names})
+    members = {name: guarded(name) for name in names}
+    members["__reduce__"] = lambda self: (random.Random, (), self.getstate())
+    generator.__class__ = type("Random", (random.Random,), members)
     vars(random).update({name: getattr(generator, name) for name in functions})
 
     def remove() -> None:
+        """The module keeps the guarded functions, as Numba knows `random.random` by its identity."""
         generator.__class__ = random.Random
-        vars(random).update(functions)
 
     return remove

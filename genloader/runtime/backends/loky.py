@@ -28,13 +28,20 @@ def start_process(target: Callable, args: tuple, env: dict[str, str]) -> BasePro
         multiprocessing.resource_tracker.ensure_running()
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     with _as_loky_expects():
-        process = get_context("loky").Process(target=target, args=args, env=_Unsent(env), name="genloader")
+        process = get_context("loky").Process(target=target, args=args, env=_UnsentDict(env), name="genloader")
         process.start()
     return process
 
 
-class _Unsent(dict[str, str]):
-    """loky also writes the variables to the new process's pipe, and waits for ever if they fill it and nobody reads."""
+class _UnsentList(list[str]):
+    """loky writes `sys.argv` to the new process's pipe, and waits for ever if that fills it and nobody reads."""
+
+    def __reduce__(self) -> tuple:
+        return list, (["genloader"],)
+
+
+class _UnsentDict(dict[str, str]):
+    """The same holds for the environment's variables. A worker gets both with its first message instead."""
 
     def __reduce__(self) -> tuple:
         return dict, ()
@@ -47,6 +54,8 @@ def _as_loky_expects() -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         undo.callback(setattr, parent, "daemon", parent.daemon)
         parent.daemon = False
+        undo.callback(setattr, sys, "argv", sys.argv)
+        sys.argv = _UnsentList(sys.argv)
         for stream, redirect in (sys.stdout, contextlib.redirect_stdout), (sys.stderr, contextlib.redirect_stderr):
             if stream is None or getattr(stream, "closed", False):
                 undo.enter_context(redirect(io.StringIO()))

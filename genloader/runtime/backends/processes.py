@@ -4,7 +4,6 @@ import contextlib
 import functools
 import multiprocessing
 import os
-import pickle
 import signal
 import sys
 import threading
@@ -12,18 +11,21 @@ import time
 from collections.abc import Sequence
 from multiprocessing.process import BaseProcess
 
-from genloader.runtime.backends import child, shipping, wire
+from genloader.runtime.backends import child, wire
 from genloader.runtime.backends.arena import Arena, aligned
 from genloader.runtime.backends.endings import describe_ending, was_killed
 from genloader.runtime.backends.environment import are_prints_redirected, worker_variables
+from genloader.runtime.backends.host import pickle_request, shipment_of
 from genloader.runtime.backends.loky import start_process, usable_cores
 from genloader.runtime.backends.shared_file import SharedFile
 from genloader.runtime.backends.stacks import stack_in_dump
 from genloader.runtime.descriptors import fill_standard_streams, make_room_for_worker
-from genloader.runtime.messages import Block, Job, Request
+from genloader.runtime.messages import Job, Reply, Request
 from genloader.runtime.notices import Notices
 from genloader.runtime.pool import Link, Lost, Pool
 from genloader.runtime.progress import IDLE
+from genloader.runtime.surroundings import Surroundings
+from genloader.snapshot.pickling import Shipment
 
 if sys.platform == "win32":
     from genloader.runtime.backends import windows
@@ -35,43 +37,46 @@ default_workers = usable_cores
 
 
 def open_pool(job: Job, workers: int, notices: Notices) -> Pool:
-    body, buffers = shipping.dump_job(job)
+    shipment, (body, buffers) = shipment_of(job)
     stored, parts = SharedFile(), []
     for part in memoryview(body), *buffers:
         parts.append((stored.file.seek(aligned(stored.file.tell())), part.nbytes))
         stored.file.write(part)
     stored.file.flush()
     arena = Arena(job.memory_limit)
-    variables = job.surroundings.variables | worker_variables(job.surroundings.variables)
-    kit = child.Kit(job.name, parts, variables, are_prints_redirected())
-    pool = Pool([_ProcessLink(kit, stored, arena, number / workers) for number in range(workers)], job, notices)
+    surroundings = Surroundings.now()._replace(variables=dict(os.environ) | worker_variables())
+    briefing = child.Briefing(job.name, parts, surroundings, are_prints_redirected())
+    links = [_ProcessLink(briefing, shipment, stored, arena, number / workers) for number in range(workers)]
+    pool = Pool(links, job, notices, shipment)
     pool.resources.callback(stored.close)
     pool.resources.callback(arena.close)
     return pool
 
 
 class _ProcessLink(Link):
-    def __init__(self, kit: child.Kit, job: SharedFile, arena: Arena, home: float) -> None:
-        self._kit, self._job, self._arena, self._home = kit, job, arena, home
+    def __init__(
+        self, briefing: child.Briefing, shipment: Shipment, job: SharedFile, arena: Arena, home: float
+    ) -> None:
+        self._briefing, self._shipment, self._job, self._arena, self._home = briefing, shipment, job, arena, home
         self._process: BaseProcess | None = None
         self._step: Sequence[int] = [IDLE]
 
-    def call(self, request: Request) -> Block:
-        body, buffers = shipping.dump_request(request)
-        size = max(request.reserve, sum(aligned(buffer.nbytes) for buffer in buffers))
+    def call(self, request: Request) -> Reply:
+        message = pickle_request(self._shipment, request)
+        size = max(request.reserve, sum(aligned(buffer.nbytes) for buffer in message.buffers))
         region = self._arena.reserve(size + _SLACK, self._home)
         try:
             if not self._process:
                 with _starting:
                     self._start()
-                self._connection.send(self._kit)
-            wire.send(self._connection, body, buffers, region)
-            body, buffers, _, _ = wire.receive(self._connection, functools.partial(self._arena.settle, region))
+                self._connection.send(self._briefing)
+            wire.send(self._connection, message, region)
+            message, _, _ = wire.receive(self._connection, functools.partial(self._arena.settle, region))
         except (EOFError, OSError):
             if not self._process:
                 raise
             raise self._end() from None
-        return pickle.loads(body, buffers=buffers)
+        return message.load()
 
     def step(self) -> int:
         return self._step[0]
@@ -80,7 +85,7 @@ class _ProcessLink(Link):
         if (process := self._process) and process.pid:
             with contextlib.suppress(OSError, ValueError):
                 if sys.platform == "win32":
-                    self._asker.send_bytes(b"?")
+                    self._lifeline.send_bytes(b"?")
                 else:
                     os.kill(process.pid, signal.SIGUSR1)
                 for _ in range(20):
@@ -103,18 +108,19 @@ class _ProcessLink(Link):
         make_room_for_worker()
         self._dump, self._dump_read, step = SharedFile(), 0, SharedFile()
         self._connection, theirs = multiprocessing.Pipe()
-        with theirs, step.file:
+        lifeline, self._lifeline = multiprocessing.Pipe(duplex=False)
+        variables = self._briefing.surroundings.variables
+        with theirs, lifeline, step.file:
             step.file.write(IDLE.to_bytes(8, sys.byteorder, signed=True))
             self._step = memoryview(step.map()).cast("q")
             shared = child.Shared(self._job, self._arena.shared, step, self._dump)
             if sys.platform == "win32":
-                asks, self._asker = multiprocessing.Pipe(duplex=False)
-                with asks, windows.roomy_pipes():
-                    arguments = os.getpid(), windows.Handed(theirs.fileno()), shared, windows.Handed(asks.fileno())
-                    self._process = start_process(child.serve, arguments, self._kit.variables)
-                windows.end_with_this_process(self._process.sentinel)
+                arguments = os.getpid(), windows.Handed(theirs.fileno()), shared, windows.Handed(lifeline.fileno())
+                with windows.roomy_pipes():
+                    self._process = start_process(child.serve, arguments, variables)
+                self._windows_job = windows.Job(self._process.sentinel)
             else:
-                self._process = start_process(child.serve, (os.getpid(), theirs, shared, None), self._kit.variables)
+                self._process = start_process(child.serve, (os.getpid(), theirs, shared, lifeline), variables)
 
     def _end(self) -> Lost:
         """Lets the process end by itself if it will, so that the user's files are flushed. Says how it ended."""
@@ -126,12 +132,19 @@ class _ProcessLink(Link):
                 self.kill()
             time.sleep(0.005)
         code, step, dump = code or 0, self._step[0], self._new_dump()
+        self._kill_its_children(self._process.pid or 0)
         self._process, self._step = None, [IDLE]
         self._dump.close()
-        if sys.platform == "win32":
-            self._asker.close()
+        self._lifeline.close()
         how = describe_ending(code) + (f", in:\n{stack_in_dump(dump)}" if dump else ".")
         return Lost(how, step, from_outside=was_killed(code))
+
+    def _kill_its_children(self, pid: int) -> None:
+        if sys.platform == "win32":
+            self._windows_job.close()
+        elif pid:
+            with contextlib.suppress(OSError):  # It had none.
+                os.killpg(pid, signal.SIGKILL)
 
     def _new_dump(self) -> str:
         self._dump.file.seek(self._dump_read)

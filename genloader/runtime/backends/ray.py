@@ -1,10 +1,9 @@
-"""`backend="ray"`: the same workers as actors, with blocks carried by Ray's object store."""
+"""`backend="ray"`: the same workers as actors, with their replies carried by Ray's object store."""
 
 import atexit
 import contextlib
 import math
 import os
-import pickle
 import sys
 import threading
 import time
@@ -14,16 +13,16 @@ import numpy as np
 
 from genloader.errors import WorkerError
 from genloader.extras import require
-from genloader.pipeline.global_generators import GlobalGenerators
-from genloader.runtime.backends import shipping
+from genloader.pipeline.seeding import GlobalSeeder
 from genloader.runtime.backends.environment import worker_variables
-from genloader.runtime.backends.host import Host
-from genloader.runtime.backends.shipping import Pickled
+from genloader.runtime.backends.host import Host, pickle_request, shipment_of
 from genloader.runtime.backends.stacks import stack_in_dump, stack_of_thread
-from genloader.runtime.messages import Block, Job, Request
+from genloader.runtime.messages import Job, Reply, Request
 from genloader.runtime.notices import Notices
 from genloader.runtime.pool import Link, Lost, Pool
 from genloader.runtime.progress import IDLE
+from genloader.runtime.surroundings import Surroundings
+from genloader.snapshot.pickling import Pickled, Shipment
 from genloader.stream.rows import aligned_copy, aligned_empty
 
 ray = require("ray", "ray")
@@ -54,8 +53,11 @@ def _cluster_cores() -> int:
 def open_pool(job: Job, workers: int, notices: Notices) -> Pool:
     if workers > _cluster_cores():
         _wait_for_cores(workers, notices)
-    stored = [ray.put(_for_store(shipping.dump_job(job)))]  # in a list, or Ray would fetch it for every call
-    pool = Pool([_ActorLink(number, stored, job.name, notices) for number in range(workers)], job, notices)
+    shipment, pickled = shipment_of(job)
+    stored = [ray.put(_for_store(pickled))]  # It is in a list, or Ray would fetch it for every call.
+    surroundings = Surroundings.now()._replace(variables={})  # They may be secret, and Ray's nodes have their own.
+    links = [_ActorLink(number, (job.name, surroundings, stored), shipment, notices) for number in range(workers)]
+    pool = Pool(links, job, notices, shipment)
     pool.resources.callback(stored.clear)
     atexit.register(pool.close)  # runs before Ray's own, after which our threads must not call it
     pool.resources.callback(atexit.unregister, pool.close)
@@ -91,11 +93,11 @@ def _node_for(worker: int) -> str:
 
 
 def _for_store(pickled: Pickled) -> Pickled:
-    return pickled[0], [np.frombuffer(buffer, np.uint8) for buffer in pickled[1]]
+    return Pickled(pickled.body, [np.frombuffer(buffer, np.uint8) for buffer in pickled.buffers])
 
 
 def _from_store(stored: Pickled, copy_below: int = sys.maxsize) -> Pickled:
-    return stored[0], [aligned_copy(array) if array.nbytes < copy_below else array for array in stored[1]]
+    return Pickled(stored.body, [aligned_copy(one) if one.nbytes < copy_below else one for one in stored.buffers])
 
 
 @ray.remote(num_cpus=0)
@@ -124,8 +126,8 @@ class _Witnessed(list):
 
 @ray.remote(num_cpus=_CPUS, concurrency_groups={"watch": 1})
 class _Actor:
-    def __init__(self, name: str, job: list) -> None:
-        self._host, self._job = Host(name, GlobalGenerators(), takes_prints=True), job[0]
+    def __init__(self, name: str, surroundings: Surroundings, job: list) -> None:
+        self._host, self._job = Host(name, surroundings, GlobalSeeder(), takes_prints=True), job[0]
         self._progress, self._thread = [IDLE], 0
 
     def answer(self, request: Pickled, witness: Any) -> Pickled:
@@ -145,14 +147,14 @@ class _Actor:
 
 
 class _ActorLink(Link):
-    def __init__(self, number: int, job: list, name: str, notices: Notices) -> None:
-        self._number, self._job, self._name, self._notices = number, job, name, notices
+    def __init__(self, number: int, actor_arguments: tuple, shipment: Shipment, notices: Notices) -> None:
+        self._number, self._actor_arguments, self._shipment, self._notices = number, actor_arguments, shipment, notices
         self._actor: Any = None
         self._witness: Any = None
         self._is_ready = self._is_killed = False
 
-    def call(self, request: Request) -> Block:
-        packed = _for_store(shipping.dump_request(request))
+    def call(self, request: Request) -> Reply:
+        packed = _for_store(pickle_request(self._shipment, request))
         _check_connected()
         try:
             if not self._is_ready:
@@ -160,7 +162,7 @@ class _ActorLink(Link):
             reply = self._actor.answer.remote(packed, self._witness)
             while not self._is_done(reply):
                 pass
-            body, buffers = _from_store(ray.get(reply))
+            answer = _from_store(ray.get(reply))
         except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError, ray.exceptions.OutOfMemoryError) as error:
             step = _asked(self._witness, "step") if self._is_ready else IDLE
             self._drop_actor()
@@ -168,7 +170,7 @@ class _ActorLink(Link):
                 self._witness = _Witness.remote()  # type: ignore[attr-defined]
             raise Lost(f"and Ray says: {error}", step, from_outside=step is None) from None
         self._witness = None
-        return pickle.loads(body, buffers=buffers)
+        return answer.load()
 
     def step(self) -> int | None:
         return _asked(self._witness or self._actor, "step") if self._is_ready else IDLE
@@ -207,7 +209,7 @@ class _ActorLink(Link):
 
     def _is_placed(self, strategy: Any, patience_s: float) -> bool:
         options = {"scheduling_strategy": strategy, "runtime_env": {"env_vars": worker_variables()}}
-        self._actor = _Actor.options(**options).remote(self._name, self._job)  # type: ignore[attr-defined]
+        self._actor = _Actor.options(**options).remote(*self._actor_arguments)  # type: ignore[attr-defined]
         placed, deadline = self._actor.step.remote(), time.monotonic() + patience_s
         while not self._is_done(placed):
             if time.monotonic() > deadline:

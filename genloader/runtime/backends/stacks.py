@@ -6,7 +6,7 @@ import traceback
 from genloader.runtime.threads import Frames, read_frames
 
 _MOST_FRAMES = 12
-_PASSES_SAMPLES_ALONG = r"genloader.pipeline.(source|stage|running|transform|functions|wrapper)\.py$"
+_PASSES_SAMPLES_ALONG = r"genloader.pipeline.(source|steps|segments|transform|functions|wrapper)\.py$"
 
 
 def stack_of_thread(ident: int) -> str:
@@ -36,7 +36,7 @@ def _calls_of(ident: int) -> list[tuple[str, int, str]]:
 def _described(innermost_first: list[tuple[str, int, str]]) -> str:
     frames: list[traceback.FrameSummary] = []
     for file, line, name in innermost_first[:_MOST_FRAMES]:
-        if re.search(r"genloader.runtime.(worker|tiles|reading|streams)\.py$", file) and frames:
+        if re.search(r"genloader.runtime.(worker|reading)\.py$", file) and frames:
             break
         if not re.search(_PASSES_SAMPLES_ALONG, file):
             frames.append(traceback.FrameSummary(file, line, name))

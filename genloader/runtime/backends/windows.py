@@ -3,7 +3,6 @@
 import _winapi
 import contextlib
 import ctypes
-import functools
 import mmap
 import secrets
 import sys
@@ -16,7 +15,7 @@ assert sys.platform == "win32"
 from multiprocessing.connection import PipeConnection  # noqa: E402
 
 _EXTENDED_LIMITS = 9  # JobObjectExtendedLimitInformation
-_KILL_ON_JOB_CLOSE, _SILENT_BREAKAWAY_OK = 0x2000, 0x1000
+_KILL_ON_JOB_CLOSE = 0x2000
 
 _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
 _kernel.CreateJobObjectW.restype = ctypes.c_void_p
@@ -54,7 +53,7 @@ class Section:
 
 @contextlib.contextmanager
 def roomy_pipes() -> Iterator[None]:
-    """loky writes `sys.path` and `sys.argv` to a pipe of 4 KB, and waits for ever if they fill it and nobody reads."""
+    """loky writes `sys.path` to a pipe of 4 KB, and waits for ever if that fills it and nobody reads."""
     create = _winapi.CreatePipe
     _winapi.CreatePipe = lambda attributes, size: create(attributes, size or 1 << 20)
     try:
@@ -63,18 +62,18 @@ def roomy_pipes() -> Iterator[None]:
         _winapi.CreatePipe = create
 
 
-def end_with_this_process(handle: int) -> None:
-    """Has the system stop a process when this one ends, even if user code holds its GIL.
+class Job:
+    """Has the system stop a process and its children on `close`, or when this process ends.
 
-    If that is refused, as for a process that is dead already, it still ends when it next reads its pipe.
+    If that is refused, as for a process that is dead already, a worker still ends when it next reads its pipe.
     """
-    _kernel.AssignProcessToJobObject(_job(), ctypes.c_void_p(handle))
 
+    def __init__(self, process_handle: int) -> None:
+        self._handle = ctypes.c_void_p(_kernel.CreateJobObjectW(None, None))
+        limits = (ctypes.c_uint32 * 36)()  # JOBOBJECT_EXTENDED_LIMIT_INFORMATION on 64 bits, with LimitFlags at byte 16
+        limits[4] = _KILL_ON_JOB_CLOSE
+        _kernel.SetInformationJobObject(self._handle, _EXTENDED_LIMITS, limits, ctypes.sizeof(limits))
+        _kernel.AssignProcessToJobObject(self._handle, ctypes.c_void_p(process_handle))
 
-@functools.cache
-def _job() -> ctypes.c_void_p:
-    job = ctypes.c_void_p(_kernel.CreateJobObjectW(None, None))
-    limits = (ctypes.c_uint32 * 36)()  # JOBOBJECT_EXTENDED_LIMIT_INFORMATION on 64 bits, with LimitFlags at byte 16
-    limits[4] = _KILL_ON_JOB_CLOSE | _SILENT_BREAKAWAY_OK  # The user's own subprocesses stay out of it.
-    _kernel.SetInformationJobObject(job, _EXTENDED_LIMITS, limits, ctypes.sizeof(limits))
-    return job
+    def close(self) -> None:
+        _kernel.CloseHandle(self._handle)

@@ -6,12 +6,14 @@ from multiprocessing.connection import Connection
 import numpy as np
 
 from genloader.runtime.backends.arena import Region
+from genloader.snapshot.pickling import Pickled
 from genloader.stream.rows import aligned_empty
 
 _PIECE = 1 << 18  # a Connection allocates the whole of a message anew for every read
 
 
-def send(connection: Connection, body: bytes, buffers: list[memoryview], region: Region) -> None:
+def send(connection: Connection, message: Pickled, region: Region) -> None:
+    body, buffers = message
     offsets = [region.place(buffer) for buffer in buffers]
     connection.send((body, region.start, region.stop, [(at, buffer.nbytes) for at, buffer in zip(offsets, buffers)]))
     for offset, buffer in zip(offsets, buffers):
@@ -20,12 +22,12 @@ def send(connection: Connection, body: bytes, buffers: list[memoryview], region:
                 connection.send_bytes(buffer[start : start + _PIECE])
 
 
-def receive(connection: Connection, claim: Callable[[list[tuple[int, int]]], list]) -> tuple[bytes, list, int, int]:
-    """The pickle, its buffers, and the bounds of the sender's region. `claim` gives those that lie in the arena."""
+def receive(connection: Connection, claim: Callable[[list[tuple[int, int]]], list]) -> tuple[Pickled, int, int]:
+    """The message, and the bounds of the sender's region. `claim` gives the buffers that lie in the arena."""
     body, start, stop, parts = connection.recv()
     piped = iter([_piped(connection, size) for offset, size in parts if offset is None])
     shared = iter(claim([part for part in parts if part[0] is not None]))
-    return body, [next(piped if offset is None else shared) for offset, _ in parts], start, stop
+    return Pickled(body, [next(piped if offset is None else shared) for offset, _ in parts]), start, stop
 
 
 def _piped(connection: Connection, size: int) -> memoryview:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from genloader.pipeline.seeding import first_draw, seed_generator
+from genloader.snapshot.copying import Copy
 from genloader.spec.slot import Slot
 
 _PLAIN = frozenset({int, float, bool, str, bytes, type(None)})
@@ -57,3 +59,16 @@ def as_numpy(value: Any) -> Any:
 def is_a(value: Any, library: str, name: str) -> bool:
     """By name, so that the library need not be imported to tell."""
     return any(kind.__name__ == name and kind.__module__.partition(".")[0] == library for kind in type(value).__mro__)
+
+
+class SeededCopy:
+    """A copy of a user's dataset, whose random generators get each item's own draws from `rng`."""
+
+    def __init__(self, copy: Copy) -> None:
+        self.dataset = copy.value
+        # A generator's first state counts too, so that two datasets which differ only in a seed still differ.
+        self._generators = [(generator, first_draw(generator)) for generator in copy.generators]
+
+    def seed(self, rng: np.random.Generator) -> None:
+        for generator, own in self._generators:
+            seed_generator(generator, own ^ int(rng.integers(2**63)))

@@ -8,11 +8,9 @@ import numpy as np
 
 from genloader.errors import brief
 from genloader.pipeline.source import Source
-from genloader.sources.adapters.dataset_copies import DatasetCopy
-from genloader.sources.adapters.foreign_samples import as_numpy, declared, fitted, is_a
+from genloader.snapshot.copying import local_copy
+from genloader.sources.adapters.foreign_samples import SeededCopy, as_numpy, declared, fitted, is_a
 from genloader.sources.adapters.guessed_signature import missing_signature
-
-_MANY_MEMBERS, _MANY_BYTES = 1000, 1 << 16
 
 
 class FromIndexable(Source):
@@ -26,7 +24,7 @@ class FromIndexable(Source):
         signature: Of one sample. Leave it out for an error that prints one.
     """
 
-    _copy: DatasetCopy | None = None
+    _copy: SeededCopy | None = None
 
     def __init__(self, dataset: Any, signature: Any = None) -> None:
         if fix := _other_way(dataset):
@@ -40,12 +38,10 @@ class FromIndexable(Source):
         return range(len(self._dataset))
 
     def setup(self) -> None:
-        self._copy = None  # a later loader follows what has changed since
+        self._copy = SeededCopy(local_copy(self._dataset))  # now, before the loader seeds the dataset's generators
 
     def sample(self, item: int, rng: np.random.Generator) -> Any:
-        if self._dataset.__class__ in (list, tuple):
-            return fitted(self._given, self._dataset[item], as_numpy)
-        copy = self._copy = self._copy or DatasetCopy(self._dataset, _if_large)
+        copy = self._copy = self._copy or SeededCopy(local_copy(self._dataset))
         copy.seed(rng)
         return fitted(self._given, copy.dataset[item], as_numpy)
 
@@ -56,15 +52,6 @@ class FromIndexable(Source):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_copy"}
-
-
-def _if_large(data: Any) -> Any:
-    is_large = len(data) >= _MANY_MEMBERS if isinstance(data, list | tuple | dict | set) else _is_large_array(data)
-    return data if is_large else None
-
-
-def _is_large_array(array: Any) -> bool:
-    return not isinstance(array, np.ndarray) or array.nbytes >= _MANY_BYTES  # a tensor is slow to pickle
 
 
 def _other_way(dataset: Any) -> str | None:

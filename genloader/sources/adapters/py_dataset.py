@@ -2,20 +2,18 @@
 
 import copy
 import itertools
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from genloader.errors import SignatureError, brief
-from genloader.pipeline.blocks import rowwise
 from genloader.pipeline.draws import Rng
 from genloader.pipeline.source import Source
-from genloader.sources.adapters.dataset_copies import DatasetCopy
-from genloader.sources.adapters.foreign_samples import as_numpy, declared, fitted
+from genloader.sources.adapters.foreign_samples import SeededCopy, as_numpy, declared, fitted
 from genloader.sources.adapters.guessed_signature import FEW_SAMPLES, missing_signature
-from genloader.sources.adapters.py_dataset_epochs import Epochs, copy_of, is_image_iterator, key_of, sharing_if_possible
+from genloader.sources.adapters.py_dataset_epochs import Epochs, is_image_iterator, key_of, sharing_if_possible
+from genloader.spec.block import Block
 from genloader.spec.slot import Slot
 
 
@@ -39,7 +37,7 @@ class FromPyDataset(Source):
         if is_image_iterator(dataset):  # its seed goes by the batches that one copy has made, so the loader's rules
             vars(dataset := copy.copy(dataset)).update(lock=None, index_generator=None, seed=None)
         self._epochs = Epochs(dataset)
-        self._copies: dict[tuple[int, int], tuple[DatasetCopy, set[int]]] = {}
+        self._copies: dict[tuple[int, int], tuple[SeededCopy, set[int]]] = {}
         self._writes = False
         if self._epochs.size is None and self._epochs.varies:
             raise ValueError(
@@ -55,16 +53,10 @@ class FromPyDataset(Source):
             return itertools.count()
         return _Reshuffled(size) if self._epochs.varies else range(size)
 
-    def setup(self) -> None:
-        self._copies = {}  # with `workers=0`, those of an earlier loader
-
     def generate(self, item: int, rng: np.random.Generator) -> Iterator[Any]:
-        return (Slot.fill(self._given, row) for row in zip(*_detached(self._columns(item, rng))))
-
-    @rowwise
-    def generate_blocks(self, item: int, rng: np.random.Generator) -> Iterator[Any]:
-        if len((columns := _detached(self._columns(item, rng)))[0]):
-            yield Slot.fill(self._given, columns)
+        # The arrays are copied, as the dataset may fill them again while their rows wait.
+        columns = [column.copy() if type(column) is np.ndarray else column for column in self._columns(item, rng)]
+        return Block.samples([Block(Slot.fill(self._given, columns))] if len(columns[0]) else [], self._given)
 
     def _columns(self, item: int, rng: np.random.Generator) -> list:
         raw = self._batch(item, rng)
@@ -86,7 +78,7 @@ class FromPyDataset(Source):
                 self._writes, self._copies, rng.bit_generator.state = True, {}, unused
             own, numbers_read = self._copies.get(key, (None, set()))
             if own is None or (self._writes and item in numbers_read):  # it may have scaled those rows in place
-                own, numbers_read = copy_of(self._epochs.dataset_in(*key), self._writes), set()
+                own, numbers_read = SeededCopy(self._epochs.copy_of(self._epochs.dataset_in(*key), self._writes)), set()
                 self._copies = dict([*self._copies.items(), (key, (own, numbers_read))][-2:])
             if self._writes:
                 numbers_read.add(item)
@@ -126,20 +118,6 @@ class _Reshuffled(Sequence):
 
     def __getitem__(self, at: Any) -> Any:
         return self._numbers[at]
-
-
-def _detached(columns: list) -> list:
-    """Copies the arrays that the dataset can still reach, as it may fill them again while their rows wait."""
-    alone = _references([np.empty(0)], 0)
-    for at in range(len(columns)):
-        is_array = type(columns[at]) is np.ndarray
-        if is_array and (_references(columns, at) > alone or not columns[at].flags.owndata):
-            columns[at] = columns[at].copy()
-    return columns
-
-
-def _references(values: list, at: int) -> int:
-    return sys.getrefcount(values[at])
 
 
 def _sizes(signature: Any, batch: Any) -> Iterator[int | None]:

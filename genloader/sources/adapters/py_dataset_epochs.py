@@ -4,6 +4,7 @@ The copies that `on_epoch_end` runs on are never read from, so nothing that a wo
 """
 
 import contextlib
+import pickle
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ import numpy as np
 
 from genloader.errors import refusal
 from genloader.pipeline.draws import Rng
-from genloader.sources.adapters.dataset_copies import DatasetCopy
+from genloader.snapshot.copying import Copy, deep_copy
 from genloader.sources.adapters.foreign_samples import is_a
 
 Result = TypeVar("Result")
@@ -38,15 +39,19 @@ class Epochs:
         varies: Whether it has an `on_epoch_begin` or `on_epoch_end` of its own.
     """
 
+    _is_shared_by_threads = True
+
     def __init__(self, dataset: Any) -> None:
         shared: list[np.ndarray] = []
-        self.first = DatasetCopy(dataset, lambda data: _read_only(data, shared)).dataset
+        self.first, generators = deep_copy(dataset, lambda data: _read_only(data, shared))
+        # The loader seeds the generators that a source holds for each item, but `on_epoch_end` must not see that.
+        self._first_generators = [(generator, pickle.dumps(generator)) for generator in generators]
         self.size, self.varies = batches_in(dataset), any(_has_own(dataset, hook) for hook in _HOOKS)
         self._watched = [(array, _glance(array)) for array in shared[:_WATCHED_ARRAYS] if self.varies]
         self._start()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in ("first", "size", "varies", "_watched")}
+        return {name: vars(self)[name] for name in ("first", "size", "varies", "_watched", "_first_generators")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -76,6 +81,17 @@ class Epochs:
                 self._latest = dict([*self._latest.items(), (key_of(seed, at), dataset)][-2:])
             return dataset
 
+    def copy_of(self, dataset: Any, may_write: bool) -> Copy:
+        """Unless the copy `may_write`, it shares the dataset's large arrays."""
+        as_they_were = {id(generator): pickled for generator, pickled in self._first_generators}
+
+        def stand_in(value: Any) -> Any:
+            if id(value) in as_they_were:
+                return pickle.loads(as_they_were[id(value)])
+            return None if may_write and not _is_mapped(value) else _read_only(value, [])
+
+        return deep_copy(dataset, stand_in)
+
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
         with self._turn:
@@ -89,7 +105,7 @@ class Epochs:
 
     def _advanced(self, before: Any, seed: int, epoch: int) -> Any:
         def run(may_write: bool) -> Any:
-            dataset = copy_of(before, may_write).dataset
+            dataset = self.copy_of(before, may_write).value
             Rng.global_generators.seed(int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]))
             # Keras' image iterators would otherwise shuffle within their first batch, and so in each worker anew.
             if epoch or is_image_iterator(dataset):
@@ -112,10 +128,6 @@ class Epochs:
                 ValueError,
             )
         return dataset
-
-
-def copy_of(dataset: Any, may_write: bool) -> DatasetCopy:
-    return DatasetCopy(dataset, lambda data: None if may_write and not _is_mapped(data) else _read_only(data, []))
 
 
 def sharing_if_possible(run: Callable[[bool], Result]) -> Result:

@@ -13,12 +13,12 @@ import numpy as np
 
 from genloader.arguments import require
 from genloader.errors import brief
-from genloader.pipeline.blocks import rowwise
 from genloader.pipeline.failures import Failed
 from genloader.pipeline.source import Source
 from genloader.sources.records import remote
 from genloader.sources.records.nested_lists import Unfit
 from genloader.sources.records.patterns import Location, Paths, bad_location, checked_patterns, locations
+from genloader.spec.block import Block
 from genloader.spec.slot import Slot
 
 REQUEST_BYTES = 2**22
@@ -91,13 +91,10 @@ class StoredRecords(StoredFiles):
     """One that reads many records at a time. Subclasses write `_blocks`."""
 
     def generate(self, item: Piece, rng: np.random.Generator) -> Iterator[Any]:
-        for block in self._blocks(item):
-            yield from [block] if isinstance(block, Failed) else (Slot.fill(self.signature, row) for row in zip(*block))
-
-    @rowwise
-    def generate_blocks(self, item: Piece, rng: np.random.Generator) -> Iterator[Any]:
-        for block in self._blocks(item):
-            yield block if isinstance(block, Failed) else Slot.fill(self.signature, block)
+        blocks = (
+            one if isinstance(one, Failed) else Block(Slot.fill(self.signature, one)) for one in self._blocks(item)
+        )
+        return Block.samples(blocks, self.signature)
 
     def _blocks(self, piece: Piece) -> Iterator[list | Failed]:
         """Lists with a column for each field, and what stands for each bad record between them."""

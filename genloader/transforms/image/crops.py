@@ -7,7 +7,6 @@ import numpy as np
 
 from genloader.arguments import choice, flag, number, require
 from genloader.extras import opencv
-from genloader.pipeline.blocks import rowwise
 from genloader.transforms.attributes import Checked, Key, Size, Span, height_width, optional, positive_span
 from genloader.transforms.fields import Operand
 from genloader.transforms.image.pixels import random_rectangle, require_fill, through_opencv
@@ -189,7 +188,6 @@ class CenterCrop(Cropping):
             )
         return Cut(((height - rows) // 2, (width - columns) // 2, rows, columns), self.size)
 
-    @rowwise
     def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
         if (images := self._images_alone(samples)) is None or self.p < 1:
             return self._row_by_row(samples, rngs)
@@ -236,7 +234,6 @@ class RandomCrop(Cropping):
             corner.append(low + int(draw * (high - low + 1)))
         return Cut((0, 0, height, width), (height, width), (corner[0], corner[1]))
 
-    @rowwise
     def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
         if (images := self._images_alone(samples)) is None or self.p < 1:
             return self._row_by_row(samples, rngs)

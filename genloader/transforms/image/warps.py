@@ -8,7 +8,6 @@ import numpy as np
 
 from genloader.arguments import choice, number
 from genloader.extras import opencv
-from genloader.pipeline.blocks import rowwise
 from genloader.transforms.attributes import (
     Checked,
     Key,
@@ -72,7 +71,6 @@ class RandomFlip(Geometric):
     def _move_image(self, image: np.ndarray, move: Any, slot: Operand) -> np.ndarray:
         return flipped(image, self.direction)
 
-    @rowwise
     def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
         if (images := self._images_alone(samples)) is None:
             return self._row_by_row(samples, rngs)

@@ -10,7 +10,6 @@ import numpy as np
 
 from genloader.arguments import choice
 from genloader.errors import SignatureError, brief
-from genloader.pipeline.blocks import rowwise
 from genloader.spec.field import Field
 from genloader.transforms.attributes import (
     Checked,
@@ -69,7 +68,6 @@ class Features(FieldTransform):
         trials = [rng.uniform(1, 100, (n, *shape[1:])).astype(slot.field.dtype) for n in lengths]  # type: ignore[arg-type]
         return Field((sum(_size(item, step, trials) for item, step in zip(self.features, self._steps)),), "float32")
 
-    @rowwise
     def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
         return self._slot.put(samples, self._slot.map_column(samples, self._change_many))
 

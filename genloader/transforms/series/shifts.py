@@ -7,7 +7,6 @@ from typing import Any, Literal
 import numpy as np
 
 from genloader.arguments import choice, optional_whole, positive
-from genloader.pipeline.blocks import rowwise
 from genloader.spec.field import Field
 from genloader.transforms.attributes import Checked, Key, Span, centred_span, optional
 from genloader.transforms.fields import Operand
@@ -87,7 +86,6 @@ class PadOrTrim(SeriesTransform):
     def _move(self, values: np.ndarray, move: int, slot: Operand) -> np.ndarray:
         return _placed(values, self._length, move, slot)
 
-    @rowwise
     def apply_many(self, samples: Any, rngs: Sequence[np.random.Generator]) -> Any:
         return self._move_block(samples, rngs, is_random=self.position == "random")
 

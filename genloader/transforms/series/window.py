@@ -1,15 +1,14 @@
 """Sliding windows over the first axis."""
 
-import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from genloader.arguments import optional_whole, whole
-from genloader.pipeline.blocks import rowwise
 from genloader.pipeline.transform import Transform
+from genloader.spec.block import Block
 from genloader.spec.field import Field
 from genloader.spec.slot import Slot
 from genloader.transforms.attributes import (
@@ -67,23 +66,21 @@ class Window(Transform):
         if self.horizon:
             target = Field(series.field.shape[1:], series.field.dtype, series.field.pad)
             signature = series.put(signature, (series.get(signature), target))
+        self._output_signature = signature
         return signature
 
     def fan_out(self, signature: Any) -> int | None:
         return self._fan_out
 
     def generate(self, sample: Any, rng: np.random.Generator) -> Iterator[Any]:
-        for count, columns in self._cut(sample):
-            for row in range(count):
-                yield self._put(sample, columns, operator.itemgetter(row))
+        return Block.samples(self._blocks(sample), self._output_signature)
 
-    @rowwise
-    def generate_blocks(self, sample: Any, rng: np.random.Generator) -> Iterator[Any]:
+    def _blocks(self, sample: Any) -> Iterator[Block]:
         for count, columns in self._cut(sample):
             block = sample
             for slot in self._input_slots:
                 block = slot.put(block, _repeated(slot.get(sample), count))
-            yield self._put(block, columns, lambda column: column)
+            yield Block(self._put(block, columns))
 
     def _cut(self, sample: Any) -> Iterator[tuple[int, list]]:
         """Yields a number of windows and their columns: the series, the targets, and then each aligned field."""
@@ -97,11 +94,11 @@ class Window(Transform):
             windows, *aligned = (_windows(slot.get(sample), some, self.size) for slot in slots)
             yield len(some), [windows, _steps(series, some, self._reach - 1) if self.horizon else None, *aligned]
 
-    def _put(self, sample: Any, columns: list, pick: Callable) -> Any:
+    def _put(self, sample: Any, columns: list) -> Any:
         windows, targets, *aligned = columns
         for slot, column in zip(self._aligned_slots, aligned):
-            sample = slot.put(sample, pick(column))
-        return self._series.put(sample, (pick(windows), pick(targets)) if self.horizon else pick(windows))
+            sample = slot.put(sample, column)
+        return self._series.put(sample, (windows, targets) if self.horizon else windows)
 
     def _starts(self, length: int) -> range:
         return range(0, length - self._reach + 1, self.shift or self.size)

@@ -114,7 +114,8 @@ def test_opencv_is_told_to_heed_its_variable(is_imported_first, monkeypatch, tmp
     (tmp_path / "cv2.py").write_text("told = []\nsetNumThreads = told.append")
     monkeypatch.syspath_prepend(tmp_path)
     run_as_workers_start("import cv2" if is_imported_first else "", tmp_path, monkeypatch)
-    assert flat(gl.Batches(Numbers(1).pipe(gl.Map(lambda _: sum(__import__("cv2").told))), workers=1)) == [-1]
+    told = flat(gl.Batches(Numbers(100).pipe(gl.Map(lambda _: sum(__import__("cv2").told))), workers=1))
+    assert told[0 if is_imported_first else -1] == -1
 
 
 def run_as_workers_start(code, folder, monkeypatch):
@@ -144,7 +145,7 @@ def test_files_that_a_source_leaves_open_are_saved(place, tmp_path):
     with gl.Batches(LeavesFilesOpen(tmp_path, place), workers=1) as batches:
         assert flat(batches) == [0, 1, 2, 3, 4]
     assert (tmp_path / "text").read_text() == (tmp_path / "bytes").read_text() == "01234"
-    assert gzip.decompress((tmp_path / "gzip").read_bytes()) == b"01234."
+    assert gzip.decompress((tmp_path / "gzip").read_bytes()) == b"01234"
     with zipfile.ZipFile(tmp_path / "zip") as archive:
         assert archive.namelist() == list("01234")
 

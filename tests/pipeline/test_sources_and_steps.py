@@ -1,5 +1,4 @@
 import itertools
-import threading
 
 import pytest
 from support import INT, Draws, Numbers, flat
@@ -7,8 +6,8 @@ from support import INT, Draws, Numbers, flat
 import genloader as gl
 
 
-def test_a_wrong_structure_names_the_stage():
-    with pytest.raises(gl.SignatureError, match=r"Numbers, item 0: Stage 1, Map\(divmod_\).*got a tuple of 2"):
+def test_a_wrong_structure_names_the_step():
+    with pytest.raises(gl.SignatureError, match=r"Numbers, item 0: Step 1, Map\(divmod_\).*got a tuple of 2"):
         list(gl.Batches(Numbers().pipe(gl.Map(divmod_, (INT, INT, INT))), workers=1))
 
 
@@ -27,11 +26,11 @@ def divmod_(n):
         ({"generate": lambda self, item, rng: iter([])}, ValueError, "none of its items gave a sample"),
         ({"items": lambda self: {1, 2}}, TypeError, "sorted"),
         ({"items": lambda self: None}, TypeError, "returned None"),
-        ({"items": lambda self: [threading.Lock()]}, TypeError, "An item cannot be pickled"),
+        ({"items": lambda self: [(n for n in ())]}, TypeError, "An item cannot be pickled"),
         (
-            {"__init__": lambda self: vars(self).update(n=3, db={"lock": threading.Lock()})},
+            {"__init__": lambda self: vars(self).update(n=3, db={"rows": (n for n in ())})},
             TypeError,
-            r"Mistaken.db\['lock'\] cannot be pickled.*setup",
+            r"Mistaken.db\['rows'\] cannot be pickled.*setup",
         ),
     ],
 )

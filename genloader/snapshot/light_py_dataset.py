@@ -1,12 +1,9 @@
-"""What a worker puts in the place of `keras.utils.PyDataset`, which as a base class does none of the work."""
+"""What a worker puts in the place of `keras.utils.PyDataset`, so that it need not import Keras for a base class."""
 
 import itertools
-import re
 import sys
 from collections.abc import Iterator
 from typing import Any
-
-NAMES = re.compile(r"(tensorflow\.)?keras\.utils\.(PyDataset|Sequence)")
 
 
 def base() -> type:
@@ -16,7 +13,7 @@ def base() -> type:
 
 def join_keras() -> None:
     """Once Keras is loaded after all, its checks of type must pass."""
-    if base() is not LightPyDataset:
+    if base() not in (LightPyDataset, *LightPyDataset.__bases__):
         LightPyDataset.__bases__ = (base(),)
 
 
