@@ -8,13 +8,13 @@ from genloader.sources.arrays import Arrays
 from genloader.sources.folders.audio import AudioFolder
 from genloader.sources.folders.coco import Coco
 from genloader.sources.folders.images import ImageFolder
-from genloader.sources.folders.mask_folder import MaskFolder
+from genloader.sources.folders.masks import MaskFolder
 from genloader.sources.folders.sequences import Sequences
 from genloader.sources.folders.signals import SignalFolder
 from genloader.sources.records.json_lines import JsonLines
+from genloader.sources.records.lines import TextLines
 from genloader.sources.records.parquet import Parquet
 from genloader.sources.records.tar_shards import TarShards
-from genloader.sources.records.text_lines import TextLines
 from genloader.sources.series import TimeSeries
 from genloader.sources.tables.manifest import Manifest
 

@@ -8,10 +8,9 @@ import numpy as np
 from genloader.arguments import optional_whole
 from genloader.extras import require
 from genloader.pipeline.failures import Failed
-from genloader.sources.files import bad_file
+from genloader.sources.files import MemoryFile, bad_file
 from genloader.sources.folders.audio import audio_field, decode_audio, rate_of
 from genloader.sources.folders.images import IMAGE_FIELD, decode_image
-from genloader.sources.in_memory import MemoryFile
 from genloader.spec.field import Field
 from genloader.transforms.attributes import (
     Checked,

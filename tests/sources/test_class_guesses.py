@@ -43,10 +43,14 @@ def test_what_is_not_one_class_to_a_cell_is_reported(listing, read, cells, cause
     assert Manifest(path, class_names=sorted(set(cells))).class_names == sorted(set(cells))
 
 
-@pytest.mark.parametrize("cells", [["0", "1", "0 5"], ["0", "1,2", "3"]])
-def test_several_numbers_in_a_label_are_reported(listing, cells):
+def test_several_numbers_in_a_label_are_reported(listing):
     with pytest.warns(gl.GenloaderWarning, match="several labels.*kinds="):
-        Manifest(listing(cells))
+        Manifest(listing(["0", "1", "0 5"] * 3))
+
+
+def test_a_label_that_may_be_a_fraction_or_two_labels_is_refused(listing):
+    with pytest.raises(ValueError, match=r"line 3: column 'label' holds '1,2'.*'multi_label'"):
+        Manifest(listing(["0", "1,2", "3"]))
 
 
 @pytest.mark.parametrize(("cells", "cause"), [(["a", "a;b"], "several labels"), (["0.25", "1.5", "2"], "measurements")])
@@ -75,9 +79,10 @@ def test_ordinary_classes_give_no_warning(listing, cells):
 
 
 @pytest.mark.parametrize("cells", [["0", "1", "1", "#DIV/0!"], ["0", "1"] * 50 + ["#DIV/0!"] * 3])
-def test_a_stray_word_among_numbers_is_reported(listing, cells):
-    with pytest.warns(gl.GenloaderWarning, match="whole numbers but for '#DIV/0!'.*class_names="):
-        assert Manifest(listing(cells)).class_names == ["#DIV/0!", "0", "1"]
+def test_a_stray_word_among_numbers_is_refused(listing, cells):
+    line = cells.index("#DIV/0!") + 2
+    with pytest.raises(ValueError, match=f"line {line}: .*whole numbers but for '#DIV/0!'.*class_names="):
+        Manifest(listing(cells))
 
 
 @pytest.mark.parametrize("form", ["{}", "class_{}", "{}_things", "-{}"])

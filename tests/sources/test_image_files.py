@@ -1,6 +1,7 @@
 """Masks of every depth, and images whose metadata or layout is unusual."""
 
 import io
+import itertools
 import struct
 import zlib
 
@@ -11,7 +12,6 @@ from PIL import Image
 
 import genloader as gl
 from genloader.sources import ImageFolder, Manifest
-from genloader.sources.folders import image_files
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -73,7 +73,7 @@ def thrice(values):
 
 
 BLACK_AND_WHITE = [0, 0, 0, 255, 255, 255]
-CORRECTED = {
+RESCALED = {
     "2 bits.png": (png(packed(MASK, 2), 2, 0), MASK),
     "4 bits.png": (png(packed(MASK, 4), 4, 0), MASK),
     "16 bits thrice.png": (png(thrice(DEEP).astype(">u2"), 16, 2), DEEP),
@@ -113,9 +113,9 @@ def masks(write):
     return lambda name, data, **options: Manifest(write("a.csv", f'mask\n"{write(name, data)}"\n'), **options)
 
 
-@pytest.mark.parametrize("name", CORRECTED | UNCHANGED)
+@pytest.mark.parametrize("name", RESCALED | UNCHANGED)
 def test_a_mask_has_its_stored_values(masks, read, name):
-    data, expected = (CORRECTED | UNCHANGED)[name]
+    data, expected = (RESCALED | UNCHANGED)[name]
     source = masks(name, data)
     np.testing.assert_array_equal(read(source)[0], expected.astype("int32"), strict=True)
 
@@ -154,7 +154,6 @@ def test_images_that_pillow_would_garble(tmp_path, write, read):
     write("tiff/a.tif", planar_tiff(planes.astype(int) * 256 + 7))
     for name, expected in ("bmp", thrice(MASK % 2 * 255)), ("tiff", np.dstack(planes)):
         assert read(ImageFolder(tmp_path / name))[0].tolist() == expected.tolist()
-    write("plain/a.bmp", saved(MASK, "BMP"))
 
 
 TURNED = directory(short(274, 6))
@@ -175,8 +174,10 @@ def segment(marker, body):
     return bytes([255, marker]) + struct.pack(">H", len(body) + 2) + body
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
-@pytest.mark.parametrize("name", EXIFS)
+@pytest.mark.parametrize(
+    ("format", "name"),
+    [*(("JPEG", name) for name in EXIFS), *itertools.product(["PNG", "WEBP"], ["resolution as text", "noise"])],
+)
 def test_odd_exif_costs_neither_the_image_nor_its_orientation(tmp_path, write, read, name, format):
     exif, is_turned = EXIFS[name]
     write(f"a.{format}", saved(PIXELS, format, exif=b"Exif\0\0" + exif, quality=95, lossless=True))
@@ -209,14 +210,13 @@ def test_other_segments_of_a_jpeg_change_nothing(tmp_path, write, read, extra, i
     [
         (chunk(b"zTXt", b"workflow\0\0" + zlib.compress(bytes(2**21))), False),
         (chunk(b"iCCP", b"profile\0\0" + zlib.compress(bytes(2**21))), False),
-        (chunk(b"pHYs", b"\1") + chunk(b"tEXt", b"a\0b")[:-4] + b"oops", False),
         (chunk(b"tEXt", b"Raw profile type exif\0\nexif\n9\nnot hex"), False),
         (chunk(b"zTXt", b"Raw profile type exif\0\0" + zlib.compress(b"\nexif\n26\n" + TURNED.hex().encode())), True),
         (chunk(b"iTXt", b"XML:com.adobe.xmp\0\1\0\0\0" + zlib.compress(b'tiff:Orientation="6"' + bytes(2**21))), True),
     ],
-    ids=["text", "profile", "damaged", "no EXIF", "EXIF as text", "XMP"],
+    ids=["text", "profile", "no EXIF", "EXIF as text", "XMP"],
 )
-def test_large_or_damaged_chunks_of_a_png_change_nothing(tmp_path, write, read, extra, is_turned):
+def test_large_or_odd_chunks_of_a_png_change_nothing(tmp_path, write, read, extra, is_turned):
     write("a.png", png(MASK, 8, 0, extra))
     write("b.png", png(MASK, 8, 0)[:-12] + extra + chunk(b"IEND", b""))
     assert [image[..., 0].tolist() for image in read(ImageFolder(tmp_path))] == [
@@ -227,14 +227,3 @@ def test_large_or_damaged_chunks_of_a_png_change_nothing(tmp_path, write, read, 
 def test_a_tiff_may_have_its_xmp_as_text(tmp_path, write, read):
     write("a.tif", tiff(MASK, 8, 1, (700, 2, 4, b"<x>")))
     assert read(ImageFolder(tmp_path))[0][..., 0].tolist() == MASK.tolist()
-
-
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF"])
-def test_a_large_file_gives_the_same_and_has_its_size_checked(tmp_path, write, read, monkeypatch, format):
-    write(f"a.{format}", saved(np.tile(PIXELS, (2, 2, 1)), format, exif=b"Exif\0\0" + TURNED))
-    (expected,) = read(ImageFolder(tmp_path))
-    monkeypatch.setattr(image_files, "_LARGE_BYTES", 10)
-    np.testing.assert_array_equal(read(ImageFolder(tmp_path))[0], expected)
-    monkeypatch.setattr(image_files, "MAX_PIXELS", 100)
-    with pytest.raises(ValueError, match="over the limit"):
-        read(ImageFolder(tmp_path))

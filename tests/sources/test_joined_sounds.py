@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import soundfile
 
-import genloader as gl
 from genloader.sources import AudioFolder, Manifest
 from genloader.sources.folders import audio
 
@@ -65,18 +64,18 @@ def test_a_part_that_is_cut_is_an_error(tmp_path, write, read, name):
         read(AudioFolder(tmp_path, 16000))
 
 
-def test_sound_past_the_end_of_a_wav_is_reported_and_a_tag_is_not(tmp_path, write, read):
+def test_sound_past_the_end_of_a_wav_is_refused_and_a_tag_is_not(tmp_path, write, read):
     wav = part("16.wav", 4000)
     for tail in ID3V2 * 9, b"LIST\0\4\0\0" + b"a" * 1024, bytes(4096):
         write("a.wav", wav + tail)
         assert len(read(AudioFolder(tmp_path, 16000))[0]) == 4000
     write("a.wav", wav + wav[44:])
-    with pytest.warns(gl.GenloaderWarning, match="8,000 bytes lie past the end"):
+    with pytest.raises(ValueError, match="8,000 bytes lie past the end"):
         read(AudioFolder(tmp_path, 16000))
 
 
 @pytest.mark.parametrize(("whole", "samples"), [(0, 8000), (36, 8000), (4036, 8000), (8, 0)])
-def test_a_wav_that_misstates_its_size_but_is_read_whole_is_not_reported(tmp_path, write, read, whole, samples):
+def test_a_wav_that_misstates_its_size_but_is_read_whole_is_not_refused(tmp_path, write, read, whole, samples):
     wav = part("16.wav", 4000)
     write("a.wav", wav[:4] + whole.to_bytes(4, "little") + wav[8:40] + samples.to_bytes(4, "little") + wav[44:])
     assert len(read(AudioFolder(tmp_path))[0]) == 4000

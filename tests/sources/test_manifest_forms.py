@@ -193,10 +193,9 @@ def test_marks_between_labels_are_no_delimiters(write, values):
     assert values(Manifest(path, header=["path", "labels"], **MULTI)) == [(1, [1, 1, 0]), (2, [0, 1, 1])]
 
 
-@pytest.mark.parametrize("cells", [["a", "a;b", "b"], ["1,2", "0,1", "2"]])
-def test_the_warning_about_several_labels_names_the_kind(cells):
+def test_the_warning_about_several_labels_names_the_kind():
     with pytest.warns(gl.GenloaderWarning, match="several labels.*'multi_label'"):
-        Manifest(frame(labels=cells))
+        Manifest(frame(labels=["a", "a;b", "b"]))
 
 
 @pytest.mark.parametrize(
@@ -235,16 +234,16 @@ def test_what_is_no_table_is_refused():
             Manifest(value)
 
 
-def test_a_stray_mark_among_spaced_labels_gives_a_warning():
+def test_a_stray_mark_among_spaced_labels_is_refused():
     cells = ["a b", "a", "b", "b a", "a,b"]
-    with pytest.warns(gl.GenloaderWarning, match="only 'a,b' parts its labels"):
+    with pytest.raises(ValueError, match=r"iloc\[4\]: column 'labels' holds 'a,b'.*class_names="):
         Manifest(pd.DataFrame({"labels": cells}), columns=["labels"], **MULTI)
     cells = ["hot dog", "hot dog", "dog", "hot dog", "dog, hot dog"]
     assert Manifest(pd.DataFrame({"labels": cells}), columns=["labels"], **MULTI).class_names == ["dog", "hot dog"]
 
 
-def test_lists_become_text_only_with_a_warning():
+def test_lists_become_text_only_if_asked():
     table = pd.DataFrame({"embedding": [[0.5, 1], [2, 3]], "age": [1, 2]})
-    with pytest.warns(gl.GenloaderWarning, match="'embedding' holds lists"):
+    with pytest.raises(ValueError, match=r"'embedding' holds a list.*kinds="):
         Manifest(table, columns=["embedding", "age"])
     assert Manifest(table, columns=["embedding"], kinds={"embedding": "text"}).items()[1].embedding == "[2, 3]"

@@ -130,9 +130,9 @@ def test_the_far_dates_of_sparks_time_stamps_do_not_wrap_around(table):
 
 
 @pytest.mark.filterwarnings("error::genloader.GenloaderWarning")
-def test_a_vector_warns_of_the_floats_that_it_blurs(table):
+def test_a_vector_refuses_the_floats_that_it_would_blur(table):
     path = table({"x": [0.1, 0.2, 1e39], "at": [1.7e9 + 0.5, None, 1.7e9 + 1.5]})
-    with pytest.warns(gl.GenloaderWarning, match="a.parquet': float32 cannot tell the values of column 'at' apart"):
+    with pytest.raises(ValueError, match=r"a.parquet': float32 cannot tell the values of column 'at' apart"):
         Parquet(path, [["x", "at"]])
     Parquet(path, [["x"], "at"])
     with pytest.raises(ValueError, match=r"row 2: the vector of \['x', 'at'\] holds 1e\+39, which float32 cannot"):

@@ -13,7 +13,7 @@ from stored_formats import FORMATS, numbers_in
 
 import genloader as gl
 from genloader.sources import TextLines
-from genloader.sources.records import line_pieces, remote
+from genloader.sources.records import lines, remote
 
 pytest.importorskip("aiohttp", reason="needs aiohttp, from the extra `remote`")
 
@@ -51,7 +51,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setattr(remote, "WAITS_S", [0] * len(remote.WAITS_S))
-    monkeypatch.setattr(line_pieces, "LEAST_PIECE_BYTES", 256)
+    monkeypatch.setattr(lines, "LEAST_PIECE_BYTES", 256)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.url, server.token = {}, f"http://127.0.0.1:{server.server_port}", None
         server.has_ranges, server.tells_sizes, server.fault_of = True, True, lambda request: None

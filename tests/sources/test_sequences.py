@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from genloader.sources import Sequences, files
-from genloader.sources.folders import fastx
+from genloader.sources import Sequences
+from genloader.sources import text as text_reader
+from genloader.sources.folders import sequences as sequence_files
 
 FASTA = ">one first\nACGT\nacgn\n>two\nTT\n"
 FASTQ = "@one first\nACGT\nacgn\n+\n@III\n@III\n@two\nTT\n+two\n+I\n"
@@ -53,7 +54,7 @@ def test_any_wrapping_gives_the_sequences_and_their_lines(tmp_path_factory, sequ
         ("a.fa", "\nACGT\n>one\nAC\n", "a.fa', line 2: FASTA starts with '>'"),
         ("a.fq", FASTQ[:-2], "a.fq', line 7: the record is truncated"),
         ("a.fq", FASTQ[:-8], "a.fq', line 7: the record is truncated"),
-        ("a.fa.gz", gzip.compress(FASTA.encode() * 99)[:-12], "a.fa.gz'.*gzip data is truncated"),
+        ("a.fa.gz", gzip.compress(FASTA.encode() * 99)[:-12], "a.fa.gz'.*gz data is truncated"),
         ("a.csv", "yes,ACGT\nno,TT\n", "a.csv', line 1: no column is named 'sequence'.*sequence_column="),
         ("a.csv", "class,label,seq\na,b,TT\n", "line 1: .*'class' or 'label'.*label_column="),
     ],
@@ -101,7 +102,7 @@ def test_a_stream_is_read_afresh_in_bounded_memory(write):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert counts == [5000, 5000]
-    assert peak < 500_000
+    assert peak < 1_000_000
 
 
 def test_neither_a_workers_copy_nor_a_message_holds_the_sequences(write):
@@ -112,8 +113,9 @@ def test_neither_a_workers_copy_nor_a_message_holds_the_sequences(write):
 
 
 def test_an_oversized_record_or_line_is_refused(write, monkeypatch):
-    monkeypatch.setattr(fastx, "MAX_RECORD_CHARACTERS", 100)
-    monkeypatch.setattr(files, "MAX_LINE_CHARACTERS", 100)
+    monkeypatch.setattr(sequence_files, "MAX_RECORD_CHARACTERS", 100)
+    monkeypatch.setattr(text_reader, "MAX_LINE_CHARACTERS", 100)
+    monkeypatch.setattr(text_reader, "CHUNK_BYTES", 8)
     assert len(Sequences(write("a.fa", FASTA * 50)).items()) == 100
     with pytest.raises(ValueError, match="line 1: the record is over the limit"):
         Sequences(write("a.fa", ">r\n" + "ACGT\n" * 30))

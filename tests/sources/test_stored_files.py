@@ -14,14 +14,14 @@ from support import INT
 
 import genloader as gl
 from genloader.sources import TextLines
-from genloader.sources.records import line_pieces
+from genloader.sources.records import lines
 
 each_format = pytest.mark.parametrize("suffix", FORMATS)
 
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(line_pieces, "LEAST_PIECE_BYTES", 256)
+    monkeypatch.setattr(lines, "LEAST_PIECE_BYTES", 256)
 
 
 @pytest.fixture

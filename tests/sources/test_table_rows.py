@@ -1,8 +1,10 @@
 """Which lines of a table are rows of data, and where their cells end."""
 
+import bz2
 import csv
 import gzip
 import io
+import lzma
 import math
 import tracemalloc
 
@@ -10,10 +12,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import genloader as gl
-from genloader.sources import Manifest, Sequences, SignalFolder, files
-from genloader.sources.folders import fastx
-from genloader.sources.tables import csv_rows
+from genloader.sources import Manifest, Sequences, SignalFolder
+from genloader.sources import text as text_reader
+from genloader.sources.folders import sequences as sequence_files
+from genloader.sources.tables import rows
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -52,10 +54,10 @@ def test_quoting_is_still_undone(write, read, names, delimiter, quoting):
 
 
 @pytest.mark.parametrize("text", ['n,seq\n1,"a\n2,b\n3,c"\n', 'n\tseq\nx\t"a\ny\tb\nz\tc"\n'])
-def test_quotes_that_may_have_swallowed_rows_are_reported(write, read, text):
+def test_quotes_that_may_have_swallowed_rows_are_refused(write, read, text):
     path = write("a.csv", text)
-    with pytest.warns(gl.GenloaderWarning, match="line 2: quotation marks make one row of 3 lines.*quotes=False"):
-        assert len(read(Sequences(path))) == 1
+    with pytest.raises(ValueError, match=r"line 2: quotation marks make one row of 3 lines.*quotes=False"):
+        Sequences(path)
     assert read(Sequences(path, quotes=False)) == ['"a', "b", 'c"']
     assert len(read(Sequences(path, quotes=True))) == 1
 
@@ -63,20 +65,21 @@ def test_quotes_that_may_have_swallowed_rows_are_reported(write, read, text):
 @pytest.mark.parametrize("delimiter", "\t|")
 @pytest.mark.parametrize("names", LAYOUTS)
 @pytest.mark.parametrize("said", [["Yes.", '"No."', "Two."], ["Yes, do.", '"No, never."']])
-def test_a_cell_that_alone_is_in_quotation_marks_is_reported(write, read, said, names, delimiter):
+def test_a_cell_that_alone_is_in_quotation_marks_is_refused(write, read, said, names, delimiter):
     path = write("a.tsv", "".join(delimiter.join(row) + "\n" for row in rows_of(said, names)))
     for build in (
         lambda **options: Manifest(path, columns=["said"], kinds={"said": "text"}, **options),
         lambda **options: Sequences(path, sequence_column="said", **options),
     ):
-        with pytest.warns(gl.GenloaderWarning, match="line 3: '\"No.* loses its quotation marks.*quotes=False"):
-            assert read(build()) == read(build(quotes=True)) == [text.strip('"') for text in said]
+        with pytest.raises(ValueError, match=r"line 3: '.No.* is in quotation marks.*quotes=False"):
+            read(build())
+        assert read(build(quotes=True)) == [text.strip('"') for text in said]
         assert read(build(quotes=False)) == said
 
 
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC])
 @pytest.mark.parametrize("said", [['"No."', "Yes."], ["a\tb", "c"], ["a\nb", "c"], ["No.", 7, None, "Yes, do."]])
-def test_the_quotation_marks_that_pandas_writes_are_not_reported(write, read, said, quoting):
+def test_the_quotation_marks_that_pandas_writes_are_not_refused(write, read, said, quoting):
     path = write("a.tsv", pd.DataFrame({"said": said, "n": 1}).to_csv(sep="\t", quoting=quoting))
     assert read(Manifest(path, columns=["said"], kinds={"said": "text"})) == [str(text or "") for text in said]
 
@@ -91,24 +94,29 @@ def test_nor_are_those_of_other_writers(write, read, cells):
 
 def test_bare_quotes_in_a_note_cost_a_signal_no_rows(tmp_path, write, read):
     write("a.tsv", 'note\tx\n"go\t1\non\t\nstop"\t3\n')
-    source = SignalFolder(tmp_path, ["x"], missing=0)
+    source = SignalFolder(tmp_path, ["x"], missing=0, quotes=False)
     assert read(source)[0].tolist() == [[1], [0], [3]]
 
 
+@pytest.mark.parametrize("above", [3, 150], ids=["in the first rows", "far down"])
 @pytest.mark.parametrize(
-    "text",
+    ("header", "row", "end"),
     [
-        "time,x\n0.0,1\n0.1,2\n0.2,4\nTotal,7\n",
-        'time,x\n12:00:01,1\n12:00:02,2\nSubtotal,3\n12:00:03,4\n,\n"GRAND TOTAL:",7\n\n',
-        "x;time\n1;0,0\n2;0,1\n4;0,2\n7;Summe\n",
-        ",x\n0,1\n1,2\n2,4\nsum,7\nmean,2.33\n",
-        "who,day,x\nann,Mon,1\nann,Tue,2\nann,Wed,4\nTotal,,7\n",
+        ("time,x", "0.5,1", "Total,7"),
+        ("time,x", "12:00:01,1", "Subtotal,3\n12:00:03,4"),
+        ("time,x", "12:00:01,1", '"GRAND TOTAL:",7\n'),
+        ("x;time", "1;0,5", "7;Summe"),
+        (",x", "0,1", "mean,2.33\nsum,7"),
+        ("who,day,x", "ann,Mon,1", "Total,,7\nbob,Mon,1"),
+        ("who,x", "ann,1", "Total,9"),
+        ("who,x", "ann,1", "Total,9\nMean,2"),
+        ("time,x", "1,1", "Yhteensä,9"),
     ],
 )
-def test_totals_are_no_time_steps(tmp_path, write, read, text):
-    write("a.csv", text)
-    source = SignalFolder(tmp_path, ["x"])
-    assert read(source)[0].tolist() == [[1], [2], [4]]
+def test_a_total_is_refused_with_its_line(tmp_path, write, read, header, row, end, above):
+    write("a.csv", "\n".join([header, *[row] * above, end]))
+    with pytest.raises(ValueError, match=f"a.csv', line {above + 2}: this row looks like a total.*Delete the row"):
+        read(SignalFolder(tmp_path, ["x"]))
 
 
 @pytest.mark.parametrize("text", ["phase,x\nmin,1\ntotal,2\ntotal,4\n", "x,peak\n1,\n2,\n4,max\n", "x\n1\n2\n4\n"])
@@ -118,40 +126,43 @@ def test_data_that_has_such_a_word_stays(tmp_path, write, read, text):
     assert read(source)[0].tolist() == [[1], [2], [4]]
 
 
-@pytest.mark.parametrize(
-    ("text", "sign"),
-    [
-        ("who,x\nann,1\nbob,2\ncy,5\nTotal,9\n", "named 'Total'"),
-        ("time,x\n1,1\n2,2\n3,5\nYhteensä,9\n", "begins with 'Yhteensä'"),
-        ("time,x\n1,3\n2,2\n3,4\n,9\n", "sum of those above"),
-    ],
-)
-def test_a_last_row_that_may_be_a_total_is_reported(tmp_path, write, read, text, sign):
-    write("a.csv", text)
-    with pytest.warns(gl.GenloaderWarning, match=f"a.csv.*may be a total.*{sign}"):
-        assert read(SignalFolder(tmp_path, ["x"]))[0][-1] == 9
+def test_a_last_row_that_is_the_sum_of_the_others_is_refused(tmp_path, write, read):
+    write("a.csv", "x,y\n1,2\n3,4\n5,6\n9,12\n")
+    with pytest.raises(ValueError, match=r"line 5: .*the sum of those above"):
+        read(SignalFolder(tmp_path))
 
 
-def test_a_total_is_no_item_and_makes_no_class(write):
-    listed = Manifest(write("a.csv", "image,label\na.png,1\nb.png,0\nc.png,1\nTotal,2\n"))
-    sequences = Sequences(write("b.csv", "name,seq,label\na,AC,1\nb,GT,0\nc,TT,1\nTotal,,2\n"))
-    assert [(len(source.items()), source.class_names) for source in (listed, sequences)] == [(3, ["0", "1"])] * 2
+def test_a_few_counts_may_add_up_by_chance(tmp_path, write, read):
+    write("a.csv", "x\n1\n1\n1\n3\n")
+    assert len(read(SignalFolder(tmp_path))[0]) == 4
+
+
+def test_manifests_and_sequences_refuse_a_total_too(write):
+    with pytest.raises(ValueError, match="line 5: this row looks like a total"):
+        Manifest(write("a.csv", "image,label\na.png,1\nb.png,0\nc.png,1\nTotal,2\n"))
+    with pytest.raises(ValueError, match="line 5: this row looks like a total"):
+        Sequences(write("b.csv", "name,seq,label\na,AC,1\nb,GT,0\nc,TT,1\nTotal,,2\n"))
+
+
+def test_a_peptide_named_like_a_statistic_stays(write):
     assert len(Sequences(write("c.csv", "seq,label\nACDE,1\nMEAN,0\n")).items()) == 2
 
 
-def test_points_that_may_part_thousands_are_reported(tmp_path, write, read):
+def test_points_that_may_part_thousands_are_refused(tmp_path, write, read):
     path = write("a.csv", "n;x\n2;1.500\n1.500;2.250\n")
-    with pytest.warns(gl.GenloaderWarning, match="'1.500' is read as a fraction.*kinds="):
-        assert read(Manifest(path, columns=["n"])) == read(Manifest(path, columns=["n"], kinds={"n": "number"}))
-    with pytest.warns(gl.GenloaderWarning, match="'1.500' is read as a fraction"):
-        assert read(SignalFolder(tmp_path, ["n"]))[0].tolist() == [[2], [1.5]]
+    with pytest.raises(ValueError, match=r"line 3: '1.500' stands among whole numbers.*kinds="):
+        Manifest(path, columns=["n"])
+    assert read(Manifest(path, columns=["n"], kinds={"n": "number"})) == [2, 1.5]
+    with pytest.raises(ValueError, match=r"line 3: '1.500' stands among whole numbers"):
+        read(SignalFolder(tmp_path, ["n"]))
     for text in "x;y\n1.500;1\n2.250;1\n0;1\n", "x;y\n1.125;1\n2;1\n", "x;y\n1.500;1\n2;1\n0.500;1\n":
         write("a.csv", text)
         assert read(Manifest(path, columns=["x"])) == read(SignalFolder(tmp_path))[0][:, 0].tolist()
 
 
-def test_a_class_named_sum_is_no_total(write):
-    path = write("a.csv", "id,label\n1,0\n2,1\n3,sum\n4,sum\nTotal,4\n")
+@pytest.mark.parametrize("text", ["id,label\n1,0\n2,1\n3,sum\n4,sum\n", "label,id\n0,1\n1,2\nsum,3\nsum,4\n"])
+def test_a_class_named_sum_is_no_total(write, text):
+    path = write("a.csv", text)
     source = Manifest(path, path_templates={"id": "{}.png"})
     assert [item.label for item in source.items()] == ["0", "1", "sum", "sum"]
 
@@ -162,8 +173,8 @@ def test_empty_rows_of_a_recording_may_be_gaps(tmp_path, write, read, columns):
     write(
         "a.csv", "\n".join([",".join(columns), ",".join("1" * len(columns)), empty, empty, "4" + ",4" * len(empty), ""])
     )
-    with pytest.warns(gl.GenloaderWarning, match="line 3: 2 empty row.*empty_rows='gaps'"):
-        assert read(SignalFolder(tmp_path, missing=0))[0][:, 0].tolist() == [1, 4]
+    with pytest.raises(ValueError, match=r"line 3: this row is empty.*empty_rows='gaps'"):
+        read(SignalFolder(tmp_path, missing=0))
     assert read(SignalFolder(tmp_path, empty_rows="skip"))[0][:, 0].tolist() == [1, 4]
     gaps = read(SignalFolder(tmp_path, missing=math.nan, empty_rows="gaps"))[0]
     np.testing.assert_array_equal(gaps[:, -1], [1, math.nan, math.nan, 4])
@@ -188,7 +199,7 @@ def test_a_double_spaced_column_has_no_gaps(tmp_path, write, read):
     ],
     ids=["seconds", "milliseconds", "microseconds", "ids", "a long clock", "latitudes"],
 )
-def test_values_that_float32_blurs_are_reported_and_can_be_kept(tmp_path, write, read, column):
+def test_values_that_float32_blurs_are_refused_and_can_be_kept(tmp_path, write, read, column):
     path = write("a.csv", pd.DataFrame({"t": column, "x": 0.1}).to_csv(index=False))
     np.save(write("npy/a.npy", b""), np.c_[column, column * 0])
     builds = (
@@ -197,8 +208,8 @@ def test_values_that_float32_blurs_are_reported_and_can_be_kept(tmp_path, write,
         lambda **options: np.array(read(Manifest(path, columns=[["t", "x"]], **options)))[:, 0],
     )
     for build in builds:
-        with pytest.warns(gl.GenloaderWarning, match="cannot tell the values of column ('t'|1) apart.*dtype='float64'"):
-            np.testing.assert_array_equal(build(), column.astype("float32"), strict=True)
+        with pytest.raises(ValueError, match=r"cannot tell the values of column ('t'|1) apart.*dtype='float64'"):
+            build()
         np.testing.assert_array_equal(build(dtype="float32"), column.astype("float32"), strict=True)
         np.testing.assert_array_equal(build(dtype=np.float64), column.astype("float64"), strict=True)
 
@@ -206,7 +217,7 @@ def test_values_that_float32_blurs_are_reported_and_can_be_kept(tmp_path, write,
 def test_a_manifests_lone_numbers_are_checked_too(write, read):
     path = write("a.csv", "id,at,unused\n16777217,1700000000.25,1700000000.25\n16777216,1700000000.5,1700000000.5\n")
     assert read(Manifest(path, columns=["id"])) == [16777217, 16777216]
-    with pytest.warns(gl.GenloaderWarning, match="column 'at'"):
+    with pytest.raises(ValueError, match="column 'at'"):
         Manifest(path, columns=["at"])
     assert Manifest(path, columns=["at"], dtype="float64").signature.dtype == "float64"
     with pytest.raises(ValueError, match=r"line 2: .*too large for float32"):
@@ -224,7 +235,7 @@ def test_measurements_are_rounded_without_a_word(tmp_path, read):
     ("piece", "late"), [(b"AC,A", False), (b"AC,A", True), (b'"A",', False), (b"AC\tA,", False), (b'"A\n",', True)]
 )
 def test_a_row_of_countless_cells_is_refused_in_little_memory(write, monkeypatch, piece, late):
-    monkeypatch.setattr(csv_rows, "MAX_CELLS", 1000)
+    monkeypatch.setattr(rows, "MAX_CELLS", 1000)
     path = write("a.csv.gz", gzip.compress(b"seq,label\n" + b"AC,a\n" * 200 * late + piece * 200_000, 1))
     tracemalloc.start()
     with pytest.raises(ValueError, match="over the limit"):
@@ -239,16 +250,31 @@ def test_other_readers_refuse_it_too(tmp_path, write, read, monkeypatch):
     for attempt in lambda: Manifest(path, columns=["x"]), lambda: read(SignalFolder(tmp_path)):
         with pytest.raises(ValueError, match="line 202: the row is over the limit of 1,048,576 cells"):
             attempt()
-    monkeypatch.setattr(fastx, "MAX_RECORD_LINES", 100)
+    monkeypatch.setattr(sequence_files, "MAX_RECORD_LINES", 100)
     with pytest.raises(ValueError, match=r"line 1: the record is over the limit.*100 lines"):
         Sequences(write("a.fa", ">r\n" + "AC\n" * 102))
 
 
 def test_long_lines_are_read_up_to_their_limit(write, read, monkeypatch):
-    monkeypatch.setattr(files, "_PIECE_CHARACTERS", 8)
-    monkeypatch.setattr(files, "MAX_LINE_CHARACTERS", 100)
-    monkeypatch.setattr(csv_rows, "MAX_QUOTED_CHARACTERS", 50)
-    sequences = ["A" * length for length in range(1, 98)]
-    assert read(Sequences(write("a.csv", "seq\n" + "\n".join(f'"{text}"' for text in sequences)))) == sequences
-    with pytest.raises(ValueError, match="line 2: the line is over the limit of 25"):
-        Sequences(write("a.csv", "seq\n" + "A" * 30 + "\N{SNAKE}"))
+    monkeypatch.setattr(text_reader, "CHUNK_BYTES", 8)
+    monkeypatch.setattr(text_reader, "MAX_LINE_CHARACTERS", 100)
+    sequences = ["A" * length for length in range(1, 101)]
+    assert read(Sequences(write("a.csv", "seq\n" + "\n".join(sequences)))) == sequences
+
+
+def test_an_unclosed_quote_is_refused_before_it_takes_the_whole_file(write, monkeypatch):
+    monkeypatch.setattr(rows, "MAX_QUOTED_CHARACTERS", 50)
+    with pytest.raises(ValueError, match=r"line 3: a quote is unclosed.*limit of 50 characters"):
+        Sequences(write("a.csv", 'seq\nAC\n"' + "ACGT\n" * 100))
+
+
+def test_marks_that_may_join_rows_do_not_hide_a_later_bare_one(write, read):
+    said = ['"It is late.', 'Go home."', '"Stop," he said.']
+    path = write("a.tsv", "who\tsaid\n" + "".join(f"ann\t{text}\n" for text in said))
+    assert read(Sequences(path, sequence_column="said")) == said
+
+
+@pytest.mark.parametrize(("suffix", "compress"), [("gz", gzip.compress), ("bz2", bz2.compress), ("xz", lzma.compress)])
+def test_a_table_may_be_compressed_like_any_text(write, read, suffix, compress):
+    path = write(f"a.csv.{suffix}", compress(b"seq;n\nAC;1\nGT;2\n"))
+    assert read(Sequences(path)) == read(Manifest(path, columns=["seq"])) == ["AC", "GT"]

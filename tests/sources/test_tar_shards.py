@@ -11,7 +11,7 @@ from PIL import Image
 import genloader as gl
 from genloader import transforms as T
 from genloader.sources import Arrays, AudioFolder, ImageFolder, TarShards
-from genloader.sources.records import tar_members, tar_shards
+from genloader.sources.records import tar_shards
 
 INT, TEXT = gl.Field((), "int64"), gl.Field((), "string")
 
@@ -66,7 +66,7 @@ def test_columns_shape_the_sample(write, read):
 
 
 def test_a_bad_sample_is_named_and_costs_only_itself(write, monkeypatch):
-    monkeypatch.setattr(tar_members, "MAX_MEMBER_BYTES", 100)
+    monkeypatch.setattr(tar_shards, "MAX_MEMBER_BYTES", 100)
     bad = {
         "the sample 'a' has no 'txt', only ['cls']": [("a.cls", b"1")],
         "member 'b.cls' must hold a whole number, but has b'cat'": [("b.cls", b"cat"), ("b.txt", b"")],
@@ -114,12 +114,24 @@ def test_damage_is_noticed(write, read):
         read(TarShards(write("a.tar", whole.replace(b"2.cls", b"3.cls"))))
     with pytest.raises(ValueError, match="CRC check failed"):
         read(TarShards(write("a.tar.gz", gzip.compress(whole, 0).replace(b"xx", b"xy"))))
-    with pytest.raises(ValueError, match="header is over the limit"):
-        TarShards(write("a.tar", tar(("a" * 2**21, b""))))
     with pytest.raises(ValueError, match="not a tar file"):
         TarShards(write("a.tar", "text " * 200))
     with pytest.raises(ValueError, match="has no sample"):
         TarShards(write("a.tar", tar()))
+
+
+@pytest.mark.parametrize("form", [tarfile.PAX_FORMAT, tarfile.GNU_FORMAT])
+@pytest.mark.parametrize("before", [[], pairs(1)], ids=["first", "later"])
+def test_a_header_over_the_limit_is_refused(write, read, form, before):
+    with pytest.raises(ValueError, match="header is over the limit of 1,048,576"):
+        read(TarShards(write("a.tar", tar(*before, ("a" * 2**21, b""), form=form))))
+
+
+def test_the_limit_is_for_all_the_headers_of_one_member(write, read):
+    half = tarfile.TarInfo.create_pax_global_header({"comment": "a" * 2**19})
+    assert read(TarShards(write("a.tar", half + tar(*pairs(1)) + half + tar(*pairs(2))), ["cls"])) == [1, 2]
+    with pytest.raises(ValueError, match="header is over the limit"):
+        TarShards(write("b.tar", half * 3 + tar(*pairs(1))))
 
 
 def test_joined_shards_are_read_to_the_end(write, read):

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import genloader as gl
 from genloader.sources import JsonLines, TextLines
-from genloader.sources.records import line_pieces
+from genloader.sources.records import lines as line_pieces
 
 INT, TEXT = gl.Field((), "int64"), gl.Field((), "string")
 PEERS = Path(__file__).with_name("written_by_peers")
@@ -60,7 +60,8 @@ def test_every_line_comes_once_with_its_number_wherever_the_cuts_fall(tmp_path_f
     path.write_bytes(data := b"".join(parts))
     line_pieces._known_counts.cache_clear()
     with pytest.MonkeyPatch.context() as patch:
-        for name, size in zip(["USUAL_PIECE_BYTES", "_CHUNK_BYTES", "_OVERHANG_BYTES", "_COUNTED_BYTES"], sizes):
+        patch.setattr("genloader.sources.text.CHUNK_BYTES", sizes[-1])
+        for name, size in zip(["USUAL_PIECE_BYTES", "_OVERHANG_BYTES", "_COUNTED_BYTES"], sizes):
             patch.setattr(line_pieces, name, size)
         found = told(read(TextLines(path)))
     assert len(found) == len(data.splitlines())
@@ -114,16 +115,22 @@ def test_a_compressed_file_is_one_item_and_never_ends_early(write, read, small_p
     assert (len(source.items()), read(source)) == (1, lines)
     if suffix != "zip":
         assert read(TextLines(write(f"joined.{suffix}", whole * 2))) == lines * 2
-    damaged_later = [whole + b"?" + whole[1:]] * (suffix != "zip")
+    damaged_later = [] if suffix == "zip" else [whole + b"?" + whole[1:] + whole * 100]
     for broken in whole[:-2], whole[:300], whole[:2], b"", b"plain text\n", *damaged_later:
         with pytest.raises(ValueError, match=rf"b.{suffix}': the (file is empty|.* truncated or damaged)"):
             read(TextLines(write(f"b.{suffix}", broken)))
 
 
 @pytest.mark.parametrize("suffix", ["gz", "bz2", "XZ"])
-def test_padding_does_not_end_a_compressed_file(write, read, suffix):
-    padded = COMPRESSORS[suffix](b"a\n") + bytes(2**17)
-    assert read(TextLines(write(f"a.{suffix}", padded * 2))) == ["a", "a"]
+def test_zeros_may_follow_a_compressed_file(write, read, suffix):
+    assert read(TextLines(write(f"a.{suffix}", COMPRESSORS[suffix](b"a\n") + bytes(2**17)))) == ["a"]
+
+
+@pytest.mark.parametrize("suffix", ["bz2", "XZ"])
+def test_a_stream_that_python_would_pass_over_is_an_error(write, read, suffix):
+    padded = COMPRESSORS[suffix](b"a\n") + bytes(2**18)
+    with pytest.raises(ValueError, match="more follows the last stream"):
+        read(TextLines(write(f"a.{suffix}", padded * 2)))
 
 
 def test_one_compressed_file_is_too_few_for_shards(write):

@@ -3,21 +3,19 @@
 import contextlib
 import io
 import os
-import re
 import wave
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
 from genloader.arguments import whole
 from genloader.errors import brief
 from genloader.extras import require
-from genloader.sources.files import bad_file, refuse_empty
-from genloader.sources.folders.audio_parts import LEAST_PART_BYTES, container_bytes, id3_bytes, joined_parts
+from genloader.sources.files import File, MemoryFile, bad_file, refuse_empty
+from genloader.sources.folders.audio_files import WAV_HEADER_BYTES, joined_parts, stated_size, why_incomplete
 from genloader.sources.folders.folder import Folder
-from genloader.sources.in_memory import MemoryFile
 from genloader.spec.field import Field
 
 MAX_SAMPLES = 2**30  # of all channels together: three hours of stereo at 48 kHz
@@ -26,14 +24,9 @@ MAX_SAMPLES = 2**30  # of all channels together: three hours of stereo at 48 kHz
 _UNDECODABLE_SUFFIXES = (".m4a", ".aac", ".wma")
 AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", *_UNDECODABLE_SUFFIXES)
 
-_MOST_PLAIN_SAMPLES = 2**24  # beyond which opening the file is no part of the cost
-_BUFFER_BYTES = 2**15  # takes a short clip in one read
-_UNKNOWN_FRAMES = 2**63 - 1
-_SIZE_MISMATCH = re.compile(r"^ *(?:data|SSND|Riff size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
-# What programs that write to a pipe put in the header, not knowing the size yet.
-_PLACEHOLDER_SIZES = range(0x7F000000, 0x80000001), range(0xFFFF0000, 0x100000000)
-_OGG_HEADER_BYTES, _OGG_PAGE_BYTES = 27, 65307
-_MP3_SLACK_BYTES = 2048  # a last frame and a tag
+_MOST_PLAIN_SAMPLES = 2**24  # In a longer WAV file, libsndfile's slow start no longer matters.
+_BUFFER_BYTES = 2**15  # A short clip then takes one read.
+_UNKNOWN_FRAMES = 2**63 - 1  # what libsndfile reports for a file that states no length
 
 
 class AudioFolder(Folder):
@@ -85,10 +78,10 @@ def chosen_rate(sample_rate: int | None, paths: Iterable[Path]) -> int:
     return next(iter(examples))
 
 
-def rate_of(path: Path) -> int:
+def rate_of(path: File) -> int:
     try:
         sound = _open(path, None)
-    except ValueError:
+    except ValueError:  # libsndfile refuses some joined files whose parts it can open.
         if not (parts := joined_parts(path)):
             raise
         sound = _open(path, parts[0])
@@ -97,17 +90,17 @@ def rate_of(path: Path) -> int:
 
 
 def read_audio(path: Path, sample_rate: int) -> np.ndarray:
-    if plain := _plain_wav(path, sample_rate):
+    if plain := _read_plain_wav(path, sample_rate):
         return _mono(*plain, sample_rate)
     return decode_audio(path, sample_rate)
 
 
-def decode_audio(path: Path, sample_rate: int) -> np.ndarray:
+def decode_audio(path: File, sample_rate: int) -> np.ndarray:
     if not (parts := joined_parts(path)):
-        return _mono(*_any_sound(path, None, sample_rate, 0), sample_rate)
+        return _mono(*_read_with_libsndfile(path, None, sample_rate, 0), sample_rate)
     sounds, samples = [], 0
     for part in parts:
-        channels, rate = _any_sound(path, part, sample_rate, samples)
+        channels, rate = _read_with_libsndfile(path, part, sample_rate, samples)
         sounds.append(_mono(channels, rate, sample_rate))
         samples += max(channels.size, len(sounds[-1]))
     return np.concatenate(sounds)
@@ -118,21 +111,23 @@ def _mono(channels: np.ndarray, rate: int, sample_rate: int) -> np.ndarray:
     return mono if rate == sample_rate else require("soxr", "audio").resample(mono, rate, sample_rate)
 
 
-def _plain_wav(path: Path, sample_rate: int) -> tuple[np.ndarray, int] | None:
-    """A whole 16-bit WAV, in a quarter of libsndfile's time. None for any other file."""
+def _read_plain_wav(path: Path, sample_rate: int) -> tuple[np.ndarray, int] | None:
+    """The channels and the rate of a whole, short 16-bit WAV, in a quarter of libsndfile's time, or else None."""
     if path.suffix.lower() == ".wav":
         with contextlib.suppress(wave.Error, EOFError, RuntimeError), open(path, "rb", _BUFFER_BYTES) as file:
-            end, sound = container_bytes(file.peek(8)), wave.Wave_read(file)  # type: ignore[attr-defined]
+            end, sound = stated_size(file.peek(8)), wave.Wave_read(file)  # type: ignore[attr-defined]
             channels, width, rate, frames = sound.getparams()[:4]
             is_short = 0 < frames * max(channels, sample_rate / max(1, rate)) <= _MOST_PLAIN_SAMPLES
-            is_plain = width == 2 and rate and is_short and os.fstat(file.fileno()).st_size - end < LEAST_PART_BYTES
+            is_plain = width == 2 and rate and is_short and os.fstat(file.fileno()).st_size - end < WAV_HEADER_BYTES
             if is_plain and len(data := sound.readframes(frames)) == 2 * channels * frames:
                 return np.frombuffer(data, np.int16).reshape(frames, channels) * np.float32(2**-15), rate
     return None
 
 
-def _any_sound(path: Path, part: bytes | None, sample_rate: int, samples_before: int) -> tuple[np.ndarray, int]:
-    """The whole file, or else one of its joined parts."""
+def _read_with_libsndfile(
+    path: File, part: bytes | None, sample_rate: int, samples_before: int
+) -> tuple[np.ndarray, int]:
+    """The channels and the rate of the file, or of one part of it. `samples_before` counts those of earlier parts."""
     with _open(path, part) as sound, path.open("rb") if part is None else io.BytesIO(part) as file:
         if sound.frames == _UNKNOWN_FRAMES:
             raise bad_file(path, "the file is truncated, or was written as a stream and lacks its length. Re-encode it")
@@ -144,15 +139,12 @@ def _any_sound(path: Path, part: bytes | None, sample_rate: int, samples_before:
             channels = sound.read(sound.frames, dtype="float32", always_2d=True)
         except RuntimeError as error:
             raise bad_file(path, f"the file is truncated or damaged ({str(error).rstrip('.')})") from None
-        if _is_truncated(file, sound, len(channels)):
-            raise bad_file(path, f"the file is truncated, after {len(channels) / sound.samplerate:.2f} s")
-        if sound.format == "MP3" and len(channels) == sound.frames and _is_read_in_part(file):
-            cause = "this MP3 has a variable bit rate and does not state its length, so only its start can be decoded"
-            raise bad_file(path, f"{cause}. Convert it to WAV or FLAC")
+        if cause := why_incomplete(file, sound, len(channels)):
+            raise bad_file(path, cause)
         return channels, sound.samplerate
 
 
-def _open(path: Path, part: bytes | None) -> Any:
+def _open(path: File, part: bytes | None) -> Any:
     soundfile = require("soundfile", "audio")
     if isinstance(path, MemoryFile):
         file: Any = io.BytesIO(part or path.read_bytes())
@@ -170,43 +162,3 @@ def _open(path: Path, part: bytes | None) -> Any:
         sound.close()
         raise bad_file(path, "the file is empty or truncated: it has a header, but no samples")
     return sound
-
-
-def _is_truncated(file: BinaryIO, sound: Any, frames_read: int) -> bool:
-    """libsndfile reads what there is of a cut file, and raises only for FLAC."""
-    if sound.format == "OGG":
-        return not _ends_with_whole_page(file)
-    if frames_read < sound.frames:
-        return sound.format != "MP3" or not frames_read or _states_its_length(file)
-    return any(
-        int(stated) > int(present) and not any(int(stated) in sizes for sizes in _PLACEHOLDER_SIZES)
-        for stated, present in _SIZE_MISMATCH.findall(sound.extra_info)
-    )
-
-
-def _ends_with_whole_page(ogg: BinaryIO) -> bool:
-    ogg.seek(max(0, ogg.seek(0, os.SEEK_END) - 2 * _OGG_PAGE_BYTES))
-    tail = ogg.read()
-    page = tail[tail.rfind(b"OggS\0") :]
-    if len(page) < _OGG_HEADER_BYTES:
-        return False
-    body = _OGG_HEADER_BYTES + page[_OGG_HEADER_BYTES - 1]  # the header ends in the number of segment sizes after it
-    return len(page) >= body + sum(page[_OGG_HEADER_BYTES:body])
-
-
-def _is_read_in_part(mp3: BinaryIO) -> bool:
-    """libsndfile stops at the length that it estimates from the bit rate of the first frame."""
-    if _states_its_length(mp3):
-        return False
-    mp3.seek(0)
-    with require("soundfile", "audio").SoundFile(mp3) as sound:
-        sound.read(sound.frames, dtype="int16")
-        stop = mp3.tell()
-    return mp3.seek(0, os.SEEK_END) - stop > _MP3_SLACK_BYTES
-
-
-def _states_its_length(mp3: BinaryIO) -> bool:
-    """Without a Xing or Info frame, an MP3's length is only an estimate."""
-    mp3.seek(0)
-    mp3.seek(id3_bytes(mp3.read(10)))
-    return re.search(b"Xing|Info", mp3.read(64)) is not None

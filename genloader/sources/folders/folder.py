@@ -1,18 +1,16 @@
 """What the folder sources share: finding the files, and labelling them by subfolder."""
 
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from genloader.errors import GenloaderWarning, brief
+from genloader.errors import brief
 from genloader.pipeline.source import Source
-from genloader.sources.files import full_path
-from genloader.sources.label_doubts import misordered
-from genloader.sources.labels import given_class_names, label_field
+from genloader.sources.files import full_path, warn_of
+from genloader.sources.labels import doubt_about_order, given_class_names, label_field
 from genloader.spec.field import Field
 
 # Left by editors, archivers and file servers, and often full of thumbnails that look like data.
@@ -50,14 +48,12 @@ class Folder(Source):
         if next(self._walk(), None) is None:
             where = "the class folders of " if names else ""
             raise FileNotFoundError(f"No file in {where}{brief(self.root)} ends in {', '.join(self._suffixes)}.")
-        if class_names is None and (doubt := misordered(names)):
-            warnings.warn(f"{brief(self.root)}: {doubt}.", GenloaderWarning, stacklevel=3)
+        if class_names is None and (doubt := doubt_about_order(names)):
+            warn_of(self.root, doubt)
         if names and loose:
-            warnings.warn(
-                f"{brief(self.root)}: {len(loose)} file(s) beside the class folders have no label and are left out, "
-                f"such as {brief(loose[0])}. To read every file without labels, pass class_names=[].",
-                GenloaderWarning,
-                stacklevel=3,
+            cause = f"{len(loose)} file(s) beside the class folders have no label and are left out"
+            warn_of(
+                self.root, f"{cause}, such as {brief(loose[0])}. To read every file without labels, pass class_names=[]"
             )
 
     def items(self) -> list[FolderItem]:

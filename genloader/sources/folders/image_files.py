@@ -1,166 +1,175 @@
-"""Opens images and masks. Pillow does it: it tells the size first, notices truncation and keeps palette indexes."""
+"""Opens images and masks with Pillow, which tells the size first, notices truncation and keeps palette indexes.
+
+Where Pillow alone would misread or refuse an ordinary file, the repair is here.
+"""
 
 import contextlib
-import io
-import os
+import re
 import struct
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from genloader.extras import opencv
-from genloader.sources.files import bad_file
-from genloader.sources.folders.image_metadata import (
-    JPEG_START,
-    PNG_START,
-    bare_jpeg,
-    bare_png,
-    jpeg_orientation,
-    orientation,
-)
+from genloader.sources.files import File, bad_file
 
-MAX_PIXELS = 2**28  # a 200-megapixel photo fits
+MAX_PIXELS = 2**28  # A photo of 200 megapixels fits.
+MAX_METADATA_BYTES = 2**26  # in one chunk of a PNG
 
 # Phones' HEIC files are listed although Pillow cannot decode them: an error is better than data left out unseen.
 HEIC_SUFFIXES = (".heic", ".heif")
 NO_FIXED_RANGE = "which have no fixed range to scale to 0..255. Save it with 8 or 16 bits, or write a Source for it"
-BITS_PER_SAMPLE, PHOTOMETRIC, PLANES, SAMPLE_FORMAT = 258, 262, 284, 339  # tags of the TIFF standard
+
+# These are tags of the TIFF standard, which EXIF shares.
+BITS_PER_SAMPLE, PHOTOMETRIC, ORIENTATION, PLANAR_CONFIGURATION, SAMPLE_FORMAT = 258, 262, 274, 284, 339
+SEPARATE_PLANES, _FLOAT_SAMPLES = 2, 3
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
-_FLOAT_SAMPLES, _PNG_HEADER_BYTES = 3, 33
-_START_BYTES, _LARGE_BYTES = 2**12, 2**25
-_TURNS = dict(
-    enumerate(
-        ["FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"], 2
-    )
-)
-_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, struct.error)
-
-
-class _Start(bytes):
-    """The first bytes of a file."""
-
-
-def contents(path: Path) -> bytes:
-    """The file's bytes. Of a large one, which may have a thousand pages, only a JPEG or PNG is read whole."""
-    with open(path, "rb", buffering=0) as file:
-        if not (size := os.fstat(file.fileno()).st_size):
-            raise bad_file(path, "the file is empty")
-        if size > _LARGE_BYTES:
-            if not (start := file.read(_START_BYTES)).startswith((JPEG_START, PNG_START)):
-                return _Start(start)
-            with _explained(path), contextlib.suppress(*_DAMAGE):  # which may lie in its metadata alone
-                _header(file)  # refuses too many pixels
-            file.seek(0)
-        return file.read()
+_TRANSPOSITIONS = {  # by EXIF orientation
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+_JPEG_SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")  # the markers that begin one
+_JPEG_METADATA, _JPEG_PIXELS = 0xE1, 0xDA
+_EXIF_START = b"Exif\0\0"
+_EXIF_INTEGERS = {3: "H", 4: "I", 6: "b", 8: "h", 9: "i"}  # struct's formats by EXIF's types
+_XMP_ORIENTATION = re.compile(rb'tiff:Orientation(?:="|>)([0-9])')
+_DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, struct.error)
 
 
 @contextlib.contextmanager
-def opened(path: Path, data: bytes) -> Iterator[tuple[Any, int]]:
-    """Pillow's image, as a rule not decoded yet, and the orientation that is left to apply. Decode it within."""
-    with _explained(path):
-        if data.startswith(JPEG_START):
-            yield _header(io.BytesIO(bare_jpeg(data))), jpeg_orientation(data)
-        elif data.startswith(PNG_START):
-            bare, turn = bare_png(data)
-            yield _header(io.BytesIO(bare)), turn
-        else:
-            with path.open("rb") if isinstance(data, _Start) else io.BytesIO(data) as file:
-                image = _mended(path, _header(file), data)
-                is_turned = image.format == "TIFF"  # by Pillow, as it decodes it
-                yield image, 1 if is_turned else orientation(image.info.get("exif"), image.info.get("xmp"))
+def open_image(path: File, file: BinaryIO) -> Iterator[Any]:
+    """Pillow's image of an open file. Decode it within the block, where a failure gets the file's name and cause."""
+    from PIL import Image, PngImagePlugin
 
-
-@contextlib.contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    """Turns what the decoders raise into an error that names the file and the cause."""
-    from PIL import Image
-
+    # Pillow's limits are globals. They refuse the photos of today's phones, and PNGs with an editor's long history.
+    if Image.MAX_IMAGE_PIXELS is not None:
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+    PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, MAX_METADATA_BYTES)
     try:
-        yield
+        image = Image.open(file, formats=_FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        yield _repaired(image, file)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise bad_file(path, f"the image is over the limit of {MAX_PIXELS:,} pixels") from None
     except Image.UnidentifiedImageError:
-        raise bad_file(path, _why_unidentified(path)) from None
-    except _DAMAGE as error:
+        raise bad_file(path, _why_unidentified(path, file)) from None
+    except _DECODING_ERRORS as error:
         raise bad_file(path, f"the image is truncated or damaged ({error})") from None
 
 
-def _mended(path: Path, image: Any, start: bytes) -> Any:
+def transposition_of(image: Any) -> str | None:
+    """The name of the transposition that turns the image upright, or None if it needs none or its EXIF is unreadable.
+
+    `ImageOps.exif_transpose` is not used, as it also rewrites the EXIF, which fails on many cameras' odd tags.
+    """
+    try:
+        return _TRANSPOSITIONS.get(image.getexif().get(ORIENTATION))
+    except _DECODING_ERRORS:
+        return None
+
+
+def transposition_of_jpeg(jpeg: bytes) -> str | None:
+    """The same for a JPEG, without Pillow, which gives up at an earlier tag that an editor has left dangling."""
+    from_xmp, end = None, 2
+    while (marker := _JPEG_SEGMENT.search(jpeg, end)) and marker[0][1] != _JPEG_PIXELS:
+        start = marker.end() + 2  # Two bytes give the segment's size, and count themselves.
+        end = marker.end() + int.from_bytes(jpeg[marker.end() : start])
+        if marker[0][1] != _JPEG_METADATA:
+            continue
+        if jpeg.startswith(_EXIF_START, start):
+            exif = jpeg[start + len(_EXIF_START) : end].removeprefix(_EXIF_START)  # Some programs write it twice.
+            if (orientation := _exif_orientation(exif)) is not None:
+                return _TRANSPOSITIONS.get(orientation)
+        elif match := _XMP_ORIENTATION.search(jpeg, start, end):
+            from_xmp = _TRANSPOSITIONS.get(int(match[1]))
+    return from_xmp
+
+
+def _exif_orientation(exif: bytes) -> int | None:
+    order = "<" if exif.startswith(b"II") else ">"
+    with contextlib.suppress(struct.error, KeyError):
+        (start,) = struct.unpack_from(order + "I", exif, 4)
+        (tags,) = struct.unpack_from(order + "H", exif, start)
+        for index in range(tags):
+            tag, kind, count, value = struct.unpack_from(order + "HHI4s", exif, start + 2 + 12 * index)
+            if tag == ORIENTATION and count:
+                return struct.unpack_from(order + _EXIF_INTEGERS[kind], value)[0]
+    return None
+
+
+def transposed_pixels(pixels: np.ndarray, transposition: str | None) -> np.ndarray:
+    if transposition is None:
+        return pixels
     from PIL import Image
 
-    if is_misdecoded(image, start):
-        if image.format == "BMP":
-            grey = by_opencv(path.read_bytes())[..., 0]
-            return Image.fromarray(grey > 0 if image.mode == "1" else grey)
-        depth = ";16B" if start.startswith(b"MM") else ";16L"
-        image.tile = [tile._replace(args=(tile.args[0] + depth, *tile.args[1:])) for tile in image.tile]
-    if not isinstance(xmp := image.info.get("xmp", b""), bytes):  # a TIFF may give it any type
-        image.info["xmp"] = str(xmp).encode()
-    return image
+    return np.array(Image.fromarray(pixels).transpose(Image.Transpose[transposition]))
 
 
-def is_misdecoded(image: Any, start: bytes) -> bool:
-    """Whether Pillow would take the wrong number of bits for a pixel."""
-    if image.format == "BMP" and image.mode in ("1", "L") and image.tile[0].codec_name == "raw":
-        bits = start[24 if start[14] == 12 else 28]  # it goes by a grey palette instead
-        return bits != (1 if image.mode == "1" else 8)
-    if image.format == "TIFF" and image.mode in ("RGB", "RGBA") and image.tile[0].codec_name == "raw":
-        return (
-            image.tag_v2.get(PLANES) == 2 and image.tag_v2[BITS_PER_SAMPLE][0] == 16 and len(image.tile[0].args[0]) == 1
-        )
-    return False
-
-
-def upright(image: Any, turn: int) -> Any:
-    """The decoded image."""
+def load_upright(image: Any) -> Any:
     from PIL import Image
 
-    image.load()
-    return image.transpose(Image.Transpose[_TURNS[turn]]) if turn in _TURNS else image
+    image.load()  # This comes first, as it turns a TIFF by itself, and finds the EXIF at the end of a PNG.
+    transposition = transposition_of(image)
+    return image.transpose(Image.Transpose[transposition]) if transposition else image
 
 
-def by_opencv(data: bytes) -> np.ndarray:
-    """Three channels at the file's own depth, which Pillow does not have."""
+def read_start(file: BinaryIO, size: int = -1) -> bytes:
+    """The file's first bytes, or all of them. Its position stays as it is."""
+    position = file.tell()
+    file.seek(0)
+    data = file.read(size)
+    file.seek(position)
+    return data
+
+
+def decode_with_opencv(file: BinaryIO) -> np.ndarray:
+    """Three channels at the file's own depth, where Pillow has only 8 bits for each."""
     cv2 = opencv()
     flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
-    if (pixels := cv2.imdecode(np.frombuffer(data, np.uint8), flags)) is None:
+    if (pixels := cv2.imdecode(np.frombuffer(read_start(file), np.uint8), flags)) is None:
         raise ValueError("OpenCV cannot decode it")
     return pixels
 
 
-def header_tells(path: Path, question: Callable[[Any, bytes], bool]) -> bool:
-    """The answer of `question(image, start)` from the file's header alone, or False if there is no such image."""
+def _repaired(image: Any, file: BinaryIO) -> Any:
     from PIL import Image
 
-    with contextlib.suppress(*_DAMAGE, Image.DecompressionBombError, Warning), path.open("rb") as file:
-        if (start := file.read(_START_BYTES)).startswith(PNG_START):  # Pillow would read, and may refuse, its metadata
-            return question(_header(io.BytesIO(start[:_PNG_HEADER_BYTES] + b"\0\0\0\0IDAT")), start)
-        return question(_header(file), start)
-    return False
-
-
-def _header(file: BinaryIO) -> Any:
-    from PIL import Image
-
-    # Pillow's own limit is a global, and refuses the photos of today's phones.
-    if Image.MAX_IMAGE_PIXELS is not None:
-        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-    image = Image.open(file, formats=_FORMATS)
-    if image.width * image.height > MAX_PIXELS:
-        raise Image.DecompressionBombError
+    is_uncompressed = image.format in ("BMP", "TIFF") and image.tile[0].codec_name == "raw"
+    if image.format == "BMP" and is_uncompressed and image.mode in ("1", "L"):
+        # Pillow takes a grey palette to mean 8 bits a pixel, and a black and white one 1, whatever the header says.
+        header = read_start(file, 32)
+        bits = header[24] if header[14] == 12 else header[28]  # The oldest form of header has 12 bytes.
+        if bits != (1 if image.mode == "1" else 8):
+            grey = decode_with_opencv(file)[..., 0]
+            return Image.fromarray(grey > 0 if image.mode == "1" else grey)
+    if image.format == "TIFF":
+        has_planes = image.mode in ("RGB", "RGBA") and image.tag_v2.get(PLANAR_CONFIGURATION) == SEPARATE_PLANES
+        if is_uncompressed and has_planes and image.tag_v2[BITS_PER_SAMPLE][0] == 16:
+            # Pillow would read each plane of 16 bits as one of 8, unless its raw mode, such as "R", gets the depth.
+            depth = ";16B" if read_start(file, 2) == b"MM" else ";16L"
+            image.tile = [tile._replace(args=(tile.args[0][0] + depth, *tile.args[1:])) for tile in image.tile]
+        if not isinstance(xmp := image.info.get("xmp", b""), bytes):  # Some programs store it as text.
+            image.info["xmp"] = str(xmp).encode()
     return image
 
 
-def _why_unidentified(path: Path) -> str:
+def _why_unidentified(path: File, file: BinaryIO) -> str:
     from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
+    if not (start := read_start(file, 8)):
+        return "the file is empty"
     if path.suffix.lower() in HEIC_SUFFIXES:
         return "HEIC images cannot be decoded. Convert them to JPEG or PNG"
-    with path.open("rb") as file, contextlib.suppress(OSError, ValueError, SyntaxError, struct.error):
-        tags = ImageFileDirectory_v2(file.read(8))
+    with contextlib.suppress(*_DECODING_ERRORS):
+        tags = ImageFileDirectory_v2(start)
         file.seek(tags.next or 0)
         tags.load(file)
         if _FLOAT_SAMPLES in tags.get(SAMPLE_FORMAT, ()):

@@ -1,97 +1,176 @@
-"""Masks, as the values that their files store. Pillow scales those of any depth to 8 or 16 bits, for the eye."""
+"""Masks, as the values that their files store, and the source that pairs them with images.
 
+Pillow prepares pixels for the eye: it stretches any depth to 8 or 16 bits, and inverts a TIFF in which white is zero.
+A mask's values are classes, so `read_mask` undoes that.
+"""
+
+import unicodedata
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from genloader.sources.files import bad_file, warn_of
+from genloader.errors import brief
+from genloader.pipeline.source import Source
+from genloader.sources.files import bad_file, full_path, warn_of
 from genloader.sources.folders import image_files
-from genloader.sources.folders.image_files import BITS_PER_SAMPLE, PHOTOMETRIC, PLANES, SAMPLE_FORMAT
-from genloader.sources.folders.image_metadata import PNG_START, bare_png
+from genloader.sources.folders.folder import files_in
+from genloader.sources.folders.image_files import (
+    BITS_PER_SAMPLE,
+    PHOTOMETRIC,
+    PLANAR_CONFIGURATION,
+    SAMPLE_FORMAT,
+    SEPARATE_PLANES,
+)
+from genloader.sources.folders.images import IMAGE_FIELD, IMAGE_SUFFIXES, JPEG_SUFFIXES, read_image
 from genloader.spec.field import Field
 
 MASK_FIELD = Field((None, None), "int32", meta={"kind": "mask"})
 
-_PNG_BITS = 24  # its place in the header
-_WHITE_IS_ZERO, _SIGNED = 0, 2
+_MOST_NAMED = 10  # of the files that have no partner
+_HEADER_BYTES = 2**12
+_PNG_DEPTH_AT = 24  # the place in a PNG's header that has the bits of each value
+_WHITE_IS_ZERO, _SIGNED = 0, 2  # values of a TIFF's tags
+
+
+class MaskItem(NamedTuple):
+    """The files of an image and of its mask."""
+
+    path: Path
+    mask: Path
+
+
+class MaskFolder(Source):
+    """Images with their masks, paired by the stems of their files' names.
+
+    A sample is `(image, mask)`. The image is as in `ImageFolder`, and the mask is int32: the grey levels or palette
+    indexes that its file stores. A file that has no partner is an error.
+
+    Args:
+        images: The folder of the images, which may lie at any depth.
+        masks: The folder of the masks. Where stems repeat, partners must lie in subfolders of the same name.
+        pad: What the mask gets wherever the image is padded or gets a `fill`, such as 255 for "ignore".
+    """
+
+    _parent_only = ("_items",)
+
+    def __init__(self, images: str | Path, masks: str | Path, *, pad: int = 0) -> None:
+        self.images, self.masks, self.pad = full_path(images), full_path(masks), pad
+        self.signature = IMAGE_FIELD, Field(MASK_FIELD.shape, MASK_FIELD.dtype, pad, meta=MASK_FIELD.meta)
+        if self.images.samefile(self.masks):
+            raise ValueError(f"images and masks are both {brief(self.images)}. List such pairs in a Manifest.")
+        self._items = _pair_files(self.images, self.masks)
+        if lossy := next((item.mask for item in self._items if item.mask.suffix.lower() in JPEG_SUFFIXES), None):
+            warn_of(
+                lossy, "JPEG does not keep a mask's values. Save masks as PNG, or check that masks= is their folder"
+            )
+
+    def items(self) -> list[MaskItem]:
+        return list(self._items)
+
+    def sample(self, item: MaskItem, rng: np.random.Generator) -> Any:
+        image, mask = read_image(item.path), read_mask(item.mask)
+        if mask.shape != image.shape[:2]:
+            raise bad_file(item.mask, f"the mask has shape {mask.shape}, but {brief(item.path)} has {image.shape[:2]}")
+        return image, mask
+
+
+def _pair_files(images: Path, masks: Path) -> list[MaskItem]:
+    files = {images: _image_files(images, masks), masks: _image_files(masks, images)}
+    stems_repeat = any(len({path.stem for path in paths}) < len(paths) for paths in files.values())
+    by_image, by_mask = (_by_name(root, paths, stems_repeat) for root, paths in files.items())
+    lonely = {
+        "image(s) have no mask": [path.relative_to(images) for name, path in by_image.items() if name not in by_mask],
+        "mask(s) have no image": [path.relative_to(masks) for name, path in by_mask.items() if name not in by_image],
+    }
+    if faults := [f"{len(paths):,} {fault}: {_name_some(paths)}" for fault, paths in lonely.items() if paths]:
+        raise ValueError(
+            f"In {brief(images)} and {brief(masks)}, {'; and '.join(faults)}. Partners have the same name but for the "
+            "extension. To pair them otherwise, or to read only some, list them in a Manifest."
+        )
+    return [MaskItem(path, by_mask[name]) for name, path in by_image.items()]
+
+
+def _image_files(root: Path, other: Path) -> list[Path]:
+    """The images under `root`, without those of the other folder if that lies within it."""
+    paths = list(files_in(root, IMAGE_SUFFIXES))
+    if other.is_relative_to(root):
+        paths = [path for path in paths if not path.is_relative_to(other)]
+    if not paths:
+        raise FileNotFoundError(f"No file in {brief(root)} ends in {', '.join(IMAGE_SUFFIXES)}.")
+    return paths
+
+
+def _by_name(root: Path, paths: list[Path], with_folders: bool) -> dict[str, Path]:
+    found: dict[str, Path] = {}
+    for path in paths:
+        name = str(path.relative_to(root).with_suffix("")) if with_folders else path.stem
+        # macOS writes an accent as a character of its own.
+        if (twin := found.setdefault(unicodedata.normalize("NFC", name), path)) != path:
+            raise ValueError(f"{brief(twin)} and {brief(path)} have one stem, so neither can be paired. Remove one.")
+    return found
+
+
+def _name_some(paths: list[Path]) -> str:
+    return ", ".join(map(brief, paths[:_MOST_NAMED])) + (" and more" if len(paths) > _MOST_NAMED else "")
 
 
 def read_mask(path: Path) -> np.ndarray:
     """The stored value of each pixel: its grey level, or its index in the palette."""
-    data = image_files.contents(path)
-    with image_files.opened(path, data) as (image, turn):
-        largest, is_inverted, sign = _largest(image, data), _is_inverted(image), _sign(image)
-        is_deep = largest > _largest_given(image)
-        is_planar = image.format == "TIFF" and image.tag_v2.get(PLANES) == 2
-        pixels = np.asarray(image_files.upright(image, turn))  # even if it is too deep, as Pillow notices truncation
-        if is_deep and not is_planar:
-            pixels = _deep_pixels(path.read_bytes(), turn)
-    if is_deep and is_planar:
+    with open(path, "rb") as file, image_files.open_image(path, file) as image:
+        mode, tags = image.mode, image.tag_v2 if image.format == "TIFF" else None
+        given_white = 65535 if mode.startswith("I") else 255
+        stored_white = _stored_white(image, image_files.read_start(file, _HEADER_BYTES)) or given_white
+        pixels = np.asarray(image_files.load_upright(image))  # This is done in any case, as Pillow notices truncation.
+        has_lost_bits = stored_white > given_white
+        has_planes = tags is not None and tags.get(PLANAR_CONFIGURATION) == SEPARATE_PLANES
+        if has_lost_bits and not has_planes:
+            pixels = _deep_channels(file, image_files.transposition_of(image))
+    if has_lost_bits and has_planes:
         raise bad_file(path, "the mask has 16-bit colours in separate planes. Save it as grey levels")
-    if image.mode == "F":
+    if mode == "F":
         raise bad_file(path, "a mask holds whole numbers, but this one has floating-point pixels")
-    mask = _one_channel(path, pixels, image.mode) if pixels.ndim == 3 else pixels
-    if is_inverted:
-        mask = ~mask
-    if largest < _largest_given(image):
-        mask = np.rint(mask * (largest / _largest_given(image)))
-    if sign == "signed":
-        mask = mask.view(np.int8)
-    if sign == "unsigned" and mask.min() < 0:
-        raise bad_file(path, f"the mask holds {mask.view(np.uint32).max():,}, which is too large for int32")
+    mask = _one_channel(path, pixels, mode) if pixels.ndim == 3 else pixels
+    if tags is not None:
+        mask = _as_tiff_stores(path, mask, mode, tags)
+    if stored_white < given_white:
+        mask = np.rint(mask * (stored_white / given_white))
     return mask.astype(np.int32)
 
 
-def is_rescaled(path: Path) -> bool:
-    """Whether Pillow's pixels, which release 1.0.0 gave, may differ from the stored values."""
-
-    def differ(image: Any, start: bytes) -> bool:
-        is_scaled = _largest(image, start) != _largest_given(image)
-        return is_scaled or _is_inverted(image) or bool(_sign(image)) or image_files.is_misdecoded(image, start)
-
-    return image_files.header_tells(path, differ)
-
-
-def _largest_given(image: Any) -> int:
-    return 65535 if image.mode.startswith("I") else 255
-
-
-def _largest(image: Any, start: bytes) -> int:
-    """The stored value that stands for white. Where Pillow scales nothing, it is Pillow's own."""
+def _stored_white(image: Any, header: bytes) -> int | None:
+    """The largest value that the file's depth allows, or None for a kind of image that Pillow never rescales."""
     if image.format == "PPM" and image.mode not in ("1", "F") and not isinstance(image.tile[0].args, str):
         return image.tile[0].args[-1]
     if image.mode not in ("L", "RGB", "RGBA"):
-        return _largest_given(image)
+        return None
     if image.format == "PNG":
-        return 2 ** start[_PNG_BITS] - 1
+        return 2 ** header[_PNG_DEPTH_AT] - 1
     if image.format == "TIFF":
         return 2 ** image.tag_v2[BITS_PER_SAMPLE][0] - 1
     if image.format == "BMP" and image.tile[0].args[0] == "BGR;15":
         return 31
-    if image.format == "AVIF" and (box := start.find(b"av1C")) > 0 and start[box + 6] & 0x40:
-        return 4095 if start[box + 6] & 0x20 else 1023
-    return 255
+    if image.format == "AVIF" and (box := header.find(b"av1C")) > 0 and header[box + 6] & 0x40:  # over 8 bits
+        return 4095 if header[box + 6] & 0x20 else 1023
+    return None
 
 
-def _is_inverted(image: Any) -> bool:
-    return image.format == "TIFF" and image.mode in ("1", "L") and image.tag_v2.get(PHOTOMETRIC, 0) == _WHITE_IS_ZERO
+def _deep_channels(file: BinaryIO, transposition: str | None) -> np.ndarray:
+    """The three channels of an image that has more than 8 bits in each."""
+    pixels = image_files.decode_with_opencv(file)
+    return np.dstack([image_files.transposed_pixels(pixels[..., n], transposition) for n in range(3)])
 
 
-def _sign(image: Any) -> str | None:
-    """That of a TIFF's values, if Pillow takes them for the other."""
-    if image.format != "TIFF":
-        return None
-    is_signed = image.tag_v2.get(SAMPLE_FORMAT, (1,))[0] == _SIGNED
-    return {("L", True): "signed", ("I", False): "unsigned"}.get((image.mode, is_signed))
-
-
-def _deep_pixels(data: bytes, turn: int) -> np.ndarray:
-    """Several channels of more than 8 bits."""
-    from PIL import Image
-
-    pixels = image_files.by_opencv(bare_png(data)[0] if data.startswith(PNG_START) else data)
-    return np.dstack([image_files.upright(Image.fromarray(pixels[..., n]), turn) for n in range(3)])
+def _as_tiff_stores(path: Path, mask: np.ndarray, mode: str, tags: Any) -> np.ndarray:
+    """Undoes Pillow's inversion, and its taking all 8-bit values for unsigned and all 32-bit ones for signed."""
+    is_signed = tags.get(SAMPLE_FORMAT, (1,))[0] == _SIGNED
+    if mode in ("1", "L") and tags.get(PHOTOMETRIC, _WHITE_IS_ZERO) == _WHITE_IS_ZERO:
+        mask = ~mask
+    if mode == "L" and is_signed:
+        return mask.view(np.int8)
+    if mode == "I" and not is_signed and mask.min() < 0:
+        raise bad_file(path, f"the mask holds {mask.view(np.uint32).max():,}, which is too large for int32")
+    return mask
 
 
 def _one_channel(path: Path, pixels: np.ndarray, mode: str) -> np.ndarray:

@@ -1,8 +1,6 @@
 """Recordings of shape (time, channels), from CSV and NPY files."""
 
 import itertools
-import os
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,20 +10,28 @@ import numpy as np
 
 from genloader.arguments import choice, flag, positive
 from genloader.errors import brief
-from genloader.sources.files import bad_file, refuse_empty, text_lines, warn_of
+from genloader.sources.columns import FloatType, blurred_columns, float_type, needs_float64
+from genloader.sources.files import bad_file, refuse_empty
 from genloader.sources.folders.folder import Folder
-from genloader.sources.labels import is_missing, whole_number
-from genloader.sources.tables.csv_rows import MAX_CELLS, Row
-from genloader.sources.tables.precision import FloatType, blurred, blurred_columns, float_type
-from genloader.sources.tables.table import Table, column_key, is_number, thousands_in_doubt, to_number
-from genloader.sources.tables.totals import SUMMARY_WORDS, warn_of_total
+from genloader.sources.labels import whole_number
+from genloader.sources.tables.cells import (
+    SUMMARY_WORDS,
+    column_key,
+    doubtful_thousands,
+    is_missing,
+    is_number,
+    to_number,
+)
+from genloader.sources.tables.rows import MAX_CELLS, Row
+from genloader.sources.tables.table import Table
+from genloader.sources.text import checked_encoding, read_lines
 from genloader.spec.field import Field
 
 MAX_CSV_BYTES = 2**31
 MAX_NPY_VALUES = 2**30
 
 _FILES_COMPARED = 5  # to find the channels, so that one odd file fails alone, even if it is the first
-_TAIL_BYTES = 4096
+_LEAST_SUMMED_VALUES = 6  # With fewer, a last row may well be their sum by chance.
 _SUMMARY_CELLS = frozenset(form.format(word) for word in SUMMARY_WORDS for form in ("{}", '"{}"', " {}", "{} ", " {} "))
 
 EmptyRows = Literal["skip", "gaps"]
@@ -43,17 +49,15 @@ class SignalFolder(Folder):
         sample_rate: The rate of the recordings in Hz, for later transforms. Nothing is resampled.
         missing: The value for gaps, such as `math.nan` or 0. Without it, an empty or `NA` cell is an error.
         class_names: The classes in the order of their labels; by default the sorted subfolders. `[]` gives no labels.
-        encoding: Of the CSV files.
+        encoding: The encoding of the CSV files.
         quotes: Whether quotation marks enclose cells, or are plain text. By default each file tells.
-        empty_rows: `"gaps"` if a row of empty cells is a time without values, or `"skip"`. By default it is skipped
-            with a warning.
-        dtype: `"float64"` keeps time stamps and ids. By default it is float32, with a warning if that blurs them.
+        empty_rows: `"gaps"` if a row of empty cells is a time without values, or `"skip"` to leave it out. Without
+            it, such a row is an error if data follows it.
+        dtype: The type of the signal. By default it is float32, and values that float32 cannot tell apart, such as
+            time stamps or ids, are an error.
     """
 
     _suffixes = (".csv", ".tsv", ".npy")
-    __quotes: bool | None = None
-    __empty_rows: EmptyRows | None = None
-    __dtype: FloatType | None = None
 
     def __init__(
         self,
@@ -68,26 +72,27 @@ class SignalFolder(Folder):
         empty_rows: EmptyRows | None = None,
         dtype: FloatType | None = None,
     ) -> None:
-        self.__quotes = None if quotes is None else flag("quotes", quotes)
-        self.__empty_rows = None if empty_rows is None else choice("empty_rows", empty_rows, EmptyRows)
-        self.__dtype = float_type(dtype)
+        self.quotes = None if quotes is None else flag("quotes", quotes)
+        self.empty_rows = None if empty_rows is None else choice("empty_rows", empty_rows, EmptyRows)
+        self.dtype = float_type(dtype)
         if columns is not None and (isinstance(columns, str) or {isinstance(name, str) for name in columns} != {True}):
             raise ValueError(f"columns is a list of names, such as ['x', 'y']; got {brief(columns)}.")
         if sample_rate is not None:
             positive("sample_rate", sample_rate)
         super().__init__(root, class_names)
         self.columns = None if columns is None else list(columns)
-        self.sample_rate, self.missing, self.encoding = sample_rate, missing, encoding
+        self.sample_rate, self.missing, self.encoding = sample_rate, missing, checked_encoding(encoding)
         self._channels = self.columns or self._usual_channels()  # "" for one without a name
         meta: dict = {"kind": "signal", "channels": [name or str(n) for n, name in enumerate(self._channels)]}
         if sample_rate is not None:
             meta["sample_rate"] = sample_rate
-        self._declare(Field((None, len(self._channels)), self.__dtype or "float32", meta=meta))
+        self._declare(Field((None, len(self._channels)), self.dtype or "float32", meta=meta))
 
     def _cache_facts(self) -> dict[str, Any]:
         return {"channels": self._channels}  # the signature does not tell a channel named "0" from an unnamed one
 
     def _usual_channels(self) -> list[str]:
+        """The channels that most of the first files have."""
         found: list[list[str]] = []
         first_error = None
         for path, _ in self._walk():
@@ -117,54 +122,60 @@ class SignalFolder(Folder):
     def _read_array(self, path: Path) -> np.ndarray:
         array = _map_array(path)
         self._check_width(path, array.shape[1])
-        return self.__narrowed(path, array)
+        return self._cast(path, array)
 
     def _read_table(self, path: Path) -> np.ndarray:
         table = self._table(path)
         positions = self._positions(table)
-        for index in positions if table.delimiter != "," else ():  # where points part thousands, commas part no cells
-            if doubt := thousands_in_doubt(row.cells[index] for row in table.first_rows if index < len(row.cells)):
-                warn_of(path, f"{doubt}, or give each number of that column a decimal point")
-        signal = _parse_plain(table, positions)
+        if table.separator != ",":  # Where points separate thousands, commas do not separate cells.
+            for position in positions:
+                column = ((line, cells[position]) for line, cells in table.first_rows if position < len(cells))
+                if doubt := doubtful_thousands(column):
+                    cure = "Remove any thousands separators, or give each number of that column a decimal point"
+                    raise bad_file(path, f"{doubt[1]}. {cure}", doubt[0])
+        signal = _parse_with_numpy(table, positions)
         if signal is None:
-            values = (self._number(table, row, index) for row in self.__times(table) for index in positions)
+            values = (self._number(table, row, at) for row in self._time_steps(table) for at in positions)
             signal = np.fromiter(values, np.float64).reshape(-1, len(positions))
         if _ends_with_sum(signal):
-            warn_of_total(path, "it is the sum of those above")
-        return self.__narrowed(path, signal)
+            last_line = max(row.line for row in table.rows())
+            cause = "this row looks like a total, as it is the sum of those above. Delete it"
+            raise bad_file(path, f"{cause}, or save the recording as NPY if the row is data", last_line)
+        return self._cast(path, signal)
 
-    def __times(self, table: Table) -> Iterator[Row]:
-        """The rows that stand for a time."""
-        count = skipped = skipped_within = first_empty = 0
-        last = table.first_rows[0]
-        for row in table.rows(marks_empty=self.__empty_rows != "skip"):
+    def _time_steps(self, table: Table) -> Iterator[Row]:
+        """The rows that each stand for a time. It raises if an empty row or the last row may not be what it seems."""
+        filled_rows, empty_lines, last = 0, list[int](), table.first_rows[0]
+        for row in table.rows(with_empty=self.empty_rows != "skip"):
             if row.cells:
-                count, skipped_within, last = count + 1, skipped, row
+                filled_rows, last = filled_rows + 1, row
                 yield row
-            elif self.__empty_rows == "gaps":
+            elif self.empty_rows == "gaps":
                 yield Row(row.line, [""] * len(table.names))
             else:
-                first_empty, skipped = first_empty or row.line, skipped + 1
-        # Spreadsheets leave empty rows at the end, and on Windows the csv module may leave a blank line after each row.
-        is_double_spaced = len(table.names) == 1 and count > 2 and skipped_within in (count - 1, count)
-        if skipped_within and not is_double_spaced:
-            cause = f"{skipped_within:,} empty row(s) are left out, so the later ones move up in time"
-            fix = "Pass empty_rows='gaps' and missing= if they are times without values, or else empty_rows='skip'"
-            warn_of(table.path, f"{cause}. {fix}", first_empty)
-        if len(table.first_rows) > 2 and last.cells[0][:1].isalpha() and not is_missing(last.cells[0]):
-            above = (row.cells[0] for row in table.first_rows if row.line != last.line)
-            if not is_number(last.cells[0]) and all(cell.lstrip("-")[:1].isdigit() for cell in above):
-                warn_of_total(table.path, f"it begins with {brief(last.cells[0])}", last.line)
+                empty_lines.append(row.line)
+        within = [line for line in empty_lines if line < last.line]  # Spreadsheets leave empty rows at the end.
+        # On Windows, the csv module may leave a blank line after each row.
+        is_double_spaced = len(table.names) == 1 and filled_rows > 2 and len(within) in (filled_rows - 1, filled_rows)
+        if within and not is_double_spaced:
+            cause = "this row is empty, and leaving it out would move the later rows up in time"
+            cure = "Pass empty_rows='gaps' and missing= if it is a time without values, or else empty_rows='skip'"
+            raise bad_file(table.path, f"{cause}. {cure}", within[0])
+        word = last.cells[0]
+        if word[:1].isalpha() and not (is_missing(word) or is_number(word)):
+            above = [row.cells[0] for row in table.first_rows if row.line < last.line]
+            if len(above) > 1 and all(map(is_number, above)):
+                raise table.bad_total(f"it begins with {brief(word)}, and the others with a number", last.line)
 
-    def __narrowed(self, path: Path, values: np.ndarray) -> np.ndarray:
+    def _cast(self, path: Path, values: np.ndarray) -> np.ndarray:
         try:
             with np.errstate(over="raise", under="ignore"):
-                signal = np.array(values, self.__dtype or np.float32, order="C")
+                signal = np.array(values, self.dtype or np.float32, order="C")
         except FloatingPointError:
             cause = f"it holds {np.nanmax(np.abs(values)):g}, which is too large for float32. Pass dtype='float64'"
             raise bad_file(path, cause) from None
-        for index in [] if self.__dtype else blurred_columns(values):
-            warn_of(self.root, blurred(brief(self._channels[index] or index + 1)))  # once, and not for each file
+        if self.dtype is None and (blurred := blurred_columns(values)):
+            raise bad_file(path, needs_float64(self._channels[blurred[0]] or blurred[0] + 1))
         return signal
 
     def _table(self, path: Path) -> Table:
@@ -172,8 +183,8 @@ class SignalFolder(Folder):
             raise bad_file(path, f"the file is over the limit of {MAX_CSV_BYTES:,} bytes. Cut it up, or save it as NPY")
         wanted = set(map(column_key, self.columns or ()))
         if wanted:
-            return Table(path, self.encoding, lambda cells: wanted <= set(map(column_key, cells)), self.__quotes)
-        return Table(path, self.encoding, lambda cells: not any(map(is_number, cells)), self.__quotes)
+            return Table(path, self.encoding, lambda cells: wanted <= set(map(column_key, cells)), self.quotes)
+        return Table(path, self.encoding, lambda cells: not any(map(is_number, cells)), self.quotes)
 
     def _positions(self, table: Table) -> list[int]:
         """Where the source's channels are in this file."""
@@ -182,9 +193,9 @@ class SignalFolder(Folder):
             self._check_width(table.path, len(positions))
             return positions
         positions = [table.position(name) for name in self._channels]
-        if not self.columns and (extra := [table.names[n] for n in _channel_positions(table) if n not in positions]):
-            cause = f"the other files lack the column(s) {brief(extra)}. Pass columns= to choose the channels"
-            raise bad_file(table.path, cause, table.header_line)
+        if not self.columns and (extra := sorted(set(_channel_positions(table)).difference(positions))):
+            names = brief([table.names[position] for position in extra])
+            raise table.bad_header(f"the other files lack the column(s) {names}. Pass columns= to choose the channels")
         return positions
 
     def _check_width(self, path: Path, width: int) -> None:
@@ -207,36 +218,27 @@ class SignalFolder(Folder):
             raise bad_file(table.path, cause, row.line) from None
 
 
-def _parse_plain(table: Table, positions: list[int]) -> np.ndarray | None:
-    """The channels by NumPy's fast parser, or None if the file needs reading cell by cell, if only to find a fault."""
+def _parse_with_numpy(table: Table, positions: list[int]) -> np.ndarray | None:
+    """The channels of a file of plain numbers, several times as fast as cell by cell.
+
+    It returns None for any file that `Table.rows` might read otherwise or refuse, which then has the last word.
+    """
     if table.has_decimal_commas:
         return None
-    # A cell that is no channel becomes 1 if it names a total. A set's method is the quickest converter that can tell.
-    ignored: dict = {index: _SUMMARY_CELLS.__contains__ for index in range(len(table.names)) if index not in positions}
-    lines: Iterator[str] = itertools.islice(text_lines(table.path, table.encoding, MAX_CELLS), table.header_line, None)
-    if len(table.names) == 1:  # NumPy would pass over a blank line, which here may be a gap
-        lines = ("?" if line == "\n" else line for line in lines)
+    # A column of text that is no channel becomes 1 where it names a total, and 0 elsewhere.
+    others = set(range(len(table.names))).difference(positions)
+    texts = [at for at, cell in enumerate(table.first_rows[0].cells) if at in others and not is_number(cell)]
+    converters: dict = dict.fromkeys(texts, _SUMMARY_CELLS.__contains__)
+    lines: Iterator[str] = itertools.islice(read_lines(table.path, table.encoding, MAX_CELLS), table.header_line, None)
+    if len(table.names) == 1:  # NumPy would pass over a blank line, which here may be a gap.
+        lines = (line or "?" for line in lines)
     try:
-        values = np.loadtxt(lines, delimiter=table.delimiter, comments=None, converters=ignored, ndmin=2)
+        values = np.loadtxt(lines, delimiter=table.separator, comments=None, converters=converters, ndmin=2)
     except ValueError:
         return None
-    if values.shape[1] != len(table.names) or values[:, list(ignored)].any():
-        return None
-    if 0 in ignored and not table.first_rows[0].cells[0][:1].isalpha() and _last_cells(table.path)[0][:1].isalpha():
+    if values.shape[1] != len(table.names) or values[:, texts].any():
         return None
     return values[:, positions]
-
-
-def _tail(path: Path) -> str:
-    """The end of a file, roughly decoded: enough for a hint."""
-    with path.open("rb") as file:
-        file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
-        return file.read().replace(b"\0", b"").decode(errors="ignore").rstrip("\t;|, \r\n")
-
-
-def _last_cells(path: Path) -> list[str]:
-    last = _tail(path).replace("\r", "\n").rpartition("\n")[2]
-    return [cell.strip(' "') for cell in re.split("[\t;|,]", last)]
 
 
 def _ends_with_sum(signal: np.ndarray) -> bool:
@@ -244,23 +246,27 @@ def _ends_with_sum(signal: np.ndarray) -> bool:
     above, last = signal[:-1], signal[-1]
     with np.errstate(all="ignore"):
         if len(above) < 3 or not abs(above[:, -1].sum() - last[-1]) <= 1e-6 * abs(last[-1]):
-            return False
-        stands_out = (np.count_nonzero(above, axis=0) > 2) & (np.abs(last) > 1.5 * np.abs(above).max(axis=0))
-        return bool(stands_out.any()) and np.allclose(above.sum(axis=0), last, rtol=1e-6, atol=0)
+            return False  # One channel settles it for nearly every file.
+        stands_out = np.abs(last) > 1.5 * np.abs(above).max(axis=0)
+        is_telling = np.count_nonzero(above[:, stands_out]) >= _LEAST_SUMMED_VALUES
+        return bool(is_telling) and np.allclose(above.sum(axis=0), last, rtol=1e-6, atol=0)
 
 
 def _channel_positions(table: Table) -> list[int]:
     """Every column but those that have no name and hold row numbers, or nothing."""
     positions = []
     for index, name in enumerate(table.names):
+        if name:
+            positions.append(index)
+            continue
         cells = [row.cells[index] for row in table.first_rows if index < len(row.cells) and row.cells[index]]
-        if name or (cells and not table.header_line):
+        if cells and not table.header_line:
             positions.append(index)
         elif any(whole_number(cell) is None for cell in cells):
             cause = f"column {index + 1} has no name, and holds no row numbers. Name it, or leave it out with columns="
-            raise bad_file(table.path, cause, table.header_line)
+            raise table.bad_header(cause)
     if not positions:
-        raise bad_file(table.path, "no column has a name", table.header_line)
+        raise table.bad_header("no column has a name")
     return positions
 
 

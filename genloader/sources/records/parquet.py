@@ -1,6 +1,5 @@
 """Parquet files, a row group to an item."""
 
-import contextlib
 import functools
 import itertools
 from collections.abc import Iterator, Mapping
@@ -12,16 +11,12 @@ import numpy as np
 from genloader.arguments import require
 from genloader.errors import brief
 from genloader.pipeline.failures import Failed
-from genloader.sources.column_choice import Columns, shaped
-from genloader.sources.files import warn_of
-from genloader.sources.in_memory import Located
-from genloader.sources.records.nested_lists import Unfit, exactly
-from genloader.sources.records.parquet_columns import fitted, read_column
-from genloader.sources.records.parquet_files import opened
-from genloader.sources.records.parquet_schema import Keys, Schema
-from genloader.sources.records.patterns import Paths
-from genloader.sources.records.stored import Piece, StoredRecords, sifted
-from genloader.sources.tables.precision import FloatType, blurred, blurred_columns, float_type
+from genloader.sources.columns import Columns, FloatType, blurred_columns, float_type, needs_float64, shaped
+from genloader.sources.files import LocatedBytes, bad_file
+from genloader.sources.records.arrow import Keys, Schema, fill_for, open_parquet, read_column
+from genloader.sources.records.blocks import BadRecord, cast_exactly, sift_rows
+from genloader.sources.records.paths import Paths
+from genloader.sources.records.stored import Piece, StoredRecords
 from genloader.spec.field import Field
 
 Fill = bool | int | float | str
@@ -41,8 +36,8 @@ class Parquet(StoredRecords):
             columns of numbers to make one vector of, or a dict of those two. No other columns are read.
         missing: What fills a null: one value for every column that can hold it, or a dict of values by column.
             Otherwise a null is an error.
-        dtype: Of vectors. By default it is float32, which must hold their integers, with a warning if it blurs time
-            stamps or ids.
+        dtype: The type of vectors. By default it is float32, and values that float32 cannot tell apart, such as time
+            stamps or ids, are an error.
         storage_options: What fsspec needs to reach the URLs, such as credentials.
     """
 
@@ -60,21 +55,22 @@ class Parquet(StoredRecords):
         require(suits, "missing", "a number, a string, or a dict of those by column", missing)
         self.columns, self.missing, self.dtype = columns, missing, float_type(dtype)
         super().__init__(paths, storage_options)
-        first = next(self._files_in_turn())
-        with opened(first, self._open(first, _REQUEST_BYTES)) as file:
+        first = next(self._whole_files())
+        with open_parquet(first, self._open(first, _REQUEST_BYTES)) as file:
             single, vector = functools.partial(self._single, file.schema), functools.partial(self._vector, file.schema)
-        self._leaves: dict[Keys, Field] = {}  # as the first file has them
-        self._parts: list[tuple[list[Keys], Field, bool]] = []  # of each field: its leaves, as what, and if a vector
+        self._leaves: dict[Keys, Field] = {}  # the columns that are read, as the first file has them
+        # For each field of the signature: its leaves, the field that they are read as, and whether they make a vector.
+        self._parts: list[tuple[list[Keys], Field, bool]] = []
         if columns is None:
             self.signature = {name: single(name) for name in file.schema.default_names()}
         else:
             self.signature = shaped(columns, single, vector)
         self._fills = self._chosen_fills(file.schema)
         if dtype is None:
-            self._warn_of_blur(first)
+            self._check_precision(first)
 
     def items(self) -> list[Piece]:
-        return list(itertools.chain.from_iterable(self._each_file(self._row_groups)))
+        return list(itertools.chain.from_iterable(self._for_each_file(self._row_groups)))
 
     def count(self, item: Piece) -> int | None:
         return None if item.stop is None else item.stop - item.start
@@ -103,23 +99,27 @@ class Parquet(StoredRecords):
             return dict.fromkeys(self._leaves, self.missing)
         fills = {leaf.keys: fill for name, fill in self.missing.items() for leaf in schema.find(name)[1]}
         for keys, field in ((keys, field) for leaves, field, _ in self._parts for keys in leaves if keys in fills):
-            if fitted(fills[keys], field) is None:
+            if fill_for(fills[keys], field) is None:
                 raise ValueError(f"missing gives {brief(fills[keys])} for {brief('.'.join(keys))}, which is {field}.")
         return fills
 
-    def _warn_of_blur(self, first: Piece) -> None:
-        """By the first rows. If those cannot be read, that is for their item to report."""
+    def _check_precision(self, first: Piece) -> None:
+        """Refuses a float64 column of a vector whose first values float32 cannot tell apart."""
         in_vectors = (keys for leaves, _, is_vector in self._parts if is_vector for keys in leaves)
         if not (doubles := [keys for keys in in_vectors if self._leaves[keys].dtype == "float64"]):
             return
-        with contextlib.suppress(ValueError, Unfit), opened(first, self._open(first, _REQUEST_BYTES)) as file:
-            for batch in itertools.islice(file.batches(0, None, doubles), 1):
-                for at in blurred_columns(np.stack([read_column(batch, keys, _DOUBLE, np.nan) for keys in doubles], 1)):
-                    warn_of(first.path, blurred(brief(".".join(doubles[at]))))  # type: ignore[arg-type]
+        try:
+            with open_parquet(first, self._open(first, _REQUEST_BYTES)) as file:
+                batch = next(file.batches(0, None, doubles))
+                values = np.stack([read_column(batch, keys, _DOUBLE, np.nan) for keys in doubles], axis=1)
+        except (ValueError, BadRecord, StopIteration):  # Rows that cannot be read are for their item to report.
+            return
+        if blurred := blurred_columns(values):
+            raise bad_file(first.path, needs_float64(".".join(doubles[blurred[0]])))
 
     def _row_groups(self, whole: Piece) -> list[Piece]:
         try:
-            with opened(whole, self._open(whole, _REQUEST_BYTES)) as file:
+            with open_parquet(whole, self._open(whole, _REQUEST_BYTES)) as file:
                 spans = itertools.pairwise(file.bounds if whole.is_seekable else [0, file.bounds[-1]])
         except ValueError:  # It fails again as an item of its own, which can be skipped.
             return [whole]
@@ -129,20 +129,20 @@ class Parquet(StoredRecords):
         def error_of(row: int, cause: str) -> ValueError:
             return ValueError(f"{brief(piece.path)}, row {row}: {cause}.")
 
-        with opened(piece, self._open(piece, _REQUEST_BYTES), may_remember=True) as file:
+        with open_parquet(piece, self._open(piece, _REQUEST_BYTES), may_remember=True) as file:
             binary = {keys for keys, field in self._leaves.items() if file.schema.matching(keys, field).is_binary}
             rows = range(piece.start)
             for batch in file.batches(piece.start, piece.stop, self._leaves):
                 rows = range(rows.stop, rows.stop + len(batch))
-                yield from sifted(rows, functools.partial(self._read, piece, binary, batch, rows.start), error_of)
+                yield from sift_rows(rows, functools.partial(self._read, piece, binary, batch, rows.start), error_of)
 
     def _read(self, piece: Piece, binary: set[Keys], batch: Any, first_row: int, rows: range) -> list:
         batch, columns = batch.slice(rows.start - first_row, len(rows)), list[Any]()
         for leaves, field, is_vector in self._parts:
-            read = [read_column(batch, keys, field, fitted(self._fills.get(keys), field)) for keys in leaves]
+            read = [read_column(batch, keys, field, fill_for(self._fills.get(keys), field)) for keys in leaves]
             if leaves[0] in binary and not field.shape:
                 stored = (data.encode() if type(data) is str else data for data in read[0])  # `missing` may be text
-                columns.append([Located.of(data, piece.path, f"row {row}") for row, data in zip(rows, stored)])
+                columns.append([LocatedBytes.of(data, piece.path, f"row {row}") for row, data in zip(rows, stored)])
             elif is_vector:
                 columns.append(_vectors(leaves, read, self.dtype or "float32"))
             else:
@@ -152,6 +152,6 @@ class Parquet(StoredRecords):
 
 def _vectors(leaves: list[Keys], columns: list[np.ndarray], dtype: str) -> np.ndarray:
     try:
-        return exactly(np.stack(columns, 1), dtype)
-    except Unfit as unfit:
-        raise Unfit(f"the vector of {brief(list(map('.'.join, leaves)))} {unfit}") from None
+        return cast_exactly(np.stack(columns, 1), dtype)
+    except BadRecord as bad:
+        raise BadRecord(f"the vector of {brief(list(map('.'.join, leaves)))} {bad}") from None

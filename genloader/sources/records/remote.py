@@ -1,10 +1,14 @@
-"""Files behind URLs. fsspec reaches them; this tries again what fails, and never takes a short read for the end."""
+"""Files behind URLs. fsspec reaches them, and tenacity tries again what fails.
+
+fsspec's own `glob` and `open` lose data without a word when a server fails for a moment: a listing that fails counts
+as an empty folder, and an answer that breaks off counts as the end of the file. So this module lists a folder at a
+time, and checks every read against the file's size.
+"""
 
 import contextlib
 import fnmatch
 import io
 import re
-import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -17,17 +21,21 @@ Result = TypeVar("Result")
 
 # What the stores call the facts that change with a file's contents. Others, such as a signed address, change anyway.
 _VERSION_KEY = re.compile(r"etag|md5|digest|crc|sha|blob|generation|version|modif|mtime|updated|created", re.IGNORECASE)
-_LASTING = FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, ImportError, NotImplementedError
-_PASSING_STATUSES = 408, 429
-_SKIPPED_BYTES = 2**20
+_LASTING_ERRORS = (
+    FileNotFoundError,
+    PermissionError,
+    IsADirectoryError,
+    NotADirectoryError,
+    ImportError,
+    NotImplementedError,
+)
+_PASSING_STATUSES = 408, 429  # a time-out and "too many requests", which are worth another try
+_SKIPPED_BYTES = 2**20  # read at a time, to reach a place in a stream
 _LOOKS_FOR_A_SIZE = 3  # An answer may lack it by a fault, and only the size shows that a stream has ended early.
 
 
 class Unreachable(ConnectionError):
     """Every try has failed, which says nothing of the file's contents."""
-
-
-FAILURES = Unreachable, FileNotFoundError, PermissionError  # which a reader must not take for damage
 
 
 def matches(url: str, options: Mapping[str, Any]) -> list[str]:
@@ -37,26 +45,29 @@ def matches(url: str, options: Mapping[str, Any]) -> list[str]:
     if not (magic := re.search(r"[*\[?]", path.partition("?")[0] if _is_http(fs) else path)):
         return [url]
     start = path.rfind("/", 0, magic.start()) + 1
-    names = _found(url, fs, path[:start], path[start:].split("/"))
+    names = _glob(url, fs, path[:start], path[start:].split("/"))
     return [url.replace(path[start:], name[start:], 1) for name in sorted(set(names))]
 
 
-def _found(url: str, fs: Any, folder: str, parts: list[str]) -> Iterator[str]:
-    """A folder at a time, as fsspec's own glob takes a listing that fails for an empty one."""
+def _glob(url: str, fs: Any, folder: str, parts: list[str]) -> Iterator[str]:
+    """The files under a folder that match a glob. `parts` are those between the glob's slashes."""
     try:
         listing = _retried(url, lambda: fs.ls(folder if _is_http(fs) else folder[:-1] or folder, detail=True))
     except FileNotFoundError:
         return
     if is_any_depth := parts[0] == "**":
-        yield from _found(url, fs, folder, parts[1:] or ["*"])
+        yield from _glob(url, fs, folder, parts[1:] or ["*"])
     for info in listing:
-        name = (full_name := info["name"].rstrip("/")).rpartition("/")[2]
-        is_hidden = name.startswith((".", "?")) and not parts[0].startswith(".")  # the latter sort a web server's index
+        full_name = info["name"].rstrip("/")
+        name = full_name.rpartition("/")[2]
+        # Links that start with "?" sort a web server's index page.
+        is_hidden = name.startswith((".", "?")) and not parts[0].startswith(".")
         if full_name != folder[:-1] and not is_hidden and fnmatch.fnmatchcase(name, parts[0]):
             if info["type"] != "directory":
-                yield from [folder + name] * (len(parts) == 1)
+                if len(parts) == 1:
+                    yield folder + name
             elif rest := parts if is_any_depth else parts[1:]:
-                yield from _found(url, fs, f"{folder}{name}/", rest)
+                yield from _glob(url, fs, f"{folder}{name}/", rest)
 
 
 def describe(url: str, options: Mapping[str, Any]) -> tuple[int | None, str, bool]:
@@ -78,7 +89,11 @@ def size_of(url: str, options: Mapping[str, Any]) -> int | None:
 
 
 class RemoteFile(io.RawIOBase):
-    """Asks for each range by itself or, if it cannot, follows one stream, and finds its place again after a break."""
+    """A file behind a URL.
+
+    Each read of a seekable file asks for its own range. Any other file is read as one stream, which after a break is
+    opened again and read up to the same place.
+    """
 
     def __init__(self, url: str, options: Mapping[str, Any], size: int | None, is_seekable: bool) -> None:
         self._url, self._options, self._size, self._is_seekable = url, options, size, is_seekable
@@ -100,7 +115,7 @@ class RemoteFile(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         count = len(buffer) if self._size is None else min(len(buffer), self._size - self._position)
-        read = self._read_range if self._is_seekable else self._read_on
+        read = self._read_range if self._is_seekable else self._read_stream
         data = _retried(self._url, lambda: read(count)) if count > 0 else b""
         buffer[: len(data)] = data
         self._position += len(data)
@@ -116,7 +131,7 @@ class RemoteFile(io.RawIOBase):
             raise OSError(f"{len(data):,} bytes came of the {count:,} at {self._position:,}")
         return data
 
-    def _read_on(self, count: int) -> bytes:
+    def _read_stream(self, count: int) -> bytes:
         try:
             if self._stream is None:
                 self._open_stream()
@@ -129,8 +144,8 @@ class RemoteFile(io.RawIOBase):
 
     def _open_stream(self) -> None:
         fs, path = _file_system(self._url, self._options)
-        self._fs = fs  # an archive closes with it
-        # With a size, even a wrong one, it asks for nothing but the stream.
+        self._fs = fs  # An archive would be closed if its file system were freed.
+        # Given a size, even a wrong one, fsspec makes no request but the one for the stream.
         self._stream = fs.open(path, "rb", **({"block_size": 0, "size": 1} if _is_http(fs) else {}))
         left = self._position
         while left:
@@ -146,7 +161,7 @@ class RemoteFile(io.RawIOBase):
 
 
 def _file_system(url: str, options: Mapping[str, Any]) -> tuple[Any, str]:
-    # It takes the options of a chain's links out of their dicts, and changes them.
+    # fsspec changes the dicts that hold the options of a chain's links.
     copied = {name: dict(value) if isinstance(value, dict) else value for name, value in options.items()}
     return require("fsspec.core", "remote").url_to_fs(url, **copied)
 
@@ -159,7 +174,9 @@ def _info(fs: Any, path: str) -> dict[str, Any]:
     try:
         info = fs.info(path)
     except FileNotFoundError as error:
-        raise (_is_http(fs) and error.__cause__) or error from None  # which it raises for any failure
+        if _is_http(fs) and error.__cause__:  # fsspec reports any failure of a request as a missing file.
+            raise error.__cause__ from None
+        raise
     if info["type"] == "directory":
         raise IsADirectoryError("it is a folder. Give a pattern for its files, such as one that ends in /*")
     return info
@@ -183,21 +200,25 @@ def _is_seekable(fs: Any, path: str, size: int | None) -> bool:
 
 
 def _retried(url: str, attempt: Callable[[], Result]) -> Result:
-    waits = iter(WAITS_S)
-    while True:
-        try:
-            return attempt()
-        except Exception as error:
-            if lasting := _lasting(url, error):
-                raise lasting from None
-            if (wait := next(waits, None)) is None:
-                tries, reason = len(WAITS_S) + 1, f"{type(error).__name__}: {error}".removesuffix(": ")
-                raise Unreachable(f"{brief(url)} could not be read in {tries} tries ({brief(reason)}).") from error
-            time.sleep(wait)
+    tenacity = require("tenacity", "remote")
+    tries = len(WAITS_S) + 1
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(lambda error: isinstance(error, Exception) and not _lasting(url, error)),
+        wait=tenacity.wait_chain(*map(tenacity.wait_fixed, WAITS_S)),
+        stop=tenacity.stop_after_attempt(tries),
+        reraise=True,
+    )
+    try:
+        return retrying(attempt)
+    except Exception as error:
+        if lasting := _lasting(url, error):
+            raise lasting from None
+        reason = f"{type(error).__name__}: {error}".removesuffix(": ")
+        raise Unreachable(f"{brief(url)} could not be read in {tries} tries ({brief(reason)}).") from error
 
 
 def _lasting(url: str, error: Exception) -> Exception | None:
-    """The error to raise at once, if trying again cannot help."""
+    """The error to raise at once if trying again cannot help, or else None."""
     status = getattr(error, "status", None)
     if status in (404, 410) or isinstance(error, FileNotFoundError):
         hint = " Workers do not share memory://, so pass workers=0." if url.startswith("memory://") else ""
@@ -206,5 +227,5 @@ def _lasting(url: str, error: Exception) -> Exception | None:
         return PermissionError(f"{brief(url)}: the server refuses it with status {status}. Check storage_options=.")
     if isinstance(error, ValueError) and str(error).startswith("Protocol not known"):
         return ValueError(f"{brief(url)}: {error}.")
-    kind = next((kind for kind in _LASTING if isinstance(error, kind)), None)
+    kind = next((kind for kind in _LASTING_ERRORS if isinstance(error, kind)), None)
     return kind and kind(f"{brief(url)}: {str(error).rstrip('.')}.")

@@ -1,7 +1,6 @@
 """What the sources of stored records share: finding the files, opening a piece of one, and giving blocks."""
 
 import io
-import itertools
 import os
 import stat
 from collections.abc import Callable, Iterator, Mapping
@@ -15,9 +14,9 @@ from genloader.arguments import require
 from genloader.errors import brief
 from genloader.pipeline.failures import Failed
 from genloader.pipeline.source import Source
+from genloader.sources.files import Location, bad_file
 from genloader.sources.records import remote
-from genloader.sources.records.nested_lists import Unfit
-from genloader.sources.records.patterns import Location, Paths, bad_location, checked_patterns, locations
+from genloader.sources.records.paths import Paths, checked_patterns, locations
 from genloader.spec.block import Block
 from genloader.spec.slot import Slot
 
@@ -37,8 +36,11 @@ class Piece(NamedTuple):
     start: int
     stop: int | None
     size: int | None  # of the file, in bytes
-    version: str
+    version: str  # a text that changes when the file does
     is_seekable: bool
+
+    def whole_file(self) -> "Piece":
+        return self._replace(start=0, stop=None)
 
     def __repr__(self) -> str:
         span = "" if self.stop is None else f", start={self.start}, stop={self.stop}"
@@ -51,13 +53,13 @@ class StoredFiles(Source):
     def __init__(self, paths: Paths, storage_options: Mapping[str, Any] | None) -> None:
         require(isinstance(storage_options, Mapping | None), "storage_options", "a dict", storage_options)
         self.paths, self.storage_options = checked_patterns(paths), dict(storage_options) if storage_options else None
-        next(self._files_in_turn())
+        next(self._whole_files())
 
-    def _files_in_turn(self) -> Iterator[Piece]:
+    def _whole_files(self) -> Iterator[Piece]:
         return map(self._whole, locations(self.paths, self.storage_options or {}))
 
-    def _each_file(self, function: Callable[[Piece], Any]) -> list:
-        """The function of every file as a whole, in order."""
+    def _for_each_file(self, function: Callable[[Piece], Any]) -> list:
+        """The function's result for each whole file, in order. Remote files are looked at several at a time."""
         found = list(locations(self.paths, self.storage_options or {}))
         if all(isinstance(path, Path) for path in found):
             return [function(self._whole(path)) for path in found]
@@ -73,22 +75,22 @@ class StoredFiles(Source):
             example = next(found, "*")
             raise IsADirectoryError(f"{brief(path)} is a folder. Give a pattern, such as {brief(path / example)}.")
         if not stat.S_ISREG(status.st_mode):
-            raise bad_location(path, "this is a pipe or a device, but every epoch must be able to read it again")
+            raise bad_file(path, "this is a pipe or a device, but every epoch must be able to read it again")
         return Piece(path, 0, None, status.st_size, str(status.st_mtime_ns), True)
 
     def _open(self, piece: Piece, request_bytes: int = REQUEST_BYTES) -> io.BufferedReader:
-        """The piece's whole file, from its start."""
+        """Opens the piece's whole file. A remote file is fetched `request_bytes` at a time."""
         path, options = piece.path, self.storage_options or {}
         size = remote.size_of(path, options) if isinstance(path, str) else path.stat().st_size
         if size != piece.size and None not in (size, piece.size):
-            raise bad_location(path, f"it has changed from {piece.size} to {size} bytes. Make the loader again")
+            raise bad_file(path, f"it has changed from {piece.size} to {size} bytes. Make the loader again")
         if isinstance(path, str):
             return io.BufferedReader(remote.RemoteFile(path, options, piece.size, piece.is_seekable), request_bytes)
         return io.BufferedReader(io.FileIO(path), _LOCAL_BUFFER_BYTES)
 
 
 class StoredRecords(StoredFiles):
-    """One that reads many records at a time. Subclasses write `_blocks`."""
+    """A source that reads many records at a time. Subclasses write `_blocks`."""
 
     def generate(self, item: Piece, rng: np.random.Generator) -> Iterator[Any]:
         blocks = (
@@ -97,20 +99,5 @@ class StoredRecords(StoredFiles):
         return Block.samples(blocks, self.signature)
 
     def _blocks(self, piece: Piece) -> Iterator[list | Failed]:
-        """Lists with a column for each field, and what stands for each bad record between them."""
+        """Blocks of good records, as lists with a column for each field, and a `Failed` for each bad record."""
         raise NotImplementedError
-
-
-def sifted(
-    rows: range, columns_of: Callable[[range], list], error_of: Callable[[int, str], Exception]
-) -> Iterator[list | Failed]:
-    """The rows as one block or, if some are `Unfit`, in halves until those stand alone."""
-    try:
-        made: list | Failed | None = columns_of(rows)
-    except Unfit as unfit:
-        made = Failed(error_of(rows[0], str(unfit))) if len(rows) == 1 else None
-    if made is not None:
-        yield made
-    else:
-        halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
-        yield from itertools.chain.from_iterable(sifted(half, columns_of, error_of) for half in halves)

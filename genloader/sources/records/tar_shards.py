@@ -1,9 +1,13 @@
-"""Tar files in WebDataset's convention: neighbours whose names agree up to the first dot are one sample."""
+"""Tar files in WebDataset's convention: neighbours whose names agree up to the first dot are one sample.
+
+`tarfile` parses the headers. Nothing is extracted, and no link is followed.
+"""
 
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+import tarfile
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,18 +15,22 @@ import numpy as np
 from genloader.errors import brief
 from genloader.pipeline.failures import Failed
 from genloader.sources.adapters.guessed_signature import FEW_SAMPLES
-from genloader.sources.column_choice import Columns, shaped
+from genloader.sources.columns import Columns, shaped
+from genloader.sources.files import LocatedBytes, Location, MemoryFile, bad_file, compression_of, decompressed
 from genloader.sources.folders.audio import AUDIO_SUFFIXES, rate_of
-from genloader.sources.in_memory import Located, MemoryFile
-from genloader.sources.records.compression import compression_in, compression_of, decompressed
-from genloader.sources.records.patterns import Paths, bad_location
+from genloader.sources.records.paths import Paths
 from genloader.sources.records.stored import Piece, StoredFiles
-from genloader.sources.records.tar_members import members
 from genloader.spec.field import Field
 from genloader.spec.slot import Slot
 
 KEY = "__key__"
 MAX_SAMPLE_MEMBERS = 4096
+MAX_MEMBER_BYTES = 2**30
+MAX_HEADER_BYTES = 2**20
+
+_SKIPPED_BYTES = 2**20  # read at a time, to pass over a member in a stream
+_END_MARK = bytes(tarfile.BLOCKSIZE)
+_GZIP_START = b"\x1f\x8b"
 
 # Hidden files, and what lies under a name such as __meta__ or __MACOSX, belong to no sample.
 _NAME = re.compile(r"(?!__(?:[^/]*__|MACOSX)(?:/|$))((?:.*/)?[^./]+)\.([^/]+)", re.DOTALL)
@@ -51,8 +59,8 @@ class TarShards(StoredFiles):
     ) -> None:
         super().__init__(paths, storage_options)
         self.columns = columns
-        self._choices: list[list[str]] = []  # of each field: the extensions that may fill it
-        groups = (group for file in self._files_in_turn() for group in self._groups(file, None))
+        self._choices: list[list[str]] = []  # for each field, the extensions that may fill it
+        groups = (group for file in self._whole_files() for group in self._groups(file, None))
         with contextlib.closing(groups):
             seen = list(itertools.islice(groups, 1))
             if not seen:
@@ -67,7 +75,7 @@ class TarShards(StoredFiles):
                 self.signature = shaped(columns, single, _refuse_vector)
 
     def items(self) -> list[Piece]:
-        return self._each_file(lambda file: file)
+        return self._for_each_file(lambda file: file)
 
     def generate(self, item: Piece, rng: np.random.Generator) -> Iterator[Any]:
         for group in self._groups(item, set(itertools.chain(*self._choices))):
@@ -78,12 +86,13 @@ class TarShards(StoredFiles):
             yield sample
 
     def _field(self, choices: list[str], seen: list[Group], later: Iterator[Group]) -> Field:
+        """The field for one of these extensions. It adds `later` samples to those `seen` until one has it."""
         self._choices.append(choices)
         while not (found := [(one, group[one]) for group in seen for one in choices if one in group]):
             if len(seen) == FEW_SAMPLES or (group := next(later, None)) is None:
                 names = brief(list({name: 0 for group in seen for name in group}))
                 endings = tuple(f".{one}" for one in choices)
-                hint = f" {_FIRST_DOT}." * any(name.endswith(endings) for group in seen for name in group)
+                hint = f" {_FIRST_DOT}." if any(name.endswith(endings) for group in seen for name in group) else ""
                 raise ValueError(
                     f"The first samples of the shards have no {brief(';'.join(choices))}, only {names}.{hint}"
                 )
@@ -91,49 +100,58 @@ class TarShards(StoredFiles):
         (extension, data), meta = found[0], {}
         if f".{extension}".endswith(AUDIO_SUFFIXES) and isinstance(data, bytes):
             with contextlib.suppress(ImportError, ValueError):  # DecodeAudio then asks for the rate
-                meta["sample_rate"] = rate_of(MemoryFile(data, extension))  # type: ignore[arg-type]
+                meta["sample_rate"] = rate_of(MemoryFile(data, extension))
         return Field((), "int64") if _is_class(choices[0]) else Field((), "string", meta=meta)
 
     def _groups(self, piece: Piece, wanted: set[str] | None) -> Iterator[Group]:
-        def is_wanted(name: str) -> bool:
-            return bool((parts := _NAME.fullmatch(name)) and (wanted is None or parts[2].lower() in wanted))
-
+        """The samples of a shard. Only members with a wanted extension are read, or all if `wanted` is None."""
         group: Group = {}
+        try:
+            for name, data in self._members(piece, wanted):
+                if not (parts := _NAME.fullmatch(name)):
+                    continue
+                key, extension = parts[1], parts[2].lower()
+                if key != group.get(KEY):
+                    if group:
+                        yield group
+                    group = {KEY: key}
+                if len(group) > MAX_SAMPLE_MEMBERS:
+                    cause = f"the sample {brief(key)} is over the limit of {MAX_SAMPLE_MEMBERS:,} files"
+                    raise bad_file(piece.path, f"{cause}. {_FIRST_DOT}")
+                if extension in group:
+                    data = bad_file(piece.path, f"{brief(name)} is there twice")
+                if isinstance(data, bytes):
+                    data = LocatedBytes.of(data, piece.path, f"member {brief(name)}")
+                group[extension] = data
+        except ValueError:
+            if wanted and group and all(not group.keys().isdisjoint(choices) for choices in self._choices):
+                yield group  # The damage lies after this sample.
+            raise
+        if group:
+            yield group
+
+    def _members(self, piece: Piece, wanted: set[str] | None) -> Iterator[tuple[str, bytes | ValueError | None]]:
+        def is_wanted(name: str) -> bool:
+            parts = _NAME.fullmatch(name)
+            return parts is not None and (wanted is None or parts[2].lower() in wanted)
+
         with self._open(piece) as file:
-            compression = compression_of(piece.path) or compression_in(file)
-            try:
-                with decompressed(piece.path, file, compression) as stream:
-                    for name, data in members(piece.path, stream, not compression and piece.is_seekable, is_wanted):
-                        if not (parts := _NAME.fullmatch(name)):
-                            continue
-                        if parts[1] != group.get(KEY):
-                            yield from [group] * bool(group)
-                            group = {KEY: parts[1]}
-                        if len(group) > MAX_SAMPLE_MEMBERS:
-                            cause = f"the sample {brief(parts[1])} is over the limit of {MAX_SAMPLE_MEMBERS:,} files"
-                            raise bad_location(piece.path, f"{cause}. {_FIRST_DOT}")
-                        if (extension := parts[2].lower()) in group:
-                            data = bad_location(piece.path, f"{brief(name)} is there twice")
-                        if isinstance(data, bytes):
-                            data = Located.of(data, piece.path, f"member {brief(name)}")
-                        group[extension] = data
-            except ValueError:
-                if wanted and group and all(not group.keys().isdisjoint(choices) for choices in self._choices):
-                    yield group  # which the damage has spared
-                raise
-        yield from [group] * bool(group)
+            # Shards are often gzipped under a plain name, as the programs that read them do not mind.
+            compression = compression_of(piece.path) or (".gz" if file.peek(2).startswith(_GZIP_START) else None)
+            with decompressed(piece.path, file, compression) as stream:
+                yield from _read_members(piece.path, stream, piece.is_seekable and not compression, is_wanted)
 
 
 def _value(piece: Piece, group: Group, choices: list[str]) -> Any:
     if (value := next((group[one] for one in choices if one in group), None)) is None:
         cause = f"the sample {brief(group[KEY])} has no {brief(';'.join(choices))}, only {brief(list(group)[1:])}"
-        raise bad_location(piece.path, f"{cause}. A sample's files must be neighbours, as with tar --sort=name")
+        raise bad_file(piece.path, f"{cause}. A sample's files must be neighbours, as with tar --sort=name")
     if isinstance(value, ValueError):
         raise value
     if not _is_class(choices[0]):
         return value
     if not (number := _INTEGER.fullmatch(value)):
-        raise bad_location(piece.path, f"{value.place} must hold a whole number, but has {brief(bytes(value[:40]))}")
+        raise bad_file(piece.path, f"{value.place} must hold a whole number, but has {brief(bytes(value[:40]))}")
     return int(number[1])
 
 
@@ -143,3 +161,100 @@ def _is_class(extension: str) -> bool:
 
 def _refuse_vector(names: list[str]) -> Field:
     raise ValueError(f"A list inside columns makes a vector of numbers, but a shard's members are files; got {names}.")
+
+
+class _Damage(Exception):
+    """The file is no whole and valid tar file."""
+
+
+class _TarInput:
+    """The file as `tarfile` sees it. It only moves forward, and so may be a stream.
+
+    It adds two checks. `tarfile` takes a file that is cut at a header for one that has ended, so a short read is an
+    error here. And `tarfile` loads a long name or a PAX header of any size, so all that it reads for one member is
+    counted against a limit, in however many calls it asks.
+    """
+
+    def __init__(self, stream: Any, can_seek: bool) -> None:
+        self._stream, self._can_seek = stream, can_seek
+        self._position = 0
+        self._peeked = b""  # read from the stream, but not yet given out
+        self.header_bytes = 0  # read by `tarfile` since the last member
+        self.is_at_end_mark = False
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, position: int) -> None:
+        if position < self._position:
+            raise _Damage("a member's size is negative")
+        if self._can_seek:
+            self._position = self._stream.seek(position)
+        while left := position - self._position:
+            self.take(min(left, _SKIPPED_BYTES))
+
+    def read(self, size: int) -> bytes:
+        """Gives `tarfile` part of a header."""
+        self.header_bytes += size
+        if size < 0 or self.header_bytes > MAX_HEADER_BYTES:
+            raise _Damage(f"a header is over the limit of {MAX_HEADER_BYTES:,} bytes")
+        data = self.take(size)
+        self.is_at_end_mark = data == _END_MARK
+        return data
+
+    def take(self, size: int) -> bytes:
+        """Reads exactly so many bytes, which do not count as a header."""
+        data = self._peeked + self._stream.read(size - len(self._peeked))
+        self._peeked = b""
+        if len(data) < size:
+            raise _Damage("it ends too soon")
+        self._position += size
+        return data
+
+    def has_another_archive(self) -> bool:
+        """Passes over the zeros at an archive's end. Reading on to the file's end also verifies a gzip checksum."""
+        while (block := self._stream.read(tarfile.BLOCKSIZE)) and not block.strip(b"\0"):
+            self._position += len(block)
+        self._peeked = block
+        return bool(block)
+
+
+def _read_members(
+    path: Location, stream: Any, can_seek: bool, is_wanted: Callable[[str], bool]
+) -> Iterator[tuple[str, bytes | ValueError | None]]:
+    """Yields a name and a value for each member that is no folder.
+
+    The value is the member's contents, or the error that says why they cannot be had, or None if it is not wanted.
+    """
+    file, name = _TarInput(stream, can_seek), None
+    try:
+        for member in _headers(file):
+            if not member.isdir():
+                name = member.name
+                yield name, _contents(path, file, member) if is_wanted(name) else None
+    except (_Damage, tarfile.TarError, RecursionError, ValueError, IndexError, OverflowError) as error:
+        what = f"truncated or damaged at or after {brief(name)}" if name else "truncated or damaged, or not a tar file"
+        raise bad_file(path, f"it is {what} ({error})") from None
+
+
+def _headers(file: _TarInput) -> Iterator[tarfile.TarInfo]:
+    """The headers of all members, also where several archives were joined into one file."""
+    while file.tell() == 0 or file.has_another_archive():
+        file.header_bytes = 0
+        archive = tarfile.TarFile(fileobj=file, encoding="utf-8")  # type: ignore[arg-type]
+        while not file.is_at_end_mark and (member := archive.next()):
+            archive.members.clear()  # type: ignore[attr-defined]  # or it would keep every header in memory
+            file.header_bytes = 0
+            yield member
+        if not file.is_at_end_mark:
+            raise _Damage("a header is invalid")
+
+
+def _contents(path: Location, file: _TarInput, member: tarfile.TarInfo) -> bytes | ValueError:
+    if not member.isreg() or member.issparse():
+        cause = "is a link, a device or a sparse file. Make the shard with tar --dereference --hard-dereference"
+    elif not 0 <= member.size <= MAX_MEMBER_BYTES:
+        cause = f"is over the limit of {MAX_MEMBER_BYTES:,} bytes"
+    else:
+        return file.take(member.size)
+    return bad_file(path, f"{brief(member.name)} {cause}")

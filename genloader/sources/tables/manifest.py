@@ -1,11 +1,10 @@
 """A CSV file or a DataFrame that lists the samples."""
 
 import dataclasses
-import functools
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,28 +13,25 @@ import numpy as np
 from genloader.arguments import flag
 from genloader.errors import brief
 from genloader.pipeline.source import Source
-from genloader.sources.column_choice import Columns, shaped
-from genloader.sources.files import bad_file, full_path
+from genloader.sources.columns import Columns, FloatType, float_type, shaped
+from genloader.sources.files import full_path
 from genloader.sources.folders.audio import chosen_rate
-from genloader.sources.tables.manifest_columns import FILE_KINDS, LABEL_KINDS, Column, Kind
-from genloader.sources.tables.manifest_frames import DataFrame, FrameTable, with_row
-from genloader.sources.tables.manifest_guesses import (
+from genloader.sources.tables.cells import are_commas_decimal, column_key
+from genloader.sources.tables.manifest_columns import FILE_KINDS, LABEL_KINDS, Column, Kind, find_kinds
+from genloader.sources.tables.manifest_table import (
     Cells,
-    classes_of,
-    has_decimal_commas,
-    key_of,
-    kinds_of,
-    warn_of_blur,
-    warn_of_kind,
+    DataFrame,
+    FrameTable,
+    checked_header,
+    checked_templates,
+    csv_table,
+    read_cells,
 )
-from genloader.sources.tables.manifest_header import csv_table, given_header
-from genloader.sources.tables.manifest_labels import are_spaced
-from genloader.sources.tables.manifest_paths import checked_templates, filled, given_root
-from genloader.sources.tables.precision import FloatType, float_type
-from genloader.sources.tables.table import Headings, Table, column_key
+from genloader.sources.tables.table import Headings, Table, bad_table
+from genloader.sources.text import checked_encoding
 from genloader.spec.field import Field
 
-_IDENTIFIER = re.compile(r"(.*[ _])?(id|index|fold)")  # a number by such a name describes the row, and is not data
+_IDENTIFIER = re.compile(r"(.*[ _])?(id|index|fold)")  # A number by such a name describes the row, and is no data.
 _LARGEST_FLOAT32 = 2.0**128 - 2.0**103  # from here on, numbers round to infinity
 
 
@@ -71,9 +67,10 @@ class Manifest(Source):
         kinds: What a column holds, where its name and cells do not tell, such as `{"species": "label"}`.
         sample_rate: The rate in Hz to resample audio to. Without it, the files' rates must agree.
         class_names: The classes of the first label, in order; by default those in the file.
-        encoding: Of the CSV file.
+        encoding: The encoding of the CSV file.
         quotes: Whether quotation marks enclose cells, or are plain text. By default the file tells.
-        dtype: Of fractions and vectors. By default it is float32, with a warning if that blurs time stamps or ids.
+        dtype: The type of fractions and vectors. By default it is float32, and values that float32 cannot tell apart,
+            such as time stamps or ids, are an error.
         root: Where paths start. By default it is the file's folder, or the working folder for a DataFrame.
         path_templates: Paths made of cells, such as `{"id": "train/{}.jpg"}`. A template may name other columns, and
             so make a new one, as in `{"mask": "masks/{id}.png"}`.
@@ -81,13 +78,7 @@ class Manifest(Source):
     """
 
     class_names: list[str]
-    __quotes: bool | None = None
-    __dtype: FloatType | None = None
-    __root: Path | None = None
-    __path_templates: dict[str, str] | None = None
-    __header: list[str] | None = None
-    __frame: FrameTable | None = None
-    _parent_only = ("_Manifest__frame",)
+    _parent_only = ("_frame",)
 
     def __init__(
         self,
@@ -104,9 +95,15 @@ class Manifest(Source):
         path_templates: Mapping[str, str] | None = None,
         header: Sequence[str] | None = None,
     ) -> None:
-        self.__quotes, self.__dtype = None if quotes is None else flag("quotes", quotes), float_type(dtype)
-        self.encoding, self.__root = encoding, given_root(root)
-        self.__path_templates, self.__header = checked_templates(path_templates), given_header(header)
+        self.columns, self.kinds, self.sample_rate = columns, kinds, sample_rate
+        self.encoding, self.dtype = checked_encoding(encoding), float_type(dtype)
+        self.quotes = None if quotes is None else flag("quotes", quotes)
+        self.path_templates, self.header = checked_templates(path_templates), checked_header(header)
+        self.root = None if root is None else full_path(root)
+        if self.root and not self.root.is_dir():
+            raise FileNotFoundError(f"root must be a folder, but there is none at {brief(self.root)}.")
+        self.path: Path | None = None  # It stays None for a DataFrame, of which `_frame` is a copy.
+        self._frame: FrameTable | None = None
         if isinstance(path, str | os.PathLike):
             self.path = full_path(path)
         elif not isinstance(path, DataFrame):
@@ -114,111 +111,129 @@ class Manifest(Source):
         elif header is not None:
             raise ValueError("header is for a CSV file that has none. Set the DataFrame's .columns instead.")
         else:
-            self.__frame, self.__root = FrameTable(path), self.__root or full_path(".")
-            self.path = self.__frame.path
-        table = self._table()
-        _, cells = self.__cells(table)
-        found = kinds_of(table, cells, kinds or {}, self.__path_templates or {})
-        commas, folder = has_decimal_commas(table, found), self.__root or self.path.parent
-        self._columns = {key: Column(self.path, folder, key, kind, cells[key], commas) for key, kind in found.items()}
-        self._parts = self._default_parts(table) if columns is None else _given_parts(table, cells, columns)
-        keys, in_vectors = list[str](), list[str]()
-        shaped([self._parts], keys.append, keys.extend)
-        shaped([self._parts], str, in_vectors.extend)
-        self._used = list(dict.fromkeys(keys))
-        used = [self._columns[key] for key in self._used]
-        for column in used:
-            if column.kind == "audio":
-                paths = (column.value(cell) for cell in cells[column.name] if cell)
-                column.sample_rate = chosen_rate(sample_rate, paths)
-        labels = [column for column in used if column.kind in LABEL_KINDS]
-        guessed = self._columns.keys() - set(map(column_key, kinds or {}))
-        for column in self._columns.values():
-            names = class_names if labels and column is labels[0] else None
-            column.is_spaced = column.kind == "multi_label" and are_spaced(cells[column.name], names)
-            if column in labels:
-                column.classes = classes_of(column, cells[column.name], names, column.name in guessed)
-        if labels:
-            self.class_names = labels[0].classes.names
-        elif class_names is not None:
-            raise ValueError("class_names is given, but the sample has no label. Pass kinds={'the column': 'label'}.")
-        floats = self.__dtype or "float32"
-        self.signature = shaped([self._parts], lambda key: self._columns[key].field(floats), self._vector_field)
-        for column in used:
-            if column.name in guessed:
-                warn_of_kind(table, column, cells[column.name])
-            if column.kind == "text" and isinstance(table, Table):
-                table.check_quotes(table.position(column.name))
-            if dtype is None and (column.name in in_vectors or column.field(floats).dtype == floats):
-                warn_of_blur(column, cells[column.name])
+            self._frame = FrameTable(path)
+        self._declare(class_names)
 
     def items(self) -> list[ManifestItem]:
-        lines, cells = self.__cells(self._table(), needed=self._columns)
-        values = zip(*(map(column.value, cells[key]) for key, column in self._columns.items()))
-        return [ManifestItem(line, dict(zip(self._columns, row))) for line, row in zip(lines, values)]
+        table = self._table()
+        cells = read_cells(table, self.path_templates or {})
+        # The file is read afresh, so it may have lost a column by now.
+        values = [map(column.value, cells.columns[_key(table, cells, key)]) for key, column in self._columns.items()]
+        return [ManifestItem(line, dict(zip(self._columns, row))) for line, row in zip(cells.lines, zip(*values))]
 
     def sample(self, item: ManifestItem, rng: np.random.Generator) -> Any:
-        try:
-            return self.__sample(item, item._line if isinstance(self.path, Path) else 0)
-        except (ValueError, FileNotFoundError) as error:
-            with_row(error, item._line)
-            raise
+        values = {column.key: column.read(item._values[column.key], item._line) for column in self._used}
+        images = [values[column.key] for column in self._used if column.kind == "image"]
+        for key in (column.key for column in self._used if column.kind == "mask" and len(images) == 1):
+            mask_size, image_size = values[key].shape, images[0].shape[:2]
+            if mask_size != image_size:
+                cause = f"the mask {brief(item._values[key])} has shape {mask_size}, but its image {image_size}"
+                raise bad_table(self.path, cause, item._line)
 
-    def __sample(self, item: ManifestItem, line: int) -> Any:
-        values = {key: self._columns[key].read(item._values[key], line) for key in self._used}
-        images = [key for key in values if self._columns[key].kind == "image"]
-        for key in values:
-            if self._columns[key].kind == "mask" and len(images) == 1:
-                mask_size, image_size = values[key].shape, values[images[0]].shape[:2]
-                if mask_size != image_size:
-                    cause = f"the mask {brief(item._values[key])} has shape {mask_size}, but its image {image_size}"
-                    raise bad_file(self.path, cause, line)
-        return shaped([self._parts], values.__getitem__, lambda keys: self.__vector([values[k] for k in keys], line))
+        def vector(keys: list[str]) -> np.ndarray:
+            numbers = [values[key] for key in keys]
+            if self.dtype != "float64" and any(_LARGEST_FLOAT32 <= abs(number) < math.inf for number in numbers):
+                cause = f"{brief(numbers)} is too large for float32. Pass dtype='float64'"
+                raise bad_table(self.path, cause, item._line)
+            return np.array(numbers, self.dtype or "float32")
 
-    def __vector(self, numbers: list[float], line: int) -> np.ndarray:
-        if self.__dtype != "float64" and any(_LARGEST_FLOAT32 <= abs(number) < math.inf for number in numbers):
-            raise bad_file(self.path, f"{brief(numbers)} is too large for float32. Pass dtype='float64'", line)
-        return np.array(numbers, self.__dtype or "float32")
+        return shaped([self._parts], values.__getitem__, vector)
 
     def _cache_facts(self) -> dict[str, Any]:
-        used = [self._columns[key] for key in self._used]
-        kinds = [(column.kind, column.field("float32"), column.has_decimal_commas) for column in used]
-        facts = {"columns": self._parts, "kinds": kinds, "sample_rate": None}  # the fields hold the rates and classes
-        if self.__frame:
-            return facts | {"path": "a DataFrame"}  # its rows are the items, and each has a key of its own
-        return facts
+        kinds = [(column.kind, column.field("float32"), column.has_decimal_commas) for column in self._used]
+        return {"columns": self._parts, "kinds": kinds, "sample_rate": None}  # The fields hold the rates and classes.
 
     def _table(self) -> Table | FrameTable:
-        return self.__frame or csv_table(self.path, self.encoding, self.__quotes, self.__header)
+        if self.path is not None:
+            return csv_table(self.path, self.encoding, self.quotes, self.header)
+        assert self._frame is not None  # Only workers lack it, and they do not list the items.
+        return self._frame
 
-    def __cells(self, table: Table | FrameTable, needed: Iterable[str] = ()) -> tuple[Sequence[int], Cells]:
-        """The rows' lines, and their cells by column, with the path templates filled in."""
-        lines, rows = zip(*table.rows())
-        by_position, templates = list(zip(*rows)), self.__path_templates or {}
-        paths = set(map(column_key, templates))
-        names = [*filter(None, table.names), *(key for key in needed if key not in paths)]  # the file may have changed
-        cells: Cells = {column_key(name): by_position[table.position(name)] for name in names}
-        return lines, cells | {column_key(name): filled(table, name, text, cells) for name, text in templates.items()}
+    def _declare(self, class_names: Sequence[str | int] | None) -> None:
+        """Reads the whole table, to find what each column holds, and from that the signature."""
+        table = self._table()
+        cells = read_cells(table, self.path_templates or {})
+        stated = {_key(table, cells, name): kind for name, kind in (self.kinds or {}).items()}
+        kinds = find_kinds(cells, stated)
+        for name, template in (self.path_templates or {}).items():
+            if kinds[column_key(name)] not in FILE_KINDS:
+                cure = f"Add the files' extension to it, or pass kinds={{{brief(name)}: 'image'}}"
+                raise ValueError(f"The path template {brief(template)} gives no paths of images or audio. {cure}.")
 
-    def _default_parts(self, table: Headings) -> Any:
-        keys = [
-            key
-            for kinds in (("image", "audio"), ("mask",), LABEL_KINDS, ("number",))
-            for key, column in self._columns.items()
-            if column.kind in kinds and not (column.kind == "number" and _IDENTIFIER.fullmatch(key))
-        ]
-        if not any(self._columns[key].kind in FILE_KINDS for key in keys):
-            cause = f"no column holds paths of images or audio; {table.describe()}. Pass kinds= or columns="
-            raise bad_file(self.path, cause, table.header_line)
-        # Keras would take the third part of a tuple for a sample weight.
-        return {key: key for key in keys} if len(keys) > 2 else tuple(keys) if len(keys) == 2 else keys[0]
+        # This is the sample's structure, with the key of a column in place of each value.
+        self._parts = _default_parts(table, kinds) if self.columns is None else _given_parts(table, cells, self.columns)
+        used_keys, vector_keys = list[str](), set[str]()
+        shaped([self._parts], used_keys.append, used_keys.extend)
+        shaped([self._parts], str, vector_keys.update)
+        first_label = next((key for key in used_keys if kinds[key] in LABEL_KINDS), None)
+        if class_names is not None and first_label is None:
+            raise ValueError("class_names is given, but the sample has no label. Pass kinds={'the column': 'label'}.")
+
+        root = self.root or (self.path.parent if self.path else full_path("."))
+        commas = _has_decimal_commas(table, kinds)
+        self._columns = {
+            key: Column(self.path, root, key, kind, cells, commas, class_names if key == first_label else None)
+            for key, kind in kinds.items()
+        }
+        self._used = [self._columns[key] for key in dict.fromkeys(used_keys)]
+        for column in self._used:
+            self._prepare(column, table, cells, is_guessed=column.key not in stated)
+        floats = self.dtype or "float32"
+        self.signature = shaped([self._parts], lambda key: self._columns[key].field(floats), self._vector_field)
+        if first_label is not None:
+            self.class_names = self._columns[first_label].classes.names
+        if self.dtype is None:
+            for column in self._used:
+                if column.kind == "number" and (column.key in vector_keys or column.field(floats).dtype == floats):
+                    column.check_precision(cells)
+
+    def _prepare(self, column: Column, table: Table | FrameTable, cells: Cells, is_guessed: bool) -> None:
+        """Gives a column that the samples use its rate or its classes, and refuses one whose reading is in doubt."""
+        if column.kind == "audio":
+            paths = (column.value(cell) for cell in cells.columns[column.key] if cell)
+            column.sample_rate = chosen_rate(self.sample_rate, paths)
+        if column.kind in LABEL_KINDS:
+            column.find_classes(cells, is_guessed)
+        if column.kind == "text" and isinstance(table, Table):
+            table.check_quotes(table.position(column.key))
+        if is_guessed:
+            column.check_guessed_kind(cells, table.separator if isinstance(table, Table) else None)
 
     def _vector_field(self, keys: list[str]) -> Field:
         if any(self._columns[key].kind != "number" for key in keys):
             raise ValueError(f"A list inside columns makes a vector, so it must name columns of numbers; got {keys}.")
-        return Field((len(keys),), self.__dtype or "float32")
+        return Field((len(keys),), self.dtype or "float32")
+
+
+def _key(table: Headings, cells: Cells, name: str) -> str:
+    """The key of a column of the table, or of one that a path template has made."""
+    if column_key(name) not in cells.columns:
+        raise table.bad_header(f"no column is named {brief(name)}; {table.describe()}")
+    return column_key(name)
 
 
 def _given_parts(table: Headings, cells: Cells, columns: Columns) -> Any:
-    key = functools.partial(key_of, table, cells)
-    return shaped(columns, key, lambda names: list(map(key, names)))
+    return shaped(columns, lambda name: _key(table, cells, name), lambda names: [_key(table, cells, n) for n in names])
+
+
+def _default_parts(table: Headings, kinds: Mapping[str, Kind]) -> Any:
+    """The files, then the labels, and then the numbers that are no identifiers."""
+    keys = [
+        key
+        for group in (("image", "audio"), ("mask",), LABEL_KINDS, ("number",))
+        for key, kind in kinds.items()
+        if kind in group and not (kind == "number" and _IDENTIFIER.fullmatch(key))
+    ]
+    if not any(kinds[key] in FILE_KINDS for key in keys):
+        raise table.bad_header(f"no column holds paths of images or audio; {table.describe()}. Pass kinds= or columns=")
+    if len(keys) > 2:  # Keras would take the third part of a tuple for a sample weight.
+        return {key: key for key in keys}
+    return tuple(keys) if len(keys) == 2 else keys[0]
+
+
+def _has_decimal_commas(table: Table | FrameTable, kinds: Mapping[str, Kind]) -> bool:
+    """Unlike `Table.has_decimal_commas`, this ignores the commas between several labels, as in "1,2"."""
+    if not isinstance(table, Table):
+        return False
+    lists = {at for at, name in enumerate(table.names) if kinds.get(column_key(name)) == "multi_label"}
+    return are_commas_decimal(cell for row in table.first_rows for at, cell in enumerate(row.cells) if at not in lists)

@@ -1,31 +1,70 @@
 """The kinds of column in a manifest: how each is recognised, declared and read."""
 
 import os
+import re
+import typing
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from genloader.errors import brief
-from genloader.sources.files import bad_file
+from genloader.sources.columns import blurred_columns, needs_float64
+from genloader.sources.files import warn_of
 from genloader.sources.folders.audio import AUDIO_SUFFIXES, audio_field, read_audio
-from genloader.sources.folders.images import IMAGE_FIELD, IMAGE_SUFFIXES, read_image
+from genloader.sources.folders.images import IMAGE_FIELD, IMAGE_SUFFIXES, JPEG_SUFFIXES, read_image
 from genloader.sources.folders.masks import MASK_FIELD, read_mask
-from genloader.sources.labels import LABEL_HEADINGS, Classes, is_missing, label_field, whole_number
-from genloader.sources.tables.manifest_labels import names_in
-from genloader.sources.tables.table import column_key, is_number, to_number
+from genloader.sources.labels import label_field, whole_number
+from genloader.sources.tables.cells import LABEL_HEADINGS, doubtful_thousands, is_missing, is_number, to_number
+from genloader.sources.tables.classes import Classes
+from genloader.sources.tables.manifest_table import Cells, ListCell
+from genloader.sources.tables.table import bad_table
 from genloader.spec.field import Field
 
 Kind = Literal["image", "mask", "audio", "label", "multi_label", "number", "text"]
 FILE_KINDS = ("image", "mask", "audio")
 LABEL_KINDS = ("label", "multi_label")
 
-_CELLS_COMPARED = 1000
+_VOTING_CELLS = 1000  # About so many cells, spread over the column, decide its kind.
+_LABEL_SEPARATOR = re.compile(r"[,;|]")
+_QUOTED_NAME = re.compile(r"'([^']*)'|\"([^\"]*)\"")
+_BRACKETED_NUMBERS = re.compile(r"[({][-\d\s,]*[)}]")
 
 
-def kind_of_cell(cell: str) -> Kind:
+def find_kinds(cells: Cells, stated: Mapping[str, Kind]) -> dict[str, Kind]:
+    """The kind of every column: the one that the user has stated, or else the one that its name and cells suggest."""
+    if unknown := [kind for kind in stated.values() if kind not in typing.get_args(Kind)]:
+        raise ValueError(f"A column's kind is one of {', '.join(typing.get_args(Kind))}; got {brief(unknown[0])}.")
+    kinds = {key: stated.get(key) or _guess_kind(key, column) for key, column in cells.columns.items()}
+    # Beside the files, a lone column of words can only be the labels, unless it gives each row a name of its own.
+    others = [key for key, kind in kinds.items() if kind not in ("image", "audio")]
+    if len(others) == 1:
+        (key,) = others
+        if kinds[key] == "text" and key not in (*stated, "id", "name") and any(cells.columns[key]):
+            kinds[key] = "label"
+    for key, kind in kinds.items():
+        if kind == "label" and key not in stated and _are_lists_of_names(cells.columns[key]):
+            kinds[key] = "multi_label"
+    return kinds
+
+
+def _guess_kind(key: str, cells: Sequence[str]) -> Kind:
+    """Most cells decide, so that a faulty one fails as its own row instead of changing what the column is."""
+    present = [cell for cell in cells if not is_missing(cell)]
+    votes = Counter(map(_kind_of_cell, present[:: len(present) // _VOTING_CELLS + 1]))
+    candidates: tuple[Kind, ...] = "image", "audio", "number", "text"
+    kind: Kind = max(candidates, key=votes.__getitem__) if votes else "text"
+    if kind == "image" and ("mask" in key or "segmentation" in key or key in LABEL_HEADINGS):
+        return "mask"
+    if key in LABEL_HEADINGS and kind in ("number", "text"):
+        has_fractions = kind == "number" and any(is_number(cell) and whole_number(cell) is None for cell in present)
+        return "number" if has_fractions else "label"
+    return kind
+
+
+def _kind_of_cell(cell: str) -> Kind:
     if cell.lower().endswith(IMAGE_SUFFIXES):
         return "image"
     if cell.lower().endswith(AUDIO_SUFFIXES):
@@ -33,37 +72,44 @@ def kind_of_cell(cell: str) -> Kind:
     return "number" if is_number(cell) else "text"
 
 
-def kind_of_column(name: str, cells: Sequence[str]) -> Kind:
-    """Most cells decide, so that a faulty one fails as its own row instead of changing what the column is."""
-    present = [cell for cell in cells if not is_missing(cell)]
-    votes = Counter(map(kind_of_cell, present[:: len(present) // _CELLS_COMPARED + 1]))
-    kind: Kind = max(("image", "audio", "number", "text"), key=lambda kind: (votes[kind], kind == "text" and not votes))
-    key = column_key(name)
-    if kind == "image" and ("mask" in key or "segmentation" in key or key in LABEL_HEADINGS):
-        return "mask"
-    if key in LABEL_HEADINGS and (kind == "text" or (kind == "number" and _are_whole(present))):
-        return "label"
-    return kind
-
-
-def _are_whole(cells: Sequence[str]) -> bool:
-    return all(whole_number(cell) is not None for cell in cells if is_number(cell))
+def _are_lists_of_names(cells: Iterable[str]) -> bool:
+    """Lists of numbers do not count, as they may as well be one-hot vectors or boxes."""
+    present = [cell for cell in cells if cell]
+    are_names = (isinstance(cell, ListCell) and all(isinstance(part, str) for part in cell.parts) for cell in present)
+    return bool(present) and all(are_names)
 
 
 class Column:
-    """A manifest's column. It keeps no cells, so its copy in a worker stays small."""
+    """A manifest's column. It keeps no cells, so its copy in a worker stays small.
 
-    # Set by the manifest, for the columns of labels and of audio that its samples use.
-    classes: Classes
-    sample_rate: int
-    is_spaced = False  # whether spaces part a cell's several labels
+    Args:
+        path: The manifest's file, for messages. It is None for a DataFrame.
+        root: The folder from which paths start.
+        key: The column's name, as `column_key` gives it.
+        kind: What the column holds.
+        cells: The whole table.
+        has_decimal_commas: Whether the table's fractions are written with commas.
+        class_names: The classes that the user has given for this column.
+    """
+
+    classes: Classes  # set by `find_classes`, if the samples use this column of labels
+    sample_rate: int  # set by the manifest, if the samples use this column of audio
 
     def __init__(
-        self, manifest: Path, root: Path, name: str, kind: Kind, cells: Sequence[str], has_decimal_commas: bool
+        self,
+        path: Path | None,
+        root: Path,
+        key: str,
+        kind: Kind,
+        cells: Cells,
+        has_decimal_commas: bool,
+        class_names: Sequence[str | int] | None,
     ) -> None:
-        self.manifest, self.name, self.kind, self.has_decimal_commas = manifest, name, kind, has_decimal_commas
-        self._is_whole = kind == "number" and all(cell.lstrip("+-").isdigit() for cell in cells if _is_value(cell))
-        self._folder = root
+        self.path, self.root, self.key, self.kind = path, root, key, kind
+        self.has_decimal_commas = has_decimal_commas
+        self._class_names = class_names
+        self._is_whole = kind == "number" and _are_integers(cells.columns[key])
+        self._is_spaced = kind == "multi_label" and _do_spaces_separate(cells.columns[key], class_names)
 
     def field(self, float_type: str) -> Field:
         if self.kind == "audio":
@@ -80,14 +126,14 @@ class Column:
     def value(self, cell: str) -> Any:
         """The cell as an item holds it: a path, number, text or names. A faulty one stays text, to fail in `read`."""
         if self.kind in FILE_KINDS and cell:
-            return self._folder / os.path.expanduser(cell.replace("\\", "/"))  # as written on Windows
+            return self.root / os.path.expanduser(cell.replace("\\", "/"))  # It may have been written on Windows.
         if self.kind == "number":
             number = whole_number(cell) if self._is_whole else None
             try:
                 return to_number(cell, self.has_decimal_commas) if number is None else number
             except ValueError:
                 return cell
-        return names_in(cell, self.is_spaced) if self.kind == "multi_label" else str(cell)
+        return _split_labels(cell, self._is_spaced) if self.kind == "multi_label" else str(cell)
 
     def read(self, value: Any, line: int) -> Any:
         """The item's value as the sample holds it."""
@@ -97,29 +143,110 @@ class Column:
             vector = np.zeros(len(self.classes.names), np.float32)
             vector[[self.classes.index(name, line) for name in value]] = 1
             return vector
-        if self.kind == "text":
-            return value
-        try:
-            if self.kind == "number":
-                return self._number(value)
-            if not value:
-                raise ValueError("is empty")
-        except ValueError as error:
-            raise bad_file(self.manifest, f"column {brief(self.name)} {error}", line) from None
-        if not value.is_file():
-            cause = f"there is no file {brief(value)}. Paths start from {brief(self._folder)}, which root= sets"
-            raise FileNotFoundError(*bad_file(self.manifest, cause, line).args)
-        if self.kind == "audio":
-            return read_audio(value, self.sample_rate)
-        return read_image(value) if self.kind == "image" else read_mask(value)
+        if self.kind == "number":
+            return self._read_number(value, line)
+        return value if self.kind == "text" else self._read_file(value, line)
 
-    def _number(self, value: Any) -> Any:
+    def _read_number(self, value: str | float, line: int) -> float:
         if isinstance(value, str):
-            return to_number(value, self.has_decimal_commas)
+            try:
+                return to_number(value, self.has_decimal_commas)
+            except ValueError as error:
+                raise self._error(str(error), line) from None
         if self._is_whole and isinstance(value, float):
-            raise ValueError(f"holds {value}, but the others are whole numbers of up to 18 digits")
+            raise self._error(f"holds {value}, but the others are whole numbers of up to 18 digits", line)
         return value
 
+    def _read_file(self, file: Path | str, line: int) -> np.ndarray:
+        if isinstance(file, str):
+            raise self._error("is empty", line)
+        if not file.is_file():
+            cause = f"there is no file {brief(file)}. Paths start from {brief(self.root)}, which root= sets"
+            raise FileNotFoundError(str(bad_table(self.path, cause, line)))
+        if self.kind == "audio":
+            return read_audio(file, self.sample_rate)
+        return read_image(file) if self.kind == "image" else read_mask(file)
 
-def _is_value(cell: str) -> bool:
-    return is_number(cell) and not is_missing(cell)
+    def find_classes(self, cells: Cells, is_guessed: bool) -> None:
+        """Sets `classes`. `is_guessed` says that the user has not stated the column's kind."""
+        if self.kind == "label":
+            other_reading = (
+                f"Pass {self._kinds_argument('text')} to get them as written, 'multi_label' if a cell may list "
+                "several, or 'label' if they are classes"
+            )
+            labels = cells.with_lines(self.key)
+            self.classes = Classes(self.path, labels, self._class_names, other_reading if is_guessed else None)
+            return
+        if self._class_names is None:
+            self._refuse_stray_separator(cells)
+        names = ((line, name) for line, cell in cells.with_lines(self.key) for name in self.value(cell))
+        self.classes = Classes(self.path, names, self._class_names)
+        if not self.classes.names:
+            raise self._error("has no label in any row. Pass class_names=")
+
+    def _refuse_stray_separator(self, cells: Cells) -> None:
+        """One comma among many cells such as "cat dog" would make each of those a class of its own."""
+        column = cells.columns[self.key]
+        distinct = set(column)
+        spaced = sum(len(cell.split()) > 1 and distinct.issuperset(cell.split()) for cell in column)
+        marked = [(line, cell) for line, cell in cells.with_lines(self.key) if _LABEL_SEPARATOR.search(cell)]
+        if 0 < 2 * len(marked) <= spaced:
+            line, cell = marked[0]
+            cause = f"holds {brief(cell)}, but its other cells separate their labels by spaces"
+            raise self._error(f"{cause}. Correct that cell, or pass class_names= if the names hold spaces", line)
+
+    def check_guessed_kind(self, cells: Cells, separator: str | None) -> None:
+        """Asks for `kinds=` where the guessed kind may change values. `separator` is None for a DataFrame."""
+        if self.kind == "mask":
+            if lossy := next((cell for cell in cells.columns[self.key] if cell.lower().endswith(JPEG_SUFFIXES)), None):
+                cause = "this mask is a JPEG, which blurs the values at each edge into other classes"
+                warn_of(self.value(lossy), f"{cause}. Save masks as PNG, or pass {self._kinds_argument('mask')}")
+        elif self.kind == "text":
+            for line, cell in cells.with_lines(self.key):
+                if isinstance(cell, ListCell):
+                    cure = f"Pass {self._kinds_argument('multi_label')} for labels, or 'text' to get it as text"
+                    raise self._error(f"holds a list. {cure}. For arrays, use FromIndexable", line)
+        elif self.kind == "number":
+            if separator and (doubt := doubtful_thousands(cells.with_lines(self.key))):
+                cure = f"Remove any thousands separators, or pass {self._kinds_argument('number')} for fractions"
+                raise bad_table(self.path, f"{doubt[1]}. {cure}", doubt[0])
+            if self.key in LABEL_HEADINGS and separator != ";":  # Files with decimal commas have semicolons.
+                for line, cell in cells.with_lines(self.key):
+                    if "," in cell:
+                        cure = f"Pass {self._kinds_argument('multi_label')} if so, or 'number' if it is one number"
+                        raise self._error(f"holds {brief(cell)}, which may be several labels. {cure}", line)
+
+    def check_precision(self, cells: Cells) -> None:
+        """Refuses a column of numbers that float32 cannot tell apart."""
+        numbers = [value for value in map(self.value, cells.columns[self.key]) if not isinstance(value, str)]
+        if blurred_columns(np.array(numbers)[:, None]):
+            raise bad_table(self.path, needs_float64(self.key))
+
+    def _error(self, problem: str, line: int | None = None) -> ValueError:
+        return bad_table(self.path, f"column {brief(self.key)} {problem}", line)
+
+    def _kinds_argument(self, kind: Kind) -> str:
+        return f"kinds={{{brief(self.key)}: {kind!r}}}"
+
+
+def _are_integers(cells: Iterable[str]) -> bool:
+    """Whether all the numbers among the cells are written without a decimal mark."""
+    return all(cell.lstrip("+-").isdigit() or is_missing(cell) or not is_number(cell) for cell in cells)
+
+
+def _do_spaces_separate(cells: Iterable[str], class_names: Sequence[str | int] | None) -> bool:
+    """Whether spaces separate a cell's labels. They do not if a given class has a space, or a cell has a mark."""
+    has_spaced_name = class_names is not None and any(len(str(name).split()) > 1 for name in class_names)
+    return not (has_spaced_name or any(map(_LABEL_SEPARATOR.search, cells)))
+
+
+def _split_labels(cell: str, is_spaced: bool) -> tuple[str, ...]:
+    brackets = cell[:1] + cell[-1:]
+    if isinstance(cell, ListCell):
+        names = [str(part) for part in cell.parts]
+    elif brackets in ("[]", "()", "{}") and (quoted := _QUOTED_NAME.findall(cell)):  # pandas saves a list so.
+        names = [in_single + in_double for in_single, in_double in quoted]
+    else:
+        text = cell[1:-1] if brackets == "[]" or _BRACKETED_NUMBERS.fullmatch(cell) else cell
+        names = text.split() if is_spaced else _LABEL_SEPARATOR.split(text)
+    return tuple(name.strip() for name in names if name.strip())
