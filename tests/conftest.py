@@ -1,12 +1,16 @@
 import gc
+import importlib
 import multiprocessing
 import os
 import signal
+import sys
+import textwrap
 from pathlib import Path
 from unittest import mock
 
 import pytest
 
+from genloader import user_code
 from genloader.runtime.backends import arena, shared_file
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -73,3 +77,24 @@ def one_worker_by_default(monkeypatch):
 def ctrl_c_works():
     """A shell makes its background jobs ignore it."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture
+def write_module(tmp_path, monkeypatch):
+    """Writes a module of the user's into the working folder, and imports it."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def write(name, text, imports=True):
+        path = tmp_path.joinpath(*name.split(".")).with_suffix(".py")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        importlib.invalidate_caches()
+        return importlib.import_module(name.removesuffix(".__init__")) if imports else None
+
+    yield write
+    for name, module in list(sys.modules.items()):
+        namespace = user_code.namespace_of(module)
+        if str(tmp_path) in repr([namespace.get("__file__"), namespace.get("__path__")]).replace("\\\\", "\\"):
+            del sys.modules[name]

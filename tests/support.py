@@ -223,3 +223,6 @@ def run_script(folder, code, *arguments, status=0, prefix=()):
             process.kill()
     assert process.returncode == status, err
     return out, err
+
+
+BACK_ENDS = {"inline": {"workers": 0}, "processes": {"workers": 2}, "threads": {"workers": 2, "backend": "threads"}}

@@ -42,7 +42,7 @@ class Digest:
     def __init__(self, value: Any, leaving_out: tuple[type, ...] = ()) -> None:
         checksum = xxhash.xxh3_128()
         reader = _Reader(checksum, leaving_out)
-        reader.dump(value)
+        reader.read(value)
         self._checksum, self._kept = checksum.digest(), reader.kept
         self.generators, self.followers = reader.generators, reader.followers[::-1]
 
@@ -77,6 +77,14 @@ class _Reader(pickle.Pickler):
         self.kept: list[Any] = []  # so that no other object takes an address that is in the digest
         self.generators: list[Any] = []
         self.followers: list[Any] = []
+        self._unread: list[Any] = []
+
+    def read(self, value: Any) -> None:
+        """Globals are read in later rounds, as a large program's functions nest too deeply for pickle."""
+        self.dump(value)
+        while self._unread:
+            variables, self._unread = self._unread, []
+            self.dump(variables)
 
     def persistent_id(self, value: Any) -> Any:
         """Pickle shows lists and dicts to this method alone."""
@@ -132,7 +140,8 @@ class _Reader(pickle.Pickler):
         uses = user_code.uses_of(function)
         defaults = function.__defaults__, function.__kwdefaults__
         attributes = libraries.attributes_of(function)
-        return function.__code__, defaults, attributes, uses.cells, [one[1:] for one in uses.variables]
+        self._unread += [one[1:] for one in uses.variables]
+        return function.__code__, defaults, attributes, uses.cells
 
     def _object_parts(self, value: Any) -> Any:
         kind = type(value)

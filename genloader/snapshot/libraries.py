@@ -1,7 +1,7 @@
 """Rules for the objects of Python's and of libraries that programs often hold, and that pickle refuses or mistreats.
 
 Libraries are known by the names of their classes, so that none is imported here. `_CustomPickled` is private to Numba.
-`tests/runtime/test_ordinary_python.py` has a case for each rule.
+`tests/snapshot/test_ordinary_python.py` has a case for each rule.
 """
 
 import contextlib

@@ -57,9 +57,12 @@ class Shipment:
 
     def pickle_job(self, job: Any, actors: tuple[type, ...]) -> Pickled:
         """`actors` are the base classes of sources and steps, whose long lists the workers share."""
-        pickler = _Pickler((), actors)
+        try:
+            pickled = (pickler := _Pickler((), actors)).pickled(job)
+        except (RecursionError, pickle.PicklingError):  # cloudpickle turns the first into the second.
+            pickled = (pickler := _FlatPickler((), actors)).pickled(job)
         self._classes = pickler.sent
-        return pickler.pickled(job)
+        return pickled
 
     def pickle_request(self, request: Any) -> Pickled:
         return _RequestPickler(self).pickled(request)
@@ -131,10 +134,13 @@ class _Pickler(cloudpickle.Pickler):
         uses = user_code.uses_of(function)
         attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
         attributes |= libraries.attributes_of(function)
-        variables = self._addressed([*uses.variables, *_own_variable(function)])
+        variables = self._addressed([*self._sent_with(function, uses.variables), *_own_variable(function)])
         arguments = function.__code__, self._namespace(function.__globals__), function.__closure__
         state = attributes, uses.cells, variables, uses.imports, uses.submodules
         return rebuilding.new_function, arguments, state, None, None, rebuilding.fill_function
+
+    def _sent_with(self, function: FunctionType, variables: list[user_code.Global]) -> list[user_code.Global]:
+        return variables
 
     def _reduce_class(self, kind: type) -> Any:
         if kind in self._known:
@@ -186,6 +192,36 @@ class _Pickler(cloudpickle.Pickler):
 
     def _addressed(self, variables: Iterable[user_code.Global]) -> list[tuple]:
         return [(self._namespace(namespace), name, value) for namespace, name, value in variables]
+
+
+class _FlatPickler(_Pickler):
+    """For a program whose functions nest too deeply for pickle. Their globals follow the value, round by round.
+
+    Special methods such as `__setstate__` still bring theirs along, as unpickling calls them.
+    """
+
+    def pickled(self, value: Any) -> Pickled:
+        self._unsent: list[user_code.Global] = []
+        return super().pickled(_Round(value, is_first=True))
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is not _Round:
+            return super().reducer_override(value)
+        if value.is_first:
+            return rebuilding.first_of, (value.content, _Round(None, is_first=False))
+        variables, self._unsent = self._addressed(self._unsent), []
+        return rebuilding.assign_after, (variables, _Round(None, is_first=False) if variables else None)
+
+    def _sent_with(self, function: FunctionType, variables: list[user_code.Global]) -> list[user_code.Global]:
+        if function.__name__.startswith("__"):
+            return variables
+        self._unsent += variables
+        return []
+
+
+class _Round(NamedTuple):
+    content: Any
+    is_first: bool
 
 
 class _RequestPickler(_Pickler):
@@ -273,7 +309,7 @@ def unpicklable_part(value: Any, name: str) -> str:
 def _fails_by_itself(value: Any, holders: set[int]) -> bool:
     """Whether pickling fails for another reason than that the value refers back to one of its holders."""
 
-    class Trial(_Pickler):
+    class Trial(_FlatPickler):
         def persistent_id(self, part: Any) -> int | None:
             return 0 if id(part) in holders else None
 

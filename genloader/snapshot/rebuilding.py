@@ -73,6 +73,14 @@ def assign(_: Any, variables: list[tuple[ModuleType, str, Any]]) -> None:
         vars(module).setdefault(name, value)
 
 
+def assign_after(variables: list[tuple[ModuleType, str, Any]], _: Any) -> None:
+    assign(None, variables)
+
+
+def first_of(value: Any, _: Any) -> Any:
+    return value
+
+
 def release_variables() -> None:
     """At exit. A module and its functions form a reference cycle, which would keep its open files from closing."""
     for module in _modules.values():
