@@ -29,7 +29,9 @@ def pythons():
     """The Pythons on the PATH, and those that pyenv and uv have installed, from the newest to the oldest."""
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv")) / "versions"
     uv = Path(os.environ.get("UV_PYTHON_INSTALL_DIR", Path.home() / ".local/share/uv/python"))
-    folders = [*map(Path, os.get_exec_path()), *pyenv.glob("*/bin"), *uv.glob("*/bin")]
+    on_path = [Path(folder) for folder in os.get_exec_path()]
+    beside_shims = [folder.with_name("versions") for folder in on_path if folder.name == "shims"]
+    folders = on_path + [folder for parent in (pyenv, uv, *beside_shims) for folder in parent.glob("*/bin")]
     paths = [path for folder in folders for path in folder.glob("python3*")]
     found = {}
     for path in [Path(sys.executable), *paths]:

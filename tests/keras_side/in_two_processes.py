@@ -42,6 +42,7 @@ def test_two_processes_share_the_data_and_resume_after_a_kill(way, tmp_path):
         for how in "plain", "mapped", "whole":
             assert earlier[how]["steps"] == [3, 3]
             assert earlier[how]["met"] == earlier["expected"]
+        assert report["early"] == earlier["plain"]
         assert report["resumed"]["steps"] == [2]  # from the save that both had made
         assert report["resumed"] | {"steps": [3, 3]} == earlier["whole"]
         assert "not of one run" in report["lost folder"]

@@ -29,6 +29,16 @@ from keras.src.trainers.data_adapters.tf_dataset_adapter import TFDatasetAdapter
 import genloader as gl  # noqa: E402
 from genloader.keras import checkpoint, saving  # noqa: E402
 
+SOURCE = gl.sources.Arrays(np.eye(25, dtype="float32"), np.ones((25, 1), "float32"))
+
+
+def loader(shard=(index, 2)):
+    return gl.Loader(SOURCE, 4, shuffle=True, shard=shard, workers=0)
+
+
+# JAX and torch allow a loader to be made before the processes have met.
+early = loader() if stage == "resumed" and way != "tensorflow" else None
+
 if way == "tensorflow":
     spread = tf.distribute.MultiWorkerMirroredStrategy()
 else:
@@ -43,8 +53,6 @@ else:
         spread = keras.distribution.DataParallel()
     keras.distribution.set_distribution(spread)
 
-SOURCE = gl.sources.Arrays(np.eye(25, dtype="float32"), np.ones((25, 1), "float32"))
-
 
 class Steps(keras.callbacks.Callback):
     def on_train_begin(self, logs=None):
@@ -55,10 +63,6 @@ class Steps(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch, logs=None):
         self.steps[-1] += 1
-
-
-def loader(shard=(index, 2)):
-    return gl.Loader(SOURCE, 4, shuffle=True, shard=shard, workers=0)
 
 
 def trained(fit, data, *arguments, epochs=2):
@@ -133,8 +137,13 @@ elif stage == "divided":
         }
     )
 else:
-    resumed = trained(gl.fit, loader(), folder / f"run-{index}", 1)
-    write({"resumed": resumed, "lost folder": refusal(gl.fit, loader(), folder / ("lost" if index else "run-0"))})
+    write(
+        {
+            "early": trained(keras.Model.fit, early or loader()),
+            "resumed": trained(gl.fit, loader(), folder / f"run-{index}", 1),
+            "lost folder": refusal(gl.fit, loader(), folder / ("lost" if index else "run-0")),
+        }
+    )
 
 if way == "torch":
     # Gloo's thread may still be freeing a collective's tensors, and aborts the process if Python is shutting down.
