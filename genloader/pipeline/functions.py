@@ -49,17 +49,32 @@ class FunctionTransform(Transform):
         if self.signature is None:
             return given
         declared, before = as_fields(self.signature), dict(placed_fields(given))
-        return Slot.fill(declared, [_completed(new, before.get(path), step) for path, new in placed_fields(declared)])
+        after = [_completed(new, before.get(path), step) for path, new in placed_fields(declared)]
+        if _loses_a_companion(list(before.values()), after):
+            after = [field if "kind" in field.meta else _with_meta(field, unmarked_by=step) for field in after]
+        return Slot.fill(declared, after)
 
     def _call(self, sample: Any, rng: np.random.Generator) -> Any:
         arguments = sample if type(sample) is tuple else (sample,)
         return self.fn(*arguments, rng=rng) if self._takes_rng else self.fn(*arguments)
 
 
+def _with_meta(field: Field, **meta: Any) -> Field:
+    return dataclasses.replace(field, meta={**field.meta, **meta})
+
+
+def _loses_a_companion(before: list[Field], after: list[Field]) -> bool:
+    """Whether a mask, boxes or keypoints may now be in a field that is not marked as such."""
+    if any("unmarked_by" in field.meta and "kind" not in field.meta for field in before):
+        return True
+    old, new = ([field.meta.get("kind") for field in fields] for fields in (before, after))
+    return any(new.count(kind) < old.count(kind) for kind in ("mask", "boxes", "keypoints"))
+
+
 def _after_function(field: Field, step: str) -> Field:
     """A spectrogram's pad is a level in decibels, which means nothing once a function has rescaled the values."""
     if field.pad and field.meta.get("kind") == "spectrogram":
-        return dataclasses.replace(field, meta={**field.meta, "pad_unknown_after": step})
+        return _with_meta(field, pad_unknown_after=step)
     return field
 
 

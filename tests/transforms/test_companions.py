@@ -94,10 +94,23 @@ def test_a_mask_that_was_named_once_moves_in_later_steps(between):
     np.testing.assert_array_equal(mask.squeeze(), MASK[::-1, ::-1])
 
 
-def test_a_mask_whose_mark_a_map_has_lost_is_refused():
-    into_dict = gl.Map(lambda x, y: {"x": x, "y": y}, {"x": PHOTO, "y": PLANE})
-    with pytest.raises(gl.SignatureError, match="mask='y'"):
-        after((PHOTO, marked(PLANE, "mask")), into_dict, T.RandomFlip())
+def into_dict(**meta):
+    return gl.Map(lambda x, y: {"x": x, "y": y}, {"x": PHOTO, "y": gl.Field(PLANE.shape, "int32", meta=meta)})
+
+
+@pytest.mark.parametrize("named", [{}, {"field": "x"}])
+def test_a_mask_whose_mark_a_map_has_lost_is_refused(named):
+    with pytest.raises(gl.SignatureError, match=r"mask='y'.*dropped a mark"):
+        after((PHOTO, marked(PLANE, "mask")), into_dict(), T.RandomFlip(**named))
+
+
+@pytest.mark.parametrize(
+    ("meta", "named", "shape"),
+    [({}, {"mask": "y"}, (4, 4)), ({"kind": "mask"}, {}, (4, 4)), ({"kind": None}, {}, PLANE.shape)],
+)
+def test_a_lost_mark_is_settled_by_naming_or_declaring_the_field(meta, named, shape):
+    steps = into_dict(**meta), T.Resize(4, **named), T.RandomFlip()
+    assert after((PHOTO, marked(PLANE, "mask")), *steps)["y"].shape == shape
 
 
 def test_naming_one_mask_does_not_leave_a_marked_one_behind():

@@ -40,7 +40,7 @@ def test_what_a_map_restates_replaces_the_old_value():
 def test_a_new_field_has_only_what_is_stated(declared):
     field = gl.Slot.find(after(BOXES, gl.Map(np.copy, declared))).field
     assert not field.pad
-    assert field.meta == {}
+    assert not field.meta.keys() & BOXES.meta.keys()
 
 
 @pytest.mark.parametrize(

@@ -96,10 +96,12 @@ def moved_keypoints(slot: Operand, keypoints: np.ndarray, matrix: np.ndarray) ->
 
 def check_boxes(slot: Operand, boxes: np.ndarray, size: tuple[float, ...]) -> None:
     """Warns of boxes whose values show that they are not corners in pixels."""
-    real = boxes[has_area(boxes)][:, :4]
     if (boxes[..., 2:4] < boxes[..., :2]).any():
         found = "some end before they start, so they become padding. If they hold a width and a height"
-    elif _are_shares(real, size) and real[:, :2].any():  # a crop may leave a speck of a box in the corner
+    elif _OVERHANG < boxes[..., 2:4].max(initial=0) <= min(size):  # most samples, which need no closer look
+        return
+    elif _are_shares(real := boxes[has_area(boxes)][:, :4], size) and real[:, :2].any():
+        # Boxes that start at (0, 0) are no evidence, because a crop may leave a speck of a box in that corner.
         found = "they lie within its first pixel. If they are shares of its size"
     elif _are_transposed(real, size):
         found = "they reach far past it, so they are clipped. If y comes before x"
@@ -113,6 +115,8 @@ def check_boxes(slot: Operand, boxes: np.ndarray, size: tuple[float, ...]) -> No
 
 def check_keypoints(slot: Operand, keypoints: np.ndarray, size: tuple[int, ...], is_batch: bool) -> None:
     """Warns of keypoints that look like shares of the image, or like padding that was not declared."""
+    if not keypoints.size or keypoints[..., :2].min() > _OVERHANG:  # most samples, which need no closer look
+        return
     rows = keypoints.reshape(-1, keypoints.shape[-1])
     points = rows[~is_padding(slot, rows), :2]
     if _are_shares(points[(points != -1).any(axis=1)], size):

@@ -5,6 +5,7 @@ The rules are settled when the pipe is built:
 - A companion moves if the step names it, or if its meta marks it with a `kind`. A step marks those that it names.
 - Among several images, a marked companion moves with the one in its `belongs_to`, which the step sets too.
 - Any other field that is shaped like a companion is refused, unless `field=` is given. Then it stays.
+- `field=` does not excuse a field of a `Map` whose signature has dropped the mark of a companion.
 """
 
 from collections.abc import Sequence
@@ -56,9 +57,9 @@ class SceneTransform(Transform):
         marked = _marked_companions(signature, image, named, others, moves_pixels)
         for kind, slot in *named, *marked:
             _require_fit(slot, kind, image)
-        if moves_pixels and self.field is None and image.kind != "mask":
+        if moves_pixels and image.kind != "mask":
             for slot in others:
-                _refuse_if_shaped_like_companion(slot, image)
+                _refuse_if_undecided(slot, image, is_image_named=self.field is not None)
         self._masks, self._boxes, self._keypoints = (
             [slot for its_kind, slot in (*named, *marked) if its_kind == kind] for kind in COMPANIONS
         )
@@ -144,12 +145,20 @@ def _has_columns_for(slot: Operand, kind: str) -> bool:
     return len(shape) in (1, 2) and (shape[-1] or 0) >= _COLUMNS[kind] and slot.holds("iuf")
 
 
-def _refuse_if_shaped_like_companion(slot: Operand, image: Operand) -> None:
-    if kind := _companion_by_shape(slot, image):
-        raise SignatureError(
-            f"{slot.step} moves {image}, but was not told whether {slot}, a {slot.field}, moves with it. "
-            f"Pass {kind}={slot.key!r} to move it, or field={image.key!r} to leave every unmarked field where it is."
-        )
+def _refuse_if_undecided(slot: Operand, image: Operand, is_image_named: bool) -> None:
+    if not (kind := _companion_by_shape(slot, image)):
+        return
+    if "unmarked_by" in slot.field.meta and "kind" not in slot.field.meta:
+        step = slot.field.meta["unmarked_by"]
+        to_leave = f'leave it by giving it meta={{"kind": None}} in {step}, whose signature dropped a mark'
+    elif is_image_named:
+        return
+    else:
+        to_leave = f"field={image.key!r} to leave every unmarked field where it is"
+    raise SignatureError(
+        f"{slot.step} moves {image}, but was not told whether {slot}, a {slot.field}, moves with it. "
+        f"Pass {kind}={slot.key!r} to move it, or {to_leave}."
+    )
 
 
 def _companion_by_shape(slot: Operand, image: Operand) -> str | None:
