@@ -56,6 +56,12 @@ def test_an_mp3_goes_on_past_the_length_that_it_states(tmp_path, write, read):
     assert len(read(AudioFolder(tmp_path))[0]) >= 44100
 
 
+def test_an_mp3_that_changes_its_rate_midway_is_never_read_in_part(tmp_path, write, outcomes):
+    parts = part("constant.mp3", 44100, rate=44100), part("constant.mp3", 48000, rate=48000)
+    write("a.mp3", b"".join(mp3[mp3.index(b"\xff\xfb", 100) :] for mp3 in parts))  # None states its length.
+    assert "only its start can be decoded" in str(outcomes(AudioFolder(tmp_path, 16000))[0])
+
+
 @pytest.mark.parametrize("name", ["vorbis.ogg", "a.flac", "variable.mp3", "16.wav"])
 def test_a_part_that_is_cut_is_an_error(tmp_path, write, read, name):
     data = part(name, 32000)

@@ -11,7 +11,7 @@ from PIL import Image
 from support import epochs, frozen
 
 import genloader as gl
-from genloader.runtime.backends.shipping import dumps
+from genloader.snapshot.pickling import Shipment
 from genloader.sources import Manifest
 
 pytestmark = pytest.mark.filterwarnings("error::genloader.GenloaderWarning")
@@ -61,7 +61,8 @@ def test_a_dataframe_is_read_by_position_as_it_was_and_stays_in_the_parent(value
     table["target"] = False
     with contextlib.chdir("train"):
         assert values(source) == [(3, 1), (2, 0), (1, 1)]
-    assert len(dumps(Manifest(pd.concat([table] * 50)))[0]) == len(dumps(Manifest(table))[0])
+    large, small = (Shipment().pickle_job(Manifest(pd.concat([table] * n)), (gl.Source,)).body for n in (50, 1))
+    assert len(large) == len(small)
     assert values(pickle.loads(pickle.dumps(source))) == values(source)
 
 

@@ -54,7 +54,7 @@ FAULTS = {
     "x,z\n1,2\n": "line 1: no column is named 'y'; the header has 'x', 'z'",
     "x,y,z\n1,2,3\n": r"line 1: the other files lack the column\(s\) \['z'\]",
     "x,y,y\n1,2,3\n": "line 1: 2 columns are named 'y'",
-    ",x,y\n0.5,1,2\n": "line 1: column 1 has no name",
+    ",x,y\n0.5,1,2\n": "line 2: column 1 has no name, and holds '0.5'",
     "x,y\n0,1,2\n1,3,4\n": "line 2: line 1 is not a header for these columns",
     "1,2,3\n4,5,6\n": "3 channel",
 }

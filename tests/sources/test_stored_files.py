@@ -52,6 +52,7 @@ def epoch(source, **options):
         ("a/{08..10}.txt", "08 09 10"),
         ("a/{10..9}.txt", "10 9"),
         ("{b,a}/{9,1*}.txt", "b9 b1 9 10"),
+        ("{{a..b}/9,a/{08..10..2}}.txt", "9 b9 08 10"),
         (["b/9.txt", "a/0*"], "b9 08 09"),
         ("b/[x]{1,2}", "odd"),
     ],
@@ -79,6 +80,12 @@ def test_a_glob_reads_a_folder_once_however_it_is_linked(write, tmp_path, read):
     (tmp_path / "latest").symlink_to("v1")
     (tmp_path / "v1/again.txt").symlink_to("a.txt")  # a file's own link is a file
     assert read(TextLines(tmp_path / "**/*.txt")) == ["a", "a"]
+
+
+@pytest.mark.not_on_windows("a backslash cannot be in a name there")
+def test_a_backslash_in_a_pattern_is_an_ordinary_character(write, tmp_path, read):
+    write("a\\1.txt", "one")
+    assert read(TextLines(tmp_path / "a\\{1..1}.txt")) == ["one"]
 
 
 def test_paths_in_no_order_are_sorted(parts):

@@ -268,6 +268,11 @@ def test_an_unclosed_quote_is_refused_before_it_takes_the_whole_file(write, monk
         Sequences(write("a.csv", 'seq\nAC\n"' + "ACGT\n" * 100))
 
 
+def test_a_quoted_header_is_no_title_even_if_every_row_has_more_tabs(write, read):
+    path = write("a.tsv", '"seq"\t"n"\n"a\tb"\t1\n"c\td"\t2\n')
+    assert read(Sequences(path)) == ["a\tb", "c\td"]
+
+
 def test_marks_that_may_join_rows_do_not_hide_a_later_bare_one(write, read):
     said = ['"It is late.', 'Go home."', '"Stop," he said.']
     path = write("a.tsv", "who\tsaid\n" + "".join(f"ann\t{text}\n" for text in said))

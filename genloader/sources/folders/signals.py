@@ -259,12 +259,14 @@ def _channel_positions(table: Table) -> list[int]:
         if name:
             positions.append(index)
             continue
-        cells = [row.cells[index] for row in table.first_rows if index < len(row.cells) and row.cells[index]]
-        if cells and not table.header_line:
+        filled = [(line, cells[index]) for line, cells in table.first_rows if index < len(cells) and cells[index]]
+        if filled and not table.header_line:
             positions.append(index)
-        elif any(whole_number(cell) is None for cell in cells):
-            cause = f"column {index + 1} has no name, and holds no row numbers. Name it, or leave it out with columns="
-            raise table.bad_header(cause)
+            continue
+        for line, cell in filled:
+            if whole_number(cell) is None:
+                cause = f"column {index + 1} has no name, and holds {brief(cell)}, which is no row number"
+                raise bad_file(table.path, f"{cause}. Name the column, or leave it out with columns=", line)
     if not positions:
         raise table.bad_header("no column has a name")
     return positions

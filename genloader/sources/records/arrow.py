@@ -16,7 +16,7 @@ from genloader.errors import brief
 from genloader.extras import require
 from genloader.sources.files import ACCESS_ERRORS, Location, bad_file
 from genloader.sources.records.blocks import BadRecord, cast_exactly, column_of
-from genloader.sources.records.stored import Piece
+from genloader.sources.records.pieces import Piece
 from genloader.spec.field import Field
 
 Keys = tuple[str, ...]  # a column's name, and then those of fields within its structs

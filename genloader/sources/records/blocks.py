@@ -7,7 +7,24 @@ from typing import Any
 import numpy as np
 
 from genloader.pipeline.failures import Failed
+from genloader.sources.records.pieces import Piece, StoredFiles
+from genloader.spec.block import Block
 from genloader.spec.field import Field
+from genloader.spec.slot import Slot
+
+
+class StoredRecords(StoredFiles):
+    """A source that reads many records at a time. Subclasses write `_blocks`."""
+
+    def generate(self, item: Piece, rng: np.random.Generator) -> Iterator[Any]:
+        blocks = (
+            one if isinstance(one, Failed) else Block(Slot.fill(self.signature, one)) for one in self._blocks(item)
+        )
+        return Block.samples(blocks, self.signature)
+
+    def _blocks(self, piece: Piece) -> Iterator[list | Failed]:
+        """Blocks of good records, as lists with a column for each field, and a `Failed` for each bad record."""
+        raise NotImplementedError
 
 
 class BadRecord(Exception):

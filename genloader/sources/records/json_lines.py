@@ -15,8 +15,7 @@ from genloader.sources.adapters.guessed_signature import FEW_SAMPLES, missing_si
 from genloader.sources.files import bad_file
 from genloader.sources.records.blocks import BadRecord, cast_exactly, column_of, sift_rows
 from genloader.sources.records.lines import LineSource
-from genloader.sources.records.paths import Paths
-from genloader.sources.records.stored import Piece
+from genloader.sources.records.pieces import Paths, Piece
 from genloader.spec.field import Field
 
 _EXACT_IN_FLOAT64 = 2**53

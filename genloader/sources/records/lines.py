@@ -11,8 +11,8 @@ from genloader.errors import brief
 from genloader.pipeline.failures import Failed
 from genloader.sources import text
 from genloader.sources.files import bad_file, compression_of, decompressed
-from genloader.sources.records.paths import Paths
-from genloader.sources.records.stored import REQUEST_BYTES, Piece, StoredRecords
+from genloader.sources.records.blocks import StoredRecords
+from genloader.sources.records.pieces import REQUEST_BYTES, Paths, Piece
 from genloader.sources.text import BadLine, GoodLines
 from genloader.spec.field import Field
 

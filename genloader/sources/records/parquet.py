@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Iterator, Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,15 +14,22 @@ from genloader.pipeline.failures import Failed
 from genloader.sources.columns import Columns, FloatType, blurred_columns, float_type, needs_float64, shaped
 from genloader.sources.files import LocatedBytes, bad_file
 from genloader.sources.records.arrow import Keys, Schema, fill_for, open_parquet, read_column
-from genloader.sources.records.blocks import BadRecord, cast_exactly, sift_rows
-from genloader.sources.records.paths import Paths
-from genloader.sources.records.stored import Piece, StoredRecords
+from genloader.sources.records.blocks import BadRecord, StoredRecords, cast_exactly, sift_rows
+from genloader.sources.records.pieces import Paths, Piece
 from genloader.spec.field import Field
 
 Fill = bool | int | float | str
 
 _REQUEST_BYTES = 2**20
 _DOUBLE = Field((), "float64")
+
+
+class _Part(NamedTuple):
+    """How one field of the signature is made: from one leaf of the schema, or as a vector of several."""
+
+    leaves: list[Keys]
+    read_as: Field
+    is_vector: bool
 
 
 class Parquet(StoredRecords):
@@ -57,15 +64,15 @@ class Parquet(StoredRecords):
         super().__init__(paths, storage_options)
         first = next(self._whole_files())
         with open_parquet(first, self._open(first, _REQUEST_BYTES)) as file:
-            single, vector = functools.partial(self._single, file.schema), functools.partial(self._vector, file.schema)
+            schema = file.schema
+        single, vector = functools.partial(self._add_column, schema), functools.partial(self._add_vector, schema)
         self._leaves: dict[Keys, Field] = {}  # the columns that are read, as the first file has them
-        # For each field of the signature: its leaves, the field that they are read as, and whether they make a vector.
-        self._parts: list[tuple[list[Keys], Field, bool]] = []
+        self._parts: list[_Part] = []
         if columns is None:
-            self.signature = {name: single(name) for name in file.schema.default_names()}
+            self.signature = {name: single(name) for name in schema.default_names()}
         else:
             self.signature = shaped(columns, single, vector)
-        self._fills = self._chosen_fills(file.schema)
+        self._fills = self._chosen_fills(schema)
         if dtype is None:
             self._check_precision(first)
 
@@ -75,26 +82,32 @@ class Parquet(StoredRecords):
     def count(self, item: Piece) -> int | None:
         return None if item.stop is None else item.stop - item.start
 
-    def _single(self, schema: Schema, name: str) -> Any:
+    def _add_column(self, schema: Schema, name: str) -> Any:
+        """Adds a column to those that are read. Returns its field or, for a struct, nested dicts of fields."""
         tree: dict = {}
         keys, leaves = schema.find(name)
         for leaf in leaves:
             *outer, last = leaf.keys[len(keys) - 1 :]
-            node = functools.reduce(lambda node, key: node.setdefault(key, {}), outer, tree)
+            node = tree
+            for key in outer:
+                node = node.setdefault(key, {})
             node[last] = self._leaves[leaf.keys] = schema.field(leaf)
-            self._parts.append(([leaf.keys], node[last], False))
+            self._parts.append(_Part([leaf.keys], node[last], is_vector=False))
         return tree[keys[-1]]
 
-    def _vector(self, schema: Schema, names: list[str]) -> Field:
+    def _add_vector(self, schema: Schema, names: list[str]) -> Field:
         leaves = [leaf for name in names for leaf in schema.find(name)[1]]
-        self._leaves |= (fields := {leaf.keys: schema.field(leaf) for leaf in leaves})
+        fields = {leaf.keys: schema.field(leaf) for leaf in leaves}
+        self._leaves |= fields
         if any(field.shape or field.dtype == "string" for field in fields.values()):
             raise ValueError(f"A list inside columns makes a vector, so it must name columns of numbers; got {names}.")
-        # Through float64, integers are rounded like any float, which only a chosen dtype allows.
-        self._parts.append(([leaf.keys for leaf in leaves], _DOUBLE if self.dtype else Field((), "float32"), True))
+        # Integers that are read as float64 are later rounded like any float, which only a chosen dtype allows.
+        read_as = _DOUBLE if self.dtype else Field((), "float32")
+        self._parts.append(_Part([leaf.keys for leaf in leaves], read_as, is_vector=True))
         return Field((len(leaves),), self.dtype or "float32")
 
     def _chosen_fills(self, schema: Schema) -> dict[Keys, Any]:
+        """What `missing` gives for each leaf."""
         if not isinstance(self.missing, Mapping):
             return dict.fromkeys(self._leaves, self.missing)
         fills = {leaf.keys: fill for name, fill in self.missing.items() for leaf in schema.find(name)[1]}
@@ -137,6 +150,7 @@ class Parquet(StoredRecords):
                 yield from sift_rows(rows, functools.partial(self._read, piece, binary, batch, rows.start), error_of)
 
     def _read(self, piece: Piece, binary: set[Keys], batch: Any, first_row: int, rows: range) -> list:
+        """The columns of some rows of a batch. Both `first_row`, the batch's own, and `rows` count in the file."""
         batch, columns = batch.slice(rows.start - first_row, len(rows)), list[Any]()
         for leaves, field, is_vector in self._parts:
             read = [read_column(batch, keys, field, fill_for(self._fills.get(keys), field)) for keys in leaves]

@@ -18,8 +18,7 @@ from genloader.sources.adapters.guessed_signature import FEW_SAMPLES
 from genloader.sources.columns import Columns, shaped
 from genloader.sources.files import LocatedBytes, Location, MemoryFile, bad_file, compression_of, decompressed
 from genloader.sources.folders.audio import AUDIO_SUFFIXES, rate_of
-from genloader.sources.records.paths import Paths
-from genloader.sources.records.stored import Piece, StoredFiles
+from genloader.sources.records.pieces import Paths, Piece, StoredFiles
 from genloader.spec.field import Field
 from genloader.spec.slot import Slot
 

@@ -114,7 +114,8 @@ def are_marks_text(path: Path, lines: NumberedLines, separator: str, width: int)
 
 
 def _is_title(line: str, separator: str, width: int) -> bool:
-    return line.count(separator) + 1 < width and line.count('"') % 2 == 0
+    """Whether the line is narrower than the rows, and neither begins a quoted cell nor joins two."""
+    return line.count(separator) + 1 < width and line.count('"') % 2 == 0 and f'"{separator}"' not in line
 
 
 def _next_quoted_row(path: Path, lines: NumberedLines, separator: str) -> Row | None:
