@@ -80,7 +80,7 @@ class PlainPasses:
         current = epochs.begin(start, is_deferred=reads_ahead)
         if call and call.name == "fit" and length is None:
             self._warn_if_longer_than_first(current, _epoch_iterator_of(call))
-        return _DeliversOneLate(current) if reads_ahead else current
+        return _DeliversOneLate(current, ends_epoch=length is None) if reads_ahead else current
 
     def _warn_if_longer_than_first(self, current: Pass, epoch_iterator: Any) -> None:
         is_look = epoch_iterator in self._opened_at
@@ -95,17 +95,21 @@ def _epoch_iterator_of(call: KerasCall) -> Any:
 
 
 class _DeliversOneLate:
-    """A deferred pass for a reader who asks for the next batch before it trains on the current one."""
+    """A deferred pass for a reader who asks for the next batch before it trains on the current one.
 
-    def __init__(self, current: Pass) -> None:
-        self._pass = current
+    Keras does not ask beyond a known length when it does not read ahead. So that the state is the same in both cases,
+    finding the end moves on to the next epoch only with `ends_epoch`.
+    """
+
+    def __init__(self, current: Pass, ends_epoch: bool) -> None:
+        self._pass, self._ends_epoch = current, ends_epoch
 
     def take(self, wait: bool = True, *, counts: bool = False) -> Batch | None:
         holds_one = bool(self._pass.undelivered)
         batch = self._pass.take(wait)
         if holds_one:
             self._pass.deliver()
-        if batch is None and self._pass.is_read_out:
+        if batch is None and self._pass.is_read_out and self._ends_epoch:
             self._pass.end()
         return batch
 

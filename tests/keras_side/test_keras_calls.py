@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from models import IS_OLDEST, classifier, on_tensorflow
+from models import IS_OLDEST, StepCounter, classifier, on_tensorflow
 from support import Pairs
 
 import genloader as gl
@@ -72,9 +72,9 @@ def test_one_loader_may_serve_training_and_validation():
 def test_the_look_keeps_a_loaded_state():
     loader = gl.Loader(Pairs(32), 8, workers=0)
     loader.load_state_dict([loader.state_dict() for _ in loader][0])  # noqa: RUF015
-    model = model_that_looks()
-    model.fit(loader.map(lambda x, y: (x, y)), verbose=0, shuffle=False)
-    assert model.optimizer.iterations == 3
+    counter = StepCounter()
+    model_that_looks().fit(loader.map(lambda x, y: (x, y)), callbacks=[counter], verbose=0, shuffle=False)
+    assert counter.steps == [3]
 
 
 @pytest.mark.parametrize("way", ["mapped", "class_weight"])
@@ -103,8 +103,15 @@ def test_a_batch_that_jax_reads_ahead_for_an_accelerator_is_not_in_the_state(mon
     monkeypatch.setattr("jax.default_backend", lambda: "gpu")  # This is all that Keras asks.
     loader = gl.Loader(Pairs(24), 8, workers=0)
     classifier().fit(loader, epochs=2, callbacks=[seen := Places(loader)], verbose=0, shuffle=False)
-    assert seen.places[:2] + seen.places[3:5] == [(0, 1), (0, 2), (1, 1), (1, 2)]
-    assert seen.places[2] in [(0, 3), (1, 0)]  # which are the same place
+    assert seen.places == [(epoch, batch) for epoch in (0, 1) for batch in (1, 2, 3)]
+
+
+@on_jax
+def test_an_epoch_of_unknown_length_ends_when_jax_reads_ahead(monkeypatch):
+    monkeypatch.setattr("jax.default_backend", lambda: "gpu")
+    loader = gl.Loader(Pairs(24).pipe(gl.Filter(lambda x, y: True)), 8, workers=0)
+    classifier().fit(loader, callbacks=[seen := Places(loader)], verbose=0, shuffle=False)
+    assert seen.places == [(0, 1), (0, 2), (1, 0)]
 
 
 @on_jax
