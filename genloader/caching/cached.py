@@ -1,155 +1,210 @@
 """The source that `cache` returns."""
 
 import contextlib
+import hashlib
+import itertools
 import os
 import re
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from time import perf_counter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from genloader.caching.draws import READS_EPOCH, FrozenRng
-from genloader.caching.entry import Unusable, writing_to
-from genloader.caching.guard import Guard
-from genloader.caching.keys import ItemKey, SourceFingerprint, item_key, item_keys, names_in, source_keys
+from genloader.arguments import flag
+from genloader.caching import opened_files
+from genloader.caching.draws import ItemRng, random_refusal
+from genloader.caching.entry_files import Unusable, writing_to
+from genloader.caching.item_key import ItemKey, item_key, item_keys, names_in
+from genloader.caching.old_folders import OldFolder
 from genloader.caching.records import Records
+from genloader.caching.source_key import source_key
 from genloader.caching.store import Draft, Store
-from genloader.caching.surroundings import Surroundings
-from genloader.errors import GenloaderWarning, brief
+from genloader.errors import brief, refusal
 from genloader.pipeline.failures import Failed
 from genloader.pipeline.source import Source
 from genloader.pipeline.wrapper import SourceWrapper
+from genloader.snapshot.copying import local_copy
+from genloader.snapshot.digest import Digest, follow_changes
 from genloader.spec.block import Block
-from genloader.watching.marks import mapped_whole
 
-# Swapping the global generators costs more than a cheap sample does, so samples are computed in short bursts.
+# Looking after the generators and the open files costs more than a cheap sample does, so samples come in short bursts.
 _BURST_S = 0.005
 _BURST_BYTES = 256 * 1024
 
+_CHECKED_ENTRIES, _CHECKED_SAMPLES = 8, 16  # of a folder that is adopted, and of each such entry
+_SEARCHED_ITEMS = 100_000  # for those entries, as the items may be endless
 
-def cache(source: Source, directory: str | os.PathLike[str], version: Any = None) -> Source:
+
+def cache(source: Source, directory: str | os.PathLike[str], version: Any = None, *, freeze: bool = False) -> "Cached":
     """A source that computes each item's samples once, and keeps them on disk across epochs and runs.
 
     ```python
     features = gl.cache(AudioFolder("digits").pipe(MFCC()), "cache")
-    train = features.pipe(gl.Map(add_noise))  # stages after the cache draw afresh each epoch
+    train = features.pipe(gl.Map(add_noise))  # Steps after the cache draw afresh in each epoch.
     ```
 
-    An item is computed again when it or a file that it names changes, and every item is when the source's
-    arguments or attributes, the text of your classes and piped functions, or `version` do. Jobs may share a directory.
+    Every item is computed again when the source, its steps, your code or a global that it reads has changed. One item
+    is computed again when a file that it names, or that Python opened for it, has changed.
 
     Args:
-        source: Its attributes are read now, so finish setting it up first. If it is changed later, the cache
-            refuses to compute more.
-        directory: It is made if need be, and may hold the entries of any number of sources.
-        version: Any plain data. Change it when something that is not tracked changes, such as a helper function
-            or a global. A file that it names is tracked by size and time.
+        source: What to cache.
+        directory: It is made if need be. Any number of sources and jobs may share it.
+        version: Any plain data. Change it when something changes that the cache cannot see, such as a database. A file
+            that it names counts by its size and time.
+        freeze: Allows steps that draw random numbers. Each item then keeps the same draws in every epoch.
     """
-    return Cached(source, directory, version)
+    return Cached(source, directory, version, freeze)
 
 
 class Cached(SourceWrapper):
+    """What `cache` returns. It is a source like any other, with one more method."""
+
     same_count = True
 
-    def __init__(self, source: Source, directory: str | os.PathLike[str], version: Any) -> None:
+    def __init__(self, source: Source, directory: str | os.PathLike[str], version: Any, freeze: bool) -> None:
         super().__init__(source)
-        self._cast = Source.pipe(source)  # even an empty pipe casts the samples to their signature
         if not isinstance(directory, str | os.PathLike) or not os.fspath(directory):
             raise TypeError(f"cache needs a directory, as a string or a path; got {brief(directory)}.")
         self.directory = os.path.abspath(os.path.expanduser(directory))
-        self.cache_key, self._released_key = source_keys(source, version, fingerprint := SourceFingerprint())
-        values = [value for value, _ in fingerprint.seen.values()]
-        self._guard = Guard(values)
-        self._surroundings = Surroundings(fingerprint.names, [*names_in(version), *_files_behind(values)])
-        name = re.sub(r"\W+", "_", self.traits.name, flags=re.ASCII)[:60]
-        keys = dict.fromkeys([self.cache_key, self._released_key or self.cache_key])
-        self._store = Store(self.directory, name, list(keys))
-        self._records = Records(self.signature)
-        self._traits = self.traits  # which is slow to work out
-        self._has_warned = False
+        self.version, self.freeze = version, flag("freeze", freeze)
+        self._traits, self._records = self.traits, Records(self.signature)
+        self._pipe = Source.pipe(source)  # Even an empty pipe casts the samples to their signature.
+        self._setup_stamp = b""  # stands for the files that `setup()` has read
+        self._follow_changes()
         with writing_to(self.directory):
             os.makedirs(self.directory, exist_ok=True)
 
-    def __copy__(self) -> "Cached":
-        twin = object.__new__(Cached)
-        vars(twin).update(vars(self), _guard=self._guard.for_copy())
-        return twin
+    def adopt(self, folder: str | os.PathLike[str]) -> Self:
+        """Takes over the entries that an earlier release stored for this source, and returns the cache.
 
-    def items(self) -> Iterable[Any]:
-        with self._guard.preparing():
-            return SourceWrapper(self.source).items()
+        A few entries are first compared with what the source gives now, in this process. The old folder stays as it is.
+
+        Args:
+            folder: One source's old folder, such as `cache/v2/Spectra-<key>`, in format 1 or 2.
+        """
+        old = OldFolder(folder)
+        self._follow_changes()
+        twin = local_copy(self).value  # as the user's own source must not be set up
+        twin.setup()
+        twin._check_before_adopting(old)
+        for entry in old.entries():
+            key = entry.key[0], entry.key[1] + twin._setup_stamp
+            with contextlib.closing(Draft(self._store, key)) as draft, contextlib.suppress(Unusable):
+                if (self.freeze or not entry.drawer) and not self._store.has(key):
+                    for run in entry.runs():
+                        draft.add(run)
+                    draft.publish(b"")
+        return self
 
     def setup(self) -> None:
-        with self._guard.preparing():
-            self.source.setup()
+        self._follow_changes_by_hand()
+        files = opened_files.OpenedFiles()
+        with files.listening():
+            self._pipe.setup()
+        # If a file changed while it was read, this copy's entries get a stamp that no other copy will have.
+        listed = files.listed()
+        self._setup_stamp = (
+            listed if listed == b"" else b"setup" + hashlib.sha256(listed or os.urandom(16)).digest()[:12]
+        )
+        self._accept_own_changes()
 
     def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
-        blocks = (Block(self._records.decode_many(run)) for run in self._runs(item, rng) if run)
+        self._follow_changes_by_hand()
+        blocks = (Block(self._records.decode_many(run)) for run in self._runs(item) if run)
         return Block.samples(blocks, self._traits.signature)
 
     def sample(self, item: Any, rng: np.random.Generator) -> Any:
         return SourceWrapper(self).sample(item, rng)
 
     def sample_many(self, items: Sequence, rngs: Sequence[np.random.Generator]) -> Any:
-        """Only if all are stored. What must be computed may be slow, and so goes item by item."""
+        """It declines unless all the items are stored. What must be computed may be slow, and so goes item by item."""
+        self._follow_changes_by_hand()
+        if not self._is_checked or opened_files.is_anyone_listening():
+            return NotImplemented
         keys = item_keys(items)
-        records = self._store.only_records(keys, self._warn_of_draws)
-        if records is None and (drift := self._surroundings.drift()):
-            keys = [(digest, stamps + drift) for digest, stamps in keys]
-            records = self._store.only_records(keys, self._warn_of_draws)
+        if self._setup_stamp:
+            keys = [(digest, stamps + self._setup_stamp) for digest, stamps in keys]
+        records = self._store.only_records(keys)
         return NotImplemented if records is None else self._records.decode_many(records)
 
-    def _runs(self, item: Any, rng: np.random.Generator) -> Iterator[list[bytes]]:
-        """The item's records, some at a time. Damage may come to light after the runs before it were given."""
-        given = 0
-        for key in self._keys(item):
-            for runs in self._store.runs(key, self._warn_of_draws, None):
-                with contextlib.suppress(OSError, Unusable):
-                    for run in _after(given, runs):
-                        yield run
-                        given += len(run)
-                    return
-        self._surroundings.refuse_relative_paths(item)
-        with contextlib.closing(Draft(self._store, key)) as draft:
-            yield from _after(given, self._compute(item, key, FrozenRng(key[0], rng), draft))
+    # The key.
 
-    def _keys(self, item: Any) -> Iterator[ItemKey]:
-        """The keys to look under. A new entry gets the last."""
+    def _follow_changes(self) -> None:
+        """A loader calls this before it takes a snapshot, so each copy has the key of the source that it holds."""
+        follow_changes(self.source)
+        name = re.sub(r"\W+", "_", self._traits.name, flags=re.ASCII)[:60]
+        self._store = Store(self.directory, name, source_key(self.source, self.version, self.freeze))
+        self._is_checked = False
+        self._digest: object = Digest((self.source, self.version, self.freeze))  # A copy gets no digest.
+
+    def _follow_changes_by_hand(self) -> None:
+        """Where the user calls the methods of the original, no loader has taken a snapshot."""
+        if isinstance(self._digest, Digest) and self._digest != Digest((self.source, self.version, self.freeze)):
+            self._follow_changes()
+
+    def _accept_own_changes(self) -> None:
+        if isinstance(self._digest, Digest):
+            self._digest = Digest((self.source, self.version, self.freeze))
+
+    def _key_of(self, item: Any) -> ItemKey:
         digest, stamps = item_key(item)
-        yield digest, stamps
-        if drift := self._surroundings.drift():
-            yield digest, stamps + drift
+        return digest, stamps + self._setup_stamp
 
-    def _compute(self, item: Any, key: ItemKey, rng: FrozenRng, draft: Draft) -> Iterator[list[bytes]]:
-        records, has_gaps = self._encoded(item, rng), False
-        while not rng.is_finished:
+    # Reading and computing.
+
+    def _runs(self, item: Any) -> Iterator[list[bytes]]:
+        """The item's records, some at a time. Damage may come to light after the runs before it were given."""
+        key, given = self._key_of(item), 0
+        for entry in self._store.entries(key):
+            if opened_files.is_anyone_listening():
+                opened_files.pass_on(names_in(item), entry.files)
+            with contextlib.suppress(Unusable):
+                for run in _after(given, entry.runs):
+                    if run and not (given or self._is_checked):
+                        self._check(item, key, run[0])
+                    yield run
+                    given += len(run)
+                return
+        yield from _after(given, self._computed_and_stored(item, key))
+
+    def _computed_and_stored(self, item: Any, key: ItemKey) -> Iterator[list[bytes]]:
+        files, failed_before = opened_files.OpenedFiles(), Failed.so_far()
+        has_gaps = False  # which must be reported in every run, and so keep the item from being stored
+        with contextlib.closing(Draft(self._store, key)) as draft:
+            for burst, is_last in self._bursts(item, key, files):
+                draft.add(burst)
+                has_gaps |= Failed.so_far() > failed_before
+                if is_last and not has_gaps:
+                    digest, stamps = self._key_of(item)  # If the source has changed the item, there is no telling.
+                    listed = files.listed(known=names_in(item))
+                    if listed is not None and (stamps == key[1] or digest != key[0]):
+                        draft.publish(listed)
+                yield burst
+                failed_before = Failed.so_far()
+
+    def _bursts(
+        self, item: Any, key: ItemKey, files: opened_files.OpenedFiles, most: int | None = None
+    ) -> Iterator[tuple[list[bytes], bool]]:
+        """Computes the item's records, or the first few. With each burst it tells whether that is the last."""
+        rng = ItemRng(key[0], (self._traits.name, *self._traits.stages), self.freeze)
+        records, is_last = itertools.islice(self._encoded(item, rng), most), False
+        while not is_last:
             burst: list[bytes] = []
-            error, failed_before = None, Failed.so_far()
-            with self._guard.computing():
+            error = None
+            with rng.computing(), files.listening():
                 try:
-                    with rng.own_globals():
-                        rng.is_finished = self._fill(burst, records)
+                    is_last = self._fill(burst, records)
                 except (Exception, SystemExit) as caught:
                     error = caught
+            self._accept_own_changes()
+            yield burst, is_last  # Skipping keeps the samples that came before a failure.
             if error is not None:
-                yield burst  # skipping keeps the samples that came before the failure
                 raise error
-            draft.add(burst)
-            has_gaps |= Failed.so_far() > failed_before  # which must be reported in every run
-            if rng.is_finished:
-                drawer = rng.drawer(self._traits.name, self._traits.stages)
-                digest, stamps = list(self._keys(item))[-1]
-                # A file may have changed as it was read. If the source changed the item, there is no telling.
-                if (stamps == key[1] or digest != key[0]) and not has_gaps:
-                    draft.publish(drawer)
-                self._warn_of_draws(drawer)
-            yield burst
 
-    def _encoded(self, item: Any, rng: FrozenRng) -> Iterator[bytes]:
-        for number, sample in enumerate(self._cast.generate(item, rng), 1):
-            rng.end_sample(number)
+    def _encoded(self, item: Any, rng: ItemRng) -> Iterator[bytes]:
+        for number, sample in enumerate(self._pipe.generate(item, rng), 1):
+            rng.after_sample(number)
             yield self._records.encode(sample)
 
     def _fill(self, burst: list[bytes], records: Iterator[bytes]) -> bool:
@@ -163,29 +218,62 @@ class Cached(SourceWrapper):
                 return False
         return True
 
-    def _warn_of_draws(self, drawer: str) -> None:
-        if drawer and not self._has_warned:
-            self._has_warned = True
-            fault = f"{drawer} draws random numbers, but is cached: every epoch and seed gets the same draws."
-            if drawer.endswith(READS_EPOCH):
-                fault = f"{drawer}, but is cached: it is told 0, and every epoch gets the same samples."
-            warnings.warn(
-                f"{fault} Move such stages after the cache, as in cache(source, directory).pipe(augmentation).",
-                GenloaderWarning,
-                stacklevel=1,
+    # Comparing stored entries with the source.
+
+    def _check(self, item: Any, key: ItemKey, stored: bytes) -> None:
+        """Computes the first sample of one stored item again, as a net for the changes that no key can see."""
+        self._is_checked = True
+        try:
+            if self._agrees(item, key, [stored]):
+                return
+        except Exception as error:
+            if getattr(error, "fatal", False):
+                raise
+            return  # The source cannot tell just now, as when its server is down. The entries are still good.
+        raise refusal(
+            f"The cached sample differs from what {self._traits.name} gives now. Something that the cache cannot see "
+            "has changed, such as an environment variable, a library or a file that C code reads. Pass a new version= "
+            f"to cache(), which starts a new folder beside {self._store.folder}.",
+            ValueError,
+        )
+
+    def _check_before_adopting(self, old: OldFolder) -> None:
+        keyed = ((item, item_key(item)) for item in itertools.islice(self.items(), _SEARCHED_ITEMS))
+        found = [(item, entry) for item, key in keyed if (entry := old.entry_for(key))]
+        if not found:
+            raise ValueError(
+                f"{old.path} has no entry for any item of {self._traits.name}. It belongs to another source, or the "
+                "items' paths or files have changed since."
             )
+        for item, entry in found[:: -(-len(found) // _CHECKED_ENTRIES)]:
+            if entry.drawer and not self.freeze:
+                raise random_refusal(f"In {old.path}, {entry.drawer.removesuffix(' reads rng.epoch')} varies by chance")
+            with contextlib.suppress(Unusable):
+                stored = list(itertools.islice(itertools.chain.from_iterable(entry.runs()), _CHECKED_SAMPLES))
+                if not self._agrees(item, item_key(item), stored, is_whole=len(stored) < _CHECKED_SAMPLES):
+                    raise ValueError(
+                        f"The entry for item {brief(item)} in {old.path} differs from what {self._traits.name} gives "
+                        "now, so nothing was adopted. The folder belongs to another source, or an earlier form of it."
+                    )
 
+    def _agrees(self, item: Any, key: ItemKey, stored: list[bytes], is_whole: bool = False) -> bool:
+        """Whether the item's first samples are the stored ones, up to rounding."""
 
-def _files_behind(values: list) -> Iterator[str | bytes]:
-    """Those that the key follows for read-only memmaps, and for the caches within this one."""
-    for value in values:
-        if isinstance(value, Cached):
-            yield from value._surroundings.files
-        elif isinstance(value, np.ndarray) and (whole := mapped_whole(value)) is not None and whole.mode == "r":
-            yield os.fspath(whole.filename or "")
+        def computed() -> list[bytes]:
+            with Failed.as_errors():
+                bursts = self._bursts(item, key, opened_files.OpenedFiles(), most=len(stored) + is_whole)
+                return [record for burst, _ in bursts for record in burst]
+
+        if self._records.are_close(first := computed(), stored):
+            return True
+        is_random = not self._records.are_close(first, computed())
+        if is_random and not self.freeze:
+            raise random_refusal(f"{self._traits.name} or its pipe gives other samples each time, as random draws do")
+        return is_random
 
 
 def _after(count: int, runs: Iterator[list[bytes]]) -> Iterator[list[bytes]]:
+    """The runs without their first `count` records."""
     for run in runs:
         yield run[count:]
         count = max(0, count - len(run))

@@ -1,70 +1,69 @@
 """Keeps the random numbers of what is cached apart from those of what follows it.
 
-What is cached draws by the item alone, so an entry does not depend on the epoch or job that happened to compute it.
-What follows finds its generators untouched, so it draws the same whether the entry was computed or read.
+What is cached may not draw at all, unless the cache freezes its draws. It then draws by the item alone, so that an
+entry does not depend on the epoch or the job that happened to compute it. Either way, the steps after the cache find
+their generators untouched, and so draw the same whether an entry was computed or read.
 """
 
 import contextlib
 import threading
 from collections.abc import Iterator
 
-import numpy as np
-
+from genloader.errors import refusal
 from genloader.pipeline.draws import Rng
+from genloader.pipeline.seeding import current_seeder
 
-READS_EPOCH = " reads rng.epoch"
-_SWAPPING = threading.RLock()  # the user's own threads may call `generate` too
+_SWAPPING = threading.RLock()  # The user's own threads may call `generate` too.
 
 
-class FrozenRng(Rng):
-    """The `rng` under a cache, for one item. It stands in for the global generators too, and notes who draws."""
+def random_refusal(fault: str) -> Exception:
+    return refusal(
+        f"{fault}, but it is cached, so every epoch would get the same samples. Move it after the cache, as in "
+        "cache(source, directory).pipe(augmentation), or pass freeze=True to cache() if that is what you want.",
+        ValueError,
+    )
 
-    def __init__(self, item_digest: bytes, outer: np.random.Generator) -> None:
+
+class ItemRng(Rng):
+    """The `rng` under a cache, for one item. `names` are those of the source and of each of its steps."""
+
+    def __init__(self, item_digest: bytes, names: tuple[str, ...], freeze: bool) -> None:
         super().__init__(int.from_bytes(item_digest[:8], "little"))
-        self.seeds_globals = getattr(outer, "seeds_globals", True)
-        self._global_seed = int.from_bytes(item_digest[8:12], "little")
-        self._global_state: dict | None = None
-        self._untouched: dict = {}
-        self._globals_were_used = False
-        self._given: dict[int, Rng] = {}
-        self.is_finished = False
+        self._seeder, self._names, self._freeze = current_seeder(), names, freeze
+        self.seeds_globals = self._seeder.owns_globals
+        self._word = int.from_bytes(item_digest[8:12], "little")
+        self._saved: dict | None = None  # the other generators' states between two bursts
 
-    def for_stage(self, stage: int) -> Rng:
-        self._given[stage] = super().for_stage(stage)
-        return self._given[stage]
+    def computing(self) -> contextlib.AbstractContextManager:
+        """Surrounds each burst of the item's samples."""
+        return self._with_own_draws() if self._freeze else self._without_draws()
+
+    def after_sample(self, samples: int) -> None:
+        if self._freeze:
+            self._seeder.after_sample(self._word, samples)
 
     @contextlib.contextmanager
-    def own_globals(self) -> Iterator[None]:
-        """Swaps this item's state into the global generators for a while."""
-        if not self.seeds_globals:  # others may be drawing from them just now
-            yield
-            return
-        generators = self.global_generators
-        with _SWAPPING:
-            outer = generators.save()
+    def _with_own_draws(self) -> Iterator[None]:
+        seeder = self._seeder
+        with _SWAPPING if seeder.owns_globals else contextlib.nullcontext():
+            outer = seeder.save()
             try:
-                if not self._global_state:
-                    generators.seed(self._global_seed)
-                    self._untouched = generators.probe()
-                generators.seed(self._global_seed)
-                generators.restore(self._global_state or {})
+                seeder.seed(self._word)
+                seeder.restore(self._saved or {})
                 yield
-                if self.is_finished:
-                    now = generators.probe()
-                    self._globals_were_used |= any(now[name] != then for name, then in self._untouched.items())
-                else:
-                    self._global_state = generators.save()
+                self._saved = seeder.save()
             finally:
-                generators.restore(outer)
+                seeder.restore(outer)
 
-    def end_sample(self, number: int) -> None:
-        if self.seeds_globals:
-            word = self._global_seed + number * 0x9E3779B9 & 0xFFFFFFFF
-            self._globals_were_used |= self.global_generators.end_sample(word)
-
-    def drawer(self, name: str, stages: tuple[str, ...]) -> str:
-        """Names the first part of the pipe that drew a number or read the epoch for the finished item, or is empty."""
-        for stage, rng in [(0, self), *sorted(self._given.items())]:
-            if (drew := rng.bit_generator.state["state"]["counter"][0]) or rng.was_asked_epoch:
-                return ((name, *stages)[stage] if stage <= len(stages) else name) + READS_EPOCH * (not drew)
-        return f"{name}{' or its pipe' if stages else ''}" if self._globals_were_used else ""
+    @contextlib.contextmanager
+    def _without_draws(self) -> Iterator[None]:
+        has_drawn = self._seeder.watch()
+        yield
+        for number, rng in [(0, self), *sorted(self._stages.items())]:
+            name = self._names[number if number < len(self._names) else 0]
+            if rng.bit_generator.state["state"]["counter"][0]:
+                raise random_refusal(f"{name} draws random numbers")
+            if rng.was_asked_epoch:
+                raise random_refusal(f"{name} reads rng.epoch")
+        if has_drawn():
+            raise random_refusal(f"{self._names[0]}{' or its pipe' if self._names[1:] else ''} draws random numbers")

@@ -1,4 +1,4 @@
-"""A folder of packs, which hold the small entries in version 2 of the cache's format. docs/cache.md lays it out.
+"""A folder of packs, which hold the small entries of a cache. docs/formats.md lays it out.
 
 Each pack has one writer, who appends an entry to `N.pack` and then its row to `N.index`. So nothing needs a lock on
 disk. An index is only a hint, as whoever reads an entry checks it. No file is mapped, lest its truncation kill the
@@ -14,17 +14,18 @@ import secrets
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
+from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
 from genloader.caching.index import NOWHERE, PACK, ROW, SIZE, TURN, Index
-from genloader.caching.pacing import Ration
 
 _NAME = re.compile(r"([0-9a-f]{8})\.(?:pack|index)")
 _BINARY = getattr(os, "O_BINARY", 0)
 _ALIGNMENT = 8
 _FEW_PACKS = 16
+_REFRESH_REST = 20  # Where there are many packs, a refresh waits so many times as long as the last one took.
 _ROWS_AT_ONCE = 1 << 17
 # An entry weighs its size and a bit, so that a pack of tiny ones is no slower to copy than another.
 _ENTRY_WEIGHT = 512
@@ -50,12 +51,13 @@ class Packs:
         self._start()
 
     def _start(self) -> None:
-        self._process, self._lock, self._index, self._ration = os.getpid(), threading.Lock(), Index(), Ration()
+        self._process, self._lock, self._index = os.getpid(), threading.Lock(), Index()
+        self._next_refresh = 0.0
         self._rows_read: dict[int, int] = {}  # by pack
         self._bytes_listed: defaultdict[int, int] = defaultdict(int)
         self._own = self._own_rows = self._own_bytes = 0  # no pack has the number 0
         self._weight_until_sweep = 0
-        self.lessons = 0  # how often the index has gained rows, whichever thread found them
+        self.index_version = 0  # how often the index has gained rows, whichever thread found them
 
     def __reduce__(self) -> tuple:
         return Packs, (self._folder,)
@@ -91,11 +93,16 @@ class Packs:
         return found
 
     def refresh(self) -> int:
-        """Learns what has been written since it last did, and returns `lessons`."""
+        """Learns what has been written since it last did, and returns `index_version`."""
         with self._alone:
-            if len(self._rows_read) <= _FEW_PACKS or self._ration.is_due:
+            if len(self._rows_read) <= _FEW_PACKS or perf_counter() >= self._next_refresh:
                 self._catch_up(self._listed())
-            return self.lessons
+            return self.index_version
+
+    def tags(self) -> list[int]:
+        """The tags of all the entries that it knows of."""
+        with self._alone:
+            return self._index.everything()[0].tolist()
 
     def write(self, tag: int, entry: bytes) -> None:
         with self._alone:
@@ -121,16 +128,16 @@ class Packs:
             for pack in gone:
                 del self._rows_read[pack]
                 self._bytes_listed.pop(pack, None)
-        news, count = [], 0
-        with self._ration.spending():
-            for left, pack in enumerate(packs, 1 - len(packs)):
-                with contextlib.suppress(OSError):
-                    if (rows := self._new_rows(pack)) is not None:
-                        news.append(rows)
-                        count += len(rows)
-                if count and (count > _ROWS_AT_ONCE or not left):
-                    self._index.add(np.concatenate(news))
-                    news, count, self.lessons = [], 0, self.lessons + 1
+        news, count, start = [], 0, perf_counter()
+        for left, pack in enumerate(packs, 1 - len(packs)):
+            with contextlib.suppress(OSError):
+                if (rows := self._new_rows(pack)) is not None:
+                    news.append(rows)
+                    count += len(rows)
+            if count and (count > _ROWS_AT_ONCE or not left):
+                self._index.add(np.concatenate(news))
+                news, count, self.index_version = [], 0, self.index_version + 1
+        self._next_refresh = start + (perf_counter() - start) * _REFRESH_REST
 
     def _new_rows(self, pack: int) -> np.ndarray | None:
         """The sound rows that the pack's index has gained."""
@@ -216,7 +223,7 @@ class Packs:
             self._delete(pack)
         else:  # its writer is still at work
             self._index.add(rows)
-            self.lessons += 1
+            self.index_version += 1
 
     def _delete(self, pack: int) -> None:
         for kind in "index", "pack":

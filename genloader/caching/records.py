@@ -1,4 +1,4 @@
-"""One sample as bytes, in versions 1 and 2 of the cache's format.
+"""One sample as bytes, in every version of the cache's format.
 
 The fields follow one another in declared order. Each has the sizes of its free axes, then its elements in C order.
 Sizes are 64-bit, and all numbers are little-endian. A string is a flag (1 for `str`, 0 for `bytes`), a size and
@@ -49,12 +49,8 @@ class Records:
                 pieces += _STRING.pack(isinstance(string, str), len(data)), data
         return b"".join(pieces)
 
-    def decode(self, record: bytes) -> Any:
-        """A sample whose arrays are its own, aligned and writable."""
-        return Slot.fill(self._signature, self._values(record))
-
     def decode_many(self, records: Many) -> Any:
-        """The same as a block, which may share a table's memory."""
+        """The samples as a block, which may share a table's memory."""
         if self._row is None or not self._row.itemsize:
             return Slot.fill(self._signature, map(list, zip(*map(self._values, map(bytes, records)))))
         if isinstance(records, list):
@@ -62,6 +58,16 @@ class Records:
         else:
             rows = records.view(self._row)[:, 0]
         return Slot.fill(self._signature, [np.require(rows[name], requirements="A") for name in self._row.names or ()])
+
+    def are_close(self, ours: list[bytes], theirs: list[bytes]) -> bool:
+        """Whether the samples are the same, up to the rounding that differs from one machine to another."""
+        if ours == theirs or list(map(len, ours)) != list(map(len, theirs)):
+            return ours == theirs
+        try:
+            pairs = [pair for one, other in zip(ours, theirs) for pair in zip(self._values(one), self._values(other))]
+        except (ValueError, TypeError, struct.error):  # They were stored under another signature.
+            return False
+        return all(_is_close(np.asarray(one), np.asarray(other)) for one, other in pairs)
 
     def _values(self, record: bytes) -> list:
         values, offset = [], 0
@@ -78,6 +84,19 @@ class Records:
                 array, offset = _decode_strings(shape, record, offset)
             values.append(array.copy() if shape else array[()])
         return values
+
+
+def _is_close(one: np.ndarray, other: np.ndarray) -> bool:
+    if one.shape != other.shape:
+        return False
+    if one.dtype.kind in "fc":
+        share = max(1e-4, 10 * float(np.finfo(one.dtype).eps))
+    elif one.dtype == np.uint8 and one.ndim > 1:  # Pixels may differ by one level.
+        one, share = one.astype(np.int16), 1 / 128
+    else:
+        return bool(np.array_equal(one, other))
+    largest = float(np.abs(other[np.isfinite(other)]).max(initial=0))
+    return bool(np.allclose(one, other, rtol=0, atol=share * largest, equal_nan=True))
 
 
 def _decode_strings(shape: tuple[int, ...], record: bytes, offset: int) -> tuple[np.ndarray, int]:

@@ -37,11 +37,11 @@ _PLUGIN_CLASSES: dict[tuple[str, str], type] = {}  # all that importing a plug-i
 class CacheStep:
     """Keeps each item's samples on disk as they are at this step. Later steps run afresh."""
 
-    def __init__(self, directory: Path, version: str | int | float | None = None) -> None:
-        self.directory, self.version = directory, version
+    def __init__(self, directory: Path, version: str | int | float | None = None, freeze: bool = False) -> None:
+        self.directory, self.version, self.freeze = directory, version, freeze
 
     def after(self, source: Source) -> Source:
-        return cache(source, self.directory, self.version)
+        return cache(source, self.directory, self.version, freeze=self.freeze)
 
 
 def _fold(

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence
 
 from genloader.arguments import whole
-from genloader.pipeline.seeding import GlobalSeeder
 
 
 class Purpose(enum.IntEnum):
@@ -50,9 +49,6 @@ class Rng(np.random.Generator):
     seeds_globals: bool = True
     """Whether `np.random` and `random` are this item's own, too. With `backend="threads"` they are shared."""
 
-    global_generators = GlobalSeeder()
-    """For a wrapper that swaps them, as a cache does."""
-
     was_asked_epoch: bool = False
     """Whether `epoch` has ever been read."""
 
@@ -85,7 +81,6 @@ class Rng(np.random.Generator):
         return twin._move_to((self._place[0], whole("epoch", epoch, 0)))
 
     def __reduce__(self) -> tuple:
-        # A cache's key follows these values, down to their types.
         return _rebuilt, (list(self._key), self._place, self.seeds_globals, self.bit_generator.state)
 
     def for_stage(self, stage: int) -> "Rng":

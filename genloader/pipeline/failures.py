@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from genloader.errors import SignatureError, WorkerError, brief
-from genloader.pipeline.watch import current_watch
+from genloader.pipeline.watch import WATCH, current_watch
 from genloader.snapshot.pickling import Pickled, pickle_reply
 
 _TENSORFLOWS_END = "tensorflow.python.framework.errors_impl.OutOfRangeError"
@@ -31,6 +31,16 @@ class Failed:
     def so_far() -> int:
         """How many this worker has skipped. Later steps never see one, so this is how a wrapper can tell of a gap."""
         return current_watch().losses
+
+    @staticmethod
+    @contextlib.contextmanager
+    def as_errors() -> Iterator[None]:
+        """Within it, a `Failed` raises its error and is not skipped. Use it for work that is no item's own."""
+        token = WATCH.set(None)
+        try:
+            yield
+        finally:
+            WATCH.reset(token)
 
 
 def without_failed(values: Iterable[Any]) -> Iterator[Any]:

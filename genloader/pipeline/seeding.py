@@ -9,6 +9,7 @@ import ctypes
 import random
 import sys
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,23 @@ class Seeder:
         for (generator, _), state in zip(self._held, saved.get("held", ())):
             _set_state(generator, state)
 
+    def watch(self) -> Callable[[], bool]:
+        """Gives a function that tells whether any of the generators has been drawn from since this call."""
+        before = self._exact_states()
+        return lambda: not _are_same(before, self._exact_states())
+
+    def _exact_states(self) -> dict[str, Any]:
+        return self.save()
+
+
+def _are_same(before: Any, after: Any) -> bool:
+    """For states. Those that only `after` has, as of a library that was imported meanwhile, do not count."""
+    if isinstance(before, dict):
+        return all(_are_same(part, after[name]) for name, part in before.items())
+    if isinstance(before, list) or (isinstance(before, tuple) and isinstance(before[0], str)):
+        return all(map(_are_same, before, after))
+    return bool((before == after).all()) if hasattr(before, "all") else before == after
+
 
 class GlobalSeeder(Seeder):
     """Also seeds `np.random` and `random`, and the generators of OpenCV, torch and Numba once those are imported."""
@@ -81,18 +99,22 @@ class GlobalSeeder(Seeder):
             if library.module in saved:
                 library.restore(sys.modules[library.module], saved[library.module])
 
-    def probe(self) -> dict[str, Any]:
-        """Values, by library, that tell states apart, but for OpenCV's. It moves the generators on, and so is quick."""
-        others = {library.module: library.probe(module) for library, module in _loaded()}
-        return {"numpy": np.random.random(), "random": random.random(), **others}
+    def watch(self) -> Callable[[], bool]:
+        """OpenCV's state cannot be read, so it goes back to its latest seed, and is then known by its next draw."""
+        seed, has_drawn = _opencv_seed, super().watch()
+        seed_opencv(seed)
+        next_draw = draw_from_opencv()
+        seed_opencv(seed)
 
-    def end_sample(self, word: int) -> bool:
-        """Gives OpenCV the seed for an item's next sample, and tells whether it was drawn from for this one."""
-        found = draw_from_opencv()
-        seed_opencv(_opencv_seed)
-        was_used = found != draw_from_opencv()
-        seed_opencv(word)
-        return was_used
+        def has_any_drawn() -> bool:
+            has_opencv_drawn = bool(next_draw) and draw_from_opencv() != next_draw
+            seed_opencv(seed)
+            return has_opencv_drawn or has_drawn()
+
+        return has_any_drawn
+
+    def _exact_states(self) -> dict[str, Any]:
+        return GlobalSeeder.save(self)  # A subclass may leave out the generators that it has yet to seed.
 
     def _seed_others(self, word: int) -> None:
         """It runs for every item, so it does little where none of them is in use."""
@@ -106,6 +128,15 @@ class GlobalSeeder(Seeder):
 
     def _save_others(self) -> dict[str, Any]:
         return super().save() | {library.module: library.save(module) for library, module in _loaded()}
+
+
+SEEDER: ContextVar[Seeder | None] = ContextVar("seeder", default=None)
+
+
+def current_seeder() -> Seeder:
+    """That of the worker whose request is running, or else one for code that is run by hand."""
+    seeder = SEEDER.get()
+    return GlobalSeeder() if seeder is None else seeder
 
 
 def loaded_libraries() -> list[str]:
@@ -169,7 +200,6 @@ class _Library(NamedTuple):
     seed: Callable[[Any, int], Any]
     save: Callable[[Any], Any]
     restore: Callable[[Any, Any], Any]
-    probe: Callable[[Any], Any]
 
 
 def _numba_states(helpers: Any) -> tuple[int, int]:
@@ -193,7 +223,6 @@ _LIBRARIES = (
         seed=lambda cv2, word: seed_opencv(word),
         save=lambda cv2: _opencv_seed,
         restore=lambda cv2, word: seed_opencv(word),
-        probe=lambda cv2: None,
     ),
     _Library(
         "torch",
@@ -201,7 +230,6 @@ _LIBRARIES = (
         seed=lambda torch, word: torch.default_generator.manual_seed(word),
         save=lambda torch: torch.default_generator.get_state(),
         restore=lambda torch, state: torch.default_generator.set_state(state),
-        probe=lambda torch: torch.default_generator.get_state().numpy().tobytes(),
     ),
     _Library(
         "numba._helperlib",
@@ -209,7 +237,6 @@ _LIBRARIES = (
         seed=lambda helpers, word: [helpers.rnd_seed(address, word) for address in _numba_states(helpers)],
         save=_save_numba,
         restore=_restore_numba,
-        probe=_save_numba,
     ),
 )
 

@@ -3,20 +3,16 @@
 from collections import defaultdict
 from contextvars import ContextVar
 
-from genloader.pipeline.seeding import GlobalSeeder, Seeder
-
 
 class Watch:
     """This base class serves code that is run by hand. A worker has a `Progress`.
 
     Attributes:
-        seeder: Seeds the generators that the steps may draw from besides `rng`.
         seconds: The time spent in each step, by its label.
         losses: How many records have been skipped.
     """
 
-    def __init__(self, seeder: Seeder) -> None:
-        self.seeder = seeder
+    def __init__(self) -> None:
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self.losses = 0
 
@@ -35,4 +31,4 @@ WATCH: ContextVar[Watch | None] = ContextVar("watch", default=None)
 
 
 def current_watch() -> Watch:
-    return WATCH.get() or Watch(GlobalSeeder())
+    return WATCH.get() or Watch()

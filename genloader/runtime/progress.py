@@ -7,7 +7,6 @@ many rows are gathered for it, or how many it is being called with.
 from collections.abc import Callable
 from typing import Any
 
-from genloader.pipeline.seeding import Seeder
 from genloader.pipeline.segments import MOST_ROWS
 from genloader.pipeline.watch import Watch
 
@@ -27,8 +26,8 @@ def rows_in_call(step: int | None) -> int:
 
 
 class Progress(Watch):
-    def __init__(self, seeder: Seeder) -> None:
-        super().__init__(seeder)
+    def __init__(self) -> None:
+        super().__init__()
         self.cell: Any = [IDLE]
         self.on_loss: Callable[[Exception], None] | None = None  # set while a request can report one
 

@@ -57,8 +57,8 @@ class _Tally:
 class WorkerState:
     """What a worker keeps from one request to the next. Make it after `setup()`, which may replace methods."""
 
-    def __init__(self, job: Job, progress: Progress) -> None:
-        self.job, self.progress, steps = job, progress, steps_of(job.source)
+    def __init__(self, job: Job, progress: Progress, seeder: Seeder) -> None:
+        self.job, self.progress, self.seeder, steps = job, progress, seeder, steps_of(job.source)
         self.chain = Chain(steps)
         self.segments, self.segments_for_lone_items = segments_for_tiles(steps), segments_for_tiles(steps, False)
         self.tile_size = job.tile or _quickest_tile(self.segments, is_lone_step=len(steps) == 1)
@@ -68,7 +68,7 @@ class WorkerState:
         self._spare_rngs: defaultdict[int, list[Rng]] = defaultdict(list)
 
     def new_rng(self, purpose: Purpose = Purpose.SAMPLE, step: int = 0) -> Rng:
-        return keyed_rng(self.job.seed, purpose, self.progress.seeder.owns_globals, step)
+        return keyed_rng(self.job.seed, purpose, self.seeder.owns_globals, step)
 
     def spare_rngs(self, step: int) -> Iterator[Rng]:
         """As many different generators as a block asks for. They serve every block, as they are slow to make."""
@@ -99,7 +99,7 @@ class Reading:
     def __init__(self, state: WorkerState, request: Read, out: RowBuffer) -> None:
         self._state, self._request, self._out, self._reply = state, request, out, Reply()
         self._job, self._progress = state.job, state.progress
-        self._seeder: Seeder | None = state.progress.seeder or None
+        self._seeder: Seeder | None = state.seeder or None
         self._deadline = perf_counter() + _REPLY_SECONDS
         self._is_tiled = request.is_tiled and not request.skip
         self._tile = range(0)  # the places that are under way

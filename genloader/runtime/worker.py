@@ -8,7 +8,7 @@ import numpy as np
 from genloader.errors import SignatureError, WorkerError
 from genloader.pipeline.draws import Purpose, global_seed
 from genloader.pipeline.failures import Failure
-from genloader.pipeline.seeding import GlobalSeeder, Seeder, loaded_libraries
+from genloader.pipeline.seeding import SEEDER, GlobalSeeder, Seeder, loaded_libraries
 from genloader.pipeline.source import steps_of, traits_of, within
 from genloader.pipeline.steps import every_step
 from genloader.pipeline.watch import WATCH
@@ -26,7 +26,7 @@ class Worker:
     """Answers requests one at a time, on its own copy of the job. Its `progress` lets a crash or a hang be traced."""
 
     def __init__(self, job: Job, seeder: Seeder) -> None:
-        self._job, self._seeder, self.progress = job, seeder, Progress(seeder)
+        self._job, self._seeder, self.progress = job, seeder, Progress()
         self._layout = Layout(traits_of(job.source).signature, "")
         self._batch_layouts = [
             Layout(batched(step.layout.signature), f"Batch transform {step.name}") for step in job.batch_steps
@@ -34,7 +34,7 @@ class Worker:
         self._state: WorkerState | None = None  # once it is set up
 
     def answer(self, request: Request, allocate: Allocate = aligned_empty) -> Reply:
-        watching = WATCH.set(self.progress)
+        watching, seeding = WATCH.set(self.progress), SEEDER.set(self._seeder)
         try:
             with np.errstate(**self._job.float_errors):
                 if not self._state and (failure := self._set_up()):
@@ -49,6 +49,7 @@ class Worker:
         finally:
             self.progress.cell[0], self.progress.on_loss = IDLE, None
             WATCH.reset(watching)
+            SEEDER.reset(seeding)
 
     def close(self) -> None:
         """Ends the items that are open, as a traceback may keep the worker alive. Any thread may call it."""
@@ -71,7 +72,7 @@ class Worker:
                 step.actor.setup()
             attributes = (value for actor in self.actors() for value in getattr(actor, "__dict__", {}).values())
             self._seeder.hold([*job.generators, *filter(is_own_generator, attributes)])  # `setup()` may have made some.
-            self._state = WorkerState(job, self.progress)
+            self._state = WorkerState(job, self.progress, self._seeder)
         except (Exception, SystemExit) as error:
             return Failure.of(error, f"setup() of {job.name}")
         return None

@@ -123,9 +123,9 @@ class _Reader(pickle.Pickler):
             self.generators.append(value)
         if hasattr(kind, "_follow_changes"):
             self.followers.append(value)
-        if contents := libraries.contents_of(value):
-            self.kept.append(value)
-        return contents or _wrapped_by(value) or self._object_parts(value)
+        if contents := libraries.data_of(value) or wrapped_by(value):
+            return contents
+        return self._address(value) if libraries.is_opaque(value) else self._object_parts(value)
 
     def _class_parts(self, kind: type) -> Any:
         if not user_code.travels_by_value(kind):
@@ -190,7 +190,7 @@ class _Reader(pickle.Pickler):
         return id(value)
 
 
-def _wrapped_by(value: Any) -> tuple | None:
+def wrapped_by(value: Any) -> tuple | None:
     """What lies within the wrappers of Python's own that pickle does not look into."""
     kind: Any = type(value)
     if kind is MethodType:

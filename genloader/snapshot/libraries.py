@@ -31,22 +31,26 @@ def reduce_for_worker(value: Any) -> tuple | None:
     return _reduce_builtin(value) or _reduce_generator(value) or _reduce_library_object(value)
 
 
-def contents_of(value: Any) -> tuple | None:
+def data_of(value: Any) -> tuple | None:
     """What tells of a change in a library's object, where its own pickle is slow or never the same twice."""
     if _is_a(value, "torch", "Tensor"):
-        with contextlib.suppress(TypeError, RuntimeError):  # It is on a GPU, or NumPy has no such dtype.
-            return (value.detach().numpy(),)
+        with contextlib.suppress(TypeError, RuntimeError):  # NumPy has no such dtype, or the tensor is sparse.
+            return (value.detach().cpu().numpy(),)
     if _is_a(value, "keras", "Layer"):
-        return id(value), value.get_weights()
+        return type(value), value.get_weights()
     if _is_a(value, "tensorflow", "Variable"):
         return (value.numpy(),)
-    if type(value).__module__.startswith("tensorflow.") and not is_tensor_spec(value):
-        return (id(value),)  # A tensor, a dataset or a graph does not change.
-    if _connects_threads(value):
-        return (id(value),)
+    if _is_a(value, "tensorflow", "EagerTensor"):
+        return (np.asarray(value.numpy() if value.dtype == "string" else memoryview(value)),)
     if _is_a(value, "numba", "_CustomPickled"):
-        return (value.states,)
-    return _reduce_builtin(value) if type(value) is weakref.WeakKeyDictionary else None
+        return ({name: part for name, part in value.states.items() if name != "uuid"},)
+    return ("any contents",) if type(value) is weakref.WeakKeyDictionary else None
+
+
+def is_opaque(value: Any) -> bool:
+    """Whether its attributes say nothing of what it computes, as those of a TensorFlow graph or a queue do not."""
+    is_tensorflows = str(type(value).__module__).startswith("tensorflow.") and not is_tensor_spec(value)
+    return is_tensorflows or _connects_threads(value)
 
 
 def _connects_threads(value: Any) -> bool:

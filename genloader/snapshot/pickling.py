@@ -151,6 +151,10 @@ class _Pickler(cloudpickle.Pickler):
                 return reduced
             token = _token_of(kind)
         make, arguments, members, _, _, fill = reduced
+        if "__slots__" in vars(kind):  # cloudpickle would give its objects a `__dict__` instead.
+            arguments = tuple(
+                one | {"__slots__": vars(kind)["__slots__"]} if type(one) is dict else one for one in arguments
+            )
         self.sent.add(kind)
         state = fill, members, self._addressed(_own_variable(kind))
         return (
@@ -309,14 +313,14 @@ def unpicklable_part(value: Any, name: str) -> str:
 def _fails_by_itself(value: Any, holders: set[int]) -> bool:
     """Whether pickling fails for another reason than that the value refers back to one of its holders."""
 
-    class Trial(_FlatPickler):
+    class Trial(_Pickler):
         def persistent_id(self, part: Any) -> int | None:
             return 0 if id(part) in holders else None
 
     try:
         Trial(()).pickled(value)
-    except Exception:
-        return True
+    except Exception as error:
+        return not isinstance(error.__cause__ or error, RecursionError)
     return False
 
 

@@ -58,6 +58,9 @@ class RowReader:
         """What the rows depend on, for the cache."""
         raise NotImplementedError
 
+    def _cache_facts(self) -> dict[str, Any]:
+        return {"rows": self.facts()}
+
     def _read(self, rows: np.ndarray) -> np.ndarray:
         """They rise, and there is at least one."""
         raise NotImplementedError
@@ -74,10 +77,6 @@ def reader_for(value: Any) -> RowReader | None:
     if (zarr := sys.modules.get("zarr")) and isinstance(value, zarr.Array):
         return ZarrRows.of(value) if _is_large(value) else None
     return None
-
-
-def facts_of(array: Any) -> Any:
-    return array.facts() if isinstance(array, RowReader) else array
 
 
 def npz_member(archive: Any, key: str) -> np.ndarray:

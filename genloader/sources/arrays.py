@@ -10,7 +10,7 @@ import numpy as np
 from genloader.arguments import is_whole
 from genloader.errors import GenloaderWarning, SignatureError
 from genloader.pipeline.source import Source
-from genloader.sources.array_rows import PackedText, RowReader, facts_of, npz_member, reader_for
+from genloader.sources.array_rows import PackedText, RowReader, npz_member, reader_for
 from genloader.spec.field import Field
 
 _MANY_STRINGS = 10_000
@@ -49,7 +49,7 @@ class Arrays(Source):
         return _mapped(lambda array: _taken(array, rows), self._arrays)
 
     def _cache_facts(self) -> dict[str, Any]:
-        return {"arrays": _mapped(facts_of, self._arrays)}
+        return {"arrays": self._arrays}
 
     def _state_for_workers(self, state: dict[str, Any]) -> dict[str, Any]:
         return state | {"_arrays": _mapped(_packed, state["_arrays"])} if "_arrays" in state else state

@@ -9,7 +9,7 @@ import numpy as np
 from genloader import arguments
 from genloader.errors import GenloaderWarning, SignatureError, brief
 from genloader.pipeline.source import Source
-from genloader.sources.array_rows import RowReader, facts_of, reader_for
+from genloader.sources.array_rows import RowReader, reader_for
 from genloader.spec.field import Field
 
 Columns = str | int | Sequence[str | int]
@@ -104,7 +104,7 @@ class TimeSeries(Source):
             )
 
     def _cache_facts(self) -> dict[str, Any]:
-        return {"data": facts_of(self._data), "group": self._edges, "targets": (facts_of(self._ahead), self._picks)}
+        return {"data": self._data, "group": self._edges, "targets": (self._ahead, self._picks)}
 
 
 class _Starts(Sequence):

@@ -48,7 +48,7 @@ class FromIndexable(Source):
     def _cache_facts(self) -> dict[str, Any]:
         """Hugging Face's own cache goes by this hash of the data and all done to it, which saves reading the data."""
         is_theirs = type(self._dataset).__module__ == "datasets.arrow_dataset"
-        return {"dataset": getattr(self._dataset, "_fingerprint", None) or self._dataset} if is_theirs else {}
+        return {"dataset": (is_theirs and getattr(self._dataset, "_fingerprint", None)) or self._dataset}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_copy"}

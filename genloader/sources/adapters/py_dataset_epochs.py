@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from genloader.errors import refusal
-from genloader.pipeline.draws import Rng
+from genloader.pipeline.seeding import GlobalSeeder
 from genloader.snapshot.copying import Copy, deep_copy
 from genloader.sources.adapters.foreign_samples import is_a
 
@@ -106,21 +106,21 @@ class Epochs:
     def _advanced(self, before: Any, seed: int, epoch: int) -> Any:
         def run(may_write: bool) -> Any:
             dataset = self.copy_of(before, may_write).value
-            Rng.global_generators.seed(int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]))
+            GlobalSeeder().seed(int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]))
             # Keras' image iterators would otherwise shuffle within their first batch, and so in each worker anew.
             if epoch or is_image_iterator(dataset):
                 getattr(dataset, "on_epoch_end", tuple)()
             getattr(dataset, "on_epoch_begin", tuple)()
             return dataset
 
-        items_draws = Rng.global_generators.save()
+        items_draws = GlobalSeeder().save()
         try:
             dataset = sharing_if_possible(run)
         except Exception as error:
             vars(error)["fatal"] = True  # every batch of the epoch would fail
             raise
         finally:
-            Rng.global_generators.restore(items_draws)
+            GlobalSeeder().restore(items_draws)
         if (size := batches_in(dataset)) != self.size:
             raise refusal(
                 f"{type(dataset).__name__} has {size} batches in epoch {epoch}, but had {self.size}. FromPyDataset "
@@ -132,13 +132,13 @@ class Epochs:
 
 def sharing_if_possible(run: Callable[[bool], Result]) -> Result:
     """`run(may_write)`. Large arrays are copied only for code that has tried to write to one."""
-    draws = Rng.global_generators.save()
+    draws = GlobalSeeder().save()
     try:
         return run(False)
     except Exception as error:
         if not _READ_ONLY.search(str(error)):
             raise
-    Rng.global_generators.restore(draws)
+    GlobalSeeder().restore(draws)
     return run(True)
 
 

@@ -1,7 +1,7 @@
-"""Describes values as bytes that are the same in every process, and differ whenever the values do.
+"""The key of an item: a description of it that is the same in every process, and the state of the files that it names.
 
 A pickle would not do: it varies with the versions of Python and NumPy, the order of sets and the sharing of strings.
-Changing a description here is safe, but makes users compute their caches again.
+Stored entries are filed under these descriptions, so a change here makes users compute their caches again.
 """
 
 import copyreg
@@ -11,15 +11,68 @@ import hashlib
 import os
 import stat
 import struct
+from collections.abc import Sequence
 from pathlib import PurePath
-from types import MappingProxyType, ModuleType
+from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from genloader.errors import brief
 from genloader.path_items import PathItems
+from genloader.user_code import travels_by_value
+
+ItemKey = tuple[bytes, bytes]  # a digest of the item, and the sizes and times of the files that it names
 
 _LONGEST_PATH = 4096
+
+# Items come again each epoch, and describing one takes as long as reading its entry. Each is held, to keep its id.
+_KNOWN: dict[int, tuple[Any, bytes, list]] = {}
+_MOST_KNOWN, _LONGEST_KNOWN = 1 << 14, 512
+
+
+def item_key(item: Any, role: str = "item") -> ItemKey:
+    """It also serves for a cache's `version`, which `role` then names."""
+    if known := _KNOWN.get(id(item)):
+        _, digest, names = known
+        return digest, stamp(names[0]) if len(names) == 1 else b"".join(map(stamp, names))
+    fingerprint = _ItemFingerprint()
+    description = fingerprint.of(item)
+    if fingerprint.opaque:
+        raise TypeError(
+            f"The cache cannot tell the {role} {brief(item)} from others, as it holds a {fingerprint.opaque[0]}. "
+            "Use plain data, such as paths, strings and numbers."
+        )
+    digest, names = hashlib.sha256(description).digest(), fingerprint.names
+    if len(names) > 1:
+        names = sorted(set(names), key=repr)
+    stamps = b"".join(map(stamp, names))
+    # Only a folder that is the whole item is listed. One within an item may be the root of all the data.
+    if not stamps and isinstance(item, PurePath):
+        return digest, _folder_stamp(item)
+    # If the fingerprint has seen no object, the item is made of tuples, paths, text and numbers, and cannot change.
+    if names and not fingerprint.seen and len(description) < _LONGEST_KNOWN:
+        if len(_KNOWN) >= _MOST_KNOWN:
+            _KNOWN.clear()
+        _KNOWN[id(item)] = item, digest, names
+    return digest, stamps
+
+
+def item_keys(items: Sequence) -> list[ItemKey]:
+    """Items that name one file each are described by the column, and their paths are never built."""
+    if not isinstance(items, PathItems) or not (found := _described_columns(items)):
+        return list(map(item_key, items))
+    descriptions, names = found
+    return [
+        (hashlib.sha256(description).digest(), stamps) if stamps else item_key(items[row])
+        for row, (description, stamps) in enumerate(zip(descriptions, map(stamp, names)))
+    ]
+
+
+def names_in(item: Any) -> list[str | bytes]:
+    """The strings and paths in an item, any of which may name a file."""
+    (fingerprint := _ItemFingerprint()).of(item)
+    return fingerprint.names
 
 
 class Fingerprint:
@@ -106,7 +159,25 @@ class Fingerprint:
         return f"made by {made_by}", kind, arguments, state, tuple(elements or ()), tuple(pairs or ())
 
 
-def described_columns(items: PathItems) -> tuple[list[bytes], list[str]] | None:
+class _ItemFingerprint(Fingerprint):
+    def parts(self, value: Any) -> tuple:
+        if isinstance(value, FunctionType):
+            if travels_by_value(value):  # Its name would not tell of a change to its code.
+                self.opaque.append("function of yours")
+            return (f"named {value.__qualname__}",)
+        if isinstance(value, os.PathLike):
+            self.names.append(os.fspath(value))
+        return super().parts(value)
+
+
+def _folder_stamp(folder: PurePath) -> bytes:
+    try:
+        return b"".join(os.fsencode(name) + stamp(os.path.join(folder, name)) for name in sorted(os.listdir(folder)))
+    except (OSError, ValueError):
+        return b""
+
+
+def _described_columns(items: PathItems) -> tuple[list[bytes], list[str]] | None:
     """What `Fingerprint.of` gives for each item, and the name in it. None unless a path is their only name."""
     opening = _tuple_opening(items.record) if items.record else b""
     if opening is None or sum(map(bool, items.paths)) > 1:

@@ -1,8 +1,8 @@
-"""A file that holds one item's records: every entry in version 1 of the cache's format, and a large one in version 2.
+"""A file that holds the records of one large entry.
 
-A file is a series of frames: a 64-bit size and a CRC-32 of the content, both little-endian, then the content. The
-first frame is the header, and each of the others is a record. The header has the format's name, the entry's key, the
-total size of the other frames, and in UTF-8 what drew random numbers for them, if anything did.
+It is a series of frames: a 64-bit size and a CRC-32 of the content, both little-endian, then the content. The first
+frame is the header, and each of the others is a record. The header has the format's name and the entry's key, the total
+size of the other frames, and a note.
 
 An entry appears by a rename once it is whole, and is never changed in place. So nothing needs a lock.
 """
@@ -14,9 +14,8 @@ import struct
 import tempfile
 import uuid
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
-_FORMAT = b"genloader cache 1\n"
 _FRAME = struct.Struct("<QI")
 _SIZE = struct.Struct("<Q")
 _CRC_START = 1  # from 0, the zeros that a power cut leaves would pass for empty frames
@@ -26,41 +25,64 @@ _SPOOL_BYTES = 256 * 1024  # in memory, for each item that is being computed
 
 
 class Unusable(Exception):
-    """The entry is out of date or damaged."""
+    """The entry is missing, out of date or damaged."""
 
 
-def read_entry(path: str, key: bytes, on_drawer: Callable[[str], None]) -> Iterator[list[bytes]]:
-    """Yields an entry's records in runs, each checked before it is given. Raises `OSError` or `Unusable`."""
-    descriptor = os.open(path, _READ_FLAGS)
+def read_entry(path: str, key: bytes) -> tuple[bytes, Iterator[list[bytes]]]:
+    """An entry's note, and its records in runs. Both the call and the runs may raise `Unusable`."""
+    runs = _runs_of_frames(path)
+    header, size = next(runs)
+    if not header.startswith(key + size):
+        raise Unusable
+    return header[len(key + size) :], runs
+
+
+def key_in_file(path: str) -> tuple[bytes, bytes]:
+    """The key and the note in a file's header."""
+    header, size = next(_runs_of_frames(path))
+    key, found, note = header.rpartition(size)
+    if not found:
+        raise Unusable
+    return key, note
+
+
+def _runs_of_frames(path: str) -> Iterator[list[bytes]]:
+    """The frames' contents, each checked before it is given. The first run is the header and the others' size."""
     try:
-        data = os.read(descriptor, _RUN_BYTES)
-        left = len(data) if len(data) < _RUN_BYTES else os.fstat(descriptor).st_size
-        is_header, start, run = True, 0, list[bytes]()
-        while left or is_header:
-            length, checksum = _FRAME.unpack_from(data, start) if start + _FRAME.size <= len(data) else (0, 0)
-            if (size := _FRAME.size + length) > left:
+        descriptor = os.open(path, _READ_FLAGS)
+        try:
+            yield from _runs_in(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise Unusable from error
+
+
+def _runs_in(descriptor: int) -> Iterator[list[bytes]]:
+    data = os.read(descriptor, _RUN_BYTES)
+    left = len(data) if len(data) < _RUN_BYTES else os.fstat(descriptor).st_size
+    is_header, start, run = True, 0, list[bytes]()
+    while left or is_header:
+        length, checksum = _FRAME.unpack_from(data, start) if start + _FRAME.size <= len(data) else (0, 0)
+        if (size := _FRAME.size + length) > left:
+            raise Unusable
+        if start + size > len(data):
+            if run:
+                yield run
+            if not (more := os.read(descriptor, min(left, max(size, _RUN_BYTES)))):
                 raise Unusable
-            if start + size > len(data):
-                if run:
-                    yield run
-                if not (more := os.read(descriptor, min(left, max(size, _RUN_BYTES)))):
-                    raise Unusable
-                data, start, run = data[start:] + more, 0, []
-                continue
-            content, start, left = data[start + _FRAME.size : start + size], start + size, left - size
-            if zlib.crc32(content, _CRC_START) != checksum:
-                raise Unusable
-            if not is_header:
-                run.append(content)
-            elif not content.startswith(expected := _FORMAT + key + _SIZE.pack(left)):
-                raise Unusable
-            elif len(content) > len(expected):
-                on_drawer(content[len(expected) :].decode())
-            is_header = False
-        if run:
-            yield run
-    finally:
-        os.close(descriptor)
+            data, start, run = data[start:] + more, 0, []
+            continue
+        content, start, left = data[start + _FRAME.size : start + size], start + size, left - size
+        if zlib.crc32(content, _CRC_START) != checksum:
+            raise Unusable
+        if is_header:
+            yield [content, _SIZE.pack(left)]
+        else:
+            run.append(content)
+        is_header = False
+    if run:
+        yield run
 
 
 class Writer:
@@ -77,12 +99,12 @@ class Writer:
             for record in records:
                 self._spool.write(_framed(record))
 
-    def publish(self, drawer: str) -> None:
+    def publish(self, note: bytes) -> None:
         partial = f"{self._path}.{uuid.uuid4().hex}.partial"
         try:
             with writing_to(self._directory):
                 with open(partial, "xb") as file:
-                    file.write(_framed(_FORMAT + self._key + _SIZE.pack(self._spool.tell()) + drawer.encode()))
+                    file.write(_framed(self._key + _SIZE.pack(self._spool.tell()) + note))
                     self._spool.seek(0)
                     shutil.copyfileobj(self._spool, file)
                 # Windows refuses to replace an entry that another job has finished and is reading.
