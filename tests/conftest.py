@@ -98,3 +98,19 @@ def write_module(tmp_path, monkeypatch):
         namespace = user_code.namespace_of(module)
         if str(tmp_path) in repr([namespace.get("__file__"), namespace.get("__path__")]).replace("\\\\", "\\"):
             del sys.modules[name]
+
+
+@pytest.fixture(scope="session")
+def input_folder(tmp_path_factory):
+    from released import inputs
+
+    inputs.write_files(folder := tmp_path_factory.mktemp("inputs"))
+    return folder
+
+
+@pytest.fixture
+def among_inputs(input_folder):
+    from released import running
+
+    with running.quietly_in(input_folder):
+        yield

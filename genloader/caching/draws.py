@@ -46,7 +46,7 @@ class ItemRng(Rng):
     def _with_own_draws(self) -> Iterator[None]:
         seeder = self._seeder
         with _SWAPPING if seeder.owns_globals else contextlib.nullcontext():
-            outer = seeder.save()
+            outer = seeder.save_all()
             try:
                 seeder.seed(self._word)
                 seeder.restore(self._saved or {})

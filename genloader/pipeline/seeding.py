@@ -55,10 +55,11 @@ class Seeder:
 
     def watch(self) -> Callable[[], bool]:
         """Gives a function that tells whether any of the generators has been drawn from since this call."""
-        before = self._exact_states()
-        return lambda: not _are_same(before, self._exact_states())
+        before = self.save_all()
+        return lambda: not _are_same(before, self.save_all())
 
-    def _exact_states(self) -> dict[str, Any]:
+    def save_all(self) -> dict[str, Any]:
+        """As `save`, for states that are put back without `seed` being called for the item first."""
         return self.save()
 
 
@@ -113,7 +114,7 @@ class GlobalSeeder(Seeder):
 
         return has_any_drawn
 
-    def _exact_states(self) -> dict[str, Any]:
+    def save_all(self) -> dict[str, Any]:
         return GlobalSeeder.save(self)  # A subclass may leave out the generators that it has yet to seed.
 
     def _seed_others(self, word: int) -> None:

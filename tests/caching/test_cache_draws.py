@@ -1,8 +1,8 @@
-"""What is cached draws once and says so; what follows draws as if nothing were cached."""
+"""What is cached draws only if it is frozen; what follows draws as if nothing were cached."""
 
 import random
+import re
 import time
-import warnings
 
 import cv2
 import numpy as np
@@ -11,11 +11,13 @@ import pytest
 import genloader as gl
 from genloader.caching import cache
 
+HELD = np.random.default_rng(0)
 DRAWS = {
     "rng": lambda rng: rng.random(),
     "np.random": lambda rng: np.random.normal(),
     "random": lambda rng: random.gauss(0, 1),
     "OpenCV": lambda rng: cv2.randu(np.zeros(1), 0, 1).item(),
+    "held": lambda rng: HELD.random(),
     "none": lambda rng: 0.5,
 }
 
@@ -52,17 +54,16 @@ def epoch(source, number=0):
         return np.array(list(samples))
 
 
-@pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")
 @pytest.mark.parametrize("how", DRAWS)
-def test_later_stages_draw_afresh_and_the_same_cold_or_warm(tmp_path, how):
-    source = cache(Draws(how), tmp_path / "a").pipe(AFTER)
+def test_later_steps_draw_afresh_and_the_same_cold_or_warm(tmp_path, how):
+    source = cache(Draws(how), tmp_path / "a", freeze=True).pipe(AFTER)
     cold, warm, second = epoch(source), epoch(source), epoch(source, 1)
     np.testing.assert_array_equal(cold, warm)
     np.testing.assert_array_equal(cold[:, 1:], epoch(Draws("none").pipe(AFTER))[:, 1:])
     np.testing.assert_array_equal(cold[:, 0], second[:, 0])
     assert (cold[:, 1:] != second[:, 1:]).all()
     assert len(set(cold[:, 0])) == (1 if how == "none" else 6)
-    first_computed_in_the_second_epoch = epoch(cache(Draws(how), tmp_path / "b").pipe(AFTER), 1)
+    first_computed_in_the_second_epoch = epoch(cache(Draws(how), tmp_path / "b", freeze=True).pipe(AFTER), 1)
     np.testing.assert_array_equal(first_computed_in_the_second_epoch, second)
 
 
@@ -71,53 +72,61 @@ def test_later_stages_draw_afresh_and_the_same_cold_or_warm(tmp_path, how):
     [
         (Draws("rng"), "Draws"),
         (Draws("np.random"), "Draws"),
+        (Draws("OpenCV"), "Draws"),
+        (Draws("held"), "Draws"),
         (Draws("random").pipe(gl.Map(abs)), "Draws or its pipe"),
         (Draws("none").pipe(gl.Map(abs), gl.Map(jitter)), "Map(jitter)"),
     ],
 )
-def test_caching_random_draws_warns_once_cold_or_warm(tmp_path, source, culprit):
-    for _ in "cold", "warm":
-        with pytest.warns(gl.GenloaderWarning) as caught:
-            epoch(cache(source, tmp_path))
-        assert [str(warning.message).split(" draws random numbers")[0] for warning in caught] == [culprit]
+@pytest.mark.parametrize("workers", [0, 1])
+def test_caching_random_draws_is_refused_and_never_skipped(tmp_path, source, culprit, workers):
+    with pytest.raises(ValueError, match=rf"^{re.escape(culprit)} draws random numbers.*freeze=True"):
+        list(gl.Batches(cache(source, tmp_path), workers=workers, on_error="skip"))
+    assert not list(tmp_path.rglob("*.pack"))
 
 
-def test_taking_rng_without_drawing_does_not_warn(tmp_path):
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        epoch(cache(Draws("none").pipe(gl.Map(lambda x, rng: x)), tmp_path).pipe(AFTER))
-    assert caught == []
+def test_an_unseeded_generator_shows_when_an_entry_is_first_read(tmp_path):
+    source = Draws("none").pipe(gl.Map(lambda x: np.random.default_rng().random()))
+    epoch(cache(source, tmp_path))
+    with pytest.raises(ValueError, match=r"gives other samples each time.*freeze=True"):
+        epoch(cache(source, tmp_path))
+    frozen = cache(source, tmp_path, freeze=True)
+    assert np.array_equal(epoch(frozen), epoch(frozen))
 
 
-def test_torch_draws_by_the_item_alone_and_leaves_later_stages_theirs(tmp_path):
+def test_taking_rng_or_reading_a_state_is_no_draw(tmp_path):
+    source = Draws("none").pipe(gl.Map(lambda x, rng: x * bool(np.random.get_state())))
+    assert len(next(iter(gl.Batches(cache(source, tmp_path).pipe(AFTER), workers=1)))) == 6
+
+
+def test_torch_draws_by_the_item_alone_and_leaves_later_steps_theirs(tmp_path):
     torch = pytest.importorskip("torch")
     draw = gl.Map(lambda x: torch.rand(()).item())
     after = gl.Map(lambda x: [x, torch.rand(()).item()], gl.Field((2,), "float64"))
-    with pytest.warns(gl.GenloaderWarning, match="Draws or its pipe draws"):
-        cold, warm, later = (
-            epoch(cache(Draws("none").pipe(draw), tmp_path / name).pipe(after), number)
-            for name, number in (("a", 0), ("a", 0), ("b", 1))
-        )
+    with pytest.raises(ValueError, match="Draws or its pipe draws"):
+        epoch(cache(Draws("none").pipe(draw), tmp_path))
+    cold, warm, later = (
+        epoch(cache(Draws("none").pipe(draw), tmp_path / name, freeze=True).pipe(after), number)
+        for name, number in (("a", 0), ("a", 0), ("b", 1))
+    )
     np.testing.assert_array_equal(cold, warm)
     np.testing.assert_array_equal(cold[:, 0], later[:, 0])
     assert len(set(cold[:, 0])) == 6
 
 
 @pytest.mark.parametrize("vectorized", [False, True])
-def test_reading_the_epoch_warns_and_gives_zero(tmp_path, vectorized):
+def test_reading_the_epoch_is_refused_and_gives_zero_if_frozen(tmp_path, vectorized):
     step = gl.Map(
         (lambda x, rngs: x + rngs.epoch) if vectorized else (lambda x, rng: x + rng.epoch), vectorized=vectorized
     )
-    for _ in "computed", "read":
-        batches = gl.Batches(cache(Draws("none").pipe(step), tmp_path), workers=0)
-        batches.set_epoch(5)
-        with pytest.warns(gl.GenloaderWarning, match=r"Map\(<lambda>\) reads rng.epoch, but is cached"):
-            assert next(iter(batches)).tolist() == [0.5] * 6
+    with pytest.raises(ValueError, match=r"Map\(<lambda>\) reads rng.epoch, but it is cached"):
+        epoch(cache(Draws("none").pipe(step), tmp_path))
+    assert epoch(cache(Draws("none").pipe(step), tmp_path, freeze=True), 5).tolist() == [0.5] * 6
 
 
 def test_later_opencv_draws_are_the_same_whether_an_item_is_computed_or_read(tmp_path):
-    source = cache(Draws("OpenCV"), tmp_path).pipe(gl.Map(lambda x, rng: x + DRAWS["OpenCV"](rng)))
-    with pytest.warns(gl.GenloaderWarning, match="draws random numbers"):
-        (computed,), (read,) = (gl.Batches(source, workers=0) for _ in range(2))
+    source = cache(Draws("OpenCV"), tmp_path, freeze=True).pipe(gl.Map(lambda x, rng: x + DRAWS["OpenCV"](rng)))
+    (computed,), (read,) = (gl.Batches(source, workers=0) for _ in range(2))
     assert np.array_equal(computed, read)
 
 

@@ -1,10 +1,12 @@
 """A key changes with all that it is said to cover, and with nothing else."""
 
 import collections
+import contextlib
 import dataclasses
 import datetime
 import enum
 import functools
+import inspect
 import math
 import os
 import re
@@ -14,11 +16,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from released.cases import built_ins
 from support import Numbers, flat
 
 import genloader as gl
 from genloader.caching import cache
-from genloader.caching.keys import item_key, item_keys, source_keys
+from genloader.caching.item_key import item_key, item_keys
+from genloader.caching.source_key import _facts_of, source_key
 from genloader.path_items import PathItems, for_pickling
 from genloader.pipeline.generators import FromGenerator
 
@@ -56,7 +60,7 @@ class Holder(gl.Source):
 
 
 def key(source, version=None):
-    return source_keys(source, version)[0]
+    return source_key(source, version, False)
 
 
 def assorted_values():
@@ -73,7 +77,7 @@ def assorted_values():
         *(Pair("a", 1), Pair("a", 2), Recording(Path("a")), Recording(Path("a"), 1), Slotted("a"), Slotted("b")),
         *(collections.OrderedDict(a=1), collections.OrderedDict(a=2), collections.deque([1]), collections.deque([2])),
         *(np.log, np.exp, math.log, np.sum, np.mean, np.random.default_rng(1), np.random.default_rng(2)),
-        *(functools.partial(round, ndigits=1), functools.partial(round, ndigits=2), lambda: 1, lambda: 2),
+        *(functools.partial(round, ndigits=1), functools.partial(round, ndigits=2)),
     ]
 
 
@@ -163,8 +167,8 @@ def test_only_a_changed_file_is_recomputed_and_its_entry_is_replaced(tmp_path, c
     assert run() == ([1, 2], ["a.txt", "b.txt"])
     (tmp_path / "b.txt").write_text("20")
     (tmp_path / "c.txt").write_text("3")
-    assert run() == ([1, 20, 3], ["b.txt", "c.txt"])
-    assert run() == ([1, 20, 3], [])
+    assert run() == ([1, 20, 3], ["a.txt", "b.txt", "c.txt"])  # The first is the one that a run checks.
+    assert run() == ([1, 20, 3], ["a.txt"])
 
 
 def test_a_file_in_version_is_followed(tmp_path):
@@ -252,14 +256,14 @@ def script_keys(path, text):
     return [key(source) for source in runpy.run_path(str(path))["sources"]]
 
 
-@pytest.mark.parametrize("number", range(101, 116))
+@pytest.mark.parametrize("number", range(100, 116))
 def test_any_change_in_the_users_class_functions_or_arguments_changes_the_key(tmp_path, number):
     edited = SCRIPT.replace(str(number), "7")
     assert script_keys(tmp_path / "a.py", SCRIPT) != script_keys(tmp_path / "b.py", edited)
 
 
-def test_the_files_name_other_lines_and_helpers_do_not(tmp_path):
-    edited = "# a new first line\n" + SCRIPT.replace("100", "7").replace("200", "12345")
+def test_the_files_name_and_other_code_do_not(tmp_path):
+    edited = "# a new first line\n" + SCRIPT.replace("200", "12345")
     assert script_keys(tmp_path / "a.py", SCRIPT) == script_keys(tmp_path / "b.py", edited)
 
 
@@ -276,7 +280,7 @@ def test_a_function_without_a_file_is_keyed_by_its_bytecode():
     assert same == again != other
 
 
-def test_a_numba_function_is_keyed_by_its_text():
+def test_a_numba_function_is_keyed_by_its_code():
     numba = pytest.importorskip("numba")
     same, again = (key(Holder(numba.njit(lambda x: x + 1))) for _ in range(2))
     assert same == again != key(Holder(numba.njit(lambda x: x + 2)))
@@ -287,17 +291,46 @@ def test_a_cache_of_a_cache_follows_the_inner_version(tmp_path):
     assert same == again != other
 
 
-def test_what_cannot_be_looked_into_warns_until_a_version_is_given(tmp_path, recwarn):
-    cache(Holder(threading.Lock()), tmp_path, version=1)
-    assert not recwarn
-    with pytest.warns(gl.GenloaderWarning, match="cannot look into the lock that Holder") as caught:
-        cache(Holder(threading.Lock()), tmp_path)
-    assert caught[0].filename == __file__
+def test_what_cannot_be_looked_into_is_refused_until_a_version_is_given(tmp_path):
+    with pytest.raises(TypeError, match=r"cannot tell when the generator that Holder.*version="):
+        cache(Holder(n for n in ()), tmp_path)
+    assert flat(gl.Batches(cache(Holder(n for n in ()), tmp_path, version=1), workers=0)) == [0, 1]
+
+
+def test_a_lock_and_storage_options_do_not_count(tmp_path):
+    (path := tmp_path / "a.txt").write_text("line")
+    lines = [gl.sources.TextLines(path, storage_options={"token": token}) for token in "ab"]
+    assert key(lines[0]) == key(lines[1])
+    assert key(Holder(threading.Lock())) == key(Holder(threading.Lock()))
+
+
+@pytest.mark.parametrize("module", [gl.sources, gl.transforms])
+def test_each_argument_of_a_built_in_counts(module, among_inputs):
+    """It is kept in a public attribute of its name, or a fact stands for it. Unlabelled data has no classes."""
+    missing = set()
+    for call in filter(None, (case.built_in for case in built_ins.CASES.values())):
+        if call.func.__name__ in module.__all__:
+            made = call()
+            with contextlib.suppress(AttributeError):  # Some facts are known only within a pipe.
+                kept = {"class_names", *vars(made), *_facts_of(made)}
+                missing |= {
+                    (call.func.__name__, name) for name in inspect.signature(call.func).parameters.keys() - kept
+                }
+    assert missing == set()
+
+
+def test_a_subclass_of_a_built_in_counts_by_its_own_attributes():
+    class Scaled(gl.sources.Arrays):
+        def __init__(self, values, gain):
+            super().__init__(values)
+            self._gain = gain
+
+    assert len({key(Scaled([value], gain)) for value in (1, 1, 2) for gain in (1, 2)}) == 4
 
 
 def test_an_item_that_cannot_be_looked_into_is_refused():
     with pytest.raises(TypeError, match="cannot tell the item"):
-        item_key((1, threading.Lock()))
+        item_key((1, lambda: 2))
 
 
 class Renamed(gl.SourceWrapper):
@@ -320,8 +353,6 @@ def test_parts_that_a_source_numbers_anew_share_no_entries(tmp_path, between, na
         assert flat(gl.Batches(cache(Renamed(part, name).pipe(gl.Map(abs)), tmp_path), workers=0)) == positions
 
 
-@pytest.mark.parametrize("items", [[f"file {n}" for n in range(8)], range(8), np.arange(1000, 1008)])
-@pytest.mark.parametrize("name", [list, iter, lambda items: items[::-2] * 3, lambda items: [(i, 1) for i in items]])
-def test_parts_whose_items_a_source_keeps_share_their_entries(name, items):
-    whole = FromGenerator(len, gl.Field((), "int64"), items=items)
-    assert len({key(Renamed(part, name)) for part in gl.split(whole, {"a": 0.5, "b": 0.5}).values()}) == 1
+def test_the_parts_of_a_split_share_one_key():
+    parts = gl.split(Numbers(8), {"a": 0.5, "b": 0.5}).values()
+    assert len({key(source.pipe(gl.Map(abs))) for source in [Numbers(8), *parts]}) == 1

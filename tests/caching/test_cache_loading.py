@@ -16,8 +16,6 @@ WAYS = {"inline": {"workers": 0}, "processes": {"workers": 2}, "threads": {"work
 @pytest.fixture
 def ramps(tmp_path):
     class Ramps(gl.Source):
-        """Defined here so that it is pickled by value, as workers cannot import a test module."""
-
         signature = gl.Field((None,), "float32"), gl.Field((), "int64")
 
         def __init__(self, log, draws=False):
@@ -48,27 +46,28 @@ def epochs(source, count=1, **options):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_the_stream_is_that_of_the_uncached_source_and_a_second_run_computes_nothing(tmp_path, ramps, way):
+def test_the_stream_is_that_of_the_uncached_source_and_a_second_run_only_checks(tmp_path, ramps, way):
     noise = gl.Map(lambda x, y, rng: (x + rng.random(), y))
     plain = epochs(ramps().pipe(noise), 2, shuffle=True, workers=0)
     np.testing.assert_equal(epochs(gl.cache(ramps(), tmp_path / "a").pipe(noise), 2, shuffle=True, **WAYS[way]), plain)
     (tmp_path / "log").write_text("")
     np.testing.assert_equal(epochs(gl.cache(ramps(), tmp_path / "a").pipe(noise), 2, shuffle=True, **WAYS[way]), plain)
-    assert computed(tmp_path) == []
+    assert len(computed(tmp_path)) <= max(1, WAYS[way]["workers"])  # Each worker checks one item.
 
 
 @pytest.mark.parametrize("way", WAYS)
 def test_an_item_is_computed_once_over_many_epochs(tmp_path, ramps, way):
     epochs(gl.cache(ramps(), tmp_path / "a"), 4, shuffle=True, **WAYS[way])
-    assert computed(tmp_path) == list(range(10))
+    assert 10 < len(computed(tmp_path)) <= 12  # with each worker's check
 
 
-def test_global_draws_warn_and_give_the_same_stream_cold_or_warm_on_any_workers(tmp_path, ramps):
+def test_frozen_global_draws_give_the_same_stream_cold_or_warm_on_any_workers(tmp_path, ramps):
     noise = gl.Map(lambda x, y: (x + np.random.normal() + random.random(), y))
     streams = []
     for directory, workers in ("a", 2), ("a", 0), ("b", 0):
-        with pytest.warns(gl.GenloaderWarning, match="Ramps draws random numbers"):
-            streams.append(epochs(gl.cache(ramps(draws=True), tmp_path / directory).pipe(noise), 2, workers=workers))
+        streams.append(
+            epochs(gl.cache(ramps(draws=True), tmp_path / directory, freeze=True).pipe(noise), 2, workers=workers)
+        )
     np.testing.assert_equal(streams[1], streams[0])
     np.testing.assert_equal(streams[2], streams[0])
 
@@ -89,13 +88,12 @@ def test_length_and_class_names_pass_on(tmp_path, ramps):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_stats_name_the_stages_before_the_cache_when_they_run(tmp_path, ramps, way):
+def test_stats_name_the_steps_before_the_cache(tmp_path, ramps, way):
     same = gl.Map(lambda x, y: (x, y))
     source = gl.cache(ramps().pipe(same), tmp_path / "a").pipe(same)
-    for before in {"1. Map(<lambda>)"}, set():
-        with gl.Batches(source, 4, **WAYS[way]) as batches:
-            list(batches)
-            assert set(batches.stats().stage_seconds) == {"Ramps", *before, "2. Map(<lambda>)"}
+    with gl.Batches(source, 4, **WAYS[way]) as batches:
+        list(batches)
+        assert set(batches.stats().stage_seconds) == {"Ramps", "1. Map(<lambda>)", "2. Map(<lambda>)"}
 
 
 def test_split_parts_share_entries_whether_split_before_or_after(tmp_path, ramps):
@@ -104,7 +102,7 @@ def test_split_parts_share_entries_whether_split_before_or_after(tmp_path, ramps
         epochs(gl.cache(part, tmp_path / "a"), workers=0)
     for part in gl.split(gl.cache(ramps(), tmp_path / "a"), shares, seed=1).values():
         epochs(part, workers=0)
-    assert computed(tmp_path) == list(range(10))
+    assert len(computed(tmp_path)) == 10 + 2  # Each of the last two loaders checks one item.
 
 
 def test_a_mix_keeps_its_sources_apart_and_follows_their_content(tmp_path):

@@ -1,7 +1,7 @@
 """Compares a case with its pin."""
 
 import numpy as np
-from released import entries, running, store
+from released import running, store
 
 
 def check_start(name, case):
@@ -21,9 +21,3 @@ def check_start(name, case):
 def check_resuming(name, case):
     pin = store.read_json("streams.json")[name]
     assert running.resumed(case, pin["state"]) == pin["resumed"]
-
-
-def check_entries_are_used(name, build):
-    released = store.read_archive("entries.zip")[name]
-    digest, left = entries.read_through(build, released)
-    assert digest == store.read_json("caches.json")[name]["data"], f"released {[*released]}, now {[*left]}"

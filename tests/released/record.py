@@ -10,10 +10,9 @@ record everything again. A case for something new is recorded with the first ver
 """
 
 import tempfile
-from unittest import mock
 
-from released import entries, inputs, mel_arithmetic, running, store
-from released.cases import built_ins, caches, streams, with_tensorflow
+from released import inputs, running, store
+from released.cases import built_ins, streams, with_tensorflow
 
 import genloader as gl
 
@@ -28,26 +27,8 @@ def record_streams(cases):
     store.write_archive("values.npz", values)
 
 
-@mock.patch("genloader.caching.store._PACKED_BYTES", -1)
-def record_caches(cases):
-    """As a file for each item, which is version 1 of the format."""
-    pins, stored = store.read_json("caches.json"), store.read_archive("entries.zip")
-    for name in sorted(cases.keys() - pins):
-        computed, written = entries.read_through(cases[name], {})
-        stored[name] = entries.reordered({path.replace("v2/", "v1/", 1): data for path, data in written.items()})
-        read, left = entries.read_through(cases[name], stored[name])
-        if read == computed or written.keys() & left.keys():
-            raise SystemExit(f"{name}: reading its entries cannot be told from computing them.")
-        pins[name] = {"data": read}
-        if mel_arithmetic.is_in_key(name):
-            pins[name]["arithmetic"] = mel_arithmetic.fingerprint()
-    store.write_json("caches.json", pins)
-    store.write_archive("entries.zip", stored)
-
-
 if __name__ == "__main__":
     print(f"Recording with {gl.__file__}")
     with tempfile.TemporaryDirectory() as folder, running.quietly_in(folder):
         inputs.write_files(folder)
         record_streams(streams.CASES | built_ins.CASES | with_tensorflow.CASES)
-        record_caches(caches.CASES | with_tensorflow.CACHES)

@@ -12,7 +12,7 @@ import pytest
 import scipy.sparse
 
 import genloader as gl
-from genloader.caching.keys import source_keys
+from genloader.caching.source_key import source_key
 from genloader.snapshot.pickling import Shipment
 from genloader.sources import Arrays, TimeSeries, array_rows
 
@@ -104,20 +104,20 @@ def test_a_series_reads_its_windows_from_hdf5(tmp_path):
 def test_the_cache_key_follows_the_data_and_not_the_process(tmp_path):
     def keys():
         with h5py.File(tmp_path / "a.h5") as file:
-            return source_keys(Arrays(file["x"]), None)[0], source_keys(Arrays(file["small"]), None)
+            return source_key(Arrays(file["x"]), None, False), source_key(Arrays(file["small"]), None, False)
 
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["x"], file["small"] = X, X[:5]
     os.utime(tmp_path / "a.h5", (0, 0))
     large, small = keys()
-    assert small == source_keys(Arrays(X[:5]), None)
+    assert small == source_key(Arrays(X[:5]), None, False)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "getpid", lambda: 1)
         assert keys()[0] == large
     with h5py.File(tmp_path / "a.h5", "r+") as file:
         file["x"][0] = -1
     assert keys()[0] != large
-    one, same, other = (source_keys(Arrays(scipy.sparse.csr_array(X * n)), None)[0] for n in (1, 1, 2))
+    one, same, other = (source_key(Arrays(scipy.sparse.csr_array(X * n)), None, False) for n in (1, 1, 2))
     assert one == same != other
 
 

@@ -7,7 +7,7 @@ from transforms.piping import Given, after, run
 
 import genloader as gl
 from genloader import transforms as T
-from genloader.caching.keys import source_keys
+from genloader.caching.source_key import source_key
 from genloader.sources import Arrays, FromGenerator
 
 TONE = np.sin(np.arange(50, dtype="float32"))
@@ -92,7 +92,7 @@ def test_a_source_that_draws_and_needs_setup_gives_the_same_on_any_workers():
 
 def test_a_cache_tells_the_parts_of_a_split_apart():
     parts = gl.split(Hiss(), {"a": 0.7, "b": 0.3}).values()
-    assert len({source_keys(Arrays([TONE]).pipe(T.AddNoise(noise=part)), None) for part in parts}) == 2
+    assert len({source_key(Arrays([TONE]).pipe(T.AddNoise(noise=part)), None, False) for part in parts}) == 2
 
 
 def test_a_config_names_the_recordings(tmp_path):

@@ -1,4 +1,4 @@
-"""Sources whose released cache entries must stay in use: the built-ins, and all that can be made of them."""
+"""Sources whose released cache entries can be adopted: the built-ins, and all that can be made of them."""
 
 from functools import partial
 
@@ -23,7 +23,7 @@ def halves(source, **arguments):
 
 
 def _stored(source, **arguments):
-    return lambda directory: gl.cache(source(), directory, **arguments)
+    return lambda directory: gl.cache(source(), directory, freeze=True, **arguments)
 
 
 # The release's key for Albumentations holds a pickle that differs in every process, so no entry outlives its run.
@@ -68,6 +68,5 @@ _SOURCES = _BUILT_INS | {
 CASES = {name: _stored(source) for name, source in _SOURCES.items()} | {
     "version": _stored(sites, version={"labels": 2, "notes": ("a", 1.5, None)}),
     "version that names a file": _stored(sites, version="rows.npy"),
-    "cache of a cache": lambda directory: gl.cache(gl.cache(signals(), directory).pipe(T.PadOrTrim(4)), directory),
     "split after a cache": lambda directory: halves(gl.cache(sites(), directory)),
 }
