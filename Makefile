@@ -20,7 +20,7 @@ test-slow: .venv/.dev
 test-backends: .venv/.dev
 	KERAS_BACKEND=jax $(BIN)/python -m pytest -n 2 --dist worksteal tests/keras_side
 	KERAS_BACKEND=torch $(BIN)/python -m pytest -n 2 --dist worksteal tests/keras_side
-	$(BIN)/python -m pytest tests/keras_side/in_two_processes.py tests/runtime/backends/in_a_ray_cluster.py
+	$(BIN)/python -m pytest tests/keras_side/in_two_processes.py tests/backends/in_a_ray_cluster.py
 
 test-oldest: $(OLDEST)/.dev
 	PYTHONDONTWRITEBYTECODE= $(OLDEST)/bin/python -m pytest -n 2 --dist worksteal $(TESTS)

@@ -18,7 +18,7 @@ from genloader.pipeline.transform import Transform
 from genloader.pipeline.wrapper import SourceWrapper
 from genloader.spec.block import Block
 from genloader.spec.field import Field
-from genloader.spec.slot import Slot
+from genloader.spec.signature import Slot
 
 if TYPE_CHECKING:
     from genloader import samplers, sources, transforms

@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 
 from genloader import user_code
-from genloader.runtime.backends import arena, shared_file
+from genloader.backends import shared_memory
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
@@ -63,8 +63,8 @@ def transport(request, monkeypatch):
 
 @pytest.fixture
 def only_pipes(monkeypatch):
-    monkeypatch.setattr(shared_file, "_file_in_memory", mock.Mock(side_effect=OSError))  # Shared files lie on disk.
-    monkeypatch.setattr(arena, "shared_memory", mock.Mock(side_effect=OSError))
+    monkeypatch.setattr(shared_memory, "_file_in_memory", mock.Mock(side_effect=OSError))  # Shared files lie on disk.
+    monkeypatch.setattr(shared_memory, "new_shared_memory", mock.Mock(side_effect=OSError))
 
 
 @pytest.fixture

@@ -123,7 +123,7 @@ def sabotage(blows, seed):
     while tally.total() < blows:
         faulthandler.dump_traceback_later(300, exit=True)
         print(f"  case {seed + cases}, after {dict(tally)}", flush=True)
-        only_pipes = mock.patch("genloader.runtime.backends.shared_file._file_in_memory", side_effect=OSError)
+        only_pipes = mock.patch("genloader.backends.shared_memory._file_in_memory", side_effect=OSError)
         with only_pipes if cases % 3 == 2 else contextlib.nullcontext():
             (run := Run(random.Random(seed + cases), tally)).read()
         cases, batches, slowest = cases + 1, batches + sum(map(len, run.expected)), max(slowest, run.slowest)

@@ -14,41 +14,20 @@ import genloader as gl
 PACKAGE = Path(__file__).resolve().parents[1] / "genloader"
 
 # Each imports only from those before it.
+HELPERS = "errors", "extras", "arguments", "user_code", "path_items"  # which know nothing of loaders
 LAYERS = [
-    *(
-        "errors",
-        "extras",
-        "arguments",
-        "user_code",
-        "bytecode",
-        "path_items",
-        "spec",
-        "snapshot",
-        "watching",
-        "pipeline",
-        "stream",
-        "runtime",
-    ),
+    *HELPERS,
+    *("spec", "snapshot", "pipeline", "stream", "runtime", "backends"),
     *("samplers", "sources", "transforms", "caching", "config", "loading", "keras", "tools", "cli", "__main__"),
 ]
 
-BUILT_INS = "samplers/", "sources/", "transforms/", "caching/", "pipeline/splitting.py"
-HELPERS = (
-    "errors",
-    "extras",
-    "arguments",
-    "user_code",
-    "bytecode",
-    "path_items",
-    "watching",
-    "snapshot",
-)  # which know nothing of loaders
+BUILT_INS = "samplers.py", "sources/", "transforms/", "caching/", "pipeline/splitting.py"
 
 OWNERS = {
     "tensorflow": ("keras/", "sources/adapters/dataset_elements.py"),
     "keras": "keras/",
-    "joblib.externals": "runtime/backends/loky.py",
-    "ray": "runtime/backends/ray.py",
+    "joblib.externals": "backends/loky.py",
+    "ray": "backends/ray.py",
     "cv2": "extras.py",  # which explains a missing libGL
 }
 
@@ -99,11 +78,12 @@ def test_the_order_of_the_data_knows_no_threads_clocks_or_processes():
 
 
 def test_built_ins_split_and_cache_use_only_what_users_can():
+    """Besides the helpers, the snapshot and the seeding of generators, which the cache and the adapters build on."""
     private = [
         (file, name)
         for file, name in own_imports()
         if file.startswith(BUILT_INS)
-        and name.split(".")[1] not in (*HELPERS, "samplers", "sources", "transforms", "caching")
+        and name.split(".")[1] not in (*HELPERS, "snapshot", "samplers", "sources", "transforms", "caching")
         and name.rpartition(".")[2] not in (*gl.__all__, *gl.sources.__all__)
         and not name.startswith("genloader.pipeline.seeding.")
     ]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from genloader.spec.slot import Slot
+from genloader.spec.signature import Slot
 
 _SIZE = struct.Struct("<Q")
 _STRING = struct.Struct("<?Q")

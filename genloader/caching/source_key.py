@@ -32,7 +32,7 @@ from genloader.snapshot import libraries
 from genloader.snapshot.digest import wrapped_by
 from genloader.snapshot.shared_data import mapped_file_of
 from genloader.spec.field import Field
-from genloader.spec.slot import Slot
+from genloader.spec.signature import Slot
 
 _NOT_DATA = "storage_options"  # It holds credentials, which are renewed and must not be stored.
 

@@ -15,7 +15,7 @@ from genloader.errors import GenloaderWarning
 from genloader.keras.internals import uses_xla
 from genloader.keras.passes import RecompileWarning
 from genloader.loading.batches import Feeder, Origins
-from genloader.spec.slot import Slot
+from genloader.spec.signature import Slot
 
 Axis = tuple[int, int]  # the number of an input or an output, and one of its axes after the batch's
 Shapes = tuple[tuple[int | None, ...], ...]

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 from genloader.arguments import is_whole, require
-from genloader.loading.epochs import Epochs
+from genloader.loading.epochs import Epochs, Stats
 from genloader.loading.feeds import Feeds
-from genloader.loading.stats import Stats
 from genloader.pipeline.source import Source
 from genloader.runtime.skips import Skipped
 from genloader.spec.signature import Signature
+from genloader.stream.flow import Batch
 from genloader.stream.options import Options
 from genloader.stream.rows import Columns
 
@@ -100,15 +100,15 @@ class Feeder:
 
         A packed row has a list, with the item of each segment.
         """
-        is_single = self._settings.batch_size is None
-        return ((c[-2][0] if is_single else c[-2].tolist(), self._packed(c[:-2])) for c in self._pass_with_items())
+        batches, is_single = self._pass_with_items(), self._settings.batch_size is None
+        return ((one.items[0] if is_single else one.items.tolist(), self._packed(one.columns)) for one in batches)
 
     def _with_origins(self) -> Iterator[Origins]:
         """Single samples come as batches of one."""
-        pack = self._epochs.feeds.layout.pack
-        return (Origins(pack(c[:-2]), c[-2].tolist(), c[-1].tolist()) for c in self._pass_with_items())
+        batches, pack = self._pass_with_items(), self._epochs.feeds.layout.pack
+        return (Origins(pack(one.columns), one.items.tolist(), one.shapes.tolist()) for one in batches)
 
-    def _pass_with_items(self) -> Iterator[Columns]:
+    def _pass_with_items(self) -> Iterator[Batch]:
         if self._settings.batch_transforms:
             raise ValueError("Rows cannot be paired with their items, as batch_transforms may mix, add or drop rows.")
         return self._pass(with_items=True)
@@ -116,10 +116,10 @@ class Feeder:
     def _packed(self, columns: Columns) -> Any:
         return self._epochs.feeds.layout.pack(columns if self._settings.batch_size else [c[0] for c in columns])
 
-    def _pass(self, with_items: bool) -> Iterator[Columns]:
+    def _pass(self, with_items: bool) -> Iterator[Batch]:
         with contextlib.closing(self._epochs.begin(with_items=with_items)) as current:
             while batch := current.take():
-                yield batch.columns
+                yield batch
 
 
 class Batches(Feeder):
@@ -135,5 +135,5 @@ class Batches(Feeder):
     """
 
     def __iter__(self) -> Iterator[Any]:
-        for columns in self._pass(with_items=False):
-            yield self._packed(columns)
+        for batch in self._pass(with_items=False):
+            yield self._packed(batch.columns)

@@ -1,4 +1,4 @@
-"""The one owner of a loader's place: which epoch comes next, what has been delivered, and the workers that serve it."""
+"""The one owner of a loader's place: which epoch comes next, what has been delivered, and how long that took."""
 
 import contextlib
 import functools
@@ -6,20 +6,55 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
+from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
 from genloader.loading.feeds import Feeds
-from genloader.loading.stats import Stats
 from genloader.stream import state
 from genloader.stream.cursor import Position
-from genloader.stream.flow import Batch
+from genloader.stream.flow import Batch, start_of
 from genloader.stream.plan import Plan
-from genloader.stream.seeking import start_of
 
 _CLOSED = "The loader was closed during this pass. Begin a new one."
 _POLL_SECONDS = 0.1
 _TRAINING_STEP_SECONDS = 0.002  # a consumer that takes longer than this is taken for a training loop
+
+
+@dataclass(frozen=True)
+class Stats:
+    """A loader's figures since it was made. Printed, they say whether it is the bottleneck, and which stage is.
+
+    Attributes:
+        samples: Delivered so far.
+        batches: Delivered so far.
+        skipped: How many different items were skipped.
+        stage_seconds: The workers' time in the source and in each transform, reading ahead included.
+        startup_s: How long the consumer waited for the very first batch, while the workers started.
+        waited_s: How long it has waited for batches since.
+        elapsed_s: The time within passes, from the start of each to its latest batch.
+    """
+
+    samples: int
+    batches: int
+    skipped: int
+    stage_seconds: dict[str, float]
+    startup_s: float
+    waited_s: float
+    elapsed_s: float
+
+    def __str__(self) -> str:
+        if not self.batches:
+            return "No batches yet."
+        waited = min(1, self.waited_s / max(1e-9, self.elapsed_s - self.startup_s))
+        worked = sum(self.stage_seconds.values())
+        verdict = "is the bottleneck" if waited > 0.1 else "keeps up"
+        slowest_first = sorted(self.stage_seconds.items(), key=lambda stage: -stage[1])
+        return (
+            f"{self.samples:,} samples in {self.batches:,} batches, {self.samples / self.elapsed_s:,.0f} a second; "
+            f"{self.skipped:,} items skipped. The consumer waited {waited:.0%} of the time: the loader {verdict}.\n"
+            f"Workers' time: {', '.join(f'{name} {seconds / worked:.0%}' for name, seconds in slowest_first)}."
+        )
 
 
 class Epochs:

@@ -11,20 +11,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from genloader.backends import backend_for
 from genloader.errors import SignatureError
 from genloader.pipeline.source import Source, traits_of
 from genloader.pipeline.steps import Step, batch_steps_for
 from genloader.pipeline.transform import Transform
 from genloader.runtime import feed as feeding
-from genloader.runtime.backends import backend_for
-from genloader.runtime.descriptors import fill_standard_streams
+from genloader.runtime.feed import Prefetcher
 from genloader.runtime.messages import Job
 from genloader.runtime.notices import Notices
 from genloader.runtime.pace import Pace
 from genloader.runtime.pool import Pool
-from genloader.runtime.prefetch import Prefetcher
 from genloader.runtime.skips import Skips
-from genloader.runtime.surroundings import Surroundings
+from genloader.runtime.surroundings import Surroundings, fill_standard_streams
 from genloader.snapshot.digest import Digest, follow_changes
 from genloader.spec.layout import Layout
 from genloader.stream.cursor import Position

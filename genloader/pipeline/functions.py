@@ -15,8 +15,7 @@ from genloader.pipeline.transform import Transform
 from genloader.spec.block import RowBuffer, Rows
 from genloader.spec.field import Field
 from genloader.spec.layout import Layout
-from genloader.spec.signature import Signature, as_fields, map_fields, placed_fields
-from genloader.spec.slot import Slot
+from genloader.spec.signature import Signature, Slot, as_fields, map_fields, placed_fields
 
 _UNPREPARED = "must see the signature first. Call its output_signature() from yours."
 

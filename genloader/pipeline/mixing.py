@@ -1,4 +1,4 @@
-"""Makes one source of several."""
+"""Makes one source of several. A mix by item has a list of items. A mix by sample has a `Blend` for the loader."""
 
 import dataclasses
 import heapq
@@ -6,21 +6,19 @@ import itertools
 import math
 import warnings
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from genloader.arguments import choice
 from genloader.errors import GenloaderWarning, SignatureError, brief
-from genloader.pipeline.blending import Blend, Mixed
 from genloader.pipeline.draws import Purpose, permutation
 from genloader.pipeline.items import Rotating, as_sequence, items_of
 from genloader.pipeline.source import Source, SourceStep, Traits, count_of, only_sample, samples_of, steps_of, traits_of
 from genloader.pipeline.steps import Step
-from genloader.spec.signature import Signature, named_fields
-from genloader.spec.slot import Slot
+from genloader.spec.signature import Signature, Slot, named_fields
 
 _CONFUSIONS = {
     "sample_rate": "Sources {} and {} have different sample rates, {} and {}. Give both the same sample_rate.",
@@ -30,6 +28,71 @@ _CONFUSIONS = {
 
 
 Unit = Literal["item", "sample"]
+
+
+class Mixed(NamedTuple):
+    """An item of a mix. It also has the attributes, or keys, of the original item."""
+
+    source: int
+    item: Any
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self.item[name] if isinstance(self.item, Mapping) and name in self.item else getattr(self.item, name)
+
+
+class Lane(NamedTuple):
+    """One source of the mix, or of a mix within it."""
+
+    source: Source
+    numbers: tuple[int, ...]  # that lead to it, from the innermost mix
+    weight: float
+
+    def items(self) -> Iterable[Mixed]:
+        if (sequence := as_sequence(items_of(self.source), is_kept=True)) is None:
+            return self._lazily()
+        return (_RotatingItems if isinstance(sequence, Rotating) else _Items)(self, sequence)
+
+    def _lazily(self) -> Iterator[Mixed]:
+        """It calls `items()` in the thread that reads, to which a database cursor is bound."""
+        yield from map(self.mixed, items_of(self.source))
+
+    def mixed(self, item: Any) -> Mixed:
+        for number in self.numbers:
+            item = Mixed(number, item)
+        return item
+
+
+class Blend:
+    def __init__(self, sources: Sequence[Source], weights: Sequence[float]) -> None:
+        self.lanes: list[Lane] = []
+        for number, (source, weight) in itertools.compress(enumerate(zip(sources, weights)), weights):
+            inner = found.lanes if isinstance(found := items_of(source), Blend) else [Lane(source, (), 1)]
+            share = float(weight / sum(weights))
+            self.lanes += [Lane(lane.source, (*lane.numbers, number), lane.weight * share) for lane in inner]
+
+    def __iter__(self) -> Iterator[Any]:
+        raise TypeError(
+            "A mix with unit='sample' has no one order of items, so they cannot be split, sampled or mixed by item. "
+            "Do that to its sources, and mix the results."
+        )
+
+
+class _Items(Sequence):
+    def __init__(self, lane: Lane, items: Any) -> None:
+        self._lane, self._items = lane, items
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, at: Any) -> Any:
+        return self._lane.mixed(self._items[at])
+
+
+class _RotatingItems(_Items):
+    def of_cycle(self, cycle: int) -> Sequence:
+        return _Items(self._lane, self._items.of_cycle(cycle))
 
 
 class _Unstated(str):

@@ -1,11 +1,14 @@
 """How much to ask of a worker at once. It follows the timings, and never affects the data."""
 
+import contextlib
 import math
 import sys
+from typing import Any
 
+import cloudpickle
 import numpy as np
 
-from genloader.runtime.items import size_of
+from genloader.path_items import PATHS
 from genloader.runtime.messages import Reply
 from genloader.runtime.progress import MOST_ITEMS
 from genloader.spec.block import is_plain, plain_bytes
@@ -16,6 +19,9 @@ from genloader.user_code import is_ours
 
 _RUN_SECONDS = 0.06  # long enough that a message costs nothing beside it
 _WHOLE_BATCH_SECONDS = 0.2  # up to here a run is stretched to a whole batch, which then needs no copy
+
+# Tuples, as a union would be built anew for every item.
+_TEXTS, _ARRAYS = (str, bytes, bytearray), (np.ndarray, np.generic)
 
 
 class Pace:
@@ -91,3 +97,24 @@ def _samples_in_a_batch(plan: Plan) -> int:
         return 1
     per_item = 1 if plan.traits.at_most_one else plan.traits.per_item
     return plan.size * per_item if plan.size and per_item and not plan.options.steps else sys.maxsize
+
+
+def size_of(value: Any) -> int:
+    """Roughly, and quickly for the usual kinds."""
+    if (kind := type(value)) is int or kind is float or kind in PATHS:
+        return 32
+    if isinstance(value, _TEXTS):
+        return 32 + len(value)
+    if isinstance(value, _ARRAYS) and not value.dtype.hasobject:
+        return 128 + value.nbytes
+    if isinstance(value, tuple):
+        return 32 + sum(map(size_of, value))
+    if isinstance(value, dict):
+        return 32 + sum(map(size_of, value.values()))
+    if isinstance(value, list):
+        sample = value[:: len(value) // 16 + 1]
+        return 32 + sum(map(size_of, sample)) * len(value) // max(1, len(sample))
+    buffers: list = []
+    with contextlib.suppress(Exception):  # threads take items that cannot be pickled
+        return len(cloudpickle.dumps(value, 5, buffers.append)) + sum(memoryview(part).nbytes for part in buffers)
+    return 128

@@ -5,7 +5,7 @@ import itertools
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,20 +14,21 @@ from genloader.errors import WorkerError, brief
 from genloader.runtime.messages import Job, Read, Reply, Request
 from genloader.runtime.notices import Notices
 from genloader.runtime.progress import IDLE, place_and_sample, rows_in_call
-from genloader.runtime.threads import is_engine_thread, start_thread, wait_for
 from genloader.snapshot.pickling import Shipment
 
 WARN_AFTER_S = 60.0
-_TRIES = 3  # at one step, before the item is blamed
+_TRIES = 3  # at one place, before the item is blamed
 _TRIES_IF_KILLED = 8  # from outside, which is less often the item's fault
 _TRIES_IN_ALL = 40
 
+_THIS_THREAD = threading.local()
+
 
 class Lost(Exception):
-    """The worker is gone. `step` is where it had got to, if that is known."""
+    """The worker is gone. `progress` is where it had got to, if that is known."""
 
-    def __init__(self, how: str, step: int | None, from_outside: bool) -> None:
-        self.how, self.step, self.from_outside = how, step, from_outside
+    def __init__(self, how: str, progress: int | None, from_outside: bool) -> None:
+        self.how, self.progress, self.from_outside = how, progress, from_outside
 
 
 class Link:
@@ -37,7 +38,7 @@ class Link:
         """Starts the worker if there is none, and waits for its answer, or raises `Lost`."""
         raise NotImplementedError
 
-    def step(self) -> int | None:
+    def progress(self) -> int | None:
         """The worker's progress, or None if it cannot be had."""
         raise NotImplementedError
 
@@ -63,8 +64,8 @@ class _Task(NamedTuple):
 @dataclass
 class _Attempt:
     request: Request
-    stalled_s: float = 0  # since its step was last seen to change
-    step: int | None = IDLE
+    stalled_s: float = 0  # since its progress was last seen to change
+    progress: int | None = IDLE
     is_reported: bool = False
     timed_out: Lost | None = None
 
@@ -193,7 +194,7 @@ class Pool:
 
     def _answer(self, number: int, task: _Task) -> Reply:
         request = task.request
-        losses: Counter[int | None] = Counter()  # by the step at which the worker was lost
+        losses: Counter[int | None] = Counter()  # by the progress at which the worker was lost
         while True:
             attempt = self._attempts[number] = _Attempt(request)
             try:
@@ -214,30 +215,30 @@ class Pool:
             self._count_loss(task, attempt.timed_out or lost, bool(attempt.timed_out), losses)
 
     def _count_loss(self, task: _Task, lost: Lost, is_timeout: bool, losses: Counter[int | None]) -> None:
-        """Blames the item once a step has lost enough workers, and raises if there is no item to blame."""
-        losses[lost.step] += 1
+        """Blames the item once one place has lost enough workers, and raises if there is no item to blame."""
+        losses[lost.progress] += 1
         tries = 1 if is_timeout else _TRIES_IF_KILLED if lost.from_outside else _TRIES
-        how = lost.how if is_timeout else f"its worker died {losses[lost.step]} times, {lost.how}"
+        how = lost.how if is_timeout else f"its worker died {losses[lost.progress]} times, {lost.how}"
         if task.reader not in self.readers:
             raise WorkerError(how)
-        if lost.step not in (None, IDLE) and losses[lost.step] >= tries:
-            self._blame(task.request, lost.step or 0, how)
+        if lost.progress not in (None, IDLE) and losses[lost.progress] >= tries:
+            self._blame(task.request, lost.progress or 0, how)
             losses.clear()
-        elif losses.total() >= _TRIES_IN_ALL or (losses[lost.step] >= _TRIES and not lost.from_outside):
-            raise WorkerError(f"{self._describe(task.request, lost.step)}: {how}")
+        elif losses.total() >= _TRIES_IN_ALL or (losses[lost.progress] >= _TRIES and not lost.from_outside):
+            raise WorkerError(f"{self._describe(task.request, lost.progress)}: {how}")
 
-    def _blame(self, request: Request, step: int, how: str) -> None:
-        place, sample = place_and_sample(step)
-        if isinstance(request, Read) and self._can_narrow(request, step):
+    def _blame(self, request: Request, progress: int, how: str) -> None:
+        place, sample = place_and_sample(progress)
+        if isinstance(request, Read) and self._can_narrow(request, progress):
             if place in request.cleared:
-                raise WorkerError(f"{self._describe(request, step)}: {how}\nNone of these items does so alone.")
-            request.apart |= set(range(place, place + rows_in_call(step)))
+                raise WorkerError(f"{self._describe(request, progress)}: {how}\nNone of these items does so alone.")
+            request.apart |= set(range(place, place + rows_in_call(progress)))
         else:
             request.doomed[place] = sample, how
 
-    def _can_narrow(self, request: Read, step: int) -> bool:
-        """Whether the step is a call for several items."""
-        return request.is_tiled and rows_in_call(step) > 1
+    def _can_narrow(self, request: Read, progress: int) -> bool:
+        """Whether the worker was in a call for several items."""
+        return request.is_tiled and rows_in_call(progress) > 1
 
     def _tried_apart(self, request: Read, reply: Reply) -> set[int]:
         """Where it matters which rows share a call, reading them apart only finds those that kill or hang."""
@@ -255,14 +256,14 @@ class Pool:
             raise reply.fatal.error
         return reply
 
-    def _describe(self, request: Request, step: int | None) -> str:
-        if step is None:
+    def _describe(self, request: Request, progress: int | None) -> str:
+        if progress is None:
             return self._name
-        if step == IDLE:
+        if progress == IDLE:
             return f"{self._name}, in setup() or as its worker started"
         if isinstance(request, Read):
-            place, size = place_and_sample(step)[0], rows_in_call(step)
-            if self._can_narrow(request, step):
+            place, size = place_and_sample(progress)[0], rows_in_call(progress)
+            if self._can_narrow(request, progress):
                 return f"{self._name}, items {brief(request.items[place : place + size])}"
             return f"{self._name}, item {brief(request.items[place])}"
         return f"{self._name}, in a batch transform"
@@ -271,10 +272,10 @@ class Pool:
         """A call for a block gets the time of all its rows, once trying them apart has shown that it needs that."""
         request = attempt.request
         uses_item_timeout = isinstance(request, Read) and self._tile and not (self._is_patient or request.cleared)
-        return 1 if uses_item_timeout else max(1, rows_in_call(attempt.step))
+        return 1 if uses_item_timeout else max(1, rows_in_call(attempt.progress))
 
     def _watch(self) -> None:
-        """Stops or reports a worker that stays at one step for too long."""
+        """Stops or reports a worker that stays at one place for too long."""
         tick, now = min(0.25, (self._timeout_s or 1) / 4), time.monotonic()
         while not self._closed.wait(tick):
             # A longer gap means that the whole job was suspended, which is no item's fault.
@@ -285,19 +286,40 @@ class Pool:
                 if attempt.is_reported or attempt.stalled_s < 1.5 * tick:
                     continue
                 link = self._links[number]
-                step = link.step()
+                progress = link.progress()
                 if self._attempts.get(number) is not attempt:
                     continue
-                if step != attempt.step:
-                    attempt.step, attempt.stalled_s = step, 0
-                elif self._timeout_s and step != IDLE:
+                if progress != attempt.progress:
+                    attempt.progress, attempt.stalled_s = progress, 0
+                elif self._timeout_s and progress != IDLE:
                     if attempt.stalled_s > self._timeout_s * self._samples_allowed(attempt):
                         how = f"no sample came within timeout_s={self._timeout_s:g}. It was stuck in:\n{link.where()}"
-                        attempt.timed_out, attempt.is_reported = Lost(how, step, from_outside=False), True
+                        attempt.timed_out, attempt.is_reported = Lost(how, progress, from_outside=False), True
                         link.kill()
                 elif attempt.stalled_s > WARN_AFTER_S:
                     attempt.is_reported = True
                     self._notices.warn(
-                        f"{self._describe(attempt.request, step)}: no sample for {WARN_AFTER_S:g} seconds, and still "
-                        f"waiting. With timeout_s, a stuck item is an error or a skip. It is in:\n{link.where()}"
+                        f"{self._describe(attempt.request, progress)}: no sample for {WARN_AFTER_S:g} seconds, and "
+                        f"still waiting. With timeout_s, a stuck item is an error or a skip. It is in:\n{link.where()}"
                     )
+
+
+def start_thread(target: Callable, *args: object) -> threading.Thread:
+    def run() -> None:
+        _THIS_THREAD.is_ours = True
+        target(*args)
+
+    thread = threading.Thread(target=run, name="genloader", daemon=True)
+    thread.start()
+    return thread
+
+
+def is_engine_thread() -> bool:
+    return hasattr(_THIS_THREAD, "is_ours")
+
+
+def wait_for(thread: threading.Thread, seconds: float) -> None:
+    """TensorFlow's threads call this too, and `join()` would register each of them with `threading` for good."""
+    deadline = time.monotonic() + seconds
+    while thread.is_alive() and time.monotonic() < deadline:
+        time.sleep(0.001)

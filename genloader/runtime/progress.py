@@ -16,13 +16,13 @@ ITEM = SAMPLE << 40
 MOST_ITEMS = 16_000  # in a request, so that the number fits in 63 bits
 
 
-def place_and_sample(step: int) -> tuple[int, int]:
-    return step // ITEM, step % ITEM // SAMPLE
+def place_and_sample(progress: int) -> tuple[int, int]:
+    return progress // ITEM, progress % ITEM // SAMPLE
 
 
-def rows_in_call(step: int | None) -> int:
+def rows_in_call(progress: int | None) -> int:
     """0 outside a call for a block."""
-    return 0 if step is None or step == IDLE else max(0, step % SAMPLE - MOST_ROWS + 1)
+    return 0 if progress is None or progress == IDLE else max(0, progress % SAMPLE - MOST_ROWS + 1)
 
 
 class Progress(Watch):

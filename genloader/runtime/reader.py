@@ -11,14 +11,12 @@ from dataclasses import dataclass, field
 from time import perf_counter
 
 from genloader.pipeline.failures import Failure
-from genloader.runtime.audit import Audit
 from genloader.runtime.messages import Loss, Read, Reply
 from genloader.runtime.pace import Pace
 from genloader.runtime.pool import Pool
-from genloader.runtime.skips import Skips
+from genloader.runtime.skips import Audit, Skips
 from genloader.spec.block import objects
-from genloader.stream.entries import Entries
-from genloader.stream.plan import Plan
+from genloader.stream.plan import Entries, Plan
 from genloader.stream.rows import Span
 
 _LAZY_SECONDS = 0.05  # spent on a slow items() before the rows that are ready get their turn

@@ -1,13 +1,19 @@
-"""What becomes of an item that fails."""
+"""What becomes of items that fail, and of a cycle over the source that gives nothing or is hardly shuffled."""
 
+import math
 from typing import Any, NamedTuple, NoReturn
 
 from genloader.errors import brief
 from genloader.pipeline.failures import Failure
+from genloader.runtime.messages import Loss
 from genloader.runtime.notices import Notices
-from genloader.stream.plan import Plan
+from genloader.stream.plan import LanePlan, Plan
 
 _HOPELESS = 1000  # failures with no success, after which a source that may be endless is given up on
+
+# With fewer items, and more shuffle groups in one of them, a batch is of a few short stretches.
+_FEW_ITEMS, _MANY_GROUPS = 8, 4
+_BARREN_REPEATS = 100  # in a row, that a lane may have: a small one repeats so often that a filter will empty some
 
 
 class Skipped(NamedTuple):
@@ -43,3 +49,57 @@ class Skips:
 def give_up(failure: Failure, why: str) -> NoReturn:
     failure.note(f"{why} The loader's `skipped` lists them.")
     raise failure.error
+
+
+class Audit:
+    def __init__(self, plan: Plan, skips: Skips, is_from_the_start: bool, barren_before: int = 0) -> None:
+        self.barren_before = barren_before  # cycles in a row
+        self._plan, self._skips = plan, skips
+        self.is_barren = is_from_the_start
+        self._failed = 0
+        self._last: Failure | None = None
+        self.long_item = math.inf
+        if plan.sample_group and not plan.options.shuffle_buffer and (plan.total or math.inf) < _FEW_ITEMS:
+            items = [] if plan.sequence is None else list(plan.sequence)
+            counts = plan.promised(list(range(len(items))), items)
+            if counts or not plan.options.steps:  # or else it may be an endless stream of draws
+                self.long_item = _MANY_GROUPS * plan.sample_group
+            if any((count or 0) > self.long_item for count in counts or ()):
+                self.warn_of_long_item()
+
+    def warn_of_long_item(self) -> None:
+        self.long_item = math.inf
+        self._skips.notices.warn(
+            f"{self._plan.traits.name} is hardly shuffled: it has few items, and their many samples are permuted only "
+            f"within groups of {self._plan.sample_group:,}. Make more items, as TimeSeries does of each window of a "
+            "series, or set shuffle_buffer."
+        )
+
+    def weigh_group(self, item_bytes: int, memory_limit: int) -> None:
+        """The default goes by the signature, and cannot follow the items' real size without changing the data."""
+        if not self._plan.options.shuffle_buffer and item_bytes * self._plan.item_group > memory_limit + (64 << 20):
+            self._skips.notices.warn(
+                f"The shuffle holds {self._plan.item_group:,} lazy items of {self._plan.traits.name}, which take more "
+                "than memory_limit, as they carry their data. Set shuffle_buffer, or let items() give descriptions."
+            )
+
+    def fail(self, key: int, item: Any, failure: Failure) -> None:
+        self._failed, self._last = self._failed + 1, failure
+        self._skips.add(self._plan, self._plan.identify(key, item), item, failure, self._failed * self.is_barren)
+
+    def lose(self, key: int, item: Any, loss: Loss) -> None:
+        self._last = loss.failure
+        self._skips.add(self._plan, (self._plan.identify(key, item), "record", loss.number), item, loss.failure, 0)
+
+    def next(self) -> "Audit":
+        return Audit(self._plan, self._skips, True, (self.barren_before + 1) * self.is_barren)
+
+    def end(self, items: int) -> None:
+        if isinstance(self._plan, LanePlan) and items and self.barren_before < _BARREN_REPEATS:
+            return
+        if self._last and (self.is_barren or self._failed == items):
+            give_up(self._last, f"Every item failed, all {items:,} of them.")
+        if self.is_barren:
+            advice = " It must start afresh each time it is called." if self._plan.sequence is None else ""
+            cause = "none of its items gave a sample." if items else f"its items() gave no items.{advice}"
+            raise ValueError(f"{self._plan.name} is empty: {cause}")

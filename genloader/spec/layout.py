@@ -9,9 +9,7 @@ import numpy as np
 from genloader.errors import SignatureError, brief
 from genloader.spec.casting import Mismatch, caster
 from genloader.spec.field import Field
-from genloader.spec.shortcut import shortcut
-from genloader.spec.signature import Path, Signature, branches, name_of, named_fields
-from genloader.spec.slot import Slot
+from genloader.spec.signature import Path, Signature, Slot, branches, name_of, named_fields
 
 
 class Layout:
@@ -31,12 +29,12 @@ class Layout:
     @functools.cached_property
     def flatten(self) -> Callable[[Any], list]:
         """Gives a sample's values in declared order, each cast to its field."""
-        return shortcut(self.signature, self._flattened, is_flat=True)
+        return _generated_cast(self.signature, self._flattened, is_flat=True)
 
     @functools.cached_property
     def conform(self) -> Callable[[Any], Any]:
         """Gives the sample with every value cast to its field."""
-        return shortcut(self.signature, lambda sample: self.pack(self._flattened(sample)), is_flat=False)
+        return _generated_cast(self.signature, lambda sample: self.pack(self._flattened(sample)), is_flat=False)
 
     def flatten_many(self, block: Any, size: int | None) -> list:
         """A block's columns, each cast to its field and of so many rows, or else of as many as the first."""
@@ -119,3 +117,47 @@ def _outline(value: Any) -> str:
     if hasattr(value, "__next__"):
         return "a generator (sample() and apply() use `return`; `yield` belongs in generate())"
     return f"{type(value).__name__} {brief(value)}"
+
+
+def _generated_cast(signature: Signature, otherwise: Callable[[Any], Any], *, is_flat: bool) -> Callable[[Any], Any]:
+    """Writes out a signature's checks as one function, as `dataclasses` writes `__init__`.
+
+    Every sample is cast after every step, and loops over the fields would cost several times as much as a cheap step.
+    The function gives the cast sample, or a flat list of its values. It leaves an unusual or faulty one to `otherwise`.
+    """
+    names: dict[str, Any] = {"otherwise": otherwise, "ndarray": np.ndarray, "faults": (Mismatch, KeyError)}
+    lines: list[str] = []
+    leaves: list[str] = []
+
+    def known(value: Any) -> str:
+        names[name := f"_{len(names)}"] = value
+        return name
+
+    def visit(node: Signature, value: str) -> str:
+        if isinstance(node, Field):
+            if node.dtype == "string" or None in node.shape:
+                is_right = "False"
+            elif node.shape:
+                dtype = known(np.dtype(node.dtype))
+                is_right = f"type({value}) is ndarray and {value}.dtype is {dtype} and {value}.shape == {node.shape}"
+            else:
+                is_right = f"type({value}) is {known(np.dtype(node.dtype).type)}"
+            leaves.append(f"({value} if {is_right} else {known(caster(node))}({value}))")
+            return leaves[-1]
+        lines.append(f"if type({value}) is not {known(type(node))} or len({value}) != {len(node)}: raise KeyError")
+        parts = []
+        for number, (key, part) in enumerate(branches(node)):
+            lines.append(f"{value}_{number} = {value}[{known(key)}]")
+            parts.append(f"{known(key)}: " * isinstance(node, dict) + visit(part, f"{value}_{number}") + ", ")
+        listed = "".join(parts)
+        return (
+            f"{{{listed}}}" if isinstance(node, dict) else f"{known(type(node)) * hasattr(node, '_fields')}({listed})"
+        )
+
+    whole = visit(signature, "sample")
+    body = "\n        ".join([*lines, f"return [{', '.join(leaves)}]" if is_flat else f"return {whole}"])
+    text = (
+        f"def cast(sample):\n    try:\n        {body}\n    except faults:\n        pass\n    return otherwise(sample)"
+    )
+    exec(compile(text, "<genloader signature>", "exec"), names)
+    return names["cast"]

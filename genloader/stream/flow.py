@@ -1,33 +1,41 @@
-"""The loop that makes the stream: batches from a position on, epoch after epoch."""
+"""The loop that makes the stream, epoch after epoch, and the cursor from which it reaches a position soonest."""
 
 import itertools
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from genloader.spec.signature import named_fields
 from genloader.stream.batching import Cut
 from genloader.stream.cursor import Cursor, Position
-from genloader.stream.ordering import Supply, ordered
+from genloader.stream.lanes import REPEATS, due_before
+from genloader.stream.ordering import Interleaver, Supply, ordered
 from genloader.stream.plan import Plan
-from genloader.stream.rows import Columns
-from genloader.stream.seeking import nearest_cursor
+from genloader.stream.rows import Columns, Span
 
 
 class Batch(NamedTuple):
     """A batch and the position after it. One without columns marks the end of an epoch."""
 
-    columns: Columns  # if the items were asked for, then also those, and each row's shapes before padding
+    columns: Columns
     position: Position
+    # Only if the items were asked for: each row's item, and the shapes that its free fields had before padding.
+    items: Any = None
+    shapes: Any = None
 
 
 def flow(plan: Plan, supply_for: Callable[[Plan], Supply], start: Position, max_bytes: int) -> Iterator[Batch]:
     (epoch, number, _), steps, batcher = start, plan.options.steps, plan.batcher
-    cursor = nearest_cursor(plan, start)
+    cursor, fields = nearest_cursor(plan, start), len(named_fields(batcher.signature))
     samples = ordered(plan, supply_for, cursor, max_bytes)
     cuts: Iterator[Cut] = itertools.islice(batcher.cuts(samples, cursor), cursor.replay, None)
     while True:
         for cut in itertools.islice(cuts, steps - number) if steps else _to_the_end(plan, cuts, number):
             number, cursor = number + 1, cut.cursor
-            yield Batch(batcher.assemble(cut, max_bytes), Position(epoch, number, cursor))
+            columns = batcher.assemble(cut, max_bytes)
+            yield Batch(columns[:fields], Position(epoch, number, cursor), *columns[fields:])
         if not number:
             raise ValueError(f"{plan.traits.name} has {batcher.why_no_batch()}")
         epoch, number = epoch + 1, 0
@@ -43,3 +51,79 @@ def _to_the_end(plan: Plan, cuts: Iterator[Cut], behind: int) -> Iterator[Cut]:
         yield from itertools.islice(cuts, max(0, length - behind - 1))
         yield from list(itertools.islice(cuts, 2))
     yield from cuts
+
+
+def start_of(plan: Plan, epoch: int, known: Position) -> Position:
+    """It may say to pass over samples, or over batches from a `known` position if that is earlier."""
+    steps, size, per_item = plan.options.steps, plan.batcher.rows_in_turn, plan.traits.per_item
+    if not steps:
+        return Position(epoch, 0, Cursor(epoch))
+    if (known.epoch, known.batch) > (epoch, 0):
+        known = Position()
+    batches_between = (epoch - known.epoch) * steps - known.batch
+    if batches_between and size and (per_cycle := plan.samples):
+        cycle, sample = divmod(epoch * steps * size, per_cycle)
+        if per_item and not (plan.sample_group or plan.lanes):
+            return Position(epoch, 0, Cursor(cycle, sample // per_item, offset=sample % per_item))
+        if sample < batches_between * size:  # the cycle's start is nearer than the known position
+            return Position(epoch, 0, Cursor(cycle, offset=sample))
+    return Position(epoch, 0, known.cursor._replace(replay=known.cursor.replay + batches_between))
+
+
+def nearest_cursor(plan: Plan, start: Position) -> Cursor:
+    """The same place, spelt so that little is made only to be passed over.
+
+    This may walk over a cycle's counts, so it waits until a pass begins. It serves a loaded state too.
+    """
+    steps, size, cursor = plan.options.steps, plan.batcher.rows_in_turn, start.cursor
+    is_far = cursor.replay or cursor.offset > (plan.sample_group or plan.traits.per_item or 0)
+    if not (is_far and steps and size and plan.samples):
+        return cursor
+    return _place_of(plan, *divmod((start.epoch * steps + start.batch) * size, plan.samples))
+
+
+def _place_of(plan: Plan, cycle: int, sample: int) -> Cursor:
+    if plan.lanes:
+        time, lanes = max(0, sample - len(plan.lanes)), []  # their weights add up to 1
+        for lane in plan.lanes:
+            repeat, within = divmod(taken := due_before(time, lane.weight), lane.samples or 1)
+            lanes.append((taken, _place_of(lane, cycle * REPEATS + repeat, within)))
+        return Cursor(cycle, offset=sample - sum(taken for taken, _ in lanes), lanes=tuple(lanes))
+    group, offset = divmod(sample, plan.sample_group) if plan.sample_group else (0, 0)
+    samples = Interleaver(plan, _Counts(cycle, plan.counts_in(cycle)), Cursor(cycle))
+    samples.take(sample - offset)
+    return samples.cursor()._replace(group=group, offset=offset)
+
+
+@dataclass
+class _Item:
+    position: int
+    count: int
+    taken: int = 0
+
+
+class _Counts:
+    """A supply whose rows have no columns."""
+
+    def __init__(self, cycle: int, counts: np.ndarray) -> None:
+        self.cycle, self.position, self._counts, self._columns = cycle, 0, counts.tolist(), []  # type: ignore[var-annotated]
+        self._rows = 0
+
+    def start(self, cycle: int, position: int, taken: Sequence[tuple[int, int]]) -> list:
+        return []
+
+    def next_items(self, max_rows: int) -> _Item | None:
+        if self.position == len(self._counts):
+            return None
+        self.position += 1
+        return _Item(self.position - 1, self._counts[self.position - 1])
+
+    def next_rows(self, item: _Item, max_rows: int) -> Span | None:
+        size = min(max_rows, item.count - item.taken)
+        item.taken, self._rows = item.taken + size, self._rows + size
+        return Span(self._columns, self._rows - size, self._rows) if size else None
+
+    def next_cycle(self) -> None:
+        raise NotImplementedError
+
+    cancel = next_cycle

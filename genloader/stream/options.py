@@ -14,7 +14,7 @@ from genloader.pipeline.sampler import Sampler
 from genloader.pipeline.transform import Transform
 
 OnError = Literal["raise", "skip"]
-# Each names a module in runtime/backends. A stoppable one's `Link` can `kill`, which `timeout_s` needs.
+# Each names a module in backends. A stoppable one's `Link` can `kill`, which `timeout_s` needs.
 Stoppable = Literal["processes", "ray"]
 Backend = Literal[Stoppable, "threads"]
 

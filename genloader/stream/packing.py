@@ -10,8 +10,7 @@ from genloader.errors import SignatureError
 from genloader.pipeline.transform import Check
 from genloader.spec.block import objects
 from genloader.spec.field import Field
-from genloader.spec.signature import Signature, map_fields, named_fields, nominal_bytes
-from genloader.spec.slot import Slot
+from genloader.spec.signature import Signature, Slot, map_fields, named_fields, nominal_bytes
 from genloader.stream import rows
 from genloader.stream.batching import Batcher, Chunk, Cut, Samples
 from genloader.stream.cursor import Cursor

@@ -20,16 +20,15 @@ import cloudpickle
 import numpy as np
 from tqdm import tqdm
 
+from genloader.backends.loky import usable_cores
 from genloader.config.registry import REGISTERED
 from genloader.errors import GenloaderWarning, brief, explain, printable
 from genloader.loading.batches import Batches
-from genloader.pipeline.blending import Mixed
 from genloader.pipeline.items import as_sequence, items_of
-from genloader.pipeline.mixing import Mix
+from genloader.pipeline.mixing import Mix, Mixed
 from genloader.pipeline.source import Pipe, Source, traits_of
 from genloader.pipeline.transform import Transform
 from genloader.pipeline.wrapper import SourceWrapper
-from genloader.runtime.backends.loky import usable_cores
 from genloader.sources.folders.folder import FolderItem
 from genloader.spec.block import encoded
 from genloader.spec.field import Field

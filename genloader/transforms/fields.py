@@ -12,7 +12,7 @@ from genloader.arguments import number
 from genloader.errors import GenloaderWarning, SignatureError
 from genloader.pipeline.transform import Transform
 from genloader.spec.field import Field
-from genloader.spec.slot import Slot
+from genloader.spec.signature import Slot
 from genloader.transforms.attributes import Checked, Key
 
 COMPANIONS = "mask", "boxes", "keypoints"  # the kinds of field that move with an image

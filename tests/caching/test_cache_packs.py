@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import genloader as gl
-from genloader.caching import index, packs
+from genloader.caching import packs
 from genloader.caching.cached import Cached
 from genloader.caching.packs import Packs
 
@@ -306,21 +306,21 @@ def test_forks_that_write_and_sweep_at_once_keep_apart(turns, least_kept, folder
 
 
 def test_the_index_agrees_with_a_dict(monkeypatch):
-    monkeypatch.setattr(index, "_MOST_RECENT", 20)
-    rng, ours, model, offset = np.random.default_rng(0), index.Index(), {}, 0
+    monkeypatch.setattr(packs, "_MOST_RECENT", 20)
+    rng, ours, model, offset = np.random.default_rng(0), packs.Index(), {}, 0
     tags = [0, 2**64 - 1, *rng.integers(2**64, size=98, dtype=np.uint64).tolist()]
     for _ in range(60):
         rows = [
             (tags[rng.integers(100)], [*rng.integers(1, 5, 2).tolist(), offset := offset + 1, 9])
             for _ in range(rng.integers(1, 30))
         ]
-        ours.add(np.array(rows, index.ROW))
+        ours.add(np.array(rows, packs.ROW))
         for tag, place in rows:
             model[tag] = max(place, model.get(tag, place))
         if rng.random() < 0.1:
             ours.drop({2})
-            model = {tag: place for tag, place in model.items() if place[index.PACK] != 2}
-        wanted = [model.get(tag, index.NOWHERE) for tag in tags]
+            model = {tag: place for tag, place in model.items() if place[packs.PACK] != 2}
+        wanted = [model.get(tag, packs.NOWHERE) for tag in tags]
         assert [ours.find([tag])[0] for tag in tags] == wanted
         assert rng.random() < 0.5 or ours.find(tags) == wanted
 

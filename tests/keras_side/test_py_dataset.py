@@ -5,7 +5,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from genloader.runtime.backends.light_py_dataset import LightPyDataset
+from genloader.backends.light_py_dataset import LightPyDataset
 from models import classifier, never_runs_out
 from support import INT, flat
 

@@ -135,7 +135,7 @@ def test_which_rows_share_a_call_depends_on_no_worker_limit_or_resume(name, opti
 @pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")
 @pytest.mark.parametrize("source", [Many(70), Bursts(5)])
 def test_nor_on_what_a_cache_has(source, tmp_path):
-    cached = gl.cache(source.pipe(COMPANY), tmp_path).pipe(COMPANY)
+    cached = gl.cache(source.pipe(COMPANY), tmp_path, freeze=True).pipe(COMPANY)
     cold = epochs(cached, 8, workers=0)
     assert epochs(cached, 8, workers=0) == cold
     for entry in sorted(path for path in tmp_path.rglob("*") if path.is_file())[::3]:

@@ -7,7 +7,7 @@ import genloader as gl
 EVERY_WAY_IN = """
     import copy, random, numpy as np
     from scipy import stats
-    from genloader.runtime.backends.lazy_seeding import LazySeeder
+    from genloader.backends.lazy_seeding import LazySeeder
     from genloader.pipeline.seeding import GlobalSeeder
 
     def shuffled(module, values):

@@ -13,11 +13,9 @@ from genloader.stream import plan as planning
 from genloader.stream import rows
 from genloader.stream.batching import Batcher, Cut
 from genloader.stream.cursor import Position
-from genloader.stream.entries import Entries
-from genloader.stream.flow import flow
+from genloader.stream.flow import flow, start_of
 from genloader.stream.options import Options
-from genloader.stream.plan import Plan
-from genloader.stream.seeking import start_of
+from genloader.stream.plan import Entries, Plan
 from genloader.stream.state import from_state, identity, to_state
 
 
@@ -80,7 +78,7 @@ def read(plan, start=Position(), seed=0):  # noqa: B008
     batches = itertools.takewhile(
         lambda b: b.position.epoch < 2, flow(plan, lambda plan: Lists(plan, seed), start, 1 << 20)
     )
-    return [(columns[0].tolist() if columns else None, position) for columns, position in batches]
+    return [(columns[0].tolist() if columns else None, position) for columns, position, *_ in batches]
 
 
 def random_plan(seed):

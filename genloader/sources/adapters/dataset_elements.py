@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from genloader.errors import SignatureError, brief
 from genloader.spec.field import Field
-from genloader.spec.slot import Slot
+from genloader.spec.signature import Slot
 
 
 def elements_of(dataset: Any) -> tuple["Elements", Any]:

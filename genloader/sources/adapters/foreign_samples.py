@@ -8,7 +8,7 @@ import numpy as np
 
 from genloader.pipeline.seeding import first_draw, seed_generator
 from genloader.snapshot.copying import Copy
-from genloader.spec.slot import Slot
+from genloader.spec.signature import Slot
 
 _PLAIN = frozenset({int, float, bool, str, bytes, type(None)})
 

@@ -14,7 +14,7 @@ from genloader.sources.adapters.foreign_samples import SeededCopy, as_numpy, dec
 from genloader.sources.adapters.guessed_signature import FEW_SAMPLES, missing_signature
 from genloader.sources.adapters.py_dataset_epochs import Epochs, is_image_iterator, key_of, sharing_if_possible
 from genloader.spec.block import Block
-from genloader.spec.slot import Slot
+from genloader.spec.signature import Slot
 
 
 class FromPyDataset(Source):

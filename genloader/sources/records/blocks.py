@@ -10,7 +10,7 @@ from genloader.pipeline.failures import Failed
 from genloader.sources.records.pieces import Piece, StoredFiles
 from genloader.spec.block import Block
 from genloader.spec.field import Field
-from genloader.spec.slot import Slot
+from genloader.spec.signature import Slot
 
 
 class StoredRecords(StoredFiles):

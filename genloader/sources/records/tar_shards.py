@@ -20,7 +20,7 @@ from genloader.sources.files import LocatedBytes, Location, MemoryFile, bad_file
 from genloader.sources.folders.audio import AUDIO_SUFFIXES, rate_of
 from genloader.sources.records.pieces import Paths, Piece, StoredFiles
 from genloader.spec.field import Field
-from genloader.spec.slot import Slot
+from genloader.spec.signature import Slot
 
 KEY = "__key__"
 MAX_SAMPLE_MEMBERS = 4096

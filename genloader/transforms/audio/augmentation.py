@@ -12,7 +12,7 @@ from genloader.pipeline.draws import Rng
 from genloader.pipeline.source import Source
 from genloader.pipeline.wrapper import SourceWrapper
 from genloader.spec.field import Field
-from genloader.spec.slot import Slot
+from genloader.spec.signature import Slot
 from genloader.transforms.attributes import (
     Checked,
     Key,

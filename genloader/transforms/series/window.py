@@ -10,7 +10,7 @@ from genloader.arguments import optional_whole, whole
 from genloader.pipeline.transform import Transform
 from genloader.spec.block import Block
 from genloader.spec.field import Field
-from genloader.spec.slot import Slot
+from genloader.spec.signature import Slot
 from genloader.transforms.attributes import (
     Checked,
     Key,

@@ -93,13 +93,13 @@ def test_items_that_raise_crash_or_hang_are_skipped_alone(cluster):
 
 
 def test_more_than_the_cluster_can_place_gives_a_message(cluster, monkeypatch):
-    monkeypatch.setattr("genloader.runtime.backends.ray.GROWTH_S", 0.5)
+    monkeypatch.setattr("genloader.backends.ray.GROWTH_S", 0.5)
     with (
         pytest.warns(gl.GenloaderWarning, match=r"Waiting up to 0\.5 s for it to grow"),
         pytest.raises(ValueError, match=r"the Ray cluster has 4 CPUs after 0\.5 s"),
     ):
         list(gl.Batches(Numbers(), backend="ray", workers=5))
-    monkeypatch.setattr("genloader.runtime.backends.ray.PLACEMENT_S", 0.5)
+    monkeypatch.setattr("genloader.backends.ray.PLACEMENT_S", 0.5)
     everything = ray.util.placement_group([{"CPU": 2}] * 2)
     assert everything.wait(20)
     with (
@@ -108,7 +108,7 @@ def test_more_than_the_cluster_can_place_gives_a_message(cluster, monkeypatch):
         gl.Batches(Numbers(), backend="ray", workers=1) as batches,
     ):
         list(batches)
-    monkeypatch.setattr("genloader.runtime.backends.ray.GROWTH_S", 60)
+    monkeypatch.setattr("genloader.backends.ray.GROWTH_S", 60)
     monkeypatch.setattr(warnings, "showwarning", lambda *_: ray.util.remove_placement_group(everything))
     with gl.Batches(Numbers(), backend="ray", workers=1, timeout_s=5) as batches:
         assert flat(batches) == list(range(100))

@@ -11,24 +11,26 @@ import time
 from collections.abc import Sequence
 from multiprocessing.process import BaseProcess
 
-from genloader.runtime.backends import child, wire
-from genloader.runtime.backends.arena import Arena, aligned
-from genloader.runtime.backends.endings import describe_ending, was_killed
-from genloader.runtime.backends.environment import are_prints_redirected, worker_variables
-from genloader.runtime.backends.host import pickle_request, shipment_of
-from genloader.runtime.backends.loky import start_process, usable_cores
-from genloader.runtime.backends.shared_file import SharedFile
-from genloader.runtime.backends.stacks import stack_in_dump
-from genloader.runtime.descriptors import fill_standard_streams, make_room_for_worker
+from genloader.backends import child, shared_memory
+from genloader.backends.diagnosis import describe_ending, stack_in_dump, was_killed
+from genloader.backends.host import pickle_request, shipment_of
+from genloader.backends.loky import start_process, usable_cores
+from genloader.backends.shared_memory import Arena, SharedFile, aligned
 from genloader.runtime.messages import Job, Reply, Request
 from genloader.runtime.notices import Notices
 from genloader.runtime.pool import Link, Lost, Pool
 from genloader.runtime.progress import IDLE
-from genloader.runtime.surroundings import Surroundings
+from genloader.runtime.surroundings import (
+    Surroundings,
+    are_prints_redirected,
+    fill_standard_streams,
+    make_room_for_worker,
+    worker_variables,
+)
 from genloader.snapshot.pickling import Shipment
 
 if sys.platform == "win32":
-    from genloader.runtime.backends import windows
+    from genloader.backends import windows
 
 _SLACK = 1 << 12  # in a region, for aligning each column
 _starting = threading.Lock()
@@ -59,7 +61,7 @@ class _ProcessLink(Link):
     ) -> None:
         self._briefing, self._shipment, self._job, self._arena, self._home = briefing, shipment, job, arena, home
         self._process: BaseProcess | None = None
-        self._step: Sequence[int] = [IDLE]
+        self._progress: Sequence[int] = [IDLE]
 
     def call(self, request: Request) -> Reply:
         message = pickle_request(self._shipment, request)
@@ -70,16 +72,16 @@ class _ProcessLink(Link):
                 with _starting:
                     self._start()
                 self._connection.send(self._briefing)
-            wire.send(self._connection, message, region)
-            message, _, _ = wire.receive(self._connection, functools.partial(self._arena.settle, region))
+            shared_memory.send(self._connection, message, region)
+            message, _, _ = shared_memory.receive(self._connection, functools.partial(self._arena.settle, region))
         except (EOFError, OSError):
             if not self._process:
                 raise
             raise self._end() from None
         return message.load()
 
-    def step(self) -> int:
-        return self._step[0]
+    def progress(self) -> int:
+        return self._progress[0]
 
     def where(self) -> str:
         if (process := self._process) and process.pid:
@@ -106,14 +108,14 @@ class _ProcessLink(Link):
     def _start(self) -> None:
         fill_standard_streams()
         make_room_for_worker()
-        self._dump, self._dump_read, step = SharedFile(), 0, SharedFile()
+        self._dump, self._dump_read, progress = SharedFile(), 0, SharedFile()
         self._connection, theirs = multiprocessing.Pipe()
         lifeline, self._lifeline = multiprocessing.Pipe(duplex=False)
         variables = self._briefing.surroundings.variables
-        with theirs, lifeline, step.file:
-            step.file.write(IDLE.to_bytes(8, sys.byteorder, signed=True))
-            self._step = memoryview(step.map()).cast("q")
-            shared = child.Shared(self._job, self._arena.shared, step, self._dump)
+        with theirs, lifeline, progress.file:
+            progress.file.write(IDLE.to_bytes(8, sys.byteorder, signed=True))
+            self._progress = memoryview(progress.map()).cast("q")
+            shared = child.Shared(self._job, self._arena.shared, progress, self._dump)
             if sys.platform == "win32":
                 arguments = os.getpid(), windows.Handed(theirs.fileno()), shared, windows.Handed(lifeline.fileno())
                 with windows.roomy_pipes():
@@ -131,13 +133,13 @@ class _ProcessLink(Link):
             if time.monotonic() > deadline:
                 self.kill()
             time.sleep(0.005)
-        code, step, dump = code or 0, self._step[0], self._new_dump()
+        code, progress, dump = code or 0, self._progress[0], self._new_dump()
         self._kill_its_children(self._process.pid or 0)
-        self._process, self._step = None, [IDLE]
+        self._process, self._progress = None, [IDLE]
         self._dump.close()
         self._lifeline.close()
         how = describe_ending(code) + (f", in:\n{stack_in_dump(dump)}" if dump else ".")
-        return Lost(how, step, from_outside=was_killed(code))
+        return Lost(how, progress, from_outside=was_killed(code))
 
     def _kill_its_children(self, pid: int) -> None:
         if sys.platform == "win32":

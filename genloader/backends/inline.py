@@ -11,10 +11,10 @@ from concurrent.futures import Future
 from threadpoolctl import ThreadpoolController
 
 from genloader.pipeline.seeding import GlobalSeeder, draw_from_opencv
-from genloader.runtime.backends.environment import is_single_threaded
 from genloader.runtime.messages import Job, Request
 from genloader.runtime.notices import Notices
 from genloader.runtime.pool import Pool
+from genloader.runtime.surroundings import is_single_threaded
 from genloader.runtime.worker import Worker
 from genloader.snapshot.copying import local_copy
 

@@ -1,4 +1,6 @@
-"""Ways to carry requests to workers. These are the only modules that import loky and Ray.
+"""Where does a worker run? Each back end carries requests to its workers.
+
+These are the only modules that import loky and Ray.
 
 A back end is a module with `default_workers()` and `open_pool(job, workers, notices)`, which makes a `Pool` of its
 `Link`s. Its name in `stream.options.Backend` lets users choose it.

@@ -16,14 +16,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genloader.runtime.backends import wire
-from genloader.runtime.backends.arena import Region
-from genloader.runtime.backends.host import Host
-from genloader.runtime.backends.lazy_seeding import LazySeeder
-from genloader.runtime.backends.shared_file import SharedFile, SharedMemory
-from genloader.runtime.backends.stacks import dump_of_thread
-from genloader.runtime.descriptors import fill_standard_streams
-from genloader.runtime.surroundings import Surroundings
+from genloader.backends import shared_memory
+from genloader.backends.diagnosis import dump_of_thread
+from genloader.backends.host import Host
+from genloader.backends.lazy_seeding import LazySeeder
+from genloader.backends.shared_memory import Region, SharedFile, SharedMemory
+from genloader.runtime.surroundings import Surroundings, fill_standard_streams
 from genloader.snapshot.pickling import Pickled
 from genloader.snapshot.rebuilding import release_variables
 
@@ -42,7 +40,7 @@ class Shared(NamedTuple):
 
     job: SharedFile  # a pickle and its buffers
     arena: SharedMemory | None
-    step: SharedFile
+    progress: SharedFile
     dump: SharedFile  # of its stack
 
 
@@ -75,7 +73,7 @@ def serve(parent: int, connection: Connection, shared: Shared, lifeline: Connect
 
 def _answer_requests(host: Host, connection: Connection, shared: Shared, job_parts: list[tuple[int, int]]) -> None:
     job = functools.partial(_pickled_job, shared.job, job_parts)
-    progress = memoryview(shared.step.map()).cast("q")
+    progress = memoryview(shared.progress.map()).cast("q")
     memory = np.frombuffer(shared.arena.map() if shared.arena else b"", np.uint8)
 
     def copied(parts: list[tuple[int, int]]) -> list[np.ndarray]:
@@ -83,9 +81,9 @@ def _answer_requests(host: Host, connection: Connection, shared: Shared, job_par
         return [memory[offset : offset + size].copy() for offset, size in parts]
 
     while True:
-        request, *bounds = wire.receive(connection, copied)
+        request, *bounds = shared_memory.receive(connection, copied)
         region = Region(memory, *bounds)
-        wire.send(connection, host.answer(job, request, progress, region.allocate), region)
+        shared_memory.send(connection, host.answer(job, request, progress, region.allocate), region)
         del request
 
 

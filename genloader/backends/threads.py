@@ -3,9 +3,9 @@
 import dataclasses
 import threading
 
+from genloader.backends.diagnosis import stack_of_thread
+from genloader.backends.loky import usable_cores
 from genloader.pipeline.seeding import Seeder
-from genloader.runtime.backends.loky import usable_cores
-from genloader.runtime.backends.stacks import stack_of_thread
 from genloader.runtime.messages import Job, Reply, Request
 from genloader.runtime.notices import Notices
 from genloader.runtime.pool import Link, Pool
@@ -37,7 +37,7 @@ class _ThreadLink(Link):
         self._worker = worker = self._worker or Worker(self._job, Seeder())
         return worker.answer(request)
 
-    def step(self) -> int:
+    def progress(self) -> int:
         return self._worker.progress.cell[0] if self._worker else IDLE
 
     def where(self) -> str:

@@ -11,17 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from genloader.backends.diagnosis import stack_in_dump, stack_of_thread
+from genloader.backends.host import Host, pickle_request, shipment_of
 from genloader.errors import WorkerError
 from genloader.extras import require
 from genloader.pipeline.seeding import GlobalSeeder
-from genloader.runtime.backends.environment import worker_variables
-from genloader.runtime.backends.host import Host, pickle_request, shipment_of
-from genloader.runtime.backends.stacks import stack_in_dump, stack_of_thread
 from genloader.runtime.messages import Job, Reply, Request
 from genloader.runtime.notices import Notices
 from genloader.runtime.pool import Link, Lost, Pool
 from genloader.runtime.progress import IDLE
-from genloader.runtime.surroundings import Surroundings
+from genloader.runtime.surroundings import Surroundings, worker_variables
 from genloader.snapshot.pickling import Pickled, Shipment
 from genloader.stream.rows import aligned_copy, aligned_empty
 
@@ -102,14 +101,14 @@ def _from_store(stored: Pickled, copy_below: int = sys.maxsize) -> Pickled:
 
 @ray.remote(num_cpus=0)
 class _Witness:
-    """Is told each step of a retry, since an actor that dies takes its own record along."""
+    """Is told the progress of a retry, since an actor that dies takes its own record along."""
 
     latest = IDLE
 
-    def record(self, step: int) -> None:
-        self.latest = step
+    def record(self, progress: int) -> None:
+        self.latest = progress
 
-    def step(self) -> int:
+    def progress(self) -> int:
         return self.latest
 
 
@@ -118,10 +117,10 @@ class _Witnessed(list):
         super().__init__([IDLE])
         self._witness = witness
 
-    def __setitem__(self, index: Any, step: Any) -> None:
-        super().__setitem__(index, step)
+    def __setitem__(self, index: Any, progress: Any) -> None:
+        super().__setitem__(index, progress)
         with contextlib.suppress(ray.exceptions.RayError):
-            ray.get(self._witness.record.remote(step))
+            ray.get(self._witness.record.remote(progress))
 
 
 @ray.remote(num_cpus=_CPUS, concurrency_groups={"watch": 1})
@@ -135,7 +134,7 @@ class _Actor:
         return _for_store(self._host.answer(self._fetch_job, _from_store(request), self._progress, aligned_empty))
 
     @ray.method(concurrency_group="watch")
-    def step(self) -> int:
+    def progress(self) -> int:
         return self._progress[0]
 
     @ray.method(concurrency_group="watch")
@@ -164,16 +163,16 @@ class _ActorLink(Link):
                 pass
             answer = _from_store(ray.get(reply))
         except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError, ray.exceptions.OutOfMemoryError) as error:
-            step = _asked(self._witness, "step") if self._is_ready else IDLE
+            progress = _asked(self._witness, "progress") if self._is_ready else IDLE
             self._drop_actor()
-            if step is None and ray.is_initialized():
+            if progress is None and ray.is_initialized():
                 self._witness = _Witness.remote()  # type: ignore[attr-defined]
-            raise Lost(f"and Ray says: {error}", step, from_outside=step is None) from None
+            raise Lost(f"and Ray says: {error}", progress, from_outside=progress is None) from None
         self._witness = None
         return answer.load()
 
-    def step(self) -> int | None:
-        return _asked(self._witness or self._actor, "step") if self._is_ready else IDLE
+    def progress(self) -> int | None:
+        return _asked(self._witness or self._actor, "progress") if self._is_ready else IDLE
 
     def where(self) -> str:
         return _asked(self._actor, "where") or stack_in_dump("")
@@ -202,7 +201,7 @@ class _ActorLink(Link):
                     "Close other loaders or jobs, lower workers, or add nodes."
                 )
         if self._witness:  # whose silence while it starts would be taken for a stuck item
-            started = self._witness.step.remote()
+            started = self._witness.progress.remote()
             while not self._is_done(started):
                 pass
         self._is_ready = True
@@ -210,7 +209,7 @@ class _ActorLink(Link):
     def _is_placed(self, strategy: Any, patience_s: float) -> bool:
         options = {"scheduling_strategy": strategy, "runtime_env": {"env_vars": worker_variables()}}
         self._actor = _Actor.options(**options).remote(*self._actor_arguments)  # type: ignore[attr-defined]
-        placed, deadline = self._actor.step.remote(), time.monotonic() + patience_s
+        placed, deadline = self._actor.progress.remote(), time.monotonic() + patience_s
         while not self._is_done(placed):
             if time.monotonic() > deadline:
                 self._drop_actor()

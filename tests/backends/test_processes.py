@@ -17,15 +17,15 @@ from runtime.user_code import LeavesFilesOpen, Megabytes
 from support import Does, Numbers, eventually, flat, is_running, run_script, start_script
 
 import genloader as gl
-from genloader.runtime.backends import arena, shared_file
+from genloader.backends import shared_memory
 
 STUCK = """
     import os, re, sys, time, genloader as gl
 
     if sys.argv[2] == "pipes":
         from unittest import mock
-        mock.patch("genloader.runtime.backends.shared_file._file_in_memory", side_effect=OSError).start()
-        mock.patch("genloader.runtime.backends.arena.shared_memory", side_effect=OSError).start()
+        mock.patch("genloader.backends.shared_memory._file_in_memory", side_effect=OSError).start()
+        mock.patch("genloader.backends.shared_memory.new_shared_memory", side_effect=OSError).start()
 
     class Stuck(gl.Source):
         signature = gl.Field((), "int64")
@@ -64,7 +64,7 @@ def test_nothing_remains_and_nothing_is_printed(end, tmp_path, transport):
 
 @pytest.mark.not_on_windows("needs POSIX shared memory")
 def test_the_shared_memory_of_macos_carries_batches_without_a_copy(monkeypatch):
-    monkeypatch.setattr(shared_file, "sys", types.SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(shared_memory, "sys", types.SimpleNamespace(platform="darwin"))
     test_batches_arrive_in_shared_memory()
     assert not glob.glob("/dev/shm/genloader*")
 
@@ -79,7 +79,7 @@ def test_batches_arrive_in_shared_memory():
     with gl.Batches(Megabytes(8), 1, workers=1) as batches:
         for number, batch in enumerate(batches):
             assert batch[0, -1] == number
-            assert any(np.shares_memory(batch, one._memory) for one in arena._ARENAS)
+            assert any(np.shares_memory(batch, one._memory) for one in shared_memory._ARENAS)
 
 
 @pytest.mark.slow

@@ -12,10 +12,9 @@ from genloader.pipeline.failures import Failure
 from genloader.pipeline.seeding import GlobalSeeder
 from genloader.pipeline.source import Source
 from genloader.pipeline.transform import Transform
-from genloader.runtime.backends.environment import limit_opencv_threads
 from genloader.runtime.messages import Job, Reply, Request
 from genloader.runtime.notices import Logged, Notice, Printed, Warned
-from genloader.runtime.surroundings import Surroundings
+from genloader.runtime.surroundings import Surroundings, limit_opencv_threads
 from genloader.runtime.worker import Worker
 from genloader.snapshot import light_py_dataset
 from genloader.snapshot.pickling import Pickled, Shipment, pickle_reply, unpicklable_part
