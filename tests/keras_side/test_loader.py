@@ -275,9 +275,9 @@ def test_a_source_in_a_module_that_imports_tensorflow_works_and_warns_once():
         def sample(self, item, rng):
             return len(tf.config.list_physical_devices("GPU")) + int(os.environ["CUDA_VISIBLE_DEVICES"])
 
-    with pytest.warns(gl.GenloaderWarning, match="does not import TensorFlow") as warned:
+    with pytest.warns(gl.GenloaderWarning, match="have imported TensorFlow") as warned:
         assert flat(gl.Loader(Here(4), workers=2)) == [-1] * 4
-    assert sum("does not import TensorFlow" in str(warning.message) for warning in warned) == 1
+    assert sum("have imported TensorFlow" in str(warning.message) for warning in warned) == 1
 
 
 @on_tensorflow

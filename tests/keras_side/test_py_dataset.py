@@ -5,11 +5,11 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from genloader.backends.light_py_dataset import LightPyDataset
 from models import classifier, never_runs_out
 from support import INT, flat
 
 import genloader as gl
+from genloader.snapshot.light_py_dataset import LightPyDataset
 from genloader.sources import FromIndexable, FromPyDataset
 
 SIGNATURE = tf.TensorSpec((4,), "float32"), tf.TensorSpec((), "int64")
