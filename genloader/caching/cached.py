@@ -69,7 +69,6 @@ class Cached(SourceWrapper):
         self.directory = os.path.abspath(os.path.expanduser(directory))
         self.version, self.freeze = version, flag("freeze", freeze)
         self._traits, self._records = self.traits, Records(self.signature)
-        self._pipe = Source.pipe(source)  # Even an empty pipe casts the samples to their signature.
         self._setup_stamp = b""  # stands for the files that `setup()` has read
         self._follow_changes()
         with writing_to(self.directory):
@@ -133,6 +132,7 @@ class Cached(SourceWrapper):
     def _follow_changes(self) -> None:
         """A loader calls this before it takes a snapshot, so each copy has the key of the source that it holds."""
         follow_changes(self.source)
+        self._pipe = Source.pipe(self.source)  # Even an empty pipe casts the samples to their signature.
         name = re.sub(r"\W+", "_", self._traits.name, flags=re.ASCII)[:60]
         self._store = Store(self.directory, name, source_key(self.source, self.version, self.freeze))
         self._is_checked = False

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from time import perf_counter
@@ -149,10 +149,8 @@ class Pass:
         self._reads_on = number > 0
         self._feed.allow(start.epoch + self._reads_on)
 
-    def take(
-        self, wait: bool = True, check: Callable[[], None] = lambda: None, *, counts: bool = False
-    ) -> Batch | None:
-        """None at the end, or if nothing is ready and `wait` is false. `check` may raise to end a wait.
+    def take(self, wait: bool = True, *, counts: bool = False) -> Batch | None:
+        """None at the end, or if nothing is ready and `wait` is false.
 
         A consumer that `counts` will not ask beyond a known length, so the last batch ends its epoch.
         """
@@ -160,10 +158,10 @@ class Pass:
             raise self._error
         asked_at = perf_counter()
         self._watch_consumer(asked_at)
-        batch, self._ahead = self._ahead or self._fetch(wait, check), None
+        batch, self._ahead = self._ahead or self._fetch(wait), None
         is_last = batch is not None and batch.position.batch == self._epochs.plan.promised_batches
         if is_last:
-            self._ahead = self._fetch(True, check)  # the end, at once, so that the workers go on to the next epoch
+            self._ahead = self._fetch(True)  # the end, at once, so that the workers go on to the next epoch
         self._left_at = perf_counter()
         if batch:
             if self.taken == self._warning[0]:
@@ -200,7 +198,7 @@ class Pass:
         if not self.is_read_out:  # or else the feed has been handed on
             self._feeds.drop(self._feed)
 
-    def _fetch(self, wait: bool, check: Callable[[], None]) -> Batch | None:
+    def _fetch(self, wait: bool) -> Batch | None:
         if self.is_read_out or self._is_dropped:
             return None
         if self._feed in self._feeds.of_parent:
@@ -209,7 +207,6 @@ class Pass:
         try:
             while (batch := self._feed.get(_POLL_SECONDS if wait else 0)) is None and wait:
                 notices.show()
-                check()
             notices.show()
         except BaseException as error:
             if self._is_dropped:

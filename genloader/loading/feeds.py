@@ -24,6 +24,7 @@ from genloader.runtime.pace import Pace
 from genloader.runtime.pool import Pool
 from genloader.runtime.skips import Skips
 from genloader.runtime.surroundings import Surroundings, fill_standard_streams
+from genloader.snapshot.copying import local_copy
 from genloader.snapshot.digest import Digest, follow_changes
 from genloader.spec.layout import Layout
 from genloader.stream.cursor import Position
@@ -48,9 +49,10 @@ class Feeds:
     """The workers start with the first feed. Only `open` needs a lock, which `Epochs` holds for it."""
 
     def __init__(self, source: Source, options: Options) -> None:
-        self.plan = plan = Plan(source, options)
+        self._source = source
+        self.plan = plan = _plan_for(source, options)
         self.first_plan = plan  # which a state describes, as a later run makes its loader alike
-        self._items_digest = self._digest_for_items()
+        self._items_digest: Digest | None = self._digest_for_items()
         self._batch_steps = steps = batch_steps_for(options.batch_transforms, plan.batcher.signature)
         self.layout = Layout(steps[-1].layout.signature if steps else plan.batcher.signature, plan.traits.name)
         self._workers = backend_for(options).default_workers() if options.workers is None else options.workers
@@ -115,18 +117,20 @@ class Feeds:
         return digest or Digest(self._user_objects()), Surroundings.now().settings(), np.geterr()
 
     def _user_objects(self) -> tuple:
-        return self.plan.source, self._batch_steps, self.plan.options.sampler
+        return self._source, self._batch_steps, self.plan.options.sampler
 
     def _digest_for_items(self) -> Digest:
-        return Digest((self.plan.source, self.plan.options.sampler), leaving_out=(Transform, Step))
+        return Digest((self._source, self.plan.options.sampler), leaving_out=(Transform, Step))
 
     def _new_snapshot(self) -> _Snapshot:
         if self._digest_for_items() != self._items_digest:
             self._plan_again()
+        if self.plan.sequence is None:
+            self._items_digest = None  # This snapshot uses up the copy that the lazy items come from.
         plan, options, digest = self.plan, self.plan.options, follow_changes(self._user_objects())
         job = Job(
             name=plan.traits.name,
-            source=Source.pipe(plan.source, plan.batcher.check) if plan.batcher.check else plan.source,
+            source=Source.pipe(self._source, plan.batcher.check) if plan.batcher.check else self._source,
             batch_steps=self._batch_steps,
             generators=digest.generators,
             seed=options.seed,
@@ -148,9 +152,9 @@ class Feeds:
         """Reads the items of a source that has changed."""
         old = self.plan
         cure = f"{old.traits.name} was changed after its loader was made. Make a new loader for it"
-        if (signature := traits_of(old.source).signature) != old.traits.signature:
+        if (signature := traits_of(self._source).signature) != old.traits.signature:
             raise SignatureError(f"{cure}, as its signature was {old.traits.signature}, and is now {signature}.")
-        plan = Plan(old.source, old.options)
+        plan = _plan_for(self._source, old.options)
         if old.promised_batches is not None and (plan.size, plan.promise_length()) != (old.size, old.promised_batches):
             raise ValueError(
                 f"{cure}, as an epoch was {old.promised_batches:,} batches of {old.size} items, which whoever asked "
@@ -170,6 +174,12 @@ class Feeds:
             return [self._parked.popitem()]
         except KeyError:
             return []
+
+
+def _plan_for(source: Source, options: Options) -> Plan:
+    """Lazy items are read during the epochs, and so from a copy. What that does to itself is not the user's change."""
+    plan = Plan(source, options)
+    return Plan(local_copy(source).value, options) if plan.sequence is None else plan
 
 
 def _after_fork() -> None:

@@ -211,6 +211,8 @@ class SourceStep(Step):
 class Pipe(Source):
     """`source.pipe(*transforms)`."""
 
+    _chain: Chain | None = None  # for `generate`, which wrappers call. A loader compiles the steps itself.
+
     def __init__(self, source: Source, transforms: Iterable[Transform]) -> None:
         before = traits_of(source)
         self.source, self._added = source, steps_for(transforms, before.signature, len(before.stages) + 1)
@@ -234,7 +236,8 @@ class Pipe(Source):
         return self.source.items()
 
     def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
-        return samples_in((self._chain or self._compiled()).run(item, rng))
+        self._chain = chain = self._chain or Chain([*steps_of(self.source), *self._added])
+        return samples_in(chain.run(item, rng))
 
     def sample(self, item: Any, rng: np.random.Generator) -> Any:
         return only_sample(self, item, rng)
@@ -247,15 +250,13 @@ class Pipe(Source):
         self.source.setup()
         for step in self._added:
             step.actor.setup()
-        self._chain = self._compiled()
-
-    _chain: Chain | None = None  # A copy that has been set up does not change, and so keeps its chain.
+        self._chain = None  # as `setup()` may have replaced a method or a source
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_chain"}
 
-    def _compiled(self) -> Chain:
-        return Chain([*steps_of(self.source), *self._added])
+    def _follow_changes(self) -> None:
+        self._chain = None
 
     def _gl_traits(self) -> Traits:
         return self.traits

@@ -128,7 +128,7 @@ class _Copier(pickle.Pickler):
     def _is_self_contained(self, value: Any) -> bool:
         """Whether a library's object is no more than its attributes. A queue, say, has locks and must stay one."""
         if id(value) not in self._self_contained:
-            if not _is_plain_object(value):
+            if not _is_plain_object(value) or libraries.is_opaque(value):
                 return False
             with contextlib.suppress(Exception):
                 (trial := _Trial(io.BytesIO(), 4)).dump(value)

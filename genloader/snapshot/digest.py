@@ -125,7 +125,9 @@ class _Reader(pickle.Pickler):
             self.followers.append(value)
         if contents := libraries.data_of(value) or wrapped_by(value):
             return contents
-        return self._address(value) if libraries.is_opaque(value) else self._object_parts(value)
+        # How far a library's iterator has got is no setting. Lazy items may be reading from it just now.
+        is_stream = hasattr(kind, "__next__") and not user_code.travels_by_value(kind)
+        return self._address(value) if is_stream or libraries.is_opaque(value) else self._object_parts(value)
 
     def _class_parts(self, kind: type) -> Any:
         if not user_code.travels_by_value(kind):

@@ -63,7 +63,7 @@ def test_the_wrong_wrapper_or_none_is_told_the_right_one():
     for call in gl.Loader, FromIndexable:
         with pytest.raises(TypeError, match="FromPyDataset"):
             call(Pairs())
-    with pytest.raises(TypeError, match=r"FromDataset\(dataset\)"):
+    with pytest.raises(TypeError, match="FromDataset"):
         gl.Loader(tf.data.Dataset.range(3))
 
 

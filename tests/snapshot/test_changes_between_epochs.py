@@ -86,6 +86,19 @@ def test_what_setup_does_to_a_shared_global_is_no_change():
     assert setups == [1]
 
 
+def test_what_lazy_items_do_to_their_source_is_no_change():
+    class Draws(Numbers):
+        def items(self):
+            while True:
+                self.n += 1
+                yield self.n + int(self.generator.random())
+
+    source = Draws(-1)
+    source.generator = np.random.default_rng(0)
+    with gl.Batches(source, 2, steps=2, workers=1) as batches:
+        assert flat(batches) + flat(batches) + flat(batches) == list(range(12))
+
+
 def test_the_workers_of_an_old_snapshot_end():
     with gl.Batches(source := Lookup(), workers=1) as batches:
         flat(batches)
