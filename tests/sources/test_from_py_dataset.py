@@ -209,12 +209,13 @@ def test_other_things_are_refused():
         FromPyDataset(Counting, INT)
 
 
-def test_a_cache_keeps_the_first_epoch_whole_and_says_so(tmp_path):
+def test_a_dataset_that_changes_between_epochs_is_cached_only_when_frozen(tmp_path):
     class Early(Shuffling):
         on_epoch_begin = Shuffling.on_epoch_end
 
-    with pytest.warns(gl.GenloaderWarning, match="FromPyDataset .* but is cached"):
-        first, second = orders(gl.cache(FromPyDataset(Early(), ROW), tmp_path), 2)
+    with pytest.raises(ValueError, match="freeze=True"):
+        orders(gl.cache(FromPyDataset(Early(), ROW), tmp_path), 2)
+    first, second = orders(gl.cache(FromPyDataset(Early(), ROW), tmp_path, freeze=True), 2)
     assert first == second != sorted(first) == list(range(22))
 
 

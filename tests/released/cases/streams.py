@@ -20,7 +20,7 @@ def mixed(*sources, weights=None):
 
 
 def cached(source):
-    return lambda: gl.cache(source(), tempfile.mkdtemp(dir="."))
+    return lambda: gl.cache(source(), tempfile.mkdtemp(dir="."), freeze=True)
 
 
 def part(name, **arguments):
