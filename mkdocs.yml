@@ -7,30 +7,40 @@ theme:
   highlightjs: false  # it would come from the network; Pygments colours the code instead
 
 nav:
-  - Quick start: index.md
-  - Coming from tf.data or Sequence: migrating.md
+  - Start:
+      - index.md
+      - concepts.md
+      - migrating.md
   - Guide:
       - writing.md
+      - workers.md
       - stream.md
       - order.md
       - lengths.md
-      - resuming.md
       - cache.md
+      - resuming.md
+      - blocks.md
       - performance.md
-      - backends.md
       - scaling.md
+      - backends.md
       - cookbook.md
       - examples.md
-      - troubleshooting.md
   - Reference:
       - sources.md
       - files.md
+      - reading.md
       - transforms.md
+      - fields.md
       - config.md
       - cli.md
       - api.md
+      - troubleshooting.md
+      - limits.md
+      - formats.md
   - Contributing:
       - architecture.md
+
+exclude_docs: docstrings.txt  # api.md includes it
 
 validation:
   omitted_files: warn
@@ -41,6 +51,8 @@ markdown_extensions:
   - pymdownx.highlight:
       noclasses: true
   - pymdownx.superfences
+  - pymdownx.snippets:
+      check_paths: true
 
 plugins:
   - search
