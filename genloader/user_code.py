@@ -12,8 +12,9 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType, WrapperDescriptorType
 from typing import Any, NamedTuple
 
 _LIBRARY_FOLDERS = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
@@ -78,6 +79,24 @@ def is_found_by_name(definition: Any) -> bool:
     return found is definition
 
 
+def members_of(kind: type) -> dict[str, Any]:
+    """What a class does, without what Python adds to it, which varies with its version and with the class's use."""
+    return {name: member for name, member in list(vars(kind).items()) if _is_written(name, member)}
+
+
+def _is_written(name: str, member: Any) -> bool:
+    if name.startswith("__") and name.endswith("__"):
+        is_method = callable(member) or isinstance(member, classmethod | functools.partialmethod)
+        is_added = type(member) is WrapperDescriptorType or name.startswith(("__annotate", "__pydantic"))
+        return is_method and not is_added
+    return name != "_abc_impl" and not is_made_with_class(member)
+
+
+def is_made_with_class(member: Any) -> bool:
+    """Whether it is the descriptor of a slot, or of a field of a ctypes structure."""
+    return type(member).__name__ in ("member_descriptor", "getset_descriptor", "CField")
+
+
 def namespace_of(module: Any) -> dict[str, Any]:
     """The module's attributes, without waking a module that loads on first use."""
     return object.__getattribute__(module, "__dict__") if is_module(module) else {}
@@ -97,10 +116,18 @@ def is_library(namespace: dict[str, Any]) -> bool:
     return module_of(namespace) is not None and not is_users_module(namespace["__name__"])
 
 
-class PartOfModule(NamedTuple):
+@dataclass(frozen=True)
+class PartOfModule:
     """Stands for a module of the user's, of which the code uses only the attributes that it names."""
 
     module: ModuleType
+
+
+@dataclass(frozen=True)
+class Collector:
+    """Stands for a list or set that the code only adds to. What it holds cannot change a sample."""
+
+    container: list | set
 
 
 class Global(NamedTuple):
@@ -120,11 +147,14 @@ class Uses(NamedTuple):
     submodules: list[str]  # of libraries. `PIL.Image` is no attribute of `PIL` until someone has imported it.
 
 
-def uses_of(function: FunctionType) -> Uses:
+def uses_of(function: FunctionType, imports_modules: bool = False) -> Uses:
     """For `other.scale(x)`, the variables are `other` and `other.scale`, and not the rest of that module.
 
     A module that the code uses in any other way, as in `getattr(other, name)`, comes as itself and not as a
     `PartOfModule`. Whoever meets such a module must take all of `variables_of(module)`.
+
+    A module of the user's that the function imports as it runs counts only once this process has it. With
+    `imports_modules`, it is imported now.
     """
     namespace, code = function.__globals__, function.__code__
     walk = _Walk(cells_of(function))
@@ -134,11 +164,32 @@ def uses_of(function: FunctionType) -> Uses:
             walk.follow_cell(name, attributes)
         elif scope == "global" and is_users:
             walk.follow_global(namespace, (name, *attributes))
-            if name == "globals" and namespace.get("__name__") != "__main__":
+            if name in ("globals", "eval") and namespace.get("__name__") != "__main__":
                 walk.variables |= {(id(namespace), one.name): one for one in variables_of(namespace)}
         elif scope == "import" and is_users:
-            walk.follow_import(importlib.util.resolve_name(name, namespace.get("__package__") or "-"), attributes)
+            with contextlib.suppress(ImportError):  # A relative import may be there for another way to run the file.
+                module = importlib.util.resolve_name(name, namespace.get("__package__"))
+                if imports_modules:
+                    _import_if_users(module, attributes)
+                walk.follow_import(module, attributes)
     return Uses(list(walk.variables.values()), walk.cells, walk.imports, walk.submodules)
+
+
+def _import_if_users(module: str, attributes: tuple[str, ...]) -> None:
+    """Imports the module, and its submodules among the attributes. The function will report a failure when it runs."""
+    top = module.partition(".")[0]
+    with contextlib.suppress(Exception):
+        if top not in sys.modules and (spec := importlib.util.find_spec(top)):
+            folder = {"__name__": top, "__path__": spec.submodule_search_locations or ()}
+            if _is_users_file(spec.origin, top) if spec.origin else _is_users_folder(folder):
+                importlib.import_module(top)
+        if is_users_module(top):
+            found = importlib.import_module(module)
+            for name in attributes:
+                if name not in vars(found):
+                    importlib.import_module(f"{found.__name__}.{name}")
+                if not is_module(found := vars(found)[name]):
+                    return
 
 
 def variables_of(namespace: dict[str, Any]) -> list[Global]:
@@ -163,7 +214,7 @@ class _Walk:
     """Follows dotted names through modules, and notes what they pass."""
 
     def __init__(self, cells: dict[str, Any]) -> None:
-        self.cells = cells
+        self.cells, self._values_of_cells = dict(cells), cells
         self.variables: dict[tuple[int, str], Global] = {}
         self.imports: list[PartOfModule] = []
         self.submodules: list[str] = []
@@ -175,15 +226,14 @@ class _Walk:
             name, attributes = "__getattr__", ()  # A module may make up its attributes.
         if name in namespace:
             key, value = (id(namespace), name), self._followed(namespace[name], attributes)
-            if key not in self.variables or type(value) is not PartOfModule:
+            if key not in self.variables or type(value) not in (PartOfModule, Collector):
                 self.variables[key] = Global(namespace, name, value)
 
     def follow_cell(self, name: str, attributes: tuple[str, ...]) -> None:
-        value = self.cells[name]
-        value = self._followed(value.module if type(value) is PartOfModule else value, attributes)
+        value = self._followed(self._values_of_cells[name], attributes)
         if name not in self._cells_used_whole:
             self.cells[name] = value
-        if not attributes:
+        if type(value) not in (PartOfModule, Collector):
             self._cells_used_whole.add(name)
 
     def follow_import(self, name: str, attributes: tuple[str, ...]) -> None:
@@ -195,6 +245,8 @@ class _Walk:
                 self.follow_global(vars(module), path)
 
     def _followed(self, value: Any, attributes: tuple[str, ...]) -> Any:
+        if type(value) in (list, set) and attributes in [("append",), ("extend",), ("add",)]:
+            return Collector(value)
         if not (is_module(value) and attributes):
             return value
         namespace = namespace_of(value)

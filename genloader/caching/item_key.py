@@ -96,7 +96,7 @@ class Fingerprint:
             return self._name(b"s", value)
         if isinstance(value, PurePath):
             return self._name(b"p", value.as_posix())
-        if isinstance(value, tuple) and (opening := _tuple_opening(kind)):
+        if isinstance(value, tuple) and (opening := self.tuple_opening(kind)):
             return b"%b%b)" % (opening, b"".join(map(self.of, value)))
         if kind is bytes:
             return self._name(b"b", value)
@@ -127,6 +127,10 @@ class Fingerprint:
         if isinstance(value, os.DirEntry):
             return "directory entry", value.path
         return self._pickled_parts(value)
+
+    def tuple_opening(self, kind: type) -> bytes | None:
+        """What precedes the elements of a tuple, or None for a kind of tuple that is more than its elements."""
+        return _tuple_opening(kind)
 
     def object_parts(self, value: Any, state: dict) -> tuple:
         """As `parts`, for an object that is no more than its class and the attributes in `state`."""

@@ -11,6 +11,7 @@ within is free to change. It may also have:
 """
 
 import dis
+import enum
 import functools
 import hashlib
 import inspect
@@ -35,6 +36,7 @@ from genloader.spec.field import Field
 from genloader.spec.signature import Slot
 
 _NOT_DATA = "storage_options"  # It holds credentials, which are renewed and must not be stored.
+_AN_ADDRESS = "_stop_words_id"  # in scikit-learn's vectorizers
 
 
 def source_key(source: Source, version: Any, freeze: bool) -> bytes:
@@ -82,7 +84,8 @@ class _SourceFingerprint(Fingerprint):
         descriptions = []
         while self._unread:
             function, variable = self._unread.pop()
-            descriptions.append(self.of((function, variable.name, variable.value)))
+            module = None if variable.namespace is function.__globals__ else variable.namespace.get("__name__")
+            descriptions.append(self.of((function, module, variable.name, variable.value)))
         return b"".join(sorted(descriptions))
 
     def parts(self, value: Any) -> tuple:
@@ -93,10 +96,12 @@ class _SourceFingerprint(Fingerprint):
             return self._function_parts(value)
         if kind is CodeType:
             return "code", *_instructions(value)
-        if kind is user_code.PartOfModule:
-            return ("part of a module",)
+        if kind is user_code.PartOfModule or kind is user_code.Collector:
+            return (kind.__name__,)
         if user_code.is_module(value) and not user_code.is_library(vars(value)):
             return "module", *sorted((one.name, one.value) for one in user_code.variables_of(vars(value)))
+        if issubclass(kind, enum.Enum):
+            return *super().parts(value), kind
         if kind is Field:
             return "field", value.shape, value.dtype, value.pad, value.meta
         if kind is np.ndarray or kind is np.memmap:
@@ -105,16 +110,25 @@ class _SourceFingerprint(Fingerprint):
             return _built_in_parts(value)
         return self._library_parts(value) or super().parts(value)
 
+    def tuple_opening(self, kind: type) -> bytes | None:
+        """A named tuple of the user's may have methods."""
+        if kind is tuple:
+            return b"("
+        opening = super().tuple_opening(kind)
+        return opening and self.of(kind) + opening
+
     def object_parts(self, value: Any, state: dict) -> tuple:
         """A user's subclass of a built-in counts by all its attributes, as any may be the user's."""
-        left_out = _NOT_DATA, *getattr(type(value), "_parent_only", ())
+        left_out = _NOT_DATA, _AN_ADDRESS, *getattr(type(value), "_parent_only", ())
         state = {name: part for name, part in state.items() if name not in left_out}
         return super().object_parts(value, state | _facts_of(value))
 
     def _function_parts(self, function: FunctionType) -> tuple:
         if not user_code.travels_by_value(function):
             return _named(function)
-        uses = user_code.uses_of(function)
+        if "__beartype_wrapper" in vars(function):  # Its code only checks types, and has addresses in its names.
+            return "checked", function.__wrapped__  # type: ignore[attr-defined]
+        uses = user_code.uses_of(function, imports_modules=True)
         self._unread += [(function, variable) for variable in uses.variables]
         attributes = libraries.attributes_of(function)
         # The bytecode of a library's inner function would change with each of its releases, and with Python's.
@@ -145,15 +159,9 @@ def _class_parts(kind: type) -> tuple:
         return *_named(kind), *filter(None, (vars(base).get("_cache_revision") for base in kind.__mro__))
     if not user_code.travels_by_value(kind):
         return _named(kind)
-    members = {name: member for name, member in vars(kind).items() if _is_written(name, member)}
+    members = user_code.members_of(kind)
+    members.pop("__hash__", None)  # The one that attrs writes has another number in it in each process.
     return f"class {kind.__name__}", kind.__bases__, *sorted(members.items())
-
-
-def _is_written(name: str, member: Any) -> bool:
-    """Leaves out what Python adds to a class, which varies with its version and with what has been done so far."""
-    if name.startswith("__") and name.endswith("__"):
-        return isinstance(member, FunctionType | classmethod | staticmethod) and not name.startswith("__annotate")
-    return name != "_abc_impl" and not inspect.ismemberdescriptor(member)
 
 
 def _instructions(code: CodeType) -> Iterator[Any]:

@@ -87,7 +87,7 @@ class _Copier(pickle.Pickler):
             return _with_new_cells, (_Kept(value), self._copied_cells(value))
         if kind is libraries.LruCache:
             return functools.lru_cache(**value.cache_parameters()), (value.__wrapped__,)
-        return NotImplemented
+        return libraries.reduce_delegating(value) or NotImplemented
 
     def _replacement(self, value: Any) -> Any:
         """What the copy holds for the value, or None if pickle is to copy it."""
@@ -169,7 +169,7 @@ class _ShallowCopier(_Copier):
     def reducer_override(self, value: Any) -> Any:
         if not (self._is_wanted(value) or type(value) is functools.partial):
             return super().reducer_override(value)
-        reduced = value.__reduce_ex__(4)
+        reduced = libraries.reduce_delegating(value) or value.__reduce_ex__(4)
         for state in reduced[2:3]:  # the attributes, or a tuple that has them
             self._copied |= {id(part): part for part in (state, *(state if type(state) is tuple else ())) if part}
         return reduced

@@ -4,16 +4,18 @@ The digest is that of a pickle which is never loaded. It holds the addresses of 
 it differs from one process to the next, and is no key for a cache.
 """
 
+import contextlib
 import copyreg
 import functools
 import itertools
 import pickle
 import random
 import sys
+import weakref
 from collections.abc import Collection
 from pathlib import PurePath
 from types import CodeType, FunctionType, MappingProxyType, MethodType, SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import xxhash
@@ -26,6 +28,7 @@ from genloader.snapshot.shared_data import mapped_file_of
 WHOLE_ARRAY_BYTES = 16 << 20
 WHOLE_MEMBERS = 10_000
 _SAMPLED_ELEMENTS, _SAMPLED_MEMBERS = 4096, 256
+_FEW_MEMBERS = 64
 
 _SCALARS = frozenset([type(None), bool, int, float, str, bytes])
 _CONTAINERS = frozenset([list, tuple, dict, set, frozenset])
@@ -73,11 +76,13 @@ class _Reader(pickle.Pickler):
     def __init__(self, checksum: Any, leaving_out: tuple[type, ...]) -> None:
         super().__init__(SimpleNamespace(write=checksum.update), 5, buffer_callback=self._read_buffer)
         self._checksum, self._leaving_out = checksum, leaving_out
-        self._summarised: set[int] = set()
+        self._summarised: dict[int, tuple[Any, int]] = {}  # by address: a container, and its number
+        self._ordinary_kinds: set[type] = set()  # of the user's, to which no rule applies
         self.kept: list[Any] = []  # so that no other object takes an address that is in the digest
         self.generators: list[Any] = []
         self.followers: list[Any] = []
         self._unread: list[Any] = []
+        self._large_arrays: list[tuple[weakref.ref, int]] = []  # what owns the memory of each, and its address
 
     def read(self, value: Any) -> None:
         """Globals are read in later rounds, as a large program's functions nest too deeply for pickle."""
@@ -85,6 +90,11 @@ class _Reader(pickle.Pickler):
         while self._unread:
             variables, self._unread = self._unread, []
             self.dump(variables)
+        self.clear_memo()
+        self._summarised.clear()
+        # A large array that is gone by now was a copy that some object made for pickle, so its address says nothing.
+        self.kept += (owners := [reference() for reference, _ in self._large_arrays])
+        self.dump([owner is not None and address for owner, (_, address) in zip(owners, self._large_arrays)])
 
     def persistent_id(self, value: Any) -> Any:
         """Pickle shows lists and dicts to this method alone."""
@@ -92,7 +102,7 @@ class _Reader(pickle.Pickler):
         if kind in _SCALARS:
             return None
         if kind in _CONTAINERS:
-            return self._summary(value) if len(value) > WHOLE_MEMBERS else None
+            return self._summary(value) if len(value) > _FEW_MEMBERS else None
         return str(value) if issubclass(kind, PurePath) else None
 
     def reducer_override(self, value: Any) -> Any:
@@ -103,6 +113,8 @@ class _Reader(pickle.Pickler):
 
     def _parts(self, value: Any) -> Any:
         kind: Any = type(value)
+        if kind in self._ordinary_kinds:
+            return self._object_parts(value)
         if issubclass(kind, type):
             return self._class_parts(value)
         if kind is FunctionType:
@@ -113,7 +125,7 @@ class _Reader(pickle.Pickler):
             return self._address(value), is_library or [one[1:] for one in user_code.variables_of(namespace)]
         if kind is user_code.PartOfModule:
             return self._address(value.module)
-        if issubclass(kind, (Digest, *self._leaving_out)):
+        if issubclass(kind, (Digest, user_code.Collector, *self._leaving_out)):
             return False
         if kind is CodeType or libraries.is_global_generator(value):
             return self._address(value)
@@ -121,20 +133,23 @@ class _Reader(pickle.Pickler):
             return self._array_parts(value)
         if is_own_generator(value):
             self.generators.append(value)
-        if hasattr(kind, "_follow_changes"):
+        elif hasattr(kind, "_follow_changes"):
             self.followers.append(value)
-        if contents := libraries.data_of(value) or wrapped_by(value):
+        elif contents := libraries.data_of(value) or wrapped_by(value):
             return contents
-        # How far a library's iterator has got is no setting. Lazy items may be reading from it just now.
-        is_stream = hasattr(kind, "__next__") and not user_code.travels_by_value(kind)
-        return self._address(value) if is_stream or libraries.is_opaque(value) else self._object_parts(value)
+        elif libraries.is_opaque(value):
+            return self._address(value)
+        elif hasattr(kind, "__next__") and not user_code.travels_by_value(kind):
+            # How far a library's iterator has got is no setting. Lazy items may be reading from it just now.
+            return self._address(value)
+        elif user_code.is_users_module(kind.__module__):
+            self._ordinary_kinds.add(kind)
+        return self._object_parts(value)
 
     def _class_parts(self, kind: type) -> Any:
         if not user_code.travels_by_value(kind):
             return self._address(kind)
-        # Python adds attributes such as __slotnames__ to a class as it is used.
-        members = {name: one for name, one in vars(kind).items() if not name.startswith("__") or callable(one)}
-        return self._address(kind), kind.__bases__, members
+        return self._address(kind), kind.__bases__, user_code.members_of(kind)
 
     def _function_parts(self, function: FunctionType) -> Any:
         if not user_code.travels_by_value(function):
@@ -158,7 +173,7 @@ class _Reader(pickle.Pickler):
             return self._address(value), user_code.travels_by_value(kind) and getattr(value, "__dict__", None)
         if type(state) is dict and (items := getattr(kind, "_parent_only", ())):
             state = {name: self._address(part) if name in items else part for name, part in state.items()}
-        return kind, arguments, state, contents
+        return (kind, arguments, state, contents) if any(contents) else (kind, arguments, state)
 
     def _array_parts(self, array: np.ndarray) -> Any:
         layout = array.shape, str(array.dtype)
@@ -168,28 +183,53 @@ class _Reader(pickle.Pickler):
         if file is None and array.nbytes <= WHOLE_ARRAY_BYTES:
             parts = [array[name] for name in array.dtype.names or ()]  # as the padding between fields is arbitrary
             return layout, parts or xxhash.xxh3_128_digest(np.ascontiguousarray(array).ravel().view(np.uint8).data)
-        self.kept.append(array)
+        owner = array.base if type(array.base) is np.ndarray else array
+        if not owner.flags.owndata:
+            self.kept.append(owner)
+        self._large_arrays.append((weakref.ref(owner), array.ctypes.data))
         count = _SAMPLED_ELEMENTS if file is None else 0 if file.mode == "r" else _SAMPLED_MEMBERS
         sample = np.asarray(array).flat[np.arange(min(count, array.size)) * 0x9E3779B97 % max(1, array.size)]
-        return layout, array.strides, array.ctypes.data, sample
+        return layout, array.strides, sample
 
     def _read_buffer(self, buffer: pickle.PickleBuffer) -> None:
         """Such as a column of an Arrow table."""
         self._checksum.update(Digest(np.frombuffer(buffer.raw(), np.uint8))._checksum)
 
     def _summary(self, container: Collection) -> Any:
-        """The addresses of all the members of a large container, and the contents of some."""
+        """What stands for a container that has many members, or None if they are to be read one by one."""
         if id(container) in self._summarised:
-            return "again"
-        self._summarised.add(id(container))
+            return self._summarised[id(container)][1]
+        self._summarised[id(container)] = container, len(self._summarised)
+        if checksum := _checksum_if_plain(container):
+            return checksum
+        if len(container) <= WHOLE_MEMBERS:
+            return None
+        # Of very many objects, all count by their addresses, and some by their contents.
         members = tuple(itertools.chain(container, container.values() if type(container) is dict else ()))
-        self.kept += container, members
+        self.kept.append(members)
         addresses = np.fromiter(map(id, members), np.uint64, len(members))
         return xxhash.xxh3_128_digest(addresses.data), members[:: len(members) // _SAMPLED_MEMBERS]
 
     def _address(self, value: Any) -> int:
         self.kept.append(value)
         return id(value)
+
+
+class _PlainDataPickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> NoReturn:
+        raise TypeError
+
+
+def _checksum_if_plain(container: Collection) -> bytes | None:
+    """Text, numbers and containers of those are read whole, as pickle is quick where it need not call Python."""
+    checksum = xxhash.xxh3_128()
+    pickler = _PlainDataPickler(SimpleNamespace(write=checksum.update), 5)
+    members = itertools.chain(container, container.values() if type(container) is dict else ())
+    pickler.fast = _SCALARS.issuperset(map(type, members))  # It then need not look for what it has met before.
+    with contextlib.suppress(TypeError):
+        pickler.dump(container)
+        return checksum.digest()
+    return None
 
 
 def wrapped_by(value: Any) -> tuple | None:

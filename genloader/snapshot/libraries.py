@@ -1,15 +1,18 @@
 """Rules for the objects of Python's and of libraries that programs often hold, and that pickle refuses or mistreats.
 
-Libraries are known by the names of their classes, so that none is imported here. `_CustomPickled` is private to Numba.
-`tests/snapshot/test_ordinary_python.py` has a case for each rule.
+Libraries are known by the names of their classes, so that none is imported here. `_CustomPickled` is private to Numba,
+and `_cache` and `_ndarray` to pandas. `tests/snapshot/` has a case for each rule.
 """
 
 import contextlib
 import contextvars
+import dataclasses
 import functools
 import importlib
+import os
 import random
 import struct
+import sys
 import threading
 import weakref
 from types import BuiltinMethodType, FunctionType, MethodType
@@ -24,6 +27,8 @@ from genloader.spec.signature import as_fields, is_tensor_spec
 LruCache: Any = type(functools.cache(abs))
 
 LOCK_MAKERS = {type(make()): make for make in (threading.Lock, threading.RLock, threading.local)}
+# After `from os import environ`, a worker must use its own, and a cache's key must not hold all the variables.
+_SINGLETONS = (os, "environ"), (sys, "stdout"), (sys, "stderr"), (dataclasses, "MISSING")
 
 
 def reduce_for_worker(value: Any) -> tuple | None:
@@ -31,20 +36,62 @@ def reduce_for_worker(value: Any) -> tuple | None:
     return _reduce_builtin(value) or _reduce_generator(value) or _reduce_library_object(value)
 
 
+def reduce_delegating(value: Any) -> tuple | None:
+    """For an object with a `__getattr__`. Unpickling would ask it for `__setstate__` while it has no attributes."""
+    kind: Any = type(value)
+    if not hasattr(kind, "__getattr__") or hasattr(kind, "__setstate__") or isinstance(value, type):
+        return None
+    reduced = value.__reduce_ex__(5)
+    return (*(*reduced, None, None, None)[:5], set_attributes) if type(reduced) is tuple and len(reduced) < 6 else None
+
+
+def set_attributes(value: Any, state: Any) -> None:
+    attributes, slots = state if type(state) is tuple else (state, None)
+    if attributes:
+        vars(value).update(attributes)
+    for name, part in (slots or {}).items():
+        object.__setattr__(value, name, part)
+
+
 def data_of(value: Any) -> tuple | None:
-    """What tells of a change in a library's object, where its own pickle is slow or never the same twice."""
-    if _is_a(value, "torch", "Tensor"):
-        with contextlib.suppress(TypeError, RuntimeError):  # NumPy has no such dtype, or the tensor is sparse.
-            return (value.detach().cpu().numpy(),)
+    """What tells of a change in a library's object, where its own pickle is slow or changes as the object is used."""
+    if (
+        _is_a(value, "torch", "Tensor")
+        and not (value.is_meta or value.is_quantized)
+        and str(value.layout) == "torch.strided"
+    ):
+        with contextlib.suppress(TypeError, RuntimeError):  # It is on a GPU, or NumPy has no such dtype.
+            return (value.detach().numpy(),)
+        return (
+            str(value.dtype),
+            tuple(value.shape),
+            value.detach().cpu().contiguous().ravel().view(sys.modules["torch"].uint8).numpy(),
+        )
     if _is_a(value, "keras", "Layer"):
-        return type(value), value.get_weights()
+        return _settings_of_layer(value), value.get_weights()
     if _is_a(value, "tensorflow", "Variable"):
         return (value.numpy(),)
     if _is_a(value, "tensorflow", "EagerTensor"):
         return (np.asarray(value.numpy() if value.dtype == "string" else memoryview(value)),)
+    if _is_a(value, "pandas", "ExtensionArray"):
+        attributes = {name: part for name, part in vars(value).items() if name not in ("_cache", "_readonly")}
+        return value.dtype, getattr(value, "_ndarray", None), attributes
+    if _is_a(value, "pandas", "ExtensionDtype"):
+        return str(value), getattr(value, "categories", None), getattr(value, "ordered", None)
     if _is_a(value, "numba", "_CustomPickled"):
         return ({name: part for name, part in value.states.items() if name != "uuid"},)
     return ("any contents",) if type(value) is weakref.WeakKeyDictionary else None
+
+
+def _settings_of_layer(layer: Any) -> tuple:
+    """Without the names of the layers, which Keras numbers as they are made."""
+    if inner := getattr(layer, "layers", None):
+        return type(layer), list(map(_settings_of_layer, inner))
+    config = {}
+    with contextlib.suppress(NotImplementedError):
+        config = layer.get_config()
+    plain = {name: part for name, part in config.items() if name != "name" and not isinstance(part, dict)}
+    return type(layer), plain, layer.get_vocabulary() if hasattr(layer, "get_vocabulary") else None
 
 
 def is_opaque(value: Any) -> bool:
@@ -84,6 +131,9 @@ def _lineage(kind: type) -> frozenset[tuple[str, str]]:
 
 def _reduce_builtin(value: Any) -> tuple | None:
     kind: Any = type(value)
+    for module, name in _SINGLETONS:
+        if value is getattr(module, name):
+            return getattr, (module, name)
     if kind in LOCK_MAKERS:  # A lock guards the threads of one process, so each process has its own.
         return LOCK_MAKERS[kind], ()
     if _connects_threads(value):
@@ -93,6 +143,8 @@ def _reduce_builtin(value: Any) -> tuple | None:
             return _context_variable, (value.name, value.get())
         except LookupError:
             return kind, (value.name,)
+    if kind is functools.partialmethod:
+        return functools.partial(kind, value.func, *value.args, **value.keywords), ()
     if kind is struct.Struct:
         return kind, (value.format,)
     if kind is weakref.WeakKeyDictionary:  # as `functools.singledispatch` keeps, to look types up faster
@@ -124,6 +176,8 @@ def _reduce_library_object(value: Any) -> tuple | None:
         return _open_hdf5, (value.filename,)
     if (_is_a(value, "h5py", "Dataset") or _is_a(value, "h5py", "Group")) and not _is_a(value, "h5py", "File"):
         return (_member_of, (value.file, value.name)) if value else None
+    if _is_a(value, "numpy", "NpzFile") and isinstance(path := getattr(value.zip, "filename", None), str):
+        return np.load, (os.path.abspath(path), None, value.allow_pickle)
     if _is_a(value, "numba", "_CustomPickled"):  # Numba's own pickler would send the user's modules by name.
         return type(value), (value.ctor, value.states)
     if _is_a(value, "numba", "Dispatcher") and value.stats.cache_path:  # Its pickle forgets `cache=True`.

@@ -1,34 +1,32 @@
 """Pickles the user's objects for another process, with their code and the globals that it names.
 
-So a worker runs the code and the values that the program has now, whatever its files say. cloudpickle takes classes
-apart. Functions are handled here, as all those of one module must share its globals, and must bring along only the
-parts of other modules that they use. `rebuilding.py` is the receiving side.
+So a worker runs the code and the values that the program has now, whatever its files say. All the functions of one
+module share its globals, and bring along only the parts of other modules that they use. `rebuilding.py` is the
+receiving side, and `classes.py` has both sides for classes. cloudpickle adds small things such as properties.
 """
 
+import enum
 import functools
 import importlib
 import io
 import marshal
 import pickle
 import sys
-import threading
-import uuid
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import PosixPath, WindowsPath
-from types import CellType, CodeType, FunctionType, MethodType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple, NoReturn
 
 import cloudpickle
 import numpy as np
 
 from genloader import user_code
-from genloader.snapshot import libraries, rebuilding
+from genloader.snapshot import classes, libraries, rebuilding
 from genloader.snapshot.digest import Digest
 from genloader.snapshot.shared_data import LARGE_BYTES, packed_if_long, reduce_array
 
 _FUNCTION_ATTRIBUTES = "__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__"
 _MODULE_ATTRIBUTES = "__name__", "__file__", "__package__", "__doc__"
-_REGISTERING = threading.RLock()
 
 
 class Pickled(NamedTuple):
@@ -42,8 +40,7 @@ class Pickled(NamedTuple):
 
 
 def pickle_reply(value: Any, has_buffers: bool = True) -> Pickled:
-    """In a worker. The classes that it was sent go back as the user's own."""
-    return _Pickler(rebuilding.RECEIVED, has_buffers=has_buffers).pickled(value)
+    return _ReplyPickler(classes.RECEIVED, has_buffers=has_buffers).pickled(value)
 
 
 class Shipment:
@@ -81,6 +78,19 @@ class _Namespace(NamedTuple):
     variables: dict[str, Any]
 
 
+class _Call(NamedTuple):
+    """The receiver calls the function as soon as it has read the arguments, and holds the result in this place."""
+
+    function: Callable
+    arguments: tuple
+
+
+class _Later(NamedTuple):
+    """Stands for what the function returns when pickle gets to this place."""
+
+    function: Callable[[], Any]
+
+
 class _Pickler(cloudpickle.Pickler):
     """The receiver has the `known` classes already."""
 
@@ -88,6 +98,7 @@ class _Pickler(cloudpickle.Pickler):
         self._file, self._known, self._actors = io.BytesIO(), known, actors
         self._buffers: list[memoryview] = []
         self._namespaces: dict[int, _Namespace] = {}
+        self._waiting: list[list[user_code.Global]] = []  # for each class that has yet to be filled
         self.sent: set[type] = set()
         # cloudpickle's table is a ChainMap, and missing in that is much of the cost of pickling a small object.
         self.dispatch_table = dict(cloudpickle.Pickler.dispatch_table)
@@ -102,19 +113,29 @@ class _Pickler(cloudpickle.Pickler):
         kind = type(value)
         if kind is PosixPath or kind is WindowsPath:  # One string is quicker to send and rebuild than its parts.
             return kind, (str(value),)
+        if kind is _Call:
+            return tuple(value)
+        if kind is _Later:
+            return rebuilding.first_of, (value.function(),)
         if issubclass(kind, np.ndarray):
             return reduce_array(value)
         if issubclass(kind, self._actors):
             return _reduce_actor(value)
-        return libraries.reduce_for_worker(value) or self._reduce_code(value)
+        reduced = libraries.reduce_for_worker(value) or self._reduce_code(value)
+        if reduced is NotImplemented and kind not in self.dispatch_table:
+            return libraries.reduce_delegating(value) or NotImplemented
+        return reduced
 
     def _reduce_code(self, value: Any) -> Any:
         kind = type(value)
         if issubclass(kind, type):
             return self._reduce_class(value)
+        if issubclass(kind, enum.Enum) and self._is_sent_by_value(kind):
+            make, arguments, attributes = classes.reduce_member(value)
+            return make, arguments, None if kind in self._known else attributes, None, None, libraries.set_attributes
         if kind is FunctionType:
-            return self._reduce_function(value) if user_code.travels_by_value(value) else NotImplemented
-        if kind is libraries.LruCache and user_code.travels_by_value(value):
+            return self._reduce_function(value) if self._is_sent_by_value(value) else NotImplemented
+        if kind is libraries.LruCache and self._is_sent_by_value(value):
             return rebuilding.new_lru_cache, (value.__wrapped__, value.cache_parameters())
         if kind is CodeType:  # cloudpickle would drop the name of its file, which tracebacks need.
             return marshal.loads, (marshal.dumps(value),)
@@ -124,58 +145,45 @@ class _Pickler(cloudpickle.Pickler):
             return self._reduce_namespace(value.variables)
         if kind is user_code.PartOfModule:
             return self._reduce_namespace(vars(value.module))
+        if kind is user_code.Collector:
+            return rebuilding.first_of, (value.container,)
         if user_code.is_module(value) and not user_code.is_library(namespace := user_code.namespace_of(value)):
-            variables = self._addressed(user_code.variables_of(namespace))
-            return *self._reduce_namespace(namespace), variables, None, None, rebuilding.assign
+            variables = self._assignments(user_code.variables_of(namespace))
+            return *self._reduce_namespace(namespace), variables, None, None, rebuilding.first_of
         return NotImplemented
+
+    def _is_sent_by_value(self, definition: Any) -> bool:
+        return user_code.travels_by_value(definition)
 
     def _reduce_function(self, function: FunctionType) -> tuple:
         """Its annotations stay behind, as a worker would have to import whatever they name."""
         uses = user_code.uses_of(function)
         attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
         attributes |= libraries.attributes_of(function)
-        variables = self._addressed([*self._sent_with(function, uses.variables), *_own_variable(function)])
+        variables = self._assignments([*self._sent_with(function, uses.variables), *_own_variable(function)])
         arguments = function.__code__, self._namespace(function.__globals__), function.__closure__
-        state = attributes, uses.cells, variables, uses.imports, uses.submodules
+        state = attributes, uses.cells, uses.submodules, variables, uses.imports
         return rebuilding.new_function, arguments, state, None, None, rebuilding.fill_function
 
     def _sent_with(self, function: FunctionType, variables: list[user_code.Global]) -> list[user_code.Global]:
-        return variables
+        """The globals of a method follow its class, as an object of that class among them needs the class whole."""
+        if not self._waiting:
+            return variables
+        self._waiting[-1] += variables
+        return []
 
     def _reduce_class(self, kind: type) -> Any:
         if kind in self._known:
-            return rebuilding.known_class, (rebuilding.TOKENS[kind],)
-        with _REGISTERING:
-            reduced = self._taken_apart(kind)
-            if reduced is NotImplemented or len(reduced) < 6:
-                return reduced
-            token = _token_of(kind)
-        make, arguments, members, _, _, fill = reduced
-        if "__slots__" in vars(kind):  # cloudpickle would give its objects a `__dict__` instead.
-            arguments = tuple(
-                one | {"__slots__": vars(kind)["__slots__"]} if type(one) is dict else one for one in arguments
-            )
+            return classes.known_class, (classes.token_of(kind),)
+        if not self._is_sent_by_value(kind) or type(kind).__module__ == "_ctypes":  # C code lays its structures out.
+            return NotImplemented
+        if not classes.is_written_in_python(kind):
+            return super().reducer_override(kind)
         self.sent.add(kind)
-        state = fill, members, self._addressed(_own_variable(kind))
-        return (
-            rebuilding.new_class,
-            (token, kind.__qualname__, make, arguments),
-            state,
-            None,
-            None,
-            rebuilding.fill_class,
-        )
-
-    def _taken_apart(self, kind: type) -> Any:
-        """cloudpickle's list of modules that go by value is global, so the class's is on it for this call alone."""
-        name = kind.__module__
-        if not user_code.is_users_module(name) or name in cloudpickle.list_registry_pickle_by_value():
-            return super().reducer_override(kind)
-        cloudpickle.register_pickle_by_value(sys.modules[name])
-        try:
-            return super().reducer_override(kind)
-        finally:
-            cloudpickle.unregister_pickle_by_value(sys.modules[name])
+        self._waiting.append(_own_variable(kind))
+        filling = _Call(classes.fill_class, (kind, *classes.contents_of(kind)))
+        variables = _Later(lambda: self._assignments(self._waiting.pop()))
+        return classes.new_class, classes.outline_of(kind), (filling, variables), None, None, rebuilding.first_of
 
     def _reduce_namespace(self, variables: dict[str, Any]) -> tuple:
         if user_code.is_library(variables):
@@ -194,8 +202,10 @@ class _Pickler(cloudpickle.Pickler):
         """The same object each time, so that pickle sends it once."""
         return self._namespaces.setdefault(id(variables), _Namespace(variables))
 
-    def _addressed(self, variables: Iterable[user_code.Global]) -> list[tuple]:
-        return [(self._namespace(namespace), name, value) for namespace, name, value in variables]
+    def _assignments(self, variables: Iterable[user_code.Global]) -> list[_Call]:
+        """Objects come last, as their `__setstate__` may need the other variables."""
+        ordered = sorted(variables, key=lambda variable: _is_an_object(variable.value))
+        return [_Call(rebuilding.assign, (self._namespace(one.namespace), one.name, one.value)) for one in ordered]
 
 
 class _FlatPickler(_Pickler):
@@ -206,26 +216,32 @@ class _FlatPickler(_Pickler):
 
     def pickled(self, value: Any) -> Pickled:
         self._unsent: list[user_code.Global] = []
-        return super().pickled(_Round(value, is_first=True))
+        return super().pickled(_Call(rebuilding.first_of, (value, _Later(self._next_round))))
 
-    def reducer_override(self, value: Any) -> Any:
-        if type(value) is not _Round:
-            return super().reducer_override(value)
-        if value.is_first:
-            return rebuilding.first_of, (value.content, _Round(None, is_first=False))
-        variables, self._unsent = self._addressed(self._unsent), []
-        return rebuilding.assign_after, (variables, _Round(None, is_first=False) if variables else None)
+    def _next_round(self) -> tuple | None:
+        variables, self._unsent = self._unsent, []
+        return (self._assignments(variables), _Later(self._next_round)) if variables else None
 
     def _sent_with(self, function: FunctionType, variables: list[user_code.Global]) -> list[user_code.Global]:
         if function.__name__.startswith("__"):
-            return variables
+            return super()._sent_with(function, variables)
         self._unsent += variables
         return []
 
 
-class _Round(NamedTuple):
-    content: Any
-    is_first: bool
+class _ReplyPickler(_Pickler):
+    """In a worker. The classes that it was sent go back as the user's own, and the user's modules go by name."""
+
+    def _is_sent_by_value(self, definition: Any) -> bool:
+        return not user_code.is_found_by_name(definition)
+
+    def _reduce_namespace(self, variables: dict[str, Any]) -> tuple:
+        if user_code.module_of(variables):
+            return importlib.import_module, (variables["__name__"],)
+        return super()._reduce_namespace(variables)
+
+    def _assignments(self, variables: Iterable[user_code.Global]) -> list[_Call]:
+        return super()._assignments(one for one in variables if not user_code.module_of(one.namespace))
 
 
 class _RequestPickler(_Pickler):
@@ -241,7 +257,7 @@ class _RequestPickler(_Pickler):
         if kind not in later:
             self._shipment._note_later_code(kind, kind)
             later[kind] = _Pickler(self._known, has_buffers=False).pickled(kind).body
-        return rebuilding.known_class, (rebuilding.TOKENS[kind], later[kind])
+        return classes.known_class, (classes.token_of(kind), later[kind])
 
     def _reduce_function(self, function: FunctionType) -> tuple:
         self._shipment._note_later_code(function.__code__, function)
@@ -256,10 +272,8 @@ def _keep_apart_if_large(buffers: list[memoryview], buffer: pickle.PickleBuffer)
     return raw.nbytes < LARGE_BYTES
 
 
-def _token_of(kind: type) -> str:
-    token = rebuilding.TOKENS.setdefault(kind, uuid.uuid4().hex)
-    rebuilding.CLASSES[token] = kind
-    return token
+def _is_an_object(value: Any) -> bool:
+    return not issubclass(type(value), (type, FunctionType, ModuleType, user_code.PartOfModule, str, int, float))
 
 
 def _own_variable(definition: Any) -> list[user_code.Global]:
@@ -288,7 +302,7 @@ class _LeftInParent:
 
 def _reduce_actor(actor: Any) -> Any:
     """A built-in names the attributes that hold its items in `_parent_only`, and may have `_state_for_workers`."""
-    reduced: Any = actor.__reduce_ex__(5)
+    reduced: Any = libraries.reduce_delegating(actor) or actor.__reduce_ex__(5)
     if type(reduced) is not tuple or len(reduced) < 3 or type(reduced[2]) is not dict:
         return reduced
     kind, state = type(actor), reduced[2]
@@ -301,16 +315,16 @@ def _reduce_actor(actor: Any) -> Any:
 
 def unpicklable_part(value: Any, name: str) -> str:
     """The name of the innermost attribute or variable within the value that cannot be pickled."""
-    seen: set[int] = set()
+    seen: dict[int, Any] = {}  # It holds the values, so that no other takes one of their addresses.
     while True:
-        seen.add(id(value))
+        seen[id(value)] = value
         parts = ((label, part) for label, part in _named_parts(value, name).items() if id(part) not in seen)
         if not (found := next(((label, part) for label, part in parts if _fails_by_itself(part, seen)), None)):
             return name
         name, value = found
 
 
-def _fails_by_itself(value: Any, holders: set[int]) -> bool:
+def _fails_by_itself(value: Any, holders: Collection[int]) -> bool:
     """Whether pickling fails for another reason than that the value refers back to one of its holders."""
 
     class Trial(_Pickler):

@@ -1,4 +1,4 @@
-"""Builds the user's modules, functions and classes in a worker, from what `pickling.py` has sent.
+"""Builds the user's modules and functions in a worker, from what `pickling.py` has sent.
 
 A module is built from its variables, and its file is not run. It stands in `sys.modules`, so an import finds it.
 """
@@ -7,19 +7,11 @@ import builtins
 import functools
 import importlib
 import importlib.util
-import pickle
 import sys
-import weakref
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-# A class has the same token in the user's process and in its workers, so an object keeps its class in both directions.
-TOKENS: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
-CLASSES: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
-
-RECEIVED: set[type] = set()  # the classes that this process was sent
-_complete: set[type] = set()
 _modules: dict[int, "_ReceivedModule"] = {}  # by the address of the original's namespace
 
 
@@ -67,17 +59,13 @@ def module_for(header: ModuleHeader, package: ModuleType | None) -> ModuleType:
     return module
 
 
-def assign(_: Any, variables: list[tuple[ModuleType, str, Any]]) -> None:
+def assign(module: ModuleType, name: str, value: Any) -> None:
     """A variable that the worker has already stays, as `setup()` may have assigned it."""
-    for module, name, value in variables:
-        vars(module).setdefault(name, value)
+    vars(module).setdefault(name, value)
 
 
-def assign_after(variables: list[tuple[ModuleType, str, Any]], _: Any) -> None:
-    assign(None, variables)
-
-
-def first_of(value: Any, _: Any) -> Any:
+def first_of(value: Any, *_: Any) -> Any:
+    """The other arguments are there for what unpickling them does."""
     return value
 
 
@@ -94,13 +82,12 @@ def new_function(code: CodeType, module: ModuleType, cells: tuple[CellType, ...]
 
 
 def fill_function(function: FunctionType, state: tuple) -> None:
-    attributes, cells, variables, _, submodules = state
+    attributes, cells, submodules, *_ = state
     for name, value in attributes.items():
         setattr(function, name, value)
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
         if name in cells:
             cell.cell_contents = cells[name]
-    assign(None, variables)
     for name in submodules:
         importlib.import_module(name)
 
@@ -111,24 +98,3 @@ def new_lru_cache(function: Callable, parameters: dict[str, Any]) -> Callable:
 
 def new_cell() -> CellType:
     return CellType()
-
-
-def new_class(token: str, qualified_name: str, make: Callable[..., type], arguments: tuple) -> type:
-    if token not in CLASSES:
-        kind = CLASSES[token] = make(*arguments)
-        kind.__qualname__, TOKENS[kind] = qualified_name, token
-        RECEIVED.add(kind)
-    return CLASSES[token]
-
-
-def fill_class(kind: type, state: tuple) -> None:
-    fill, members, variables = state
-    if kind in RECEIVED and kind not in _complete:
-        _complete.add(kind)
-        fill(kind, members)
-        assign(None, variables)
-
-
-def known_class(token: str, pickled: bytes | None = None) -> type:
-    """The class that has this token. If this process has not been sent it yet, `pickled` holds it."""
-    return CLASSES[token] if pickled is None or token in CLASSES else pickle.loads(pickled)

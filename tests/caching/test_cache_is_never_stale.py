@@ -111,6 +111,119 @@ def test_the_key_is_the_same_in_a_new_process_and_after_an_edit_to_comments(tmp_
     assert [run("", 1, "1"), run("# A comment.", 1, "2"), run("", 2, "1")] == [(12, 1), (12, 1), (15, 2)]
 
 
+def key_in_a_new_process(tmp_path, text):
+    """The draws are frozen, as beartype picks at random which member of a list it checks."""
+    code = "import genloader as gl, os\n" + text + "\nsource = gl.sources.Arrays([1]).pipe(gl.Map(step))\n"
+    run_script(tmp_path, code + "list(gl.Batches(gl.cache(source, 'cache', freeze=True), workers=0))")
+    return os.listdir("cache/v3")
+
+
+@pytest.mark.slow
+def test_what_libraries_make_up_in_each_process_is_not_in_the_key(tmp_path, monkeypatch):
+    for library in "attrs", "beartype", "sklearn":
+        pytest.importorskip(library)
+    text = """
+from os import environ
+from sys import stderr
+import attrs, beartype, sklearn.feature_extraction.text as text
+WORDS = text.CountVectorizer(stop_words="english").fit(["good day"])
+@attrs.frozen
+class Settings:
+    gain: int = 1
+@beartype.beartype
+def count(words: list[str] | text.CountVectorizer) -> int:
+    return len(words.vocabulary_)
+def step(n):
+    return n * Settings().gain * count(WORDS) * bool(environ and stderr)
+"""
+    first = key_in_a_new_process(tmp_path, text)
+    monkeypatch.setenv("ANOTHER_VARIABLE", "1")
+    assert key_in_a_new_process(tmp_path, text) == first
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "    import project.helpers\n    return n * project.helpers.GAIN",
+        "    from project import helpers\n    return n * helpers.GAIN",
+        "    from project.helpers import GAIN\n    return n * GAIN",
+    ],
+)
+def test_an_edit_to_a_module_that_a_function_imports_as_it_runs_is_followed(step, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    os.mkdir("project")
+    for gain in 1, 2:
+        Path("project/helpers.py").write_text(f"GAIN = {gain}")
+        assert len(key_in_a_new_process(tmp_path, f"def step(n):\n{step}")) == gain
+
+
+EDITED = {
+    "named tuple": "class A(typing.NamedTuple):\n    k: int\n    def f(self): return {}\na = A(0)",
+    "enum": "class A(enum.Enum):\n    X = 0\n    def f(self): return {}\na = A.X",
+    "wrapped special method": "class A:\n    @functools.cache\n    def __call__(self): return {}\n"
+    "    def f(self): return self()\na = A()",
+}
+
+
+@pytest.mark.parametrize("name", EDITED)
+def test_an_edit_to_a_method_is_followed(name, write_module):
+    for gain in 1, 2:
+        text = f"import enum, functools, typing\n{EDITED[name].format(gain)}\ndef step(n): return n * a.f()"
+        assert values(cached(write_module(f"steps_{gain}", text).step)) == [0, gain, 2 * gain]
+
+
+def test_two_modules_that_swap_their_values_make_another_key(write_module):
+    first, second = write_module("first", "GAIN = 1"), write_module("second", "GAIN = 2")
+    source = cached(lambda n: n * (first.GAIN - second.GAIN))
+    values(source)
+    first.GAIN, second.GAIN = 2, 1
+    assert values(source) == [0, 1, 2]
+
+
+def test_the_rest_of_a_helpers_module_is_not_in_the_key(write_module):
+    settings = write_module("settings", "import sqlite3\nGAIN, RATE, DATABASE = 1, 0.1, sqlite3.connect(':memory:')")
+    values(cached(lambda n: n * settings.GAIN))
+    settings.RATE = 0.2
+    values(cached(lambda n: n * settings.GAIN))
+    assert len(os.listdir("cache/v3")) == 1
+
+
+def test_a_list_that_only_collects_is_not_in_the_key():
+    calls = []
+    with gl.Batches(cached(lambda n: calls.append(n) or n), workers=0) as batches:
+        assert [flat(batches) for _ in range(3)] == [[0, 1, 2]] * 3
+    assert calls == [0, 1, 2, 0]  # One stored item is checked.
+
+
+def test_a_list_that_is_also_read_is_in_the_key():
+    gains = [1]
+    source = cached(lambda n: n * gains[0] if gains else gains.append(1))
+    values(source)
+    gains[0] = 2
+    assert values(source) == [0, 2, 4]
+
+
+def test_reading_a_table_does_not_change_its_key():
+    pandas = pytest.importorskip("pandas")
+    table = pandas.DataFrame({"day": pandas.date_range("2020", periods=3, tz="UTC"), "kind": list("aba")})
+    table = table.astype({"kind": "category"}).assign(count=pandas.array([1, 2, 3], "Int64"))
+    source = cached(lambda n: table.iloc[n].day.day + table["count"].sum() * (table.kind == "c").sum())
+    assert values(source) == values(source) == [1, 2, 3]
+    assert len(os.listdir("cache/v3")) == 1
+
+
+@pytest.mark.slow
+def test_a_keras_layer_counts_by_its_settings_and_not_by_its_name():
+    import keras
+
+    def scaled_by(scale):
+        model = keras.Sequential([keras.Input((1,)), keras.layers.Rescaling(scale)])
+        return values(cached(lambda n: int(model(np.float32([[n]]))[0, 0])))
+
+    assert [scaled_by(1), scaled_by(2), scaled_by(1)] == [[0, 1, 2], [0, 2, 4], [0, 1, 2]]
+    assert len(os.listdir("cache/v3")) == 2
+
+
 def write(name, value):
     Path(name).write_text(str(value))
     os.utime(name, (value, value))
@@ -181,6 +294,7 @@ def test_imports_warnings_and_scratch_files_are_no_cause_to_compute_again(write_
             return int(Path(folder, "scratch").read_text()) * only_in_a_step.ONE
 
     write("read_on_import.txt", 1)
+    os.mkdir("only_in_a_step-1.0.dist-info")  # which makes it a library
     write_module("only_in_a_step", "import pathlib\nONE = int(pathlib.Path('read_on_import.txt').read_text())", False)
     with pytest.warns(UserWarning):
         values(cached(busy), workers=1)

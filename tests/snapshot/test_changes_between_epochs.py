@@ -254,11 +254,17 @@ def holding(value):
         (lambda: np.arange(1 << 22), np.random.default_rng(0).shuffle),
         (lambda: [f"{n}.png" for n in range(20_000)], lambda paths: paths.__setitem__(777, "new.png")),
         (lambda: {n: [n] for n in range(20_000)}, lambda table: [row.append(1) for row in table.values()]),
+        (lambda: [{"label": 0} for _ in range(20_000)], lambda rows: rows[777].update(label=1)),
+        (lambda: list(map(Path, map(str, range(20_000)))), lambda paths: paths.__setitem__(777, Path())),
+        (lambda: np.arange(20_000).astype("T"), lambda array: array.__setitem__(777, "new")),
         (lambda: np.array(["a", "b"], object), lambda array: array.put(0, "c")),
         (lambda: pytest.importorskip("pandas").DataFrame({"x": [1, 2]}), lambda table: table.insert(0, "y", 3)),
         (lambda: pytest.importorskip("torch").zeros(3), lambda tensor: tensor.add_(1)),
     ],
-    ids=["one element", "a huge array", "one of many paths", "a large dict", "strings", "a table", "a tensor"],
+    ids=[
+        *("one element", "a huge array", "one of many names", "a large dict", "one of many rows", "one of many paths"),
+        *("NumPy's strings", "strings", "a table", "a tensor"),
+    ],
 )
 def test_a_change_in_place_is_seen_and_nothing_else_is(make, change):
     source = holding(make())
@@ -266,6 +272,38 @@ def test_a_change_in_place_is_seen_and_nothing_else_is(make, change):
     assert digest.Digest(source) == before
     change(source.held)
     assert digest.Digest(source) != before
+
+
+@pytest.mark.parametrize("kind", ["text", "every other row"])
+def test_a_large_table_whose_pickle_copies_it_has_not_changed(kind):
+    pandas = pytest.importorskip("pandas")
+    if kind == "text":
+        table = pandas.DataFrame({"text": ["x" * 1000] * 20_000})
+    else:
+        table = pandas.DataFrame(np.zeros((1 << 20, 5))).iloc[::2]
+    assert digest.Digest(table) == digest.Digest(table)
+
+
+def test_a_large_array_that_is_replaced_by_a_near_copy_has_changed():
+    source = holding(np.zeros(1 << 22))
+    before = digest.Digest(source)
+    source.held = source.held.copy()
+    source.held[12345] = 1
+    assert digest.Digest(source) != before
+
+
+def test_a_list_that_only_collects_is_no_change(tmp_path):
+    class Collects(Numbers):
+        def setup(self):
+            log(tmp_path / "setups", "once")
+
+        def sample(self, item, rng):
+            return seen.append(item) or item
+
+    seen, batches = [], gl.Batches(Collects(200), 1, workers=0)
+    for _ in range(3):
+        flat(batches)
+    assert (len(seen) >= 600, logged(tmp_path / "setups")) == (True, ["once"])
 
 
 @pytest.mark.slow

@@ -116,6 +116,15 @@ def test_a_module_that_only_workers_import_may_import_from_one_that_was_sent(wri
     assert in_a_worker(steps.step) == [0, -1, -2]
 
 
+def test_an_error_from_a_module_that_only_workers_import_has_that_modules_class(write_module):
+    write_module("helpers", "class Bad(Exception): pass\ndef fail(): raise Bad", imports=False)
+    steps = write_module("steps", "def step(n):\n    import helpers\n    helpers.fail()")
+    with pytest.raises(Exception) as caught:
+        in_a_worker(steps.step)
+    helpers = importlib.import_module("helpers")
+    assert (type(helpers), type(caught.value)) == (type(sys), helpers.Bad)
+
+
 RECORDS = """
     import dataclasses, enum, typing
     import genloader as gl

@@ -40,14 +40,60 @@ STEPS = {
     "pydantic": "import pydantic\nclass A(pydantic.BaseModel):\n    k: int = 0\nA1 = A(k=1)\n"
     "def step(n): return n + A1.k * A(k='1').k",
     "attrs": "import attrs\n@attrs.define\nclass A:\n    k: int = 1\ndef step(n): return n + A().k",
+    "registered subclass": "class A(abc.ABC): pass\nA.register(str)\ndef step(n): return n + isinstance('', A)",
+    "init_subclass": "NAMES = []\nclass A:\n    def __init_subclass__(cls, *, name): NAMES.append(name + cls.end)\n"
+    "class B(A, name='b'):\n    end = ''\ndef step(n): return n + len(NAMES) * bool(B())",
+    "metaclass": "class Meta(type):\n    def __new__(meta, name, bases, members):\n"
+    "        return super().__new__(meta, name, bases, {'k': members['K']})\n"
+    "    def __setattr__(cls, *_): raise AttributeError\n"
+    "class A(metaclass=Meta):\n    K = 1\ndef step(n): return n + A.k",
+    "mixin": "class Root:\n    k = 0\nclass A(Root): pass\nclass B:\n    k = 1\nclass C(A, B):\n    k = 1\n"
+    "def step(n): return n + C.k",
+    "enum with attributes": "class A(int, enum.Enum):\n    X = 5, 1\n    def __new__(cls, value, k):\n"
+    "        member = int.__new__(cls, value)\n        member._value_, member.k = value, k\n        return member\n"
+    "def step(n): return n + A(5).k * (A.X == 5)",
+    "flag": "class A(enum.Flag):\n    X, Y, BOTH = 1, 2, 3\ndef step(n): return n + (A['BOTH'] is A.X | A.Y)",
+    "typed dict": "class A(typing.TypedDict):\n    k: int\nclass B(typing.NamedTuple):\n    k: int = 1\n"
+    "def step(n): return n + A(k=1)['k'] * B().k",
+    "fields": "@dataclasses.dataclass\nclass A:\n    k: int\ndef step(n):\n"
+    "    return n + (dataclasses.fields(A)[0].default is dataclasses.MISSING) * len(typing.get_type_hints(A))",
+    "partialmethod": "class A:\n    def f(self, k): return k\n    one = functools.partialmethod(f, 1)\n"
+    "def step(n): return n + A().one()",
+    "ctypes": "import ctypes\nclass A(ctypes.Structure):\n    _fields_ = [('k', ctypes.c_int)]\n"
+    "def step(n): return n + A(1).k",
+    "an object that its class names": "class A:\n    def __getstate__(self): return [-1]\n"
+    "    def __setstate__(self, state): self.k = abs(state[0])\n    def f(self): return a.k\n"
+    "a = A()\na.k = 1\ndef step(n): return n + a.f()",
+    "keys that their class names": "@dataclasses.dataclass(frozen=True)\nclass A:\n    k: int\n"
+    "    def f(self): return TABLE[self]\nTABLE = {A(5): 1}\ndef step(n): return n + A(5).f()",
+    "eval": "K = 1\ndef step(n): return n + eval('K')",
+    "a relative import that fails": "def step(n):\n    try:\n        from ..nothing import k\n"
+    "    except ImportError:\n        k = 1\n    return n + k",
+    "npz": "import numpy\nnumpy.savez('k.npz', k=1)\nFILE = numpy.load('k.npz')\ndef step(n): return n + FILE['k']",
 }
-IMPORTS = "import abc, contextlib, contextvars, dataclasses, functools, pickle, re, struct, threading, typing\n"
+IMPORTS = "import abc, contextlib, contextvars, dataclasses, enum, functools, pickle, re, struct, threading, typing\n"
 
 
 @pytest.mark.parametrize("name", STEPS)
 def test_a_step_may_use(name, write_module):
     source = Numbers(3).pipe(gl.Map(write_module("steps", IMPORTS + STEPS[name]).step))
     assert flat(gl.Batches(source, workers=1)) == flat(gl.Batches(source, workers=0)) == [1, 2, 3]
+
+
+@everywhere
+def test_a_source_and_its_settings_may_pass_attributes_on(options):
+    class PassesOn:
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+    class Scaled(PassesOn, Numbers):
+        def sample(self, item, rng):
+            return item * self.numerator
+
+    source = Scaled(3)
+    source.inner = PassesOn()
+    source.inner.inner = 10
+    assert flat(gl.Batches(source, **options)) == [0, 10, 20]
 
 
 @pytest.mark.slow
