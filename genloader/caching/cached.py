@@ -22,6 +22,7 @@ from genloader.caching.source_key import source_key
 from genloader.caching.store import Draft, Store
 from genloader.errors import brief, refusal
 from genloader.pipeline.failures import Failed
+from genloader.pipeline.seeding import first_draw
 from genloader.pipeline.source import Source
 from genloader.pipeline.wrapper import SourceWrapper
 from genloader.snapshot.copying import local_copy
@@ -69,7 +70,7 @@ class Cached(SourceWrapper):
         self.directory = os.path.abspath(os.path.expanduser(directory))
         self.version, self.freeze = version, flag("freeze", freeze)
         self._traits, self._records = self.traits, Records(self.signature)
-        self._setup_stamp = b""  # stands for the files that `setup()` has read
+        self._setup_stamp = b""  # stands for the files that `setup()` has read, and the numbers that it has drawn
         self._follow_changes()
         with writing_to(self.directory):
             os.makedirs(self.directory, exist_ok=True)
@@ -98,14 +99,17 @@ class Cached(SourceWrapper):
 
     def setup(self) -> None:
         self._follow_changes_by_hand()
-        files = opened_files.OpenedFiles()
+        files, generators = opened_files.OpenedFiles(), Digest(self.source).generators
+        states = list(map(first_draw, generators))
         with files.listening():
             self._pipe.setup()
-        # If a file changed while it was read, this copy's entries get a stamp that no other copy will have.
-        listed = files.listed()
-        self._setup_stamp = (
-            listed if listed == b"" else b"setup" + hashlib.sha256(listed or os.urandom(16)).digest()[:12]
-        )
+        if (
+            listed := files.listed()
+        ) is None:  # A file changed while it was read, so no other copy may use the entries.
+            listed = os.urandom(16)
+        drawn_from = [state for state, generator in zip(states, generators) if state != first_draw(generator)]
+        inputs = listed + b"".join(b"%d," % state for state in sorted(drawn_from))
+        self._setup_stamp = inputs and b"setup" + hashlib.sha256(inputs).digest()[:12]
         self._accept_own_changes()
 
     def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:

@@ -30,7 +30,7 @@ from genloader.pipeline.source import Source
 from genloader.pipeline.transform import Transform
 from genloader.pipeline.wrapper import SourceWrapper
 from genloader.snapshot import libraries
-from genloader.snapshot.digest import wrapped_by
+from genloader.snapshot.digest import is_own_generator, wrapped_by
 from genloader.snapshot.shared_data import mapped_file_of
 from genloader.spec.field import Field
 from genloader.spec.signature import Slot
@@ -40,7 +40,7 @@ _AN_ADDRESS = "_stop_words_id"  # in scikit-learn's vectorizers
 
 
 def source_key(source: Source, version: Any, freeze: bool) -> bytes:
-    traits, walk = SourceWrapper(source).traits, _SourceFingerprint()
+    traits, walk = SourceWrapper(source).traits, _SourceFingerprint(freeze)
     fields = tuple((str(slot), slot.field) for slot in Slot.all(traits.signature))
     description = walk.of((_computing_part(source), fields, freeze)) + b"".join(item_key(version, "version"))
     description += walk.of_globals()
@@ -65,18 +65,24 @@ def _computing_part(source: Any) -> Any:
     return _with_inner(source, _computing_part(source.source)) if name in ("Pipe", "Cached") else source
 
 
+def _frozen_key(cache: Any) -> bytes:
+    """A frozen cache's samples depend on the generators that it holds, even within a cache that is not frozen."""
+    return source_key(cache.source, cache.version, freeze=True)
+
+
 def _with_inner(source: Any, inner: Any) -> Any:
     """A pipe or a cache, around the given description of its source."""
     if type(source).__name__ == "Cached":
-        return "cache", inner, item_key(source.version, "version"), source.freeze
+        return "cache", inner, item_key(source.version, "version"), source.freeze and _frozen_key(source)
     for step in source._added:  # A step may have learnt from the meta of its input, such as a sample rate.
         inner = "step", inner, step.actor, step.input.signature
     return (inner, source.generate) if "generate" in vars(source) else inner
 
 
 class _SourceFingerprint(Fingerprint):
-    def __init__(self) -> None:
+    def __init__(self, freeze: bool) -> None:
         super().__init__()
+        self._freeze = freeze
         self._unread: list[tuple[FunctionType, user_code.Global]] = []
 
     def of_globals(self) -> bytes:
@@ -138,8 +144,9 @@ class _SourceFingerprint(Fingerprint):
     def _library_parts(self, value: Any) -> tuple | None:
         if contents := libraries.data_of(value) or wrapped_by(value):
             return f"holder {type(value).__name__}", *contents
-        if libraries.is_global_generator(value):
-            return ("global generator",)
+        # Without `freeze`, no item may draw from a generator. If `setup()` does, the entries note its state.
+        if libraries.is_global_generator(value) or (is_own_generator(value) and not self._freeze):
+            return ("generator",)
         if libraries.is_opaque(value):
             self.opaque.append(type(value).__name__)
             return ("opaque",)

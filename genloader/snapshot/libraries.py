@@ -15,6 +15,7 @@ import struct
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
@@ -23,6 +24,7 @@ import numpy as np
 from genloader.errors import SignatureError
 from genloader.snapshot import light_py_dataset
 from genloader.spec.signature import as_fields, is_tensor_spec
+from genloader.user_code import travels_by_value
 
 LruCache: Any = type(functools.cache(abs))
 
@@ -176,6 +178,9 @@ def _reduce_library_object(value: Any) -> tuple | None:
         return _open_hdf5, (value.filename,)
     if (_is_a(value, "h5py", "Dataset") or _is_a(value, "h5py", "Group")) and not _is_a(value, "h5py", "File"):
         return (_member_of, (value.file, value.name)) if value else None
+    if _is_a(value, "keras", "Layer"):  # Its pickle names the user's layers as their decorators have registered them.
+        registered = sys.modules["keras"].saving.get_custom_objects().items()
+        return _with_registered, ({name: one for name, one in registered if travels_by_value(one)}, *value.__reduce__())
     if _is_a(value, "numpy", "NpzFile") and isinstance(path := getattr(value.zip, "filename", None), str):
         return np.load, (os.path.abspath(path), None, value.allow_pickle)
     if _is_a(value, "numba", "_CustomPickled"):  # Numba's own pickler would send the user's modules by name.
@@ -183,6 +188,11 @@ def _reduce_library_object(value: Any) -> tuple | None:
     if _is_a(value, "numba", "Dispatcher") and value.stats.cache_path:  # Its pickle forgets `cache=True`.
         return *value.__reduce__(), True, None, None, _enable_numbas_cache
     return None
+
+
+def _with_registered(registered: dict[str, Any], load: Callable, arguments: tuple) -> Any:
+    sys.modules["keras"].saving.get_custom_objects().update(registered)  # Unpickling `load` has imported Keras.
+    return load(*arguments)
 
 
 def _open_hdf5(path: str) -> Any:

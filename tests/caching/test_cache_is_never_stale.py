@@ -203,6 +203,37 @@ def test_a_list_that_is_also_read_is_in_the_key():
     assert values(source) == [0, 2, 4]
 
 
+def test_a_generator_that_is_never_drawn_from_is_not_in_the_key():
+    for _ in range(2):
+        source = Numbers(3)
+        source.generator = np.random.default_rng()
+        values(gl.cache(source, "cache"))
+    assert len(os.listdir("cache/v3")) == 1
+
+
+@everywhere
+def test_the_seed_of_a_generator_that_setup_draws_from_counts(options):
+    class Projects(Numbers):
+        def setup(self):
+            self.weight = self.generator.integers(1000)
+
+        def sample(self, item, rng):
+            return item * self.weight
+
+    for seed in 1, 2:
+        source = Projects(3)
+        source.generator, weight = np.random.default_rng(seed), np.random.default_rng(seed).integers(1000)
+        assert values(gl.cache(source, "cache"), **options) == [0, weight, 2 * weight]
+
+
+def test_the_seed_of_a_generator_in_a_frozen_cache_counts_for_a_cache_around_it():
+    def drawn(seed):
+        generator = np.random.default_rng(seed)
+        return values(gl.cache(cached(lambda n: generator.integers(1 << 40), freeze=True), "cache"))
+
+    assert drawn(1) == drawn(1) != drawn(2)
+
+
 def test_reading_a_table_does_not_change_its_key():
     pandas = pytest.importorskip("pandas")
     table = pandas.DataFrame({"day": pandas.date_range("2020", periods=3, tz="UTC"), "kind": list("aba")})

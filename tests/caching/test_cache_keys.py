@@ -81,7 +81,9 @@ def assorted_values():
     ]
 
 
-@pytest.mark.parametrize("key_of", [item_key, lambda value: key(Holder(value)), lambda value: key(Holder(), value)])
+@pytest.mark.parametrize(
+    "key_of", [item_key, lambda value: source_key(Holder(value), None, freeze=True), lambda value: key(Holder(), value)]
+)
 def test_equal_values_share_a_key_and_others_do_not(key_of):
     keys = [key_of(value) for value in assorted_values()]
     assert keys == [key_of(value) for value in assorted_values()]

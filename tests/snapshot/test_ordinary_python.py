@@ -97,6 +97,23 @@ def test_a_source_and_its_settings_may_pass_attributes_on(options):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The workers have imported TensorFlow")
+def test_a_keras_model_with_a_registered_layer_of_the_users_travels(write_module):
+    text = """
+        import keras, numpy
+        @keras.saving.register_keras_serializable()
+        class AddsOne(keras.layers.Layer):
+            def call(self, x): return x + 1
+        MODEL = keras.Sequential([keras.Input((1,)), AddsOne()])
+        def step(n): return int(MODEL(numpy.float32([[n]]))[0, 0])
+    """
+    try:
+        assert flat(gl.Batches(Numbers(3).pipe(gl.Map(write_module("steps", text).step)), workers=1)) == [1, 2, 3]
+    finally:
+        sys.modules["keras"].saving.get_custom_objects().pop("Custom>AddsOne")
+
+
+@pytest.mark.slow
 def test_numba_sees_the_programs_globals_and_keeps_its_cache(write_module, tmp_path):
     pytest.importorskip("numba")
     write_module("settings", "GAIN = 1").GAIN = 10
