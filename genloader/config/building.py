@@ -58,6 +58,7 @@ class Builder:
     modules: dict[str, ModuleType]
     faults: Faults
     dry: bool = False
+    shared_classes: Callable[[], Any] | None = None  # gives the job's class names, None if it has none, or `UNBUILT`
 
     def source(self, spec: Any, path: str) -> Source:
         if isinstance(spec, Source):
@@ -65,7 +66,7 @@ class Builder:
         factory, arguments = self._look_up(spec, path, "source")
         has_steps = factory is UNBUILT or "transforms" not in parameters_of(factory)
         steps = arguments.pop("transforms", None) if has_steps else None
-        source = self.call(factory, arguments, path)
+        source = self._with_shared_classes(factory, arguments, path)
         if self.attempt(path, traits_of, source) is UNBUILT:
             source = UNBUILT
         return self.pipe(source, self.steps(steps, key_path(path, "transforms")))
@@ -158,6 +159,20 @@ class Builder:
             return False
         return True
 
+    def _with_shared_classes(self, factory: Callable, arguments: dict, path: str) -> Any:
+        """Makes a source. If it has labels and states no `class_names`, it gets those of the job."""
+        may_share = factory is not UNBUILT and "class_names" in parameters_of(factory)
+        if self.dry or not (self.shared_classes and may_share) or arguments.get("class_names") is not None:
+            return self.call(factory, arguments, path)
+        # Only the source can tell whether it has labels. It may also refuse to find its classes alone.
+        alone = dataclasses.replace(self, faults=Faults("")).call(factory, arguments, path)
+        if alone is not UNBUILT and class_names_of(alone) is None:
+            return alone
+        names = self.shared_classes()
+        if alone is not UNBUILT and names in (None, class_names_of(alone)):
+            return alone
+        return self.call(factory, arguments if names in (None, UNBUILT) else arguments | {"class_names": names}, path)
+
     def _look_up(self, spec: Any, path: str, noun: str) -> tuple[Callable, dict]:
         if not isinstance(spec, Mapping) or "type" not in spec:
             example = _EXAMPLES[noun]
@@ -216,6 +231,11 @@ class Builder:
         if isinstance(value, str | os.PathLike):
             return self.attempt(path, np.lib.format.open_memmap, self.folder / Path(value).expanduser(), "r")
         return value
+
+
+def class_names_of(source: Any) -> list | None:
+    names = getattr(source, "class_names", None)
+    return list(names) if names is not None and len(names) else None
 
 
 def _is_field(mapping: dict) -> bool:

@@ -1,12 +1,15 @@
 """The top level of a config: imports, splits and options."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from genloader.config.building import UNBUILT, Builder
+import numpy as np
+
+from genloader.config.building import UNBUILT, Builder, class_names_of
 from genloader.config.catalog import CacheStep, parameters_of
 from genloader.config.reading import Faults, key_path, read, suggest
 from genloader.config.registry import import_entry
@@ -38,11 +41,12 @@ def load(config: Config, split: str | None = None, **overrides: Any) -> tuple[So
     elif split is not None and str(split) not in splits:
         faults.add("splits", f"there is no split {brief(split)}. {suggest(split, splits)}")
 
-    source = _shared_source(top, splits, str(split), builder)
+    sharing = dataclasses.replace(builder, shared_classes=_shared_classes(top, splits, str(split), builder))
+    source = _shared_source(top, splits, str(split), sharing)
     steps = builder.steps(top.get("transforms"), "transforms")
     for name, entry in splits.items():
         path = key_path("splits", name)
-        own = dataclasses.replace(builder, dry=name != str(split))
+        own = dataclasses.replace(sharing, dry=name != str(split))
         own_source = own.source(entry["source"], key_path(path, "source")) if "source" in entry else source
         own_steps = own.steps(entry.get("transforms"), key_path(path, "transforms"))
         own_options = _options(entry, own, path)
@@ -154,6 +158,39 @@ def _splits(top: Mapping[str, Any], faults: Faults) -> dict[str, dict]:
         if ("fraction" in entry) == ("source" in entry):
             faults.add(path, "needs either a fraction, as in {fraction: 0.8}, or a source of its own.")
     return splits
+
+
+def _shared_classes(
+    top: Mapping[str, Any], splits: dict[str, dict], picked: str, builder: Builder
+) -> Callable[[], Any] | None:
+    """Finds the one list of classes of all splits: the first that a source states, or else that of the training data.
+
+    The training data is the split whose name starts with "train", or else the first. It is opened only when needed.
+    """
+    if picked not in splits:
+        return None
+    names = sorted(splits, key=lambda name: not name.lower().startswith("train"))
+    specs: dict[str, Any] = {name: splits[name].get("source", top.get("source")) for name in names}
+    stating = [name for name, spec in specs.items() if isinstance(spec, Mapping) and spec.get("class_names")]
+    leader = (stating or names)[0]
+    if specs[leader] is specs[picked]:
+        return None
+
+    @functools.cache
+    def find() -> Any:
+        quiet = dataclasses.replace(builder, faults=Faults(""))
+        path = key_path(key_path("splits", leader), "source")
+        if stating:
+            found = quiet.value(specs[leader]["class_names"], Any, key_path(path, "class_names"))
+        else:
+            source = quiet.source(specs[leader], path)
+            found = source if source is UNBUILT else class_names_of(source)
+        if found is UNBUILT:
+            cause = f"takes its classes from the split {brief(leader)}, which cannot be opened"
+            builder.fault(key_path("splits", picked), f"{cause}. State its class_names. {' '.join(quiet.faults)}")
+        return list(found) if np.iterable(found) and not isinstance(found, str) else found
+
+    return find
 
 
 def _shared_source(top: Mapping[str, Any], splits: dict[str, dict], picked: str, builder: Builder) -> Source:

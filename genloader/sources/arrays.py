@@ -1,14 +1,13 @@
 """Rows of arrays that are already at hand."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from genloader.arguments import is_whole
-from genloader.errors import GenloaderWarning, SignatureError
+from genloader.errors import SignatureError
 from genloader.pipeline.source import Source
 from genloader.sources.array_rows import PackedText, RowReader, npz_member, reader_for
 from genloader.spec.field import Field
@@ -19,9 +18,9 @@ _MANY_STRINGS = 10_000
 class Arrays(Source):
     """Rows of NumPy arrays, memmaps, pandas columns, sparse matrices, or arrays in HDF5 or Zarr.
 
-    One array gives bare samples, and several give tuples. A dict of arrays gives dicts. A table of numbers is one
-    array; pass `dict(table)` to keep its columns apart. Workers share the arrays, and the items are row numbers.
-    Arrays on disk are read by row from their path, so you may close the file.
+    One array gives bare samples, and several give tuples. A dict of arrays gives dicts, as does a group in HDF5 or
+    Zarr. A table of numbers is one array; pass `dict(table)` to keep its columns apart. Workers share the arrays, and
+    the items are row numbers. Arrays on disk are read by row from their path, so you may close the file.
     """
 
     def __init__(self, *arrays: Any) -> None:
@@ -76,6 +75,8 @@ def _converted(value: Any, name: str, lengths: dict[str, int]) -> Any:
         return reader
     if isinstance(value, np.lib.npyio.NpzFile):
         value = {key: npz_member(value, key) for key in value}
+    if hasattr(value, "keys") and not (isinstance(value, Mapping) or hasattr(value, "__array__")):
+        value = {key: value[key] for key in sorted(value.keys())}  # A Zarr group is no Mapping, and has no order.
     if isinstance(value, Mapping):
         return {key: _converted(part, f"{name}[{key!r}]", lengths) for key, part in value.items()}
     if isinstance(value, tuple):
@@ -95,22 +96,21 @@ def _converted(value: Any, name: str, lengths: dict[str, int]) -> Any:
     if array.dtype == object and array.size and not isinstance(array.flat[0], str | bytes):
         array = _from_objects(array, name)
     if array.dtype.kind == "f" and (isinstance(value, list) or hasattr(value, "iloc")):
-        _warn_of_rounding(value, array, name)
+        _refuse_rounding(value, array, name)
     lengths[name] = len(array)
     return array
 
 
-def _warn_of_rounding(value: Any, array: np.ndarray, name: str) -> None:
+def _refuse_rounding(value: Any, array: np.ndarray, name: str) -> None:
     """Integers become floats beside fractions or gaps, and 64-bit ids and time stamps do not survive that."""
     if array.size and float(max(np.fmax.reduce(array, None), -np.fmin.reduce(array, None))) >= 2**53:
         large = np.abs(array) >= 2**53
         given = np.asarray(value.astype(object) if hasattr(value, "iloc") else value, object)[large]
         if any(is_whole(number) and int(number) != int(stored) for number, stored in zip(given, array[large])):
-            warnings.warn(
-                f"{name} becomes one array of {array.dtype}, which cannot hold its integers, such as ids or time "
-                "stamps. Pass its columns apart, as in dict(table), with any gaps filled.",
-                GenloaderWarning,
-                stacklevel=4,
+            raise SignatureError(
+                f"{name} would be one array of {array.dtype}, which cannot hold its integers, such as ids or time "
+                "stamps. Pass its columns apart, as in dict(table), with any gaps filled. To round them, pass "
+                "table.astype(float)."
             )
 
 

@@ -1,5 +1,7 @@
-"""The arguments `columns` and `dtype`, which shape a sample of named values and choose the type of its floats."""
+"""Columns of named values: the arguments `columns` and `dtype`, and the checks that all readers of numbers share."""
 
+import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -10,6 +12,16 @@ from genloader.errors import brief
 
 Columns = Sequence[str | list[str] | dict[str, str | list[str]]]
 FloatType = Literal["float32", "float64"]
+
+_LEAST_SUMMED_VALUES = 6  # With fewer, a last row may well be their sum by chance.
+
+# These match a column's words, in lower case and joined by spaces. A unit may follow the name of a clock.
+_UNIT = r"( (in )?(s|secs?|seconds|[mnuµ]s|millis|milliseconds|nanos|min|h|utc|local|unix|iso))*"
+_CLOCK = re.compile(rf"((unix|epoch|utc|elapsed) ?)?(time|(\w+ )?time ?stamp|date ?time|date){_UNIT}")
+_COUNTER = re.compile(
+    rf"(t|ts|zeit|temps|tiempo|secs?|seconds|ms|millis|epoch|(\w+ )?elapsed|index|frame|sample|step){_UNIT}"
+)
+_DESCRIPTION = re.compile(r"(\w+ )?(labels?|id)|class|target|category|activity|subject|user|participant")
 
 
 def shaped(columns: Columns, single: Callable[[str], Any], vector: Callable[[list[str]], Any]) -> Any:
@@ -36,6 +48,45 @@ def float_type(dtype: object) -> FloatType | None:
     """Checks the argument `dtype`, and returns its name."""
     name = np.dtype(dtype).name if isinstance(dtype, np.dtype | type) else dtype
     return None if name is None else arguments.choice("dtype", name, FloatType)
+
+
+@functools.lru_cache(1024)
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def is_clock(name: object) -> bool:
+    """Whether a column is named as the time of each row, such as "Time (s)". A "reaction_time" is not."""
+    return _CLOCK.fullmatch(_words(str(name))) is not None
+
+
+def why_no_channel(name: object, first_values: Sequence[float]) -> str | None:
+    """The cause and the cure, if a column that was not asked for by name seems to hold no measurement.
+
+    A name such as "t" may be a temperature, so it counts only if the values rise in every row.
+    """
+    is_rising = len(first_values) > 1 and bool((np.diff(first_values) > 0).all())
+    if is_clock(name) or (is_rising and _COUNTER.fullmatch(_words(str(name)))):
+        contents = "the time or the number of each row"
+    elif _DESCRIPTION.fullmatch(_words(str(name))):
+        contents = "a label or an id"
+    else:
+        return None
+    return (
+        f"column {brief(name)} seems to hold {contents}, and no measurement. Name the channels with columns=, "
+        "and include this column only if the model should get it"
+    )
+
+
+def ends_with_sum(rows: np.ndarray) -> bool:
+    """Whether the last row is the sum of the others, and stands out too far for that to be chance."""
+    above, last = rows[:-1], rows[-1]
+    with np.errstate(all="ignore"):
+        if len(above) < 3 or not abs(above[:, -1].sum() - last[-1]) <= 1e-6 * abs(last[-1]):
+            return False  # One channel settles it for nearly every file.
+        stands_out = np.abs(last) > 1.5 * np.abs(above).max(axis=0)
+        is_telling = np.count_nonzero(above[:, stands_out]) >= _LEAST_SUMMED_VALUES
+        return bool(is_telling) and np.allclose(above.sum(axis=0), last, rtol=1e-6, atol=0)
 
 
 def needs_float64(column_name: str | int) -> str:

@@ -8,14 +8,13 @@ import io
 import lzma
 import os
 import re
-import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from genloader.errors import GenloaderWarning, brief
+from genloader.errors import brief
 from genloader.extras import require
 
 Location = Path | str  # A local file is always a Path, and a URL is always text.
@@ -76,10 +75,6 @@ def bad_file(path: File | Location, cause: str, line: int | None = None) -> Valu
     """The error for a file that cannot be read right. Lines count from 1."""
     place = f"{brief(path)}, line {line}" if line else brief(path)
     return ValueError(f"{place}: {cause}.")
-
-
-def warn_of(path: File | Location, cause: str) -> None:
-    warnings.warn(str(bad_file(path, cause)), GenloaderWarning, stacklevel=2)
 
 
 def refuse_empty(path: Path) -> None:

@@ -1,5 +1,6 @@
 """The windows of a long series, each an item of its own."""
 
+import sys
 import warnings
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -10,7 +11,10 @@ from genloader import arguments
 from genloader.errors import GenloaderWarning, SignatureError, brief
 from genloader.pipeline.source import Source
 from genloader.sources.array_rows import RowReader, reader_for
+from genloader.sources.columns import is_clock, why_no_channel
 from genloader.spec.field import Field
+
+_ROWS_EXAMINED = 100
 
 Columns = str | int | Sequence[str | int]
 
@@ -22,7 +26,8 @@ class TimeSeries(Source):
     workers. No window is stored. A sample is the window, or `(window, target)` if there is a `horizon`.
 
     Args:
-        data: Numbers, with time on the first axis and any columns on the second.
+        data: Numbers, with time on the first axis and any columns on the second. If a table has times, in its index
+            or in a column, they must not fall within a group.
         size: Rows in a window.
         shift: Rows from the start of one window to the next.
         horizon: The target is the row that lies this far past the window's last. A list gives a row for each.
@@ -53,6 +58,8 @@ class TimeSeries(Source):
             channels = [name for name in data.columns if not (is_named and name == group.name)]
             window = channels if columns is None else columns
             self._data, self._picks = _from_table(data, window), (None, None)
+            if columns is None:
+                _check_channels(channels, self._data)
             self._ahead = self._data if targets is None else _from_table(data, targets)
         else:
             self._data = self._ahead = _numbers(data)
@@ -61,6 +68,8 @@ class TimeSeries(Source):
                 _positions(self._data, columns if targets is None else targets),
             )
         self._edges = _edges(group, len(self._data))
+        if hasattr(data, "iloc"):
+            _check_order(data, self._edges)
         self._reach = self.size + int(np.max(self.horizon or 0))
         self._check_lengths()
         example = self.sample(self.items()[0], None)  # type: ignore[arg-type]
@@ -207,6 +216,45 @@ def _from_table(table: Any, names: Any) -> np.ndarray:
     for column, stored in zip(found, joined.T):
         _check_integers(column, stored)
     return joined if is_list else joined[:, 0]
+
+
+def _check_channels(names: list, values: np.ndarray) -> None:
+    """The past of a column named "target" is a usual input of a forecast, so that name passes."""
+    for name, column in zip(names, values[:_ROWS_EXAMINED].real.T.astype(float)):
+        if str(name).lower() != "target" and (cause := why_no_channel(name, column.tolist())):
+            raise ValueError(f"The table's {cause}.")
+
+
+def _check_order(table: Any, edges: np.ndarray) -> None:
+    """Refuses a pandas table that has times, unless one of its columns or indexes of times is in order."""
+    named = [table.index.get_level_values(level) for level in range(table.index.nlevels)]
+    named += [column for _, column in table.items()] if table.ndim == 2 else []
+    falls = [found for values in named if (found := _falling_rows(values, edges)) is not None]
+    if falls and all(len(rows) for rows in falls):
+        raise ValueError(
+            f"The table is not in the order of time: row .iloc[{falls[0][0]}] is earlier than the row before it. Sort "
+            "it with sort_index() or sort_values(), or pass group= if it holds several series. To take the rows as "
+            "they are, pass table.to_numpy()."
+        )
+
+
+def _falling_rows(values: Any, edges: np.ndarray) -> np.ndarray | None:
+    """The rows that are earlier than the one before them in their group, or None if the values are no times."""
+    pandas = sys.modules["pandas"]
+    times = pandas.Series(values.array)
+    if isinstance(times.dtype, pandas.PeriodDtype):
+        times = times.dt.to_timestamp()
+    elif times.dtype.kind == "O" and (is_clock(values.name) or isinstance(values, pandas.Index)):
+        times = pandas.to_datetime(times, format="ISO8601", errors="coerce", utc=True)
+    are_numbers = times.dtype.kind in "iuf" and is_clock(values.name)
+    if not (are_numbers or times.dtype.kind in "mM") or times.nunique() < 2:
+        return None
+    before = times.ffill().shift()
+    falls, rises = (np.flatnonzero(found.fillna(False)) for found in (times < before, times > before))
+    falls, rises = np.setdiff1d(falls, edges, assume_unique=True), np.setdiff1d(rises, edges, assume_unique=True)
+    if are_numbers:  # They may be the time of day, which falls each midnight.
+        return falls if len(falls) > len(rises) else None
+    return falls if len(falls) or len(rises) else None
 
 
 def _edges(group: Any, rows: int) -> np.ndarray:

@@ -154,10 +154,19 @@ def test_workers_share_many_paths(kind):
     assert epoch(source, workers=int(kind is str)).tolist() == list(map(os.fsencode, paths[:300]))
 
 
-def test_integers_that_become_floats_are_reported():
+@pytest.mark.parametrize("library", ["zarr", "h5py"])
+def test_a_group_gives_a_dict_of_its_arrays(tmp_path, library):
+    module = pytest.importorskip(library)
+    group = module.open_group(tmp_path / "a", mode="w") if library == "zarr" else module.File(tmp_path / "a", "w")
+    group["x"], group["more/y"] = np.arange(3.0), np.arange(3)
+    (batch,) = gl.Batches(Arrays(group), workers=0)
+    assert batch["x"].tolist() == batch["more"]["y"].tolist() == [0, 1, 2]
+
+
+def test_integers_that_become_floats_are_refused():
     table = pd.DataFrame({"id": [2**60 + 1, 2**60 + 2], "x": [0.5, 1e30]})
     for value in table, pd.Series([2**60 + 1, None], dtype="Int64"), [[2**60 + 1, 0.5]]:
-        with pytest.warns(gl.GenloaderWarning, match=r"cannot hold its integers.*dict\(table\)"):
+        with pytest.raises(gl.SignatureError, match=r"cannot hold its integers.*dict\(table\)"):
             Arrays(value)
     assert epoch(Arrays(dict(table)))["id"].tolist() == table["id"].tolist()
     assert epoch(Arrays(table.assign(id=[1, 2]))).tolist() == [[1, 0.5], [2, 1e30]]

@@ -60,12 +60,41 @@ def test_class_names_keep_labels_alike_where_a_class_is_absent(tmp_path, write):
         SignalFolder(tmp_path, class_names=["dog", "dog"])
 
 
-def test_files_beside_the_classes_are_reported(tmp_path, write):
+@pytest.mark.parametrize("class_names", [None, ["dog"]])
+def test_files_beside_the_classes_are_refused(tmp_path, write, class_names):
     write("dog/a.csv", CSV)
     write("loose.csv", CSV)
-    with pytest.warns(gl.GenloaderWarning, match="loose.csv"):
-        assert len(SignalFolder(tmp_path).items()) == 1
+    with pytest.raises(ValueError, match=r"'loose.csv'. Pass ignore=\['/\*.csv'\]"):
+        SignalFolder(tmp_path, class_names=class_names)
+    assert [item.path.name for item in SignalFolder(tmp_path, ignore=["/*.csv"]).items()] == ["a.csv"]
     assert [item.label for item in SignalFolder(tmp_path, class_names=[]).items()] == [None, None]
+
+
+@pytest.mark.parametrize("name", ["dog/b.xlsx", "dog/deep/b.CSV.gz", "emu/b.mat", "emu/b.txt"])
+def test_data_that_is_not_read_is_refused_until_it_is_ignored(tmp_path, write, name):
+    write("dog/a.csv", CSV)
+    write(name, CSV)
+    with pytest.raises(ValueError, match=rf"{name.rpartition('/')[2]}.*ignore="):
+        SignalFolder(tmp_path).items()
+    assert len(SignalFolder(tmp_path, ignore=["b.*"]).items()) == 1
+
+
+def test_another_form_of_a_file_that_is_read_is_passed_over(tmp_path, write):
+    for name in "a.csv", "a.xlsx", "a.csv.gz":
+        write(name, CSV)
+    assert len(SignalFolder(tmp_path).items()) == 1
+
+
+def test_an_ignored_folder_is_no_class(tmp_path, write):
+    for name in "cat/a.csv", "docs/a.txt", "dog/a.csv", "dog/docs/a.csv":
+        write(name, CSV)
+    source = SignalFolder(tmp_path, ignore=["/docs"])
+    assert (source.class_names, len(source.items())) == (["cat", "dog"], 3)
+
+
+def test_ignore_must_be_a_list(tmp_path):
+    with pytest.raises(ValueError, match="ignore must be a list of patterns"):
+        SignalFolder(tmp_path, ignore="*.txt")
 
 
 @pytest.mark.not_on_windows("needs symbolic links, which take a privilege there and which Wine does not make")

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-import genloader as gl
 from genloader.sources import ImageFolder, Manifest
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -140,11 +139,11 @@ def test_a_mask_that_cannot_be_kept_is_refused(masks, read, data, cause):
         read(masks("a.png", data))
 
 
-def test_a_mask_that_has_lost_its_classes_is_reported(masks, read):
-    with pytest.warns(gl.GenloaderWarning, match="only its alpha varies"):
+def test_a_mask_that_has_lost_its_classes_is_refused(masks, read):
+    with pytest.raises(ValueError, match="only its alpha varies"):
         read(masks("a.png", saved(np.dstack([thrice(MASK * 0), MASK]), "png")))
-    with pytest.warns(gl.GenloaderWarning, match="is a JPEG.*kinds="):
-        masks("a.jpg", saved(MASK, "jpeg"))
+    with pytest.raises(ValueError, match=r"such as JPEG.*kinds="):
+        read(masks("a.jpg", saved(MASK, "jpeg")))
     assert read(masks("a.jpg", saved(MASK, "jpeg"), kinds={"mask": "mask"}))[0].shape == MASK.shape
 
 
@@ -153,7 +152,7 @@ def test_images_that_pillow_would_garble(tmp_path, write, read):
     write("bmp/a.bmp", saved(MASK % 2, "BMP", BLACK_AND_WHITE))
     write("tiff/a.tif", planar_tiff(planes.astype(int) * 256 + 7))
     for name, expected in ("bmp", thrice(MASK % 2 * 255)), ("tiff", np.dstack(planes)):
-        assert read(ImageFolder(tmp_path / name))[0].tolist() == expected.tolist()
+        assert read(ImageFolder(tmp_path / name, dtype="uint8"))[0].tolist() == expected.tolist()
 
 
 TURNED = directory(short(274, 6))

@@ -75,11 +75,11 @@ def test_the_size_is_checked_before_decoding(tmp_path, write, read, side, cause)
 
 
 def test_real_files_match_opencv(shared_data):
-    source = ImageFolder(shared_data / "formats/images", class_names=[])
+    source = ImageFolder(shared_data / "formats/images", class_names=[], dtype="uint8")
     assert len(source.items()) == 49
     for item in source.items():
-        if item.path.name == "rgb32f_color.tiff":
-            with pytest.raises(ValueError, match="floating-point"):
+        if cause := {"rgb32f_color.tiff": "floating-point", "multipage.tiff": "pages"}.get(item.path.name):
+            with pytest.raises(ValueError, match=cause):
                 source.sample(item, None)
             continue
         expected = cv2.imdecode(np.fromfile(item.path, np.uint8), cv2.IMREAD_COLOR)

@@ -96,8 +96,6 @@ def test_more_than_two_parts_make_a_dict_unless_columns_are_chosen(write, read):
     [
         (["10", "2"], [str(n) for n in range(11)], [10, 2]),
         (["1.0", "0.0"], ["0", "1"], [1, 0]),
-        (["1", "-1"], ["-1", "1"], [1, 0]),
-        (["NA", "EU"], ["EU", "NA"], [1, 0]),
         (["\u00e9", "e\u0301"], ["\u00e9"], [0, 0]),
         (["0.5", "2"], None, [0.5, 2]),
     ],
@@ -109,9 +107,47 @@ def test_labels(write, read, cells, class_names, labels):
 
 
 @pytest.mark.parametrize("spelling", ["CAT", "cat."])
-def test_labels_that_look_alike_are_reported(write, spelling):
-    with pytest.warns(gl.GenloaderWarning, match="count as two classes"):
-        assert len(Manifest(write("list.csv", f"{CLEAN}img/a.png,{spelling}\n")).class_names) == 3
+def test_labels_that_look_alike_are_refused(write, spelling):
+    with pytest.raises(ValueError, match="would be two classes"):
+        Manifest(write("list.csv", f"{CLEAN}img/a.png,{spelling}\n"))
+
+
+GAPS = "n;x;note;label\n1;0,5;NA;cat\n;NA;;NA\n"
+
+
+@pytest.mark.parametrize(
+    ("missing", "column", "expected"),
+    [
+        (0, "n", [1, 0]),
+        (0.5, "n", [1, 0.5]),
+        (np.nan, "n", [1, np.nan]),
+        (np.float32(-1.5), "x", [0.5, -1.5]),
+        ("none", "note", ["NA", "none"]),
+        ({"X": 2, "n": 3}, "x", [0.5, 2]),
+        ({"label": "unknown"}, "label", [0, 1]),
+    ],
+)
+def test_missing_fills_gaps(write, read, missing, column, expected):
+    source = Manifest(write("a.csv", GAPS), columns=[column], missing=missing)
+    np.testing.assert_array_equal(next(iter(gl.Batches(source, workers=0))).astype(np.array(expected).dtype), expected)
+
+
+@pytest.mark.parametrize("cell", ["$12.50", "12 €", "45%", "70 kg", "1,200.50", "1 200"])
+def test_numbers_with_units_are_not_taken_for_text_and_left_out(write, read, cell):
+    path = write("list.csv", f'image,label,price\nimg/a.png,cat,"{cell}"\n')
+    with pytest.raises(ValueError, match=r"line 2: column 'price' holds.*kinds="):
+        read(Manifest(path))
+    assert read(Manifest(path, columns=["price"], kinds={"price": "text"})) == [cell]
+
+
+def test_a_gap_without_missing_names_that_argument(write, read):
+    with pytest.raises(ValueError, match=r"line 3: column 'n' is empty. Pass missing="):
+        read(Manifest(write("a.csv", GAPS), columns=["n"]))
+
+
+def test_one_value_for_all_gaps_makes_up_no_label(write, outcomes):
+    source = Manifest(write("a.csv", "n,label\n1,1\n2,\n"), columns=["label"], missing=0)
+    assert "the label is missing" in str(outcomes(source)[1])
 
 
 def test_a_faulty_row_fails_alone(write, outcomes):

@@ -194,8 +194,8 @@ def test_marks_between_labels_are_no_delimiters(write, values):
     assert values(Manifest(path, header=["path", "labels"], **MULTI)) == [(1, [1, 1, 0]), (2, [0, 1, 1])]
 
 
-def test_the_warning_about_several_labels_names_the_kind():
-    with pytest.warns(gl.GenloaderWarning, match="several labels.*'multi_label'"):
+def test_the_error_about_several_labels_names_the_kind():
+    with pytest.raises(ValueError, match=r"several labels.*'multi_label'"):
         Manifest(frame(labels=["a", "a;b", "b"]))
 
 

@@ -61,8 +61,7 @@ def test_unsuitable_folders_and_files(save, outcomes, tmp_path):
     fine, error = outcomes(MaskFolder("i", "m"))
     assert fine[1].dtype == np.int32
     assert "b.png': the mask has shape (8, 6), but" in str(error)
-    with pytest.warns(gl.GenloaderWarning, match="JPEG"):
-        MaskFolder("i", "lossy")
+    assert "lossy compression such as JPEG" in str(outcomes(MaskFolder("i", "lossy"))[0])
     with pytest.raises(ValueError, match="Manifest"):
         MaskFolder("i", "i")
     for folder in "empty", "absent":

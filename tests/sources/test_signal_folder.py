@@ -93,9 +93,32 @@ def test_a_faulty_file_fails_alone_with_its_line_and_cause(among_clean, content)
         raise error
 
 
+@pytest.mark.parametrize(
+    "name", ["timestamp", "Time (s)", "time_ms", "TimeStamp", "seconds_elapsed", "t", "Label", "subject_id", "activity"]
+)
+def test_a_column_that_is_no_measurement_must_be_asked_for(tmp_path, write, read, name):
+    write("a.csv", f"{name},x\n1,7\n2,7\n")
+    with pytest.raises(ValueError, match=r"no measurement.*columns="):
+        SignalFolder(tmp_path)
+    assert read(SignalFolder(tmp_path, [name, "x"]))[0].tolist() == [[1, 7], [2, 7]]
+
+
+@pytest.mark.parametrize("name", ["reaction_time", "T", "humid", "target_speed"])
+def test_a_measurement_with_a_similar_name_is_a_channel(tmp_path, write, read, name):
+    write("a.csv", f"{name},x\n2,7\n1,7\n")
+    assert read(SignalFolder(tmp_path))[0].shape == (2, 2)
+
+
+@pytest.mark.parametrize("form", ["{}", "2024-01-0{}"])
+def test_a_recording_whose_newest_row_comes_first_is_refused(tmp_path, write, read, form):
+    write("a.csv", "time,x\n" + "".join(f"{form.format(n)},7\n" for n in (3, 2, 1)))
+    with pytest.raises(ValueError, match=r"run backwards.*Sort"):
+        read(SignalFolder(tmp_path, ["x"]))
+
+
 def test_columns_choose_and_order_the_channels(tmp_path, write, read):
     write("a.csv", "time,x,y\n12:00:01,1,2\n12:00:02,3,4\n")
-    with pytest.raises(ValueError, match=r"line 2: column 'time'.*columns="):
+    with pytest.raises(ValueError, match=r"line 1: column 'time'.*columns="):
         read(SignalFolder(tmp_path))
     source = SignalFolder(tmp_path, ["Y", "x"], sample_rate=50)
     assert read(source)[0].tolist() == [[2, 1], [4, 3]]

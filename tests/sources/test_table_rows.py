@@ -132,6 +132,18 @@ def test_a_last_row_that_is_the_sum_of_the_others_is_refused(tmp_path, write, re
         read(SignalFolder(tmp_path))
 
 
+def test_so_is_that_of_a_manifest(write):
+    with pytest.raises(ValueError, match=r"line 5: .*the sum of those above"):
+        Manifest(write("a.csv", "who,x,y\na,1,2\nb,3,4\nc,5,6\n,9,12\n"), columns=[["x", "y"]])
+
+
+def test_a_point_among_hundreds_is_refused_however_far_down(tmp_path, write, read):
+    path = write("a.csv", "n;x\n" + "950;1\n" * 150 + "1.234;1\n")
+    for attempt in lambda: Manifest(path, columns=["n"]), lambda: read(SignalFolder(tmp_path)):
+        with pytest.raises(ValueError, match=r"line 152: '1.234' stands among whole numbers"):
+            attempt()
+
+
 def test_a_few_counts_may_add_up_by_chance(tmp_path, write, read):
     write("a.csv", "x\n1\n1\n1\n3\n")
     assert len(read(SignalFolder(tmp_path))[0]) == 4

@@ -109,3 +109,52 @@ def test_a_config_names_a_file_of_data(tmp_path):
     np.save(tmp_path / "series.npy", DATA)
     (tmp_path / "c.yaml").write_text("source: {type: time_series, data: series.npy, size: 4}")
     assert epochs(TimeSeries(DATA, 4), workers=0) == [frozen(gl.Batches.from_config(tmp_path / "c.yaml", workers=0))]
+
+
+DAYS = pd.date_range("2024-01-01", periods=6)
+PRICES = pd.DataFrame({"price": np.arange(6.0)})
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        PRICES.set_index(DAYS),
+        PRICES.set_index(DAYS.tz_localize("UTC")),
+        PRICES.set_index(DAYS.to_period()),
+        PRICES.set_index(DAYS.astype(str)),
+        PRICES.set_index([["a"] * 6, DAYS]),
+        PRICES.assign(sold=DAYS, born=DAYS[0]),
+        PRICES.assign(Date=DAYS.astype(str)),
+        PRICES.assign(Date=DAYS.date),
+        PRICES.assign(timestamp=range(6)),
+    ],
+)
+def test_a_table_whose_newest_row_comes_first_is_refused(table):
+    assert len(TimeSeries(table, 2, columns="price").items()) == 5
+    with pytest.raises(ValueError, match=r"not in the order of time: row .iloc\[1\].*sort_index"):
+        TimeSeries(table[::-1], 2, columns="price")
+
+
+def test_so_is_a_column_of_such_a_table():
+    with pytest.raises(ValueError, match="not in the order of time"):
+        TimeSeries(PRICES.set_index(DAYS)["price"][::-1], 2)
+
+
+def test_times_may_start_again_only_with_a_new_group():
+    table = PRICES.set_index(DAYS[[0, 1, 2, 0, 1, 2]])
+    with pytest.raises(ValueError, match=r"iloc\[3\].*group="):
+        TimeSeries(table, 2)
+    assert list(TimeSeries(table, 2, group=[*"aaabbb"]).items()) == [0, 1, 3, 4]
+
+
+@pytest.mark.parametrize("more", [{"time": [0, 8, 16] * 2}, {"day": DAYS, "delivered": DAYS[::-1]}])
+def test_other_times_need_not_be_in_order(more):
+    assert len(TimeSeries(PRICES.assign(**more), 2, columns="price").items()) == 5
+
+
+@pytest.mark.parametrize("name", ["label", "timestamp", "store_id"])
+def test_a_column_that_is_no_measurement_must_be_asked_for(name):
+    table = PRICES.assign(**{name: 1})
+    with pytest.raises(ValueError, match=f"column '{name}'.*columns="):
+        TimeSeries(table, 2)
+    assert TimeSeries(table, 2, columns=["price", name]).signature.shape == (2, 2)

@@ -39,14 +39,24 @@ class AudioFolder(Folder):
         root: The folder.
         sample_rate: The rate in Hz to resample to. Without it, every header is read at once, and the rates must agree.
         class_names: The classes in the order of their labels; by default the sorted subfolders. `[]` gives no labels.
+        ignore: Patterns of the files and folders to leave out, such as `["*.webm", "/_background_noise_"]`.
     """
 
     _suffixes = AUDIO_SUFFIXES
+    _unread_suffixes = (
+        *(".3gp", ".ac3", ".aifc", ".amr", ".ape", ".au", ".caf", ".gsm", ".mka", ".mp2", ".mp4", ".pcm", ".snd"),
+        *(".sph", ".w64", ".wave", ".webm", ".wv"),
+    )
 
     def __init__(
-        self, root: str | Path, sample_rate: int | None = None, *, class_names: Sequence[str | int] | None = None
+        self,
+        root: str | Path,
+        sample_rate: int | None = None,
+        *,
+        class_names: Sequence[str | int] | None = None,
+        ignore: Sequence[str] | None = None,
     ) -> None:
-        super().__init__(root, class_names)
+        super().__init__(root, class_names, ignore)
         self.sample_rate = chosen_rate(sample_rate, (item.path for item in self._walk()))
         self._declare(audio_field(self.sample_rate))
 

@@ -1,21 +1,23 @@
 """What the folder sources share: finding the files, and labelling them by subfolder."""
 
 import os
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from genloader.arguments import require
 from genloader.errors import brief
 from genloader.pipeline.source import Source
-from genloader.sources.files import full_path, warn_of
-from genloader.sources.labels import doubt_about_order, given_class_names, label_field
+from genloader.sources.files import bad_file, compression_of, format_suffix, full_path
+from genloader.sources.labels import doubt_about_classes, given_class_names, label_field, whole_number
 from genloader.spec.field import Field
 
 # Left by editors, archivers and file servers, and often full of thumbnails that look like data.
 _CLUTTER_PREFIXES = (".", "~$")
 _CLUTTER_NAMES = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found", "System Volume Information"}
+_CLUTTER_NAMES |= {"Thumbs.db", "desktop.ini"}
 
 
 class FolderItem(NamedTuple):
@@ -25,36 +27,35 @@ class FolderItem(NamedTuple):
     label: int | None
 
 
+class Entries(NamedTuple):
+    """The sorted names in a folder: of its subfolders, of the files to read, and of the other files."""
+
+    folders: list[str]
+    files: list[str]
+    others: list[str]
+
+
 class Folder(Source):
-    """A source with one sample to a file. It keeps no list of files, so its copy in a worker stays small."""
+    """A source with one sample to a file. It keeps no list of files, so its copy in a worker stays small.
+
+    No file of data is left out unless `ignore` names it. One that has no class or cannot be read is an error.
+    """
 
     _suffixes: ClassVar[Sequence[str]]
+    _unread_suffixes: ClassVar[Sequence[str]] = ()  # other formats of the same kind of data
     class_names: list[str]
 
-    def __init__(self, root: str | Path, class_names: Sequence[str | int] | None) -> None:
-        self.root = full_path(root)
-        folders, loose = _entries(self.root, self._suffixes)
-        if class_names is not None:
-            names = given_class_names(class_names)
-        elif any(next(self._files(self.root / name), None) for name in folders):
-            names = folders
-        else:
-            names = []
+    def __init__(
+        self, root: str | Path, class_names: Sequence[str | int] | None, ignore: Sequence[str] | None = None
+    ) -> None:
+        self.root, self.ignore = full_path(root), _checked_patterns(ignore)
+        names = self._find_classes() if class_names is None else given_class_names(class_names)
         self._is_labelled = bool(names)
         if names:
             self.class_names = names
-            if unknown := [name for name in folders if name not in names and next(self._files(self.root / name), None)]:
-                raise ValueError(f"{brief(self.root)} has subfolders that class_names lacks: {brief(unknown)}.")
         if next(self._walk(), None) is None:
             where = "the class folders of " if names else ""
             raise FileNotFoundError(f"No file in {where}{brief(self.root)} ends in {', '.join(self._suffixes)}.")
-        if class_names is None and (doubt := doubt_about_order(names)):
-            warn_of(self.root, doubt)
-        if names and loose:
-            cause = f"{len(loose)} file(s) beside the class folders have no label and are left out"
-            warn_of(
-                self.root, f"{cause}, such as {brief(loose[0])}. To read every file without labels, pass class_names=[]"
-            )
 
     def items(self) -> list[FolderItem]:
         return list(self._walk())
@@ -69,41 +70,108 @@ class Folder(Source):
     def _declare(self, data: Field) -> None:
         self.signature = (data, label_field(self.class_names)) if self._is_labelled else data
 
+    def _find_classes(self) -> list[str]:
+        """The subfolders in sorted order, or in that of their numbers. There are none if no subfolder holds data."""
+        names = self._entries(self.root).folders
+        if not any(self._has_data(self.root / name) for name in names):
+            return []
+        if all(whole_number(name) is not None for name in names):
+            names.sort(key=lambda name: whole_number(name) or 0)
+        if doubt := doubt_about_classes(names):
+            raise bad_file(self.root, f"{doubt}. To read every file without labels, pass class_names=[]")
+        if len(names) == 1 and not (inner := self._entries(self.root / names[0])).files and len(inner.folders) > 1:
+            cause = f"its one subfolder, {brief(names[0])}, would be the only class, but has subfolders of its own"
+            raise bad_file(self.root, f"{cause}. Pass that folder as the root, or class_names={brief(names)}")
+        return names
+
     def _walk(self) -> Iterator[FolderItem]:
         if not self._is_labelled:
             yield from (FolderItem(path, None) for path in self._files(self.root))
             return
+        for name, label in self._class_folders().items():
+            is_empty = True
+            for path in self._files(self.root / name):
+                is_empty = False
+                yield FolderItem(path, label)
+            if is_empty and (others := self._entries(self.root / name).others):
+                cause = f"the class {brief(name)} has no file that ends in {', '.join(self._suffixes)}"
+                cure = f"Convert its files, or pass ignore={brief(['/' + name])} if it is no class"
+                raise bad_file(self.root, f"{cause}, but has {brief(others[0])}. {cure}")
+
+    def _class_folders(self) -> dict[str, int]:
+        """The label of each subfolder that is a class. The folder "07" is of the class "7" too."""
         labels = {name: label for label, name in enumerate(self.class_names)}
-        for name in _entries(self.root, self._suffixes)[0]:
-            if name in labels:
-                yield from (FolderItem(path, labels[name]) for path in self._files(self.root / name))
+        folders, loose, _ = self._entries(self.root)
+        found = {
+            name: labels.get(name, labels.get(str(whole_number(name)) if name.isdigit() else name)) for name in folders
+        }
+        if unknown := [name for name, label in found.items() if label is None and self._has_data(self.root / name)]:
+            cure = "Add them to it, or leave them out with ignore="
+            raise ValueError(f"{brief(self.root)} has subfolders that class_names lacks: {brief(unknown)}. {cure}.")
+        if loose:
+            patterns = sorted({f"/*{Path(name).suffix}" for name in loose})
+            raise bad_file(
+                self.root,
+                f"{len(loose):,} file(s) beside the class folders have no label, such as {brief(loose[0])}. Pass "
+                f"ignore={brief(patterns)} to leave them out, or class_names=[] to read every file without labels",
+            )
+        return {name: label for name, label in found.items() if label is not None}
+
+    def _has_data(self, folder: Path) -> bool:
+        return next(self._files(folder), None) is not None
 
     def _files(self, folder: Path) -> Iterator[Path]:
-        return files_in(folder, self._suffixes)
+        return files_in(folder, self._readable_entries)
+
+    def _entries(self, folder: Path) -> Entries:
+        entries = entries_of(folder, self._suffixes)
+        if not (patterns := self.ignore):
+            return entries
+        place = PurePosixPath("/", folder.relative_to(self.root).as_posix())
+        return Entries(*([name for name in names if not any(map((place / name).match, patterns))] for names in entries))
+
+    def _readable_entries(self, folder: Path) -> Entries:
+        """Refuses data in a format that is not read, unless a file of its stem is, as a JPEG beside a raw photo."""
+        entries = self._entries(folder)
+        of_data = {*self._suffixes, *self._unread_suffixes}
+        if unread := [path for path in map(Path, entries.others) if format_suffix(path) in of_data]:
+            stems = {os.path.splitext(name)[0] for name in entries.files}
+            for path in unread:
+                if Path(path.stem if compression_of(path) else path).stem not in stems:
+                    cause = f"files of this type are not read, but only {', '.join(self._suffixes)}"
+                    cure = f"Convert or unpack them, or pass ignore={brief(['*' + path.suffix])} to leave them out"
+                    raise bad_file(folder / path, f"{cause}. {cure}")
+        return entries
 
 
-def files_in(folder: Path, suffixes: Sequence[str]) -> Iterator[Path]:
+def _checked_patterns(ignore: Any) -> list[str] | None:
+    if ignore is not None:
+        suits = isinstance(ignore, list | tuple) and all(isinstance(one, str) and one.strip("/.") for one in ignore)
+        require(suits, "ignore", "a list of patterns, such as ['*.psd', '/cover.png']", ignore)
+    return list(ignore) if ignore else None
+
+
+def files_in(folder: Path, list_entries: Callable[[Path], Entries]) -> Iterator[Path]:
     """The files at any depth, in sorted order. Links are followed, except those that lead back up."""
     if folder.is_symlink() and folder.resolve() in {parent.resolve() for parent in folder.parents}:
         return
-    folders, files = _entries(folder, suffixes)
+    folders, files, _ = list_entries(folder)
     is_folder = set(folders)
     for name in sorted(folders + files):
         if name in is_folder:
-            yield from files_in(folder / name, suffixes)
+            yield from files_in(folder / name, list_entries)
         else:
             yield folder / name
 
 
-def _entries(folder: Path, suffixes: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The sorted names of a folder's subfolders, and of its files that have one of the suffixes."""
-    folders, files, endings = [], [], tuple(suffixes)
+def entries_of(folder: Path, suffixes: Sequence[str]) -> Entries:
+    found, endings = Entries([], [], []), tuple(suffixes)
     with os.scandir(folder) as entries:
         for entry in entries:
             if entry.name.startswith(_CLUTTER_PREFIXES) or entry.name in _CLUTTER_NAMES:
                 continue
             if entry.is_dir():
-                folders.append(entry.name)
-            elif entry.name.lower().endswith(endings):
-                files.append(entry.name)
-    return sorted(folders), sorted(files)
+                found.folders.append(entry.name)
+            else:
+                (found.files if entry.name.lower().endswith(endings) else found.others).append(entry.name)
+    return Entries(*map(sorted, found))

@@ -19,14 +19,23 @@ MAX_METADATA_BYTES = 2**26  # in one chunk of a PNG
 
 # Phones' HEIC files are listed although Pillow cannot decode them: an error is better than data left out unseen.
 HEIC_SUFFIXES = (".heic", ".heif")
-NO_FIXED_RANGE = "which have no fixed range to scale to 0..255. Save it with 8 or 16 bits, or write a Source for it"
+HEADER_BYTES = 2**12
+
+# The errors that name an argument also come from readers that lack it, such as `Manifest`.
+WHERE_TO_PASS = "ImageFolder and MaskFolder take that argument. For other readers, convert the file"
+NO_FIXED_RANGE = f"which have no fixed range to scale to 0..255. Pass dtype='float32' to keep them. {WHERE_TO_PASS}"
 
 # These are tags of the TIFF standard, which EXIF shares.
 BITS_PER_SAMPLE, PHOTOMETRIC, ORIENTATION, PLANAR_CONFIGURATION, SAMPLE_FORMAT = 258, 262, 274, 284, 339
+_SUBFILE_TYPE, _WIDTH, _HEIGHT, SAMPLES_PER_PIXEL = 254, 256, 257, 277
 SEPARATE_PLANES, _FLOAT_SAMPLES = 2, 3
+_PREVIEW_OR_MASK = 0b101  # the flags in a page's subfile type
+_MOST_PAGES = 2**12  # that are counted
+
+_PNG_DEPTH_AT = 24  # the place in a PNG's header that has the bits of each value
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
-_TRANSPOSITIONS = {  # by EXIF orientation
+TRANSPOSITIONS = {  # by EXIF orientation
     2: "FLIP_LEFT_RIGHT",
     3: "ROTATE_180",
     4: "FLIP_TOP_BOTTOM",
@@ -71,7 +80,7 @@ def transposition_of(image: Any) -> str | None:
     `ImageOps.exif_transpose` is not used, as it also rewrites the EXIF, which fails on many cameras' odd tags.
     """
     try:
-        return _TRANSPOSITIONS.get(image.getexif().get(ORIENTATION))
+        return TRANSPOSITIONS.get(image.getexif().get(ORIENTATION))
     except _DECODING_ERRORS:
         return None
 
@@ -87,9 +96,9 @@ def transposition_of_jpeg(jpeg: bytes) -> str | None:
         if jpeg.startswith(_EXIF_START, start):
             exif = jpeg[start + len(_EXIF_START) : end].removeprefix(_EXIF_START)  # Some programs write it twice.
             if (orientation := _exif_orientation(exif)) is not None:
-                return _TRANSPOSITIONS.get(orientation)
+                return TRANSPOSITIONS.get(orientation)
         elif match := _XMP_ORIENTATION.search(jpeg, start, end):
-            from_xmp = _TRANSPOSITIONS.get(int(match[1]))
+            from_xmp = TRANSPOSITIONS.get(int(match[1]))
     return from_xmp
 
 
@@ -110,6 +119,9 @@ def transposed_pixels(pixels: np.ndarray, transposition: str | None) -> np.ndarr
         return pixels
     from PIL import Image
 
+    if pixels.ndim == 3 and (pixels.dtype, pixels.shape[2]) != (np.uint8, 3):  # Pillow can only move their numbers.
+        numbers = np.arange(pixels[..., 0].size, dtype=np.int32).reshape(pixels.shape[:2])
+        return pixels.reshape(-1, pixels.shape[2])[transposed_pixels(numbers, transposition)]
     return np.array(Image.fromarray(pixels).transpose(Image.Transpose[transposition]))
 
 
@@ -130,10 +142,53 @@ def read_start(file: BinaryIO, size: int = -1) -> bytes:
     return data
 
 
-def decode_with_opencv(file: BinaryIO) -> np.ndarray:
-    """Three channels at the file's own depth, where Pillow has only 8 bits for each."""
+def stored_white(image: Any, file: BinaryIO) -> int | None:
+    """The largest value that the file's depth allows, or None for a kind of image that Pillow never rescales."""
+    if image.format == "PPM" and image.mode not in ("1", "F") and not isinstance(image.tile[0].args, str):
+        return image.tile[0].args[-1]
+    if image.mode not in ("L", "RGB", "RGBA"):
+        return None
+    header = read_start(file, HEADER_BYTES)
+    if image.format == "PNG":
+        return 2 ** header[_PNG_DEPTH_AT] - 1
+    if image.format == "TIFF":
+        return 2 ** image.tag_v2[BITS_PER_SAMPLE][0] - 1
+    if image.format == "BMP" and image.tile[0].args[0] == "BGR;15":
+        return 31
+    if image.format == "AVIF" and (box := header.find(b"av1C")) > 0 and header[box + 6] & 0x40:  # over 8 bits
+        return 4095 if header[box + 6] & 0x20 else 1023
+    return None
+
+
+def is_page(size: tuple[int, int], subfile_type: int, first_size: tuple[int, int]) -> bool:
+    """Whether a later picture of a TIFF is data of its own. A preview is marked so, or is at most half as large."""
+    is_small = all(2 * side <= first + 1 and side < first for side, first in zip(size, first_size))
+    return not (is_small or subfile_type & _PREVIEW_OR_MASK)
+
+
+def count_pages(image: Any, file: BinaryIO) -> int:
+    """The pages of a TIFF, from their tags alone. Any other file counts as one, as an animation shows one scene."""
+    from PIL.TiffImagePlugin import ImageFileDirectory_v2
+
+    if image.format != "TIFF" or not image.tag_v2.next:
+        return 1
+    start, position = read_start(file, 16), file.tell()
+    tags = ImageFileDirectory_v2(start if start[2] == ord("+") else start[:8])  # BigTIFF has the longer header.
+    pages: dict[int, tuple[tuple[int, int], int]] = {}  # by their place in the file
+    while tags.next and tags.next not in pages and len(pages) < _MOST_PAGES:
+        place = file.seek(tags.next)
+        tags.load(file)
+        pages[place] = (tags.get(_WIDTH, 0), tags.get(_HEIGHT, 0)), tags.get(_SUBFILE_TYPE, 0)
+    file.seek(position)
+    (first_size, _), *later = pages.values()
+    return 1 + sum(is_page(*page, first_size) for page in later)
+
+
+def decode_with_opencv(file: BinaryIO, with_alpha: bool = False) -> np.ndarray:
+    """Blue, green and red at the file's own depth, where Pillow has only 8 bits for each."""
     cv2 = opencv()
     flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    flags = cv2.IMREAD_UNCHANGED if with_alpha else flags
     if (pixels := cv2.imdecode(np.frombuffer(read_start(file), np.uint8), flags)) is None:
         raise ValueError("OpenCV cannot decode it")
     return pixels
@@ -175,5 +230,6 @@ def _why_unidentified(path: File, file: BinaryIO) -> str:
         if _FLOAT_SAMPLES in tags.get(SAMPLE_FORMAT, ()):
             return f"it has floating-point pixels, {NO_FIXED_RANGE}"
         if bits := tags.get(BITS_PER_SAMPLE):
-            return f"this TIFF is damaged, or its channels (of {bits} bits) are not grey, RGB or CMYK"
+            cause = f"this TIFF is damaged, or its channels (of {bits} bits) are not grey, RGB or CMYK"
+            return f"{cause}. Pass channels=None to get them as stored. {WHERE_TO_PASS}"
     return f"the file is truncated or damaged, or in none of the formats {', '.join(_FORMATS)}"

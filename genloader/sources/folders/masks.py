@@ -4,6 +4,7 @@ Pillow prepares pixels for the eye: it stretches any depth to 8 or 16 bits, and 
 A mask's values are classes, so `read_mask` undoes that.
 """
 
+import functools
 import unicodedata
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -12,24 +13,22 @@ import numpy as np
 
 from genloader.errors import brief
 from genloader.pipeline.source import Source
-from genloader.sources.files import bad_file, full_path, warn_of
+from genloader.sources.files import bad_file, full_path
 from genloader.sources.folders import image_files
-from genloader.sources.folders.folder import files_in
+from genloader.sources.folders.folder import entries_of, files_in
 from genloader.sources.folders.image_files import (
-    BITS_PER_SAMPLE,
     PHOTOMETRIC,
     PLANAR_CONFIGURATION,
     SAMPLE_FORMAT,
     SEPARATE_PLANES,
 )
-from genloader.sources.folders.images import IMAGE_FIELD, IMAGE_SUFFIXES, JPEG_SUFFIXES, read_image
+from genloader.sources.folders.images import IMAGE_SUFFIXES, read_image
+from genloader.sources.folders.pixels import Channels, PixelType, check_channels, checked_form, image_field
 from genloader.spec.field import Field
 
 MASK_FIELD = Field((None, None), "int32", meta={"kind": "mask"})
 
 _MOST_NAMED = 10  # of the files that have no partner
-_HEADER_BYTES = 2**12
-_PNG_DEPTH_AT = 24  # the place in a PNG's header that has the bits of each value
 _WHITE_IS_ZERO, _SIGNED = 0, 2  # values of a TIFF's tags
 
 
@@ -50,29 +49,41 @@ class MaskFolder(Source):
         images: The folder of the images, which may lie at any depth.
         masks: The folder of the masks. Where stems repeat, partners must lie in subfolders of the same name.
         pad: What the mask gets wherever the image is padded or gets a `fill`, such as 255 for "ignore".
+        channels: The image's channels, as in `ImageFolder`.
+        dtype: The image's type, as in `ImageFolder`.
     """
 
     _parent_only = ("_items",)
 
-    def __init__(self, images: str | Path, masks: str | Path, *, pad: int = 0) -> None:
+    def __init__(
+        self,
+        images: str | Path,
+        masks: str | Path,
+        *,
+        pad: int = 0,
+        channels: Channels = 3,
+        dtype: PixelType | None = None,
+    ) -> None:
         self.images, self.masks, self.pad = full_path(images), full_path(masks), pad
-        self.signature = IMAGE_FIELD, Field(MASK_FIELD.shape, MASK_FIELD.dtype, pad, meta=MASK_FIELD.meta)
+        self.channels, self.dtype = checked_form(channels, dtype)
         if self.images.samefile(self.masks):
             raise ValueError(f"images and masks are both {brief(self.images)}. List such pairs in a Manifest.")
         self._items = _pair_files(self.images, self.masks)
-        if lossy := next((item.mask for item in self._items if item.mask.suffix.lower() in JPEG_SUFFIXES), None):
-            warn_of(
-                lossy, "JPEG does not keep a mask's values. Save masks as PNG, or check that masks= is their folder"
-            )
+        image = image_field(self.channels, self.dtype, (self._read_image(item.path) for item in self._items))
+        self.signature = image, Field(MASK_FIELD.shape, MASK_FIELD.dtype, pad, meta=MASK_FIELD.meta)
 
     def items(self) -> list[MaskItem]:
         return list(self._items)
 
     def sample(self, item: MaskItem, rng: np.random.Generator) -> Any:
-        image, mask = read_image(item.path), read_mask(item.mask)
+        image, mask = self._read_image(item.path), read_mask(item.mask)
+        check_channels(item.path, image, self.signature[0])
         if mask.shape != image.shape[:2]:
             raise bad_file(item.mask, f"the mask has shape {mask.shape}, but {brief(item.path)} has {image.shape[:2]}")
         return image, mask
+
+    def _read_image(self, path: Path) -> np.ndarray:
+        return read_image(path, None, self.channels, self.dtype)
 
 
 def _pair_files(images: Path, masks: Path) -> list[MaskItem]:
@@ -93,7 +104,7 @@ def _pair_files(images: Path, masks: Path) -> list[MaskItem]:
 
 def _image_files(root: Path, other: Path) -> list[Path]:
     """The images under `root`, without those of the other folder if that lies within it."""
-    paths = list(files_in(root, IMAGE_SUFFIXES))
+    paths = list(files_in(root, functools.partial(entries_of, suffixes=IMAGE_SUFFIXES)))
     if other.is_relative_to(root):
         paths = [path for path in paths if not path.is_relative_to(other)]
     if not paths:
@@ -115,17 +126,26 @@ def _name_some(paths: list[Path]) -> str:
     return ", ".join(map(brief, paths[:_MOST_NAMED])) + (" and more" if len(paths) > _MOST_NAMED else "")
 
 
-def read_mask(path: Path) -> np.ndarray:
+def read_mask(path: Path, may_be_lossy: bool = False) -> np.ndarray:
     """The stored value of each pixel: its grey level, or its index in the palette."""
     with open(path, "rb") as file, image_files.open_image(path, file) as image:
         mode, tags = image.mode, image.tag_v2 if image.format == "TIFF" else None
         given_white = 65535 if mode.startswith("I") else 255
-        stored_white = _stored_white(image, image_files.read_start(file, _HEADER_BYTES)) or given_white
+        stored_white = image_files.stored_white(image, file) or given_white
+        is_lossy, pages = _is_lossy(image, file), image_files.count_pages(image, file)
         pixels = np.asarray(image_files.load_upright(image))  # This is done in any case, as Pillow notices truncation.
         has_lost_bits = stored_white > given_white
         has_planes = tags is not None and tags.get(PLANAR_CONFIGURATION) == SEPARATE_PLANES
         if has_lost_bits and not has_planes:
             pixels = _deep_channels(file, image_files.transposition_of(image))
+    if is_lossy and not may_be_lossy:
+        raise bad_file(
+            path,
+            "this mask has a lossy compression such as JPEG, which blurs each edge into other classes. Save masks as "
+            "PNG. To take the values as they are, list it in a Manifest with kinds={'the column': 'mask'}",
+        )
+    if pages > 1:
+        raise bad_file(path, f"the mask has {pages} pages. Save each as a file of its own")
     if has_lost_bits and has_planes:
         raise bad_file(path, "the mask has 16-bit colours in separate planes. Save it as grey levels")
     if mode == "F":
@@ -138,27 +158,15 @@ def read_mask(path: Path) -> np.ndarray:
     return mask.astype(np.int32)
 
 
-def _stored_white(image: Any, header: bytes) -> int | None:
-    """The largest value that the file's depth allows, or None for a kind of image that Pillow never rescales."""
-    if image.format == "PPM" and image.mode not in ("1", "F") and not isinstance(image.tile[0].args, str):
-        return image.tile[0].args[-1]
-    if image.mode not in ("L", "RGB", "RGBA"):
-        return None
-    if image.format == "PNG":
-        return 2 ** header[_PNG_DEPTH_AT] - 1
-    if image.format == "TIFF":
-        return 2 ** image.tag_v2[BITS_PER_SAMPLE][0] - 1
-    if image.format == "BMP" and image.tile[0].args[0] == "BGR;15":
-        return 31
-    if image.format == "AVIF" and (box := header.find(b"av1C")) > 0 and header[box + 6] & 0x40:  # over 8 bits
-        return 4095 if header[box + 6] & 0x20 else 1023
-    return None
+def _is_lossy(image: Any, file: BinaryIO) -> bool:
+    if image.format == "WEBP":
+        return b"VP8 " in image_files.read_start(file, image_files.HEADER_BYTES)  # Lossless pixels follow "VP8L".
+    return image.format in ("JPEG", "MPO") or "jpeg" in str(image.info.get("compression"))
 
 
 def _deep_channels(file: BinaryIO, transposition: str | None) -> np.ndarray:
     """The three channels of an image that has more than 8 bits in each."""
-    pixels = image_files.decode_with_opencv(file)
-    return np.dstack([image_files.transposed_pixels(pixels[..., n], transposition) for n in range(3)])
+    return image_files.transposed_pixels(image_files.decode_with_opencv(file), transposition)
 
 
 def _as_tiff_stores(path: Path, mask: np.ndarray, mode: str, tags: Any) -> np.ndarray:
@@ -177,5 +185,5 @@ def _one_channel(path: Path, pixels: np.ndarray, mode: str) -> np.ndarray:
     if pixels.shape[2] > 2 and (pixels[..., 1:3] != pixels[..., :1]).any():
         raise bad_file(path, "the mask is in colour. Save it as grey levels or with a palette, a value to a class")
     if mode.endswith("A") and np.ptp(pixels[..., -1]) and not np.ptp(pixels[..., 0]):
-        warn_of(path, "the mask has one value all over, as only its alpha varies. Save the alpha as grey levels")
+        raise bad_file(path, "the mask has one value all over, as only its alpha varies. Save the alpha as grey levels")
     return pixels[..., 0]

@@ -1,6 +1,7 @@
 """Recordings of shape (time, channels), from CSV and NPY files."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,7 +11,15 @@ import numpy as np
 
 from genloader.arguments import choice, flag, positive
 from genloader.errors import brief
-from genloader.sources.columns import FloatType, blurred_columns, float_type, needs_float64
+from genloader.sources.columns import (
+    FloatType,
+    blurred_columns,
+    ends_with_sum,
+    float_type,
+    is_clock,
+    needs_float64,
+    why_no_channel,
+)
 from genloader.sources.files import bad_file, refuse_empty
 from genloader.sources.folders.folder import Folder
 from genloader.sources.labels import whole_number
@@ -31,7 +40,7 @@ MAX_CSV_BYTES = 2**31
 MAX_NPY_VALUES = 2**30
 
 _FILES_COMPARED = 5  # to find the channels, so that one odd file fails alone, even if it is the first
-_LEAST_SUMMED_VALUES = 6  # With fewer, a last row may well be their sum by chance.
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d.*")
 _SUMMARY_CELLS = frozenset(form.format(word) for word in SUMMARY_WORDS for form in ("{}", '"{}"', " {}", "{} ", " {} "))
 
 EmptyRows = Literal["skip", "gaps"]
@@ -46,6 +55,7 @@ class SignalFolder(Folder):
     Args:
         root: The folder.
         columns: The names of the channels to read, in order. By default all, and every file must have the same ones.
+            A column of times, labels or ids is then an error.
         sample_rate: The rate of the recordings in Hz, for later transforms. Nothing is resampled.
         missing: The value for gaps, such as `math.nan` or 0. Without it, an empty or `NA` cell is an error.
         class_names: The classes in the order of their labels; by default the sorted subfolders. `[]` gives no labels.
@@ -55,9 +65,11 @@ class SignalFolder(Folder):
             it, such a row is an error if data follows it.
         dtype: The type of the signal. By default it is float32, and values that float32 cannot tell apart, such as
             time stamps or ids, are an error.
+        ignore: Patterns of the files and folders to leave out, such as `["*.xlsx", "/subjects.csv"]`.
     """
 
     _suffixes = (".csv", ".tsv", ".npy")
+    _unread_suffixes = (".npz", ".xls", ".xlsx", ".ods", ".mat", ".dat", ".parquet", ".feather", ".h5", ".edf", ".bdf")
 
     def __init__(
         self,
@@ -71,6 +83,7 @@ class SignalFolder(Folder):
         quotes: bool | None = None,
         empty_rows: EmptyRows | None = None,
         dtype: FloatType | None = None,
+        ignore: Sequence[str] | None = None,
     ) -> None:
         self.quotes = None if quotes is None else flag("quotes", quotes)
         self.empty_rows = None if empty_rows is None else choice("empty_rows", empty_rows, EmptyRows)
@@ -79,7 +92,7 @@ class SignalFolder(Folder):
             raise ValueError(f"columns is a list of names, such as ['x', 'y']; got {brief(columns)}.")
         if sample_rate is not None:
             positive("sample_rate", sample_rate)
-        super().__init__(root, class_names)
+        super().__init__(root, class_names, ignore)
         self.columns = None if columns is None else list(columns)
         self.sample_rate, self.missing, self.encoding = sample_rate, missing, checked_encoding(encoding)
         self._channels = self.columns or self._usual_channels()  # "" for one without a name
@@ -100,8 +113,7 @@ class SignalFolder(Folder):
                 if _is_npy(path):
                     found.append([""] * _map_array(path).shape[1])
                 else:
-                    table = self._table(path)
-                    found.append([table.names[index] for index in _channel_positions(table)])
+                    found.append(_channel_names(self._table(path)))
             except (OSError, ValueError) as error:
                 first_error = first_error or error
             if len(found) == _FILES_COMPARED:
@@ -127,17 +139,15 @@ class SignalFolder(Folder):
     def _read_table(self, path: Path) -> np.ndarray:
         table = self._table(path)
         positions = self._positions(table)
-        if table.separator != ",":  # Where points separate thousands, commas do not separate cells.
-            for position in positions:
-                column = ((line, cells[position]) for line, cells in table.first_rows if position < len(cells))
-                if doubt := doubtful_thousands(column):
-                    cure = "Remove any thousands separators, or give each number of that column a decimal point"
-                    raise bad_file(path, f"{doubt[1]}. {cure}", doubt[0])
+        _refuse_newest_first(table)
         signal = _parse_with_numpy(table, positions)
         if signal is None:
             values = (self._number(table, row, at) for row in self._time_steps(table) for at in positions)
             signal = np.fromiter(values, np.float64).reshape(-1, len(positions))
-        if _ends_with_sum(signal):
+        if table.separator != ",":  # Where points separate thousands, commas do not separate cells.
+            for position, channel in zip(positions, signal.T):
+                _refuse_thousands(table, position, channel)
+        if ends_with_sum(signal):
             last_line = max(row.line for row in table.rows())
             cause = "this row looks like a total, as it is the sum of those above. Delete it"
             raise bad_file(path, f"{cause}, or save the recording as NPY if the row is data", last_line)
@@ -241,15 +251,39 @@ def _parse_with_numpy(table: Table, positions: list[int]) -> np.ndarray | None:
     return values[:, positions]
 
 
-def _ends_with_sum(signal: np.ndarray) -> bool:
-    """Whether the last row is the sum of the others, and stands out too far for that to be chance."""
-    above, last = signal[:-1], signal[-1]
-    with np.errstate(all="ignore"):
-        if len(above) < 3 or not abs(above[:, -1].sum() - last[-1]) <= 1e-6 * abs(last[-1]):
-            return False  # One channel settles it for nearly every file.
-        stands_out = np.abs(last) > 1.5 * np.abs(above).max(axis=0)
-        is_telling = np.count_nonzero(above[:, stands_out]) >= _LEAST_SUMMED_VALUES
-        return bool(is_telling) and np.allclose(above.sum(axis=0), last, rtol=1e-6, atol=0)
+def _first_cells(table: Table, position: int) -> list[str]:
+    return [cells[position] for _, cells in table.first_rows if position < len(cells)]
+
+
+def _first_numbers(table: Table, position: int) -> list[float]:
+    return [float(cell.replace(",", ".")) for cell in _first_cells(table, position) if is_number(cell)]
+
+
+def _refuse_thousands(table: Table, position: int, values: np.ndarray) -> None:
+    """The first rows settle it, unless they hold whole numbers alone and a later row has a fraction."""
+    are_fractions_late = not any("." in cell for cell in _first_cells(table, position)) and not table.has_decimal_commas
+    rows = table.rows() if are_fractions_late and (np.modf(values)[0] > 0).any() else table.first_rows
+    if doubt := doubtful_thousands((line, cells[position]) for line, cells in rows if position < len(cells)):
+        cure = "Remove any thousands separators, or give each number of that column a decimal point"
+        raise bad_file(table.path, f"{doubt[1]}. {cure}", doubt[0])
+
+
+def _refuse_newest_first(table: Table) -> None:
+    for position, name in enumerate(table.names):
+        if is_clock(name):
+            times: list = _first_numbers(table, position) or [*filter(_ISO_DATE.match, _first_cells(table, position))]
+            if len(set(times)) > 2 and times == sorted(times, reverse=True):
+                cause = f"the times in column {brief(name)} fall, so the recording would run backwards"
+                raise bad_file(table.path, f"{cause}. Sort the rows with the oldest first, or rename that column")
+
+
+def _channel_names(table: Table) -> list[str]:
+    """The channels that the file has if the user has named none."""
+    positions = _channel_positions(table)
+    for position in positions:
+        if cause := why_no_channel(table.names[position], _first_numbers(table, position)):
+            raise table.bad_header(cause)
+    return [table.names[position] for position in positions]
 
 
 def _channel_positions(table: Table) -> list[int]:

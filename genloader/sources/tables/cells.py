@@ -64,14 +64,18 @@ def doubtful_thousands(column: Iterable[tuple[int, str]]) -> tuple[int, str] | N
     """The line of a cell such as 1.500 among whole numbers such as 950, and a message about it.
 
     A program that writes 950 and not 950.000 would have written the fraction as 1.5, so the point may part thousands.
+    So may that of 1.234, if the whole numbers are in the hundreds.
     """
-    doubtful, has_whole_number = None, False
+    marked: list[tuple[int, str]] = []
+    digits = set[int]()  # of the whole numbers
     for line, cell in column:
         if cell.lstrip("+-").isdigit():
-            has_whole_number |= cell.isdigit() and 0 < len(cell.lstrip("0")) < 4
+            digits.add(len(cell.lstrip("+-0")))
         elif _THOUSANDS.fullmatch(cell):
-            if not doubtful and cell.endswith("0") and "," not in cell:
-                doubtful = line, f"{brief(cell)} stands among whole numbers, so its point may separate thousands"
+            marked.append((line, cell))
         elif is_number(cell) and not is_missing(cell):
             return None  # This plain fraction shows that points are decimal.
-    return doubtful if has_whole_number else None
+    for line, cell in marked:
+        if "," not in cell and (3 in digits or (cell.endswith("0") and digits & {1, 2})):
+            return line, f"{brief(cell)} stands among whole numbers, so its point may separate thousands"
+    return None

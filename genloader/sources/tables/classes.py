@@ -2,20 +2,20 @@
 
 import re
 import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from genloader.errors import GenloaderWarning, brief
-from genloader.sources.labels import doubt_about_order, given_class_names, whole_number
+from genloader.errors import brief
+from genloader.sources.labels import doubt_about_classes, given_class_names, whole_number
 from genloader.sources.tables.cells import is_missing
 from genloader.sources.tables.table import bad_table
 
-_MAX_CLASS_NUMBER = 100_000
+MAX_CLASS_NUMBER = 100_000
 _LONGEST_LABEL = 1000  # Only so many characters of a cell are examined.
 _FRACTION = re.compile(r"[-+]?(\d*[.,]\d*[1-9]\d*(e[-+]?\d+)?|\d+(\.\d*)?e-\d+)", re.IGNORECASE)
 _LIST = re.compile(r"\[.*,.*\]|\(.*,.*\)|\{.*,.*\}|.*\w\s*[;|]\s*\w.*")
+_NO_LABEL = re.compile(r"<NA>|#[A-Z/0]+[!?]")  # pandas' missing value, and the errors of a spreadsheet
 _WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\s\u3040-\u9fff]+")  # Chinese and Japanese have no spaces.
 
 
@@ -27,6 +27,7 @@ class Classes:
         labels: The line and the text of each label. They are read only if `class_names` is None.
         class_names: The names that the user gave.
         other_reading: How to have the column read as something else, if it was only guessed to hold classes.
+        has_label_name: Whether the column is named as one of labels, where long names are no sign of free text.
     """
 
     def __init__(
@@ -35,8 +36,9 @@ class Classes:
         labels: Iterable[tuple[int, str]],
         class_names: Iterable[str | int] | None,
         other_reading: str | None = None,
+        has_label_name: bool = True,
     ) -> None:
-        self.path = path
+        self.path, self._has_label_name = path, has_label_name
         self.names = self._find(labels, other_reading) if class_names is None else given_class_names(class_names)
         self._indexes = {_composed(name): index for index, name in enumerate(self.names)}
 
@@ -56,19 +58,26 @@ class Classes:
             counts[name] += 1
             first_lines.setdefault(name, line)
         names = _sorted_names(counts)
-        doubt: str | None
-        if other_reading and (other := _other_contents(counts)):
-            doubt = f"the labels are read as {len(names):,} classes, but look like {other}. {other_reading}"
-        elif word := _stray_word(counts):
+        are_numbers = all(whole_number(name) is not None for name in names)
+        if other_reading and (other := _other_contents(counts, self._has_label_name)):
+            cause = f"the labels would be {len(names):,} classes, but look like {other}. {other_reading}"
+            raise bad_table(self.path, cause)
+        if word := _stray_word(counts):
             cause = (
                 f"the labels are whole numbers but for {brief(word)}, so they would lose their values. "
                 "Correct that cell, or pass class_names= if it is a class"
             )
             raise bad_table(self.path, cause, first_lines[word])
-        else:
-            doubt = _doubt_about_spelling(names) or doubt_about_order(names)
-        if doubt:
-            warnings.warn(str(bad_table(self.path, doubt)), GenloaderWarning, stacklevel=2)
+        if gap := next((name for name in names if is_missing(name) or _NO_LABEL.fullmatch(name)), None):
+            cause = (
+                f"the label {brief(gap)} may be a missing value. Pass class_names=, with it if it is a class, or "
+                "without it to make such rows fail"
+            )
+            raise bad_table(self.path, cause, first_lines[gap])
+        if are_numbers and not other_reading:  # The user has asked for these numbers as classes.
+            return names
+        if doubt := doubt_about_classes(names):
+            raise bad_table(self.path, f"{doubt}. {other_reading}" if are_numbers else doubt)
         return names
 
 
@@ -80,8 +89,8 @@ def _sorted_names(cells: Collection[str]) -> list[str]:
     parsed = {whole_number(cell) for cell in cells if not is_missing(cell)}
     numbers = sorted(number for number in parsed if number is not None)
     if not numbers or None in parsed:
-        return sorted(cell for cell in cells if cell)  # Among words, "NA" may well be a class.
-    if numbers[0] >= 0 and numbers[-1] < _MAX_CLASS_NUMBER:
+        return sorted(cell for cell in cells if cell)
+    if numbers[0] >= 0 and numbers[-1] < MAX_CLASS_NUMBER:
         # Labels that are already indexes stay as they are, whichever of them this file happens to hold.
         return [str(number) for number in range(numbers[-1] + 1)]
     return [str(number) for number in numbers]
@@ -96,20 +105,7 @@ def _stray_word(counts: Mapping[str, int]) -> str | None:
     return next(iter(words)) if is_rare else None
 
 
-def _doubt_about_spelling(names: list[str]) -> str | None:
-    """A message if two names differ only in letter case, spaces or a full stop."""
-    seen: dict[str, str] = {}
-    for name in names:
-        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
-        if (other := seen.setdefault(plain, name)) != name:
-            return (
-                f"the labels {brief(other)} and {brief(name)} count as two classes. If they are one, spell them "
-                "alike; if not, pass class_names= to say so"
-            )
-    return None
-
-
-def _other_contents(counts: Mapping[str, int]) -> str | None:
+def _other_contents(counts: Mapping[str, int], has_label_name: bool) -> str | None:
     """What the cells seem to hold, if it is not one class each. `counts` has the number of rows of each cell."""
     cells = [cell[:_LONGEST_LABEL] for cell in counts if cell]
     rows = sum(count for cell, count in counts.items() if cell)
@@ -121,7 +117,8 @@ def _other_contents(counts: Mapping[str, int]) -> str | None:
     if example := _several_labels(cells):
         return f"several labels in one cell, such as {brief(example)}"
     words = sum(len(_WORD.findall(cell)) for cell in cells) / len(cells)
-    is_prose = len(cells) > 1 and (words >= 6 or (words >= 3 and 2 * len(cells) > rows))
+    are_sentences = words >= 6 and (not has_label_name or all(cell.endswith((".", "?", "!")) for cell in cells))
+    is_prose = len(cells) > 1 and (are_sentences or (words >= 3 and 2 * len(cells) > rows))
     if is_prose or (rows >= 20 and len(cells) > 0.9 * rows):
         return f"free text, such as {brief(cells[0])}"
     return None

@@ -5,19 +5,36 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from genloader.arguments import flag
+from genloader.arguments import flag, require
 from genloader.errors import brief
 from genloader.pipeline.source import Source
-from genloader.sources.columns import Columns, FloatType, float_type, shaped
+from genloader.sources.columns import (
+    Columns,
+    FloatType,
+    blurred_columns,
+    ends_with_sum,
+    float_type,
+    needs_float64,
+    shaped,
+)
 from genloader.sources.files import full_path
 from genloader.sources.folders.audio import chosen_rate
 from genloader.sources.tables.cells import are_commas_decimal, column_key
-from genloader.sources.tables.manifest_columns import FILE_KINDS, LABEL_KINDS, Column, Kind, find_kinds
+from genloader.sources.tables.manifest_columns import (
+    FILE_KINDS,
+    LABEL_KINDS,
+    Column,
+    Fill,
+    Kind,
+    are_quantities,
+    find_kinds,
+)
 from genloader.sources.tables.manifest_table import (
     Cells,
     DataFrame,
@@ -75,6 +92,8 @@ class Manifest(Source):
         path_templates: Paths made of cells, such as `{"id": "train/{}.jpg"}`. A template may name other columns, and
             so make a new one, as in `{"mask": "masks/{id}.png"}`.
         header: The names of the columns, for a file that has none.
+        missing: What fills an empty or `NA` cell: a number for the columns of numbers, a string for those of text, or
+            a dict of values by column, which may name labels too. Without it, a missing number is an error.
     """
 
     class_names: list[str]
@@ -94,7 +113,12 @@ class Manifest(Source):
         root: str | Path | None = None,
         path_templates: Mapping[str, str] | None = None,
         header: Sequence[str] | None = None,
+        missing: Fill | Mapping[str, Fill] | None = None,
     ) -> None:
+        fills = missing.values() if isinstance(missing, Mapping) else [] if missing is None else [missing]
+        suits = all(isinstance(fill, Real | str) and not isinstance(fill, bool) for fill in fills)
+        require(suits, "missing", "a number, a string, or a dict of those by column", missing)
+        self.missing = missing
         self.columns, self.kinds, self.sample_rate = columns, kinds, sample_rate
         self.encoding, self.dtype = checked_encoding(encoding), float_type(dtype)
         self.quotes = None if quotes is None else flag("quotes", quotes)
@@ -155,6 +179,8 @@ class Manifest(Source):
         cells = read_cells(table, self.path_templates or {})
         stated = {_key(table, cells, name): kind for name, kind in (self.kinds or {}).items()}
         kinds = find_kinds(cells, stated)
+        if class_names is None:
+            kinds |= {key: "number" for key in kinds.keys() - stated if are_quantities(key, cells.columns[key])}
         for name, template in (self.path_templates or {}).items():
             if kinds[column_key(name)] not in FILE_KINDS:
                 cure = f"Add the files' extension to it, or pass kinds={{{brief(name)}: 'image'}}"
@@ -171,8 +197,9 @@ class Manifest(Source):
 
         root = self.root or (self.path.parent if self.path else full_path("."))
         commas = _has_decimal_commas(table, kinds)
+        fills, names = self._fills(table, cells, kinds), {first_label: class_names}
         self._columns = {
-            key: Column(self.path, root, key, kind, cells, commas, class_names if key == first_label else None)
+            key: Column(self.path, root, key, kind, cells, commas, names.get(key), fills.get(key))
             for key, kind in kinds.items()
         }
         self._used = [self._columns[key] for key in dict.fromkeys(used_keys)]
@@ -182,10 +209,30 @@ class Manifest(Source):
         self.signature = shaped([self._parts], lambda key: self._columns[key].field(floats), self._vector_field)
         if first_label is not None:
             self.class_names = self._columns[first_label].classes.names
-        if self.dtype is None:
-            for column in self._used:
-                if column.kind == "number" and (column.key in vector_keys or column.field(floats).dtype == floats):
-                    column.check_precision(cells)
+        self._check_numbers(cells, vector_keys)
+
+    def _fills(self, table: Headings, cells: Cells, kinds: Mapping[str, Kind]) -> dict[str, Any]:
+        """What `missing` gives for each column. One value for all fills no labels, as that would make up a class."""
+        if isinstance(self.missing, Mapping):
+            fills: dict[str, Any] = {_key(table, cells, name): fill for name, fill in self.missing.items()}
+        else:
+            suiting = "text" if isinstance(self.missing, str) else "number"
+            fills = {key: self.missing for key, kind in kinds.items() if kind == suiting}
+        return {key: fill.item() if isinstance(fill, np.generic) else fill for key, fill in fills.items()}
+
+    def _check_numbers(self, cells: Cells, vector_keys: set[str]) -> None:
+        """Refuses numbers that float32 cannot tell apart, and a file whose last row adds up the others."""
+        numeric = [column for column in self._used if column.kind == "number"]
+        for column in numeric:
+            is_float = column.key in vector_keys or column.field("float32").dtype == "float32"
+            if self.dtype is None and is_float and blurred_columns(column.numbers(cells)[:, None]):
+                raise bad_table(self.path, needs_float64(column.key))
+        names_a_file = any(column.kind in FILE_KINDS and cells.columns[column.key][-1] for column in self._used)
+        if not (self.path and numeric) or names_a_file:
+            return
+        if ends_with_sum(np.column_stack([column.numbers(cells) for column in numeric])):
+            cause = "this row looks like a total, as it is the sum of those above. Delete it"
+            raise bad_table(self.path, f"{cause}, or pass the table as a DataFrame if the row is data", cells.lines[-1])
 
     def _prepare(self, column: Column, table: Table | FrameTable, cells: Cells, is_guessed: bool) -> None:
         """Gives a column that the samples use its rate or its classes, and refuses one whose reading is in doubt."""

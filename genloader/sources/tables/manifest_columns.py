@@ -11,24 +11,25 @@ from typing import Any, Literal
 import numpy as np
 
 from genloader.errors import brief
-from genloader.sources.columns import blurred_columns, needs_float64
-from genloader.sources.files import warn_of
 from genloader.sources.folders.audio import AUDIO_SUFFIXES, audio_field, read_audio
-from genloader.sources.folders.images import IMAGE_FIELD, IMAGE_SUFFIXES, JPEG_SUFFIXES, read_image
+from genloader.sources.folders.images import IMAGE_FIELD, IMAGE_SUFFIXES, read_image
 from genloader.sources.folders.masks import MASK_FIELD, read_mask
 from genloader.sources.labels import label_field, whole_number
 from genloader.sources.tables.cells import LABEL_HEADINGS, doubtful_thousands, is_missing, is_number, to_number
-from genloader.sources.tables.classes import Classes
+from genloader.sources.tables.classes import MAX_CLASS_NUMBER, Classes
 from genloader.sources.tables.manifest_table import Cells, ListCell
 from genloader.sources.tables.table import bad_table
 from genloader.spec.field import Field
 
 Kind = Literal["image", "mask", "audio", "label", "multi_label", "number", "text"]
+Fill = int | float | str
 FILE_KINDS = ("image", "mask", "audio")
 LABEL_KINDS = ("label", "multi_label")
 
 _VOTING_CELLS = 1000  # About so many cells, spread over the column, decide its kind.
 _LABEL_SEPARATOR = re.compile(r"[,;|]")
+# A number with a currency, a unit or thousands separators. Its column counts as numbers, so that it fails as such.
+_DRESSED_NUMBER = re.compile(r"[-+\u2212]?[$€£¥]? ?[-+]?\d+([.,'\s]\d{3})*([.,]\d+)?(\s?[$€£¥%°]\w?|\s[^\W\d]{1,3})?")
 _QUOTED_NAME = re.compile(r"'([^']*)'|\"([^\"]*)\"")
 _BRACKETED_NUMBERS = re.compile(r"[({][-\d\s,]*[)}]")
 
@@ -60,8 +61,19 @@ def _guess_kind(key: str, cells: Sequence[str]) -> Kind:
         return "mask"
     if key in LABEL_HEADINGS and kind in ("number", "text"):
         has_fractions = kind == "number" and any(is_number(cell) and whole_number(cell) is None for cell in present)
-        return "number" if has_fractions else "label"
+        are_prices = kind == "number" and any(sign in present[0] for sign in "$€£¥")
+        return "number" if has_fractions or are_prices else "label"
     return kind
+
+
+def are_quantities(key: str, cells: Iterable[str]) -> bool:
+    """Whether a column named "target" holds whole numbers that are too scattered to be classes, such as ages.
+
+    Such a column has the same values as numbers that it would have as labels, but no list of classes.
+    """
+    numbers = [whole_number(cell) for cell in set(cells) if not is_missing(cell)] if key == "target" else []
+    whole = [number for number in numbers if number is not None and 0 <= number < MAX_CLASS_NUMBER]
+    return bool(whole) and len(whole) == len(numbers) and 2 * len(whole) <= max(whole)
 
 
 def _kind_of_cell(cell: str) -> Kind:
@@ -69,7 +81,7 @@ def _kind_of_cell(cell: str) -> Kind:
         return "image"
     if cell.lower().endswith(AUDIO_SUFFIXES):
         return "audio"
-    return "number" if is_number(cell) else "text"
+    return "number" if is_number(cell) or (len(cell) < 40 and _DRESSED_NUMBER.fullmatch(cell)) else "text"
 
 
 def _are_lists_of_names(cells: Iterable[str]) -> bool:
@@ -90,6 +102,7 @@ class Column:
         cells: The whole table.
         has_decimal_commas: Whether the table's fractions are written with commas.
         class_names: The classes that the user has given for this column.
+        fill: What stands in for a missing value.
     """
 
     classes: Classes  # set by `find_classes`, if the samples use this column of labels
@@ -104,11 +117,16 @@ class Column:
         cells: Cells,
         has_decimal_commas: bool,
         class_names: Sequence[str | int] | None,
+        fill: Fill | None,
     ) -> None:
         self.path, self.root, self.key, self.kind = path, root, key, kind
         self.has_decimal_commas = has_decimal_commas
         self._class_names = class_names
+        self._fill = fill
+        self._may_be_lossy = True  # for masks, if the user has stated their kind
         self._is_whole = kind == "number" and _are_integers(cells.columns[key])
+        if self._is_whole and isinstance(fill, float) and not fill.is_integer():
+            self._is_whole = not any(map(is_missing, cells.columns[key]))
         self._is_spaced = kind == "multi_label" and _do_spaces_separate(cells.columns[key], class_names)
 
     def field(self, float_type: str) -> Field:
@@ -125,6 +143,10 @@ class Column:
 
     def value(self, cell: str) -> Any:
         """The cell as an item holds it: a path, number, text or names. A faulty one stays text, to fail in `read`."""
+        if self._fill is not None and (not cell if self.kind == "text" else is_missing(cell)):
+            cell = str(self._fill)
+            if self.kind == "number" and self.has_decimal_commas:
+                cell = cell.replace(".", ",")
         if self.kind in FILE_KINDS and cell:
             return self.root / os.path.expanduser(cell.replace("\\", "/"))  # It may have been written on Windows.
         if self.kind == "number":
@@ -152,7 +174,11 @@ class Column:
             try:
                 return to_number(value, self.has_decimal_commas)
             except ValueError as error:
-                raise self._error(str(error), line) from None
+                if is_missing(value):
+                    cure = "Pass missing= to fill such gaps with a number, or with math.nan"
+                else:
+                    cure = f"If the column holds no numbers, pass {self._kinds_argument('text')} or 'label'"
+                raise self._error(f"{error}. {cure}", line) from None
         if self._is_whole and isinstance(value, float):
             raise self._error(f"holds {value}, but the others are whole numbers of up to 18 digits", line)
         return value
@@ -165,17 +191,18 @@ class Column:
             raise FileNotFoundError(str(bad_table(self.path, cause, line)))
         if self.kind == "audio":
             return read_audio(file, self.sample_rate)
-        return read_image(file) if self.kind == "image" else read_mask(file)
+        return read_image(file) if self.kind == "image" else read_mask(file, self._may_be_lossy)
 
     def find_classes(self, cells: Cells, is_guessed: bool) -> None:
         """Sets `classes`. `is_guessed` says that the user has not stated the column's kind."""
         if self.kind == "label":
             other_reading = (
-                f"Pass {self._kinds_argument('text')} to get them as written, 'multi_label' if a cell may list "
-                "several, or 'label' if they are classes"
+                f"Pass {self._kinds_argument('text')} to get them as written, 'number' to keep their values, "
+                "'multi_label' if a cell may list several, or 'label' if they are classes"
             )
-            labels = cells.with_lines(self.key)
-            self.classes = Classes(self.path, labels, self._class_names, other_reading if is_guessed else None)
+            labels = ((line, self.value(cell)) for line, cell in cells.with_lines(self.key))
+            advice = other_reading if is_guessed else None
+            self.classes = Classes(self.path, labels, self._class_names, advice, self.key in LABEL_HEADINGS)
             return
         if self._class_names is None:
             self._refuse_stray_separator(cells)
@@ -198,9 +225,7 @@ class Column:
     def check_guessed_kind(self, cells: Cells, separator: str | None) -> None:
         """Asks for `kinds=` where the guessed kind may change values. `separator` is None for a DataFrame."""
         if self.kind == "mask":
-            if lossy := next((cell for cell in cells.columns[self.key] if cell.lower().endswith(JPEG_SUFFIXES)), None):
-                cause = "this mask is a JPEG, which blurs the values at each edge into other classes"
-                warn_of(self.value(lossy), f"{cause}. Save masks as PNG, or pass {self._kinds_argument('mask')}")
+            self._may_be_lossy = False
         elif self.kind == "text":
             for line, cell in cells.with_lines(self.key):
                 if isinstance(cell, ListCell):
@@ -216,11 +241,10 @@ class Column:
                         cure = f"Pass {self._kinds_argument('multi_label')} if so, or 'number' if it is one number"
                         raise self._error(f"holds {brief(cell)}, which may be several labels. {cure}", line)
 
-    def check_precision(self, cells: Cells) -> None:
-        """Refuses a column of numbers that float32 cannot tell apart."""
-        numbers = [value for value in map(self.value, cells.columns[self.key]) if not isinstance(value, str)]
-        if blurred_columns(np.array(numbers)[:, None]):
-            raise bad_table(self.path, needs_float64(self.key))
+    def numbers(self, cells: Cells) -> np.ndarray:
+        """The values of a column of numbers, with NaN for each faulty cell."""
+        values = map(self.value, cells.columns[self.key])
+        return np.array([np.nan if isinstance(value, str) else value for value in values])
 
     def _error(self, problem: str, line: int | None = None) -> ValueError:
         return bad_table(self.path, f"column {brief(self.key)} {problem}", line)

@@ -317,4 +317,13 @@ BATCHES = {
     "Normalize, batches": batch_transform(labelled, call(T.Normalize, 0.5, [0.2, 0.3, 0.4]), SUMS),
 }
 
-CASES = SOURCES | STORED | IMAGES | SERIES | SYMBOLS | BATCHES
+# The release lacks these arguments, and so has no cache entries for them.
+NEWER_READERS = {
+    "ImageFolder, channels, dtype and ignore": source(call(images, channels=4, dtype="uint16", ignore=["more"])),
+    "MaskFolder, channels and dtype": source(call(S.MaskFolder, "scenes", "masks", channels=1, dtype="float32")),
+    "AudioFolder, ignore": source(call(sounds, ignore=["1.wav"])),
+    "SignalFolder, ignore": source(call(signals, ignore=["*.npy"])),
+    "Manifest, missing": source(call(S.Manifest, "gaps/run/a.tsv", columns=["é"], encoding="cp1252", missing=-1)),
+}
+
+CASES = NEWER_READERS | SOURCES | STORED | IMAGES | SERIES | SYMBOLS | BATCHES
