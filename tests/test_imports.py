@@ -21,7 +21,7 @@ LAYERS = [
     *("samplers", "sources", "transforms", "caching", "config", "loading", "keras", "tools", "cli", "__main__"),
 ]
 
-BUILT_INS = "samplers.py", "sources/", "transforms/", "caching/", "pipeline/splitting.py"
+BUILT_INS = "samplers.py", "sources/", "transforms/", "caching/"
 
 OWNERS = {
     "tensorflow": ("keras/", "sources/adapters/dataset_elements.py"),
@@ -77,7 +77,7 @@ def test_the_order_of_the_data_knows_no_threads_clocks_or_processes():
     assert [(f, name) for f, name in imports() if f.startswith("stream/") and name.split(".")[0] in impure] == []
 
 
-def test_built_ins_split_and_cache_use_only_what_users_can():
+def test_built_ins_and_the_cache_use_only_what_users_can():
     """Besides the helpers, the snapshot and the seeding of generators, which the cache and the adapters build on."""
     private = [
         (file, name)
@@ -90,7 +90,7 @@ def test_built_ins_split_and_cache_use_only_what_users_can():
     assert private == []
 
 
-def test_built_ins_split_and_cache_use_no_private_attribute_of_the_core():
+def test_built_ins_and_the_cache_use_no_private_attribute_of_the_core():
     def attributes(path):
         """But for those that the file's own classes have."""
         nodes = [n for n in ast.walk(ast.parse(path.read_text(encoding="utf-8"))) if isinstance(n, ast.Attribute)]

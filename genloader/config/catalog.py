@@ -22,7 +22,7 @@ from genloader.pipeline.generators import FromGenerator
 from genloader.pipeline.mixing import mix
 from genloader.pipeline.sampler import Sampler
 from genloader.pipeline.source import Source
-from genloader.pipeline.splitting import folds, subset
+from genloader.pipeline.splitting import By, folds, subset
 from genloader.pipeline.transform import Transform
 from genloader.spec.field import Field
 
@@ -52,9 +52,10 @@ def _fold(
     seed: int = 0,
     stratify: Callable | str | None = None,
     group: Callable | str | None = None,
+    by: By = "name",
 ) -> Source:
     """One part of one of k folds, which are numbered from 0."""
-    pairs = folds(source, k, seed, stratify, group)
+    pairs = folds(source, k, seed, stratify, group, by=by)
     return pairs[whole("number", number, 0, k - 1)][part == "validation"]
 
 

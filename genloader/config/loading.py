@@ -15,6 +15,7 @@ from genloader.config.reading import Faults, key_path, read, suggest
 from genloader.config.registry import import_entry
 from genloader.errors import brief
 from genloader.pipeline.source import Source, traits_of
+from genloader.pipeline.splitting import By
 from genloader.pipeline.splitting import split as split_source
 from genloader.pipeline.steps import batch_steps_for
 from genloader.stream.options import Options, checked_option
@@ -218,6 +219,10 @@ def _shared_source(top: Mapping[str, Any], splits: dict[str, dict], picked: str,
 
 
 def split_by(
-    seed: int = 0, stratify: Callable | str | None = None, group: Callable | str | None = None, shuffle: bool = True
+    seed: int = 0,
+    stratify: Callable | str | None = None,
+    group: Callable | str | None = None,
+    shuffle: bool = True,
+    by: By = "name",
 ) -> Callable:
-    return lambda source, fractions: split_source(source, fractions, seed, stratify, group, shuffle=shuffle)
+    return lambda source, fractions: split_source(source, fractions, seed, stratify, group, shuffle=shuffle, by=by)

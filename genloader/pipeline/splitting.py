@@ -1,20 +1,21 @@
 """Divides a source by item: into parts, into folds, or to keep some."""
 
+import itertools
 import math
-import warnings
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from genloader.arguments import Key, flag, per_item, whole
-from genloader.errors import GenloaderWarning, brief
+from genloader.arguments import Key, choice, flag, per_item, whole
+from genloader.errors import brief
+from genloader.pipeline import dealing
+from genloader.pipeline.kinship import Kinship, Windows
 from genloader.pipeline.source import Source
 from genloader.pipeline.wrapper import SourceWrapper
 
-_DRAW_KEY = (5,)  # apart from the loader's draws with the same seed. Changing it changes users' parts.
+By = Literal["name", "position"]
 
 
 def split(
@@ -25,10 +26,12 @@ def split(
     group: Key | None = None,
     *,
     shuffle: bool = True,
+    by: By = "name",
 ) -> dict[str, Source]:
     """Divides the items at random, as in `split(source, {"train": 0.8, "validation": 0.2})`.
 
-    All samples of an item fall on one side, and each part keeps the order of the items.
+    All samples of an item fall on one side, and each part keeps the order of the items. Equal items stay together, as
+    do a manifest's rows for one image or sound. Windows that share rows are cut in time, with a gap.
 
     Args:
         source: One whose items are a sequence.
@@ -37,28 +40,37 @@ def split(
         stratify: A function of the item, the name of its attribute or key, or a list with a value for each item.
             The items of each value are divided in those shares.
         group: The same kind of thing. Items with equal values, such as one speaker's, stay together.
-        shuffle: With `False`, the first share is the first items, as a split in time needs.
+        shuffle: With `False`, the first share is the first items.
+        by: With `"name"`, an item that holds a path or text is ranked by a hash of it, so that adding a file moves
+            almost nothing. `"position"` looks only at the items' positions, and takes them to be unrelated.
     """
     shares, items = _checked(fractions), _fixed_items("split", source)
     drawn_by = whole("seed", seed, 0) if flag("shuffle", shuffle) else None
-    sides = _sides(source, items, list(zip(map(brief, fractions), shares)), drawn_by, stratify, group)
-    return {part: Part(source, items, np.flatnonzero(sides == number)) for number, part in enumerate(fractions)}
+    division = _Division(source, items, dict(zip(map(brief, fractions), shares)), drawn_by, stratify, group, by)
+    # The larger of two parts gives up the windows that lie in the gap between them.
+    kept, parts = np.empty(0, np.int64), {}
+    for number in sorted(range(len(shares)), key=lambda number: (shares[number], -number)):
+        parts[number] = division.apart(division.part(number), kept, brief(list(fractions)[number]))
+        kept = np.concatenate([kept, parts[number]])
+    return {name: Part(source, items, parts[number]) for number, name in enumerate(fractions)}
 
 
 def folds(
-    source: Source, k: int, seed: int = 0, stratify: Key | None = None, group: Key | None = None
+    source: Source, k: int, seed: int = 0, stratify: Key | None = None, group: Key | None = None, *, by: By = "name"
 ) -> list[tuple[Source, Source]]:
     """`k` pairs of `(train, validation)`, for cross-validation. Each item is in one of the validation parts.
 
     The other arguments are those of `split`.
     """
     items = _fixed_items("folds", source)
-    shares = [(f"fold {number}", 1 / k) for number in range(whole("k", k, 2, max(2, len(items))))]
-    sides = _sides(source, items, shares, whole("seed", seed, 0), stratify, group)
-    return [
-        (Part(source, items, np.flatnonzero(sides != number)), Part(source, items, np.flatnonzero(sides == number)))
-        for number in range(k)
-    ]
+    shares = {f"fold {number}": 1 / k for number in range(whole("k", k, 2, max(2, len(items))))}
+    division = _Division(source, items, shares, whole("seed", seed, 0), stratify, group, by)
+    pairs: list[tuple[Source, Source]] = []
+    for number, name in enumerate(shares):
+        validation = division.part(number)
+        train = division.apart(np.flatnonzero(division.sides != number), validation, f"the training part of {name}")
+        pairs.append((Part(source, items, train), Part(source, items, validation)))
+    return pairs
 
 
 def subset(source: Source, keep: Sequence[int] | Sequence[bool] | Callable[[Any], bool] | np.ndarray) -> Source:
@@ -106,10 +118,8 @@ def _checked(fractions: Any) -> list[float]:
 
 def _fixed_items(caller: str, source: Source) -> Sequence:
     items: Any = (wrapped := SourceWrapper(source)).items()
-    if warning := getattr(type(items), "split_warning", None):
-        warnings.warn(warning, GenloaderWarning, stacklevel=3)
     is_sequence = hasattr(items, "__len__") and hasattr(items, "__getitem__")
-    if is_sequence and not hasattr(items, "of_cycle"):  # a weighted mix has other items in each epoch
+    if is_sequence and not hasattr(items, "of_cycle"):  # A weighted mix has other items in each epoch.
         return items
     advice = (
         "Split its sources, and mix the parts"
@@ -119,82 +129,82 @@ def _fixed_items(caller: str, source: Source) -> Sequence:
     raise TypeError(f"{caller} needs a fixed sequence of items, which {wrapped.traits.name} does not have. {advice}.")
 
 
-def _sides(
-    source: Source,
-    items: Sequence,
-    parts: list[tuple[str, float]],
-    seed: int | None,
-    stratify: Key | None,
-    group: Key | None,
-) -> np.ndarray:
-    """The number of each item's part. Without a seed, the items are dealt in their order."""
-    order, shares = list(range(len(items))), [share for _, share in parts]
-    if seed is not None:
-        bits = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=_DRAW_KEY))
-        order = np.argsort(bits.random_raw(len(items))).tolist()
-    strata: Any = [None] * len(items) if stratify is None else per_item("stratify", stratify, items)
-    if group is None:
-        sides = _divide_items(order, strata, shares)
-    elif seed is not None:
-        sides = _divide_groups(order, strata, list(per_item("group", group, items)), shares)
-    elif stratify is None:
-        sides = _divide_groups_in_order(list(per_item("group", group, items)), shares)
-    else:
-        raise ValueError("With shuffle=False, stratify and group cannot go together.")
-    for (part, _), size in zip(parts, np.bincount(sides, minlength=len(parts))):
-        if not size:
-            name, units = SourceWrapper(source).traits.name, "items" if group is None else "groups"
-            raise ValueError(f"{name} has too few {units} to give any to {part}.")
-    return sides
+class _Division:
+    """The number of each item's part, in `sides`. Without a seed, the items are dealt in their order."""
 
+    def __init__(
+        self,
+        source: Source,
+        items: Sequence,
+        shares: dict[str, float],
+        seed: int | None,
+        stratify: Key | None,
+        group: Key | None,
+        by: By,
+    ) -> None:
+        if seed is None and stratify is not None and group is not None:
+            raise ValueError("With shuffle=False, stratify and group cannot go together.")
+        self._name, self._count, self._shares, self._seed = SourceWrapper(source).traits.name, len(items), shares, seed
+        self._strata = None if stratify is None else list(per_item("stratify", stratify, items))
+        self._groups = None if group is None else list(per_item("group", group, items))
+        self._windows: Windows | None = None
+        self._has_ties = False
+        if choice("by", by, By) == "position" or not len(items):
+            self.sides = self._by_position()
+        else:
+            self.sides = self._by_kinship(Kinship(source, items))
+        self._check_sizes()
 
-def _divide_groups_in_order(groups: list[Hashable], shares: list[float]) -> np.ndarray:
-    """The groups, as they first appear, are cut nearest to the shares. Each part gets one, if there are enough."""
-    sizes = Counter(groups)
-    ends, cuts = np.cumsum([0, *sizes.values()]), [0]
-    for left, share in zip(range(len(shares) - 1, 0, -1), np.cumsum(shares)):
-        nearest = int(np.argmin(np.abs(ends - share * len(groups))))
-        cuts.append(max(cuts[-1] + 1, min(nearest, len(sizes) - left)))
-    side_of = dict(zip(sizes, np.searchsorted(cuts[1:], np.arange(len(sizes)), side="right").tolist()))
-    return np.array([side_of[group] for group in groups], int)
+    def part(self, number: int) -> np.ndarray:
+        return np.flatnonzero(self.sides == number)
 
+    def apart(self, chosen: np.ndarray, others: np.ndarray, name: str) -> np.ndarray:
+        """The chosen positions, without the windows that share a row with one of the others."""
+        kept = chosen if self._windows is None else self._windows.apart(chosen, others)
+        if 2 * len(kept) < len(chosen):
+            raise ValueError(
+                f"The windows of {self._name} share rows, and a gap that keeps the parts apart leaves {name} only "
+                f"{len(kept):,} of its {len(chosen):,}. Pass a group= that keeps whole series together, or use "
+                "shorter windows."
+            )
+        return kept
 
-def _divide_items(order: list[int], strata: list[Hashable], shares: list[float]) -> np.ndarray:
-    """Divides each stratum in the shares. What rounding leaves goes to the parts that are furthest behind in all."""
-    members = defaultdict(list)
-    for index in order:
-        members[strata[index]].append(index)
-    sides, sizes, dealt = np.empty(len(order), int), np.zeros(len(shares)), 0
-    for indices in members.values():
-        dealt += len(indices)
-        counts = np.floor(np.multiply(shares, len(indices)) + 1e-9).astype(int)
-        behind = np.multiply(shares, dealt) - sizes - counts
-        counts[np.argsort(-behind, kind="stable")[: max(0, len(indices) - counts.sum())]] += 1
-        sides[indices] = np.repeat(np.arange(len(shares)), counts)[: len(indices)]
-        sizes += counts
-    return sides
+    def _by_position(self) -> np.ndarray:
+        return dealing.deal_by_position(self._count, self._seed, self._strata, self._groups, [*self._shares.values()])
 
+    def _by_kinship(self, kinship: Kinship) -> np.ndarray:
+        if reason := kinship.refusal():
+            raise ValueError(f"{reason} If the items are unrelated all the same, pass by='position'.")
+        count, seed, windows = self._count, self._seed, kinship.windows()
+        by_group = dealing.joined(count, enumerate(self._groups or ()))
+        leaders = dealing.joined(count, itertools.chain(enumerate(by_group.tolist()), kinship.ties()))
+        self._windows, self._has_ties = windows, not np.array_equal(leaders, by_group)
+        names = [] if seed is None else kinship.names()
+        is_cut_in_time = seed is not None and self._groups is None and windows is not None
+        if not (any(names) or self._has_ties or is_cut_in_time):
+            return self._by_position()
 
-def _divide_groups(order: list[int], strata: list[Hashable], groups: list[Hashable], shares: list[float]) -> np.ndarray:
-    """Gives each group, the large ones first, to the part that has the least of its share of that group's strata."""
-    members = defaultdict(list)
-    for index in order:
-        members[groups[index]].append(index)
-    sides = np.empty(len(order), int)
-    held: list[Counter] = [Counter() for _ in shares]
-    sizes = [0] * len(shares)
-    # Sizes within a factor of four keep their random order, so that the seed still decides.
-    largest = max(map(len, members.values()), default=0)
-    ranked = sorted(members.values(), key=lambda indices: len(indices) * 4 < largest)
-    for left, indices in zip(range(len(ranked), 0, -1), ranked):
-        mix = Counter(strata[index] for index in indices)
-        empty = [part for part, size in enumerate(sizes) if not size]
-        costs = {
-            part: (sum(n * (held[part][stratum] + n / 2) for stratum, n in mix.items()) / shares[part], sizes[part])
-            for part in (empty if left <= len(empty) else range(len(shares)))
-        }
-        part = min(costs, key=costs.__getitem__)
-        sides[indices] = part
-        held[part] += mix
-        sizes[part] += len(indices)
-    return sides
+        strata: Sequence = self._strata or [None] * count
+        ranks, offsets = np.arange(count, dtype=np.uint64), np.full(count, 0.5)
+        if seed is not None:
+            ranks = dealing.ranks_by_name(names, seed, dealing.ranks_by_position(count, seed))
+            if self._strata:
+                offsets = dealing.ranks_of_values(strata, seed, ranks) / 2.0**64
+            if self._groups:
+                ranks = dealing.ranks_of_values(self._groups, seed, ranks)
+        if is_cut_in_time and windows:  # Each series is divided on its own, with its earliest windows first.
+            ranks = np.where(windows.series < 0, ranks, windows.starts.astype(np.uint64))
+            strata = list(zip(windows.series.tolist(), strata))
+        return dealing.deal_by_rank(ranks, leaders, strata, offsets, [*self._shares.values()])
+
+    def _check_sizes(self) -> None:
+        for (part, share), size in zip(self._shares.items(), np.bincount(self.sides, minlength=len(self._shares))):
+            if self._has_ties and 2 * size < share * self._count:
+                raise ValueError(
+                    f"So many items of {self._name} are equal, or share an image or a sound, that keeping each such "
+                    f"group together leaves {part} {size:,} of the {self._count:,}. If they may be parted, pass "
+                    "by='position'."
+                )
+            if not size:
+                units = "items" if self._groups is None else "groups"
+                raise ValueError(f"{self._name} has too few {units} to give any to {part}.")

@@ -112,6 +112,10 @@ class TimeSeries(Source):
                 stacklevel=3,
             )
 
+    def _rows_of(self, items: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        starts = np.array(items, np.int64)
+        return self._edges.searchsorted(starts, side="right"), starts, starts + self._reach
+
     def _cache_facts(self) -> dict[str, Any]:
         return {"data": self._data, "group": self._edges, "targets": (self._ahead, self._picks)}
 

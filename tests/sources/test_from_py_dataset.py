@@ -242,8 +242,8 @@ def test_both_wrappers_work_from_a_config(write, kind, dataset, monkeypatch):
     assert flat(gl.Batches.from_config(config)) == list(range(22))
 
 
-def test_splitting_one_that_may_shuffle_itself_gives_a_warning():
+def test_splitting_one_that_may_shuffle_itself_is_refused():
     source = FromPyDataset(Shuffling(), ROW).pipe(gl.Map(lambda *row: row))
     for divide in lambda: gl.split(source, {"a": 0.5, "b": 0.5}), lambda: gl.folds(source, 2):
-        with pytest.warns(gl.GenloaderWarning, match="rows move between the parts"):
+        with pytest.raises(ValueError, match=r"on_epoch_end.*by='position'"):
             divide()

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ class FromPyDataset(Source):
     def items(self) -> Iterable[int]:
         if (size := self._epochs.size) is None:
             return itertools.count()
-        return _Reshuffled(size) if self._epochs.varies else range(size)
+        return range(size)
 
     def generate(self, item: int, rng: np.random.Generator) -> Iterator[Any]:
         # The arrays are copied, as the dataset may fill them again while their rows wait.
@@ -95,29 +95,19 @@ class FromPyDataset(Source):
             batch = as_numpy(self._batch(number, np.random.default_rng(0)))
             yield from itertools.islice(_rows(batch), FEW_SAMPLES // len(numbers))
 
+    def _why_no_split(self) -> str:
+        if not self._epochs.varies:
+            return ""
+        return (
+            "FromPyDataset's items are batches, and its dataset has an on_epoch_end or on_epoch_begin. If that "
+            "shuffles, rows would move between the parts. Make a dataset for each part."
+        )
+
     def _cache_facts(self) -> dict[str, Any]:
         return {"dataset": self._epochs.first}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_copies": {}}
-
-
-class _Reshuffled(Sequence):
-    """The numbers of batches whose rows may change places between epochs."""
-
-    split_warning = (
-        "FromPyDataset's items are batches, and its dataset has an on_epoch_end or on_epoch_begin. If that shuffles, "
-        "rows move between the parts, and the model is tested on what it was trained on. Make a dataset for each part."
-    )
-
-    def __init__(self, size: int) -> None:
-        self._numbers = range(size)
-
-    def __len__(self) -> int:
-        return len(self._numbers)
-
-    def __getitem__(self, at: Any) -> Any:
-        return self._numbers[at]
 
 
 def _sizes(signature: Any, batch: Any) -> Iterator[int | None]:

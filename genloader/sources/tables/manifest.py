@@ -163,6 +163,10 @@ class Manifest(Source):
 
         return shaped([self._parts], values.__getitem__, vector)
 
+    def _files_of(self, item: ManifestItem) -> list[Path]:
+        files = (item._values[column.key] for column in self._used if column.kind in ("image", "audio"))
+        return [file for file in files if isinstance(file, Path)]
+
     def _cache_facts(self) -> dict[str, Any]:
         kinds = [(column.kind, column.field("float32"), column.has_decimal_commas) for column in self._used]
         return {"columns": self._parts, "kinds": kinds, "sample_rate": None}  # The fields hold the rates and classes.
