@@ -61,8 +61,8 @@ def test_a_wrong_order_is_an_error(order, words):
         flat(batches), flat(batches)
 
 
-def test_an_order_that_cannot_be_repeated_warns():
-    with pytest.warns(gl.GenloaderWarning, match="two orders for one epoch"):
+def test_an_order_that_cannot_be_repeated_is_refused():
+    with pytest.raises(ValueError, match="two orders for one epoch"):
         loader(Numbers(), Gives(lambda _: np.random.permutation(100)))
 
 

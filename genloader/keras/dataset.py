@@ -104,6 +104,7 @@ class Bridge:
     def __init__(self, feeds: Feeds, passes: Passes) -> None:
         options = feeds.plan.options
         self.layout, self.passes, self.shard = feeds.layout, passes, options.shard
+        self.shards_may_differ = feeds.plan.shards_may_differ
         self.handed_over: dict[int, Reading] = {}  # passes that a direct iterator began and a graph continues
         self.error: BaseException | None = None  # of the latest pass in a graph, as TensorFlow passes on only its text
         # Without workers, reading ahead would seed np.random while the caller's own code is using it.

@@ -123,6 +123,12 @@ def _shard_under(distribution: Any) -> tuple[int, int]:
 def _check_shards(dataset: Any, needed: tuple[int, int], must_have_one: bool = True) -> None:
     for loader in loaders_in(dataset):
         shard = loader._bridge.shard
+        if shard == needed and loader._bridge.shards_may_differ:
+            raise ValueError(
+                "Several processes run this model, and must take equally many steps. Shards that are not shuffled "
+                "keep every item, and these cannot be cut into equally many batches. Pass steps=, or "
+                "drop_remainder=True, or a larger batch_size."
+            )
         if shard in (needed, (0, 1)) or (shard is None and needed[1] == 1):
             continue
         text = (

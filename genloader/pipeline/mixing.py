@@ -4,7 +4,6 @@ import dataclasses
 import heapq
 import itertools
 import math
-import warnings
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Real
@@ -13,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from genloader.arguments import choice
-from genloader.errors import GenloaderWarning, SignatureError, brief
+from genloader.errors import SignatureError, brief
 from genloader.pipeline.draws import Purpose, permutation
 from genloader.pipeline.items import Rotating, as_sequence, items_of
 from genloader.pipeline.source import Source, SourceStep, Traits, count_of, only_sample, samples_of, steps_of, traits_of
@@ -24,6 +23,7 @@ _CONFUSIONS = {
     "sample_rate": "Sources {} and {} have different sample rates, {} and {}. Give both the same sample_rate.",
     "class_names": "The labels of sources {} and {} would be confused: their class_names are {} and {}.",
     "categories": "The one-hot values of sources {} and {} would be confused: their categories are {} and {}.",
+    "box_format": "Sources {} and {} have boxes in different formats, {} and {}. Pipe one through ConvertBoxes.",
 }
 
 
@@ -74,8 +74,8 @@ class Blend:
 
     def __iter__(self) -> Iterator[Any]:
         raise TypeError(
-            "A mix with unit='sample' has no one order of items, so they cannot be split, sampled or mixed by item. "
-            "Do that to its sources, and mix the results."
+            "A mix by sample has no one order of items, so they cannot be split, sampled or mixed by item. "
+            "Do that to its sources, and mix the results. Or give the mix unit='item'."
         )
 
 
@@ -95,15 +95,7 @@ class _RotatingItems(_Items):
         return _Items(self._lane, self._items.of_cycle(cycle))
 
 
-class _Unstated(str):
-    """The default unit. Whoever states it means it, and is not warned."""
-
-
-_ITEM: Any = _Unstated("item")
-_UNEVEN = 4  # times as many samples in one source's items as in another's
-
-
-def mix(sources: Sequence[Source], weights: Sequence[float] | None = None, *, unit: Unit = _ITEM) -> Source:
+def mix(sources: Sequence[Source], weights: Sequence[float] | None = None, *, unit: Unit | None = None) -> Source:
     """The items of several sources with one signature, evenly interleaved. Each is a pair `(source, item)`.
 
     Without `weights`, an epoch has every item once. With them it has as many items in all, in those proportions: a
@@ -112,6 +104,9 @@ def mix(sources: Sequence[Source], weights: Sequence[float] | None = None, *, un
 
     With `unit="sample"` the weights count samples, whatever each item yields, and are equal by default. Every stretch
     has the shares. An epoch ends once every source has run out, so an endless one needs `steps`.
+
+    The weights are shares of the samples either way, unless `unit="item"` says otherwise. So by default a weighted mix
+    goes by item only if all its sources' items are known to give equally many samples.
     """
     if not isinstance(sources, Sequence) or not sources:
         raise TypeError(f"mix takes a list of sources; got {brief(sources)}.")
@@ -120,31 +115,11 @@ def mix(sources: Sequence[Source], weights: Sequence[float] | None = None, *, un
         are_numbers = all(isinstance(weight, Real) and 0 <= float(weight) < math.inf for weight in weights)
         if len(weights) != len(sources) or not are_numbers or not sum(weights):
             raise ValueError(f"weights must be {len(sources)} numbers of at least 0, not all 0; got {brief(weights)}.")
-    mixed = Mix(list(sources), weights, str(choice("unit", unit, Unit)))
-    if unit is _ITEM and weights and (cause := _unevenness(dict(itertools.compress(enumerate(sources), weights)))):
-        advice = "Pass unit='sample' for shares of the samples, or unit='item' if this is meant."
-        warnings.warn(f"The weights of this mix count items, but {cause}. {advice}", GenloaderWarning, stacklevel=2)
-    return mixed
-
-
-def _unevenness(sources: dict[int, Source]) -> str:
-    """Why shares of the items will be far from shares of the samples, as far as that can be told."""
-    if len(sources) < 2 or all(traits_of(source).at_most_one for source in sources.values()):
-        return ""
-    yields: dict[int, float] = {}
-    for number, source in sources.items():
-        if per_item := traits_of(source).per_item:
-            yields[number] = per_item
-        elif (items := as_sequence(items_of(source))) is not None and len(items):
-            counts: Any = [count_of(source, items[at]) for at in range(0, len(items), len(items) // 16 + 1)]
-            if None not in counts:
-                yields[number] = sum(counts) / len(counts)
-            elif len(items) == 1:
-                return f"all the samples of source {number} are one item"
-    least, most = (pick(yields, key=yields.__getitem__, default=0) for pick in (min, max))
-    if yields and yields[most] >= _UNEVEN * yields[least]:
-        return f"one of source {most} gives about {yields[most]:g} samples, and one of source {least} {yields[least]:g}"
-    return ""
+    if unit is None:
+        counts = {traits_of(source).per_item for source in itertools.compress(sources, weights or ())}
+        is_alone = weights is not None and sum(map(bool, weights)) == 1
+        unit = "sample" if (None in counts or len(counts) > 1) and not is_alone else "item"
+    return Mix(list(sources), weights, choice("unit", unit, Unit))
 
 
 class Mix(Source):
@@ -238,7 +213,7 @@ def _check_alike(sources: list[Source]) -> None:
             )
         facts = {(name, key): field.meta.get(key) for name, field in fields.items() for key in _CONFUSIONS}
         for place, fact in (facts | {("", "class_names"): getattr(source, "class_names", None)}).items():
-            if fact := list(fact) if np.iterable(fact) else fact:
+            if fact := list(fact) if np.iterable(fact) and not isinstance(fact, str) else fact:
                 other, theirs = said.setdefault(place, (number, fact))
                 if fact != theirs:
                     raise SignatureError(_CONFUSIONS[place[1]].format(other, number, brief(theirs), brief(fact)))

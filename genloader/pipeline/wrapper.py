@@ -2,13 +2,11 @@
 
 import dataclasses
 import inspect
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from genloader.errors import GenloaderWarning
 from genloader.pipeline.items import Rotating, as_sequence, items_of
 from genloader.pipeline.source import Source, SourceStep, Traits, count_of, only_sample, samples_of, steps_of, traits_of
 from genloader.pipeline.steps import Step
@@ -68,8 +66,8 @@ class SourceWrapper(Source):
         """The source's items. They are indexed by position, unless they are lazy."""
         items = items_of(self.source)
         if type(self).items is not SourceWrapper.items and isinstance(items, Rotating):
-            advice = "gets only the first epoch's items of a weighted mix. Wrap its sources, and mix the wrappers."
-            warnings.warn(f"{type(self).__name__}.items() {advice}", GenloaderWarning, stacklevel=2)
+            advice = "would get only the first epoch's items of a weighted mix. Wrap its sources, and mix the wrappers."
+            raise TypeError(f"{type(self).__name__}.items() {advice}")
         return items if (sequence := as_sequence(items)) is None else sequence
 
     def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:

@@ -76,6 +76,7 @@ class Feed:
     def _transformed(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         """Has the workers transform several batches at once. Those before an error or an end arrive first."""
         pending: deque[tuple[Future, Position]] = deque()
+        shard = (self._plan.options.shard or (0, 1))[0]
         while True:
             try:
                 batch = next(batches)
@@ -89,7 +90,7 @@ class Feed:
                 continue
             nbytes = sum(map(bytes_of, columns))
             request = TransformBatch(
-                epoch=position.epoch, number=position.batch - 1, columns=columns, reserve=3 * nbytes
+                epoch=position.epoch, number=position.batch - 1, shard=shard, columns=columns, reserve=3 * nbytes
             )
             pending.append((self._pool.submit(request, self._id, (-1, position.batch)), position))
             yield from self._collect(pending, min(self._pool.size, self._pace.budget // (4 * nbytes + 1)))

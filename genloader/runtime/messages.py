@@ -60,6 +60,7 @@ class TransformBatch(Request):
     """Asks for a batch to be put through the batch transforms."""
 
     number: int
+    shard: int
     columns: Columns
 
 

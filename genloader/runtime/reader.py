@@ -125,6 +125,7 @@ class Reader:
             result = run.last if run.last and stop == len(run.items) else self._opened(run, run.place)
             self._open.append(result)
         run.place, self.position = stop, run.position + stop
+        self._audit.check_lazy_shuffle(self.position)
         if stop == len(run.items):
             self._runs.pop(0)
             self._ask()
@@ -172,7 +173,7 @@ class Reader:
                 self._ask()
         item.taken, self._audit.is_barren = item.taken + stop - start, False
         if item.taken > self._audit.long_item:
-            self._audit.warn_of_long_item()
+            self._audit.refuse_long_item()
         return Span(columns, start, stop)
 
     def _report_losses(self, item: OpenItem) -> int:

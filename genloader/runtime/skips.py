@@ -58,6 +58,7 @@ class Audit:
         self.is_barren = is_from_the_start
         self._failed = 0
         self._last: Failure | None = None
+        self.check_lazy_shuffle(plan.total or 0)
         self.long_item = math.inf
         if plan.sample_group and not plan.options.shuffle_buffer and (plan.total or math.inf) < _FEW_ITEMS:
             items = [] if plan.sequence is None else list(plan.sequence)
@@ -65,15 +66,25 @@ class Audit:
             if counts or not plan.options.steps:  # or else it may be an endless stream of draws
                 self.long_item = _MANY_GROUPS * plan.sample_group
             if any((count or 0) > self.long_item for count in counts or ()):
-                self.warn_of_long_item()
+                self.refuse_long_item()
 
-    def warn_of_long_item(self) -> None:
-        self.long_item = math.inf
-        self._skips.notices.warn(
-            f"{self._plan.traits.name} is hardly shuffled: it has few items, and their many samples are permuted only "
-            f"within groups of {self._plan.sample_group:,}. Make more items, as TimeSeries does of each window of a "
-            "series, or set shuffle_buffer."
+    def refuse_long_item(self) -> NoReturn:
+        raise ValueError(
+            f"{self._plan.traits.name} would hardly be shuffled: it has few items, and their many samples are permuted "
+            f"only within groups of {self._plan.sample_group:,}. Make more items, as TimeSeries does of each window of "
+            "a series. Or state a shuffle_buffer: one that holds all the samples if they are sorted, or "
+            f"shuffle_buffer={self._plan.sample_group} if they are in no order."
         )
+
+    def check_lazy_shuffle(self, items: int) -> None:
+        """Refuses a default shuffle that covers few of so many lazy items. With `steps` they may be endless."""
+        plan, group = self._plan, self._plan.item_group
+        if 0 < _MANY_GROUPS * group < items and not (plan.options.shuffle_buffer or plan.options.steps):
+            raise ValueError(
+                f"{plan.traits.name} would hardly be shuffled: its many items are lazy, and so are permuted only "
+                f"within groups of {group:,}. Let items() return a list. Or state a shuffle_buffer: one that holds all "
+                f"the items if they are sorted, or shuffle_buffer={group} if they are in no order."
+            )
 
     def weigh_group(self, item_bytes: int, memory_limit: int) -> None:
         """The default goes by the signature, and cannot follow the items' real size without changing the data."""

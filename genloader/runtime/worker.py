@@ -19,6 +19,7 @@ from genloader.snapshot.digest import is_own_generator
 from genloader.spec.block import Allocate, RowBuffer, encoded
 from genloader.spec.layout import Layout
 from genloader.spec.signature import batched
+from genloader.stream.orders import REPEAT
 from genloader.stream.rows import aligned_empty
 
 
@@ -101,8 +102,9 @@ class Worker:
     def _transform(self, request: TransformBatch) -> Reply:
         assert self._state
         job, seconds = self._job, {}
-        rng = self._state.new_rng(Purpose.BATCH)._move_to((request.number, request.epoch))
-        self._seeder.seed(global_seed(job.seed, Purpose.BATCH, request.epoch, request.number))
+        key = request.number + REPEAT * request.shard
+        rng = self._state.new_rng(Purpose.BATCH)._move_to((key, request.epoch))
+        self._seeder.seed(global_seed(job.seed, Purpose.BATCH, request.epoch, key))
         self.progress.cell[0] = 0
         # These are copies, so that a transform which works in place gives the same batch if it has to run again.
         values = [column.copy() for column in request.columns]

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from genloader.spec.signature import named_fields
-from genloader.stream.batching import Cut
+from genloader.stream.batching import Cut, Samples
 from genloader.stream.cursor import Cursor, Position
 from genloader.stream.lanes import REPEATS, due_before
 from genloader.stream.ordering import Interleaver, Supply, ordered
 from genloader.stream.plan import Plan
 from genloader.stream.rows import Columns, Span
+from genloader.stream.shards import batch_sizes
 
 
 class Batch(NamedTuple):
@@ -30,7 +31,7 @@ def flow(plan: Plan, supply_for: Callable[[Plan], Supply], start: Position, max_
     (epoch, number, _), steps, batcher = start, plan.options.steps, plan.batcher
     cursor, fields = nearest_cursor(plan, start), len(named_fields(batcher.signature))
     samples = ordered(plan, supply_for, cursor, max_bytes)
-    cuts: Iterator[Cut] = itertools.islice(batcher.cuts(samples, cursor), cursor.replay, None)
+    cuts: Iterator[Cut] = itertools.islice(_cuts(plan, samples, cursor, number), cursor.replay, None)
     while True:
         for cut in itertools.islice(cuts, steps - number) if steps else _to_the_end(plan, cuts, number):
             number, cursor = number + 1, cut.cursor
@@ -41,8 +42,16 @@ def flow(plan: Plan, supply_for: Callable[[Plan], Supply], start: Position, max_
         epoch, number = epoch + 1, 0
         if not steps:
             samples.next_cycle()
-            cuts = batcher.cuts(samples, cursor := Cursor(epoch))
+            cuts = _cuts(plan, samples, cursor := Cursor(epoch), 0)
         yield Batch([], Position(epoch, 0, cursor))
+
+
+def _cuts(plan: Plan, samples: Samples, cursor: Cursor, behind: int) -> Iterator[Cut]:
+    """A shard that has fewer samples than the longest ends with smaller batches, so as to take as many steps."""
+    if plan.common_length and plan.samples:
+        for size in itertools.islice(batch_sizes(plan.samples, plan.common_length, plan.batcher.size), behind, None):
+            yield from itertools.islice(plan.batcher.in_turn(samples, size), 1)
+    yield from plan.batcher.cuts(samples, cursor)
 
 
 def _to_the_end(plan: Plan, cuts: Iterator[Cut], behind: int) -> Iterator[Cut]:

@@ -40,7 +40,7 @@ class Options:
         buckets: Rising lengths that divide the samples by their first free axis; a batch draws on one bucket.
             `[50, 100]` makes three: below 50, 50 to 99, and the rest.
         batch_transforms: Transforms that run in workers on each assembled, padded batch.
-        shard: `(index, count)`: this loader's share of the items, `n // count` of them.
+        shard: `(index, count)`: this loader's share of the items. Without a shuffle, none is left out.
         on_error: `"skip"` goes on past an item that fails, and lists it in `skipped`.
         max_errors: How many different items may be skipped before the loader raises. By default, any number.
         timeout_s: The longest that user code may run between two samples. It needs worker processes or Ray.

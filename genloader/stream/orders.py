@@ -6,7 +6,6 @@ An order is of *keys*, on which the draws depend. An item's is its index, plus `
 import copy
 import itertools
 import operator
-import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from numbers import Real
@@ -15,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from genloader.arguments import whole
-from genloader.errors import GenloaderWarning, brief
+from genloader.errors import brief
 from genloader.pipeline.draws import Purpose, keyed_rng, permutation
 from genloader.pipeline.failures import Failure
 from genloader.pipeline.sampler import Sampler
@@ -93,8 +92,10 @@ class Sampled(Order):
         if not len(self._first):
             raise ValueError(f"{self._name}.order() gave no positions.")
         if not self._is_ours and not np.array_equal(self._first, self._positions(items, 0)):
-            advice = "so the data cannot be repeated or resumed. Draw only from rng, and go by rng.epoch."
-            warnings.warn(f"{self._name}.order() gave two orders for one epoch, {advice}", GenloaderWarning, 1)
+            raise ValueError(
+                f"{self._name}.order() gave two orders for one epoch, so resuming and shards would repeat some items "
+                "and miss others. Draw only from rng, and go by rng.epoch."
+            )
 
     def facts(self) -> dict[str, Any]:
         return {"sampler": [self._name, self._settings, zlib.crc32(self._first.astype("<i8").data)]}

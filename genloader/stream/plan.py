@@ -5,6 +5,7 @@ position is its place in the cycle, after ordering and sharding. `orders.py` des
 """
 
 import functools
+import inspect
 import itertools
 import sys
 import warnings
@@ -17,6 +18,7 @@ from genloader.arguments import is_whole
 from genloader.errors import GenloaderWarning, brief
 from genloader.pipeline.failures import Failure
 from genloader.pipeline.items import Rotating, as_sequence, items_of
+from genloader.pipeline.kinship import texts_in
 from genloader.pipeline.mixing import Blend, Lane, Mix
 from genloader.pipeline.sampler import Sampler
 from genloader.pipeline.segments import MOST_ROWS
@@ -30,6 +32,7 @@ from genloader.stream.lanes import REPEATS, samples_in_all
 from genloader.stream.options import Options
 from genloader.stream.orders import REPEAT, InOrder, Order, Sampled, Shuffled
 from genloader.stream.packing import SplitPacker, WholePacker
+from genloader.stream.shards import Shards
 from genloader.user_code import is_ours
 
 Entry = tuple[int, Any]  # index and item
@@ -42,7 +45,9 @@ def order_for(plan: "Plan") -> Order:
     if not options.sampler:
         return Shuffled(plan.seed, plan.item_group) if options.shuffle else InOrder()
     if items is None:
-        raise ValueError(f"sampler needs a sequence of items, which {plan.traits.name} does not have.")
+        is_by_sample = any(isinstance(source, Mix) and source.unit == "sample" for source in within(plan.source))
+        cure = " Give the mix unit='item'." * is_by_sample
+        raise ValueError(f"sampler needs a sequence of items, which {plan.traits.name} does not have.{cure}")
     if options.sampler.makes_batches:
         _keep_batches_whole(plan, options.sampler)
     return Sampled(options.sampler, options.seed, items) if len(items) else InOrder()
@@ -61,6 +66,25 @@ def _keep_batches_whole(plan: "Plan", sampler: Sampler) -> None:
         refuse(f"{plan.traits.name}, whose items are not known to give one sample each,")
     if not plan.batcher.rows_in_turn:
         refuse(plan.options.given(plan.batcher.takes)[0])
+
+
+def _check_same_in_every_process(whole: Source) -> None:
+    """Each shard takes certain places of the items, so all must see them in one order."""
+
+    def outline(source: Source) -> list:
+        items = as_sequence(items_of(source)) if not inspect.isgeneratorfunction(source.items) else None
+        some = [] if items is None else [items[at] for at in range(0, len(items), len(items) // 64 + 1)]
+        return [item if is_whole(item) else texts_in(item) for item in some]
+
+    for source in within(whole):
+        reason = source._why_order_varies() if hasattr(type(source), "_why_order_varies") else ""  # type: ignore[attr-defined]
+        if not is_ours(type(source).items) and outline(source) != outline(source):
+            reason = "its items() gives another order each time it is called"
+        if reason:
+            raise ValueError(
+                f"{traits_of(source).name} cannot be sharded, as {reason}. The shards would repeat some items and miss "
+                "others. Keep the items in one order, and pass shuffle=True to the loader."
+            )
 
 
 def batcher_for(options: Options, signature: Signature) -> Batcher:
@@ -85,6 +109,7 @@ class Plan:
         self.total = len(known) if isinstance(known, Sized) else None
         self.item_group = self._group(self.traits.first_signature) if self.sequence is None else 0
         self.order = order_for(self)
+        self.shards = self._divided()
         self.size = None if self.total is None else self._share_of(self.order.size(self.total))
         lanes = items.lanes if isinstance(items, Blend) else []
         self.lanes = [LanePlan(source, options, lane, number, len(lanes)) for number, lane in enumerate(lanes)]
@@ -121,21 +146,31 @@ class Plan:
     def _items(self) -> Iterable[Any]:
         return items_of(self.source)
 
+    def _divided(self) -> Shards:
+        if self._shards == 1:
+            return Shards(1)
+        _check_same_in_every_process(self.source)
+        if not isinstance(self.order, InOrder):
+            return Shards(self._shards, self.order.together)
+        has_mix = any(isinstance(source, Mix) and source.unit == "item" for source in within(self.source))
+        return Shards(self._shards, keeps_all=not self.options.drop_remainder, turns=has_mix)
+
     def _share_of(self, size: int) -> int:
-        unit = self.order.together if self._shards > 1 else 1
-        if share := size // (unit * self._shards) * unit:
-            if (left := size - share * self._shards) > size / 10 and not self.traits.at_most_one:
-                warnings.warn(
-                    f"{self._shards} shards leave out {left} of the {size} items of {self.traits.name} in each epoch, "
-                    "with all their samples. Make more and smaller items, or a multiple of the number of shards.",
-                    GenloaderWarning,
-                    stacklevel=1,
-                )
-            return share
-        in_groups = f", which take {unit} at a time" * (unit > 1)
-        found = f"only {size} items for {self._shards} shards{in_groups}" if size else "no items"
-        fix = "Shards share whole items, so cut the data into more" if size else "Check its paths and patterns"
-        raise ValueError(f"{self.name} is empty: its items() gave {found}. {fix}.")
+        if size < (unit := self.shards.together) * self._shards:
+            in_groups = f", which take {unit} at a time" * (unit > 1)
+            found = f"only {size} items for {self._shards} shards{in_groups}" if size else "no items"
+            fix = "Shards share whole items, so cut the data into more" if size else "Check its paths and patterns"
+            raise ValueError(f"{self.name} is empty: its items() gave {found}. {fix}.")
+        share = self.shards.size(self._shard, size)
+        left = 0 if self.shards.keeps_all else size - share * self._shards
+        if left > size / 10 and not self.traits.at_most_one:
+            warnings.warn(
+                f"So that they get equally many, {self._shards} shards leave out {left} of the {size} items of "
+                f"{self.traits.name} in each epoch. Make more and smaller items, or a multiple of {self._shards}.",
+                GenloaderWarning,
+                stacklevel=1,
+            )
+        return share
 
     def _group(self, signature: Signature) -> int:
         """How many such things are shuffled together."""
@@ -152,16 +187,11 @@ class Plan:
         return max(1, min(batches * batch, MOST_ROWS, (32 << 20) // row_bytes))
 
     def share(self, everyones: Any) -> Any:
-        assert self.size
-        if (unit := self.order.together) > 1 and self._shards > 1:
-            return everyones[: self.size * self._shards].reshape(-1, self._shards, unit)[:, self._shard].ravel()
-        return everyones[self._shard : self.size * self._shards : self._shards]
+        return self.shards.share(self._shard, everyones)
 
     def lazy_entries(self, cycle: int) -> Iterator[Entry]:
         entries = self.order.arrange(enumerate(self._unread.pop() if self._unread else self._items()), cycle)
-        if self._shards == 1:
-            return entries
-        return (one_each[self._shard] for one_each in zip(*[entries] * self._shards))
+        return entries if self._shards == 1 else self.shards.lazy_share(self._shard, entries)
 
     def promised(self, keys: list[int], items: list) -> list[int | None] | None:
         """The counts of these items, for the workers to verify. Skipping would only lose samples by that."""
@@ -216,11 +246,38 @@ class Plan:
             return np.full(self.size or 0, self.traits.per_item)
         return self._counts[self.share(np.asarray(self.order.keys(self.sequence, cycle))) % REPEAT]
 
+    @functools.cached_property
+    def samples_by_shard(self) -> list[int] | None:
+        """How many samples a cycle has in each shard, where they may differ and that can be known."""
+        if not self.shards.keeps_all or self.samples is None:
+            return None
+        if self.lanes:
+            weights = [lane.weight for lane in self.lanes]
+            by_lane: Any = [lane.samples_by_shard for lane in self.lanes]
+            return [samples_in_all(sizes, weights) for sizes in zip(*by_lane)]
+        assert self.total
+        if self._counts is None:
+            return [self.shards.size(shard, self.total) * (self.traits.per_item or 0) for shard in range(self._shards)]
+        return [int(self.shards.share(shard, self._counts).sum()) for shard in range(self._shards)]
+
+    @functools.cached_property
+    def common_length(self) -> int | None:
+        """The batches of the longest shard, if every shard has enough samples to make as many."""
+        if self.options.steps or not (size := self.batcher.rows_in_turn) or not self.samples_by_shard:
+            return None
+        length = -(-max(self.samples_by_shard) // size)
+        return length if min(self.samples_by_shard) >= length else None
+
+    @property
+    def shards_may_differ(self) -> bool:
+        """Whether keeping every item may give another shard another number of batches."""
+        return self.shards.keeps_all and not (self.options.steps or self.common_length)
+
     def promise_length(self) -> int | None:
         """How many batches every epoch has, if that can be known. From then on, the source is held to it."""
         if not self.options.steps and (size := self.batcher.rows_in_turn) and self.samples is not None:
             full, rest = divmod(self.samples, size)
-            self.promised_batches = full + bool(rest and not self.options.drop_remainder)
+            self.promised_batches = self.common_length or full + bool(rest and not self.options.drop_remainder)
         return self.promised_batches
 
 

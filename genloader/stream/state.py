@@ -38,6 +38,8 @@ def identity(plan: Plan) -> dict[str, Any]:
     if len(set(map(str, names))) < min(len(names), plan.total or 0) and (more := _deeper_checksum(plan)):
         facts[_DEEPER] = more
     facts |= plan.order.facts() | plan.batcher.facts()
+    if plan.shards.turns:
+        facts["dealing of a mix to shards"] = "in turning seats"
     if plan.lanes:
         own = "number of items", "checksum of items", _DEEPER
         facts["mix"] = [[lane.weight, *map(identity(lane).get, own)] for lane in plan.lanes]

@@ -51,3 +51,9 @@ def test_later_sources_must_agree_with_each_other(key):
         gl.mix([source(), source(one), source(one), source(other)])
     mixed = gl.mix([source(), source(one)])
     assert (mixed.class_names if key == "class_names" else mixed.signature.meta[key]) == one
+
+
+def test_boxes_in_two_formats_are_not_mixed():
+    boxes = gl.sources.Arrays(np.zeros((1, 16, 16, 3), "uint8"), {"boxes": np.float32([[[4, 4, 8, 8]]])})
+    with pytest.raises(gl.SignatureError, match="formats, 'xyxy' and 'xywh'"):
+        gl.mix([boxes.pipe(gl.transforms.ConvertBoxes("xyxy", target)) for target in ("xyxy", "xywh")])

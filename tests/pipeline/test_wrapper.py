@@ -140,12 +140,12 @@ def test_a_property_that_fails_is_not_passed_over():
         gl.Batches(broken(Numbers()))
 
 
-def test_choosing_among_a_weighted_mixs_items_warns():
+def test_choosing_among_a_weighted_mixs_items_is_refused():
     class Half(gl.SourceWrapper):
         def items(self):
             return super().items()[::2]
 
-    with pytest.warns(gl.GenloaderWarning, match="Wrap its sources"):
+    with pytest.raises(TypeError, match="Wrap its sources"):
         gl.Batches(Half(SOURCES["weighted mix"]))
 
 

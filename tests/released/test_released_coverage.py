@@ -43,5 +43,7 @@ def test_every_built_in_that_can_be_cached_has_released_entries():
 
 
 def test_cases_and_pins_match_one_to_one():
-    assert sorted(name for cases in STREAMS for name in cases) == sorted(store.read_json("streams.json"))
+    assert sorted(name for cases in (*STREAMS, streams.CORRECTED) for name in cases) == sorted(
+        store.read_json("streams.json")
+    )
     assert sorted(name for cases in CACHES for name in cases) == sorted(store.read_archive("entries.zip"))

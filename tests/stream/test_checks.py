@@ -67,8 +67,8 @@ def test_the_state_of_other_rows_is_refused():
 
 
 @pytest.mark.parametrize("series", [np.arange(9000)[None], [np.arange(9000), np.arange(30)]], ids=["counted", "not"])
-def test_a_few_long_items_are_hardly_shuffled(series):
-    with pytest.warns(gl.GenloaderWarning, match="hardly shuffled.*TimeSeries.*shuffle_buffer"):
+def test_a_default_shuffle_of_a_few_long_items_is_refused(series):
+    with pytest.raises(ValueError, match=r"hardly be shuffled.*TimeSeries.*shuffle_buffer"):
         list(gl.Batches(Arrays(series).pipe(Window(4, shift=1)), 512, shuffle=True, workers=0))
 
 
@@ -77,7 +77,7 @@ def test_a_few_long_items_are_hardly_shuffled(series):
     ("shape", "options"),
     [((1, 9000), {"shuffle_buffer": 512}), ((1, 9000), {"shuffle": False}), ((1, 5000), {}), ((8, 9000), {})],
 )
-def test_other_shuffles_give_no_warning(shape, options):
+def test_other_shuffles_are_accepted(shape, options):
     assert list(
         gl.Batches(Arrays(np.zeros(shape)).pipe(Window(4, shift=1)), 512, workers=0, **{"shuffle": True, **options})
     )
@@ -94,6 +94,16 @@ def test_set_epoch_finds_its_place_from_the_counts(options):
         batches.set_epoch(epoch)
         assert frozen(batches) == expected[epoch]
         assert len(made) < 1200
+
+
+def test_a_default_shuffle_of_many_lazy_items_is_refused():
+    class Lazy(Numbers):
+        def items(self):
+            yield from range(9000)
+
+    with pytest.raises(ValueError, match=r"hardly be shuffled.*shuffle_buffer=2048"):
+        flat(gl.Batches(Lazy(), 512, shuffle=True, workers=0))
+    assert sorted(flat(gl.Batches(Lazy(), 512, shuffle=True, shuffle_buffer=2048, workers=0))) == list(range(9000))
 
 
 def test_a_default_shuffle_of_lazy_items_that_carry_their_data_warns():

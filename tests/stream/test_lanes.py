@@ -85,14 +85,21 @@ def test_set_epoch_makes_no_earlier_samples_where_counts_tell():
     assert flat(batches) == expected and len(made) < 1000
 
 
-def test_weights_of_items_warn_where_they_are_plainly_not_meant(recwarn):
-    windows, single = (Arrays(np.zeros((5, size), int)).pipe(Window(2)) for size in (40, 2))
-    for sources, words in ([Numbers(), FromGenerator(negatives, INT)], "one item"), ([single, windows], "about 20"):
-        with pytest.warns(gl.GenloaderWarning, match=f"{words}.*unit='sample'"):
-            gl.mix(sources, [9, 1])
-        gl.mix(sources), gl.mix(sources, [9, 1], unit="item"), gl.mix(sources, [9, 1], unit="sample")
-    gl.mix([windows, windows], [9, 1]), gl.mix([Numbers(), Numbers(1)], [9, 1])
-    assert not recwarn
+@pytest.mark.parametrize(
+    "ones",
+    [
+        FromGenerator(lambda: iter([1] * 100), INT),
+        Arrays(np.ones((5, 20), int)).pipe(Window(1), gl.Map(np.sum, INT)),
+        Arrays(np.arange(1000) % 10).pipe(gl.Filter(lambda n: n == 1)),
+    ],
+)
+def test_weights_are_shares_of_the_samples_whatever_an_item_gives(ones):
+    assert np.mean(flat(loader(gl.mix([Arrays(np.zeros(100, int)), ones], [3, 1])))) == pytest.approx(0.25, abs=0.01)
+
+
+def test_weights_count_items_on_request():
+    mixed = gl.mix([Arrays(np.zeros(1, int)), FromGenerator(lambda: iter([1] * 9), INT)], [1, 1], unit="item")
+    assert flat(loader(mixed)) == [0] + [1] * 9
 
 
 def test_a_small_source_may_give_nothing_in_some_repeats():

@@ -69,7 +69,7 @@ def test_a_bucket_that_never_fills_is_let_go_and_resumes_exactly(drop, monkeypat
 
 
 @pytest.mark.parametrize("lazy", [False, True])
-@pytest.mark.filterwarnings("ignore:3 shards leave out")
+@pytest.mark.filterwarnings("ignore:.*3 shards leave out")
 def test_shards_are_equal_and_disjoint(lazy):
     shards = [flat(gl.Batches(Draws([1] * 11, lazy), shuffle=True, shard=(i, 3), workers=0)) for i in range(3)]
     assert [len(shard) for shard in shards] == [3, 3, 3]

@@ -12,7 +12,7 @@ class FromDataset(Source):
     """The elements of any `tf.data.Dataset`, as NumPy arrays, with strings as `bytes`.
 
     The dataset is read in the parent process, afresh for each epoch, and its elements are the items. The signature
-    comes from its `element_spec`. A dataset that shuffles itself cannot be resumed exactly: shuffle in the loader.
+    comes from its `element_spec`. A dataset that shuffles itself cannot be sharded or resumed: shuffle in the loader.
     """
 
     _parent_only = ("_elements",)
@@ -26,6 +26,9 @@ class FromDataset(Source):
 
     def _cache_facts(self) -> dict[str, Any]:
         return {"dataset": None}  # its elements are the items, and each has a key of its own
+
+    def _why_order_varies(self) -> str:
+        return self._elements.unrepeatable
 
     def items(self) -> Iterable[Any]:
         return self._elements

@@ -13,6 +13,8 @@ from genloader.errors import SignatureError, brief
 from genloader.spec.field import Field
 from genloader.spec.signature import Slot
 
+_IGNORE_STATE = tf.data.experimental.ExternalStatePolicy.IGNORE.value
+
 
 def elements_of(dataset: Any) -> tuple["Elements", Any]:
     if not isinstance(dataset, tf.data.Dataset):
@@ -36,10 +38,26 @@ class Elements:
     def __deepcopy__(self, memo: dict) -> "Elements":
         return self  # a dataset never changes
 
+    @functools.cached_property
+    def unrepeatable(self) -> str:
+        """Why the elements come in another order in each run, or an empty string."""
+        try:
+            graph = tf.compat.v1.GraphDef.FromString(self._graph(external_state_policy=_IGNORE_STATE))
+        except tf.errors.OpError:  # It has no graph to look at.
+            return ""
+        for nodes in graph.node, *(function.node_def for function in graph.library.function):
+            if any(_orders_at_random(node, nodes) for node in nodes):
+                return "its dataset shuffles itself, with shuffle(), list_files() or sample_from_datasets()"
+        return ""
+
+    def _graph(self, **options: int) -> bytes:
+        variant = tf.data.experimental.to_variant(self._dataset)
+        return tf.raw_ops.DatasetToGraphV2(input_dataset=variant, **options).numpy()
+
     def __reduce__(self) -> tuple:
         """As its graph, which is the only form that TensorFlow has for it."""
         try:
-            graph = tf.raw_ops.DatasetToGraphV2(input_dataset=tf.data.experimental.to_variant(self._dataset)).numpy()
+            graph = self._graph()
         except tf.errors.OpError as error:
             raise TypeError(f"FromDataset cannot be pickled, as its dataset cannot be saved: {error.message}") from None
         if b"PyFunc" in graph:
@@ -75,6 +93,19 @@ class Elements:
 class _SizedElements(Elements):
     def __len__(self) -> int:
         return int(self._dataset.cardinality())
+
+
+def _orders_at_random(node: Any, nodes: Any) -> bool:
+    """An operation that has a seed, and does not draw afresh for each pass, gives the same order every time."""
+    if node.op.startswith(("ShuffleDataset", "ShuffleAndRepeatDataset", "GlobalShuffleDataset")):
+        seeds, afresh = node.input[2:4], "reshuffle_each_iteration"
+    elif node.op.startswith("RandomDataset"):
+        seeds, afresh = node.input[:2], "rerandomize_each_iteration"
+    else:
+        return False
+    names = {seed.partition(":")[0] for seed in seeds}
+    values = [tf.make_ndarray(one.attr["value"].tensor) for one in nodes if one.name in names and one.op == "Const"]
+    return (afresh in node.attr and node.attr[afresh].b) or not any(values)
 
 
 def _from_graph(graph: bytes, element_spec: Any) -> Elements:

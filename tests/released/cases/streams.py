@@ -16,7 +16,7 @@ def piped(source, *transforms):
 
 
 def mixed(*sources, weights=None):
-    return lambda: gl.mix([source() for source in sources], weights)
+    return lambda: gl.mix([source() for source in sources], weights, unit="item")
 
 
 def cached(source):
@@ -194,3 +194,7 @@ CASES |= {
     "threads": case(OTHER_KINDS["nested pipes"], workers=2, backend="threads", batch_transforms=[REDRAW], **BUSY),
     "little memory": case(OTHER_KINDS["global draws"], memory_limit=2000, **BUSY),
 }
+
+# A corrected default has changed these streams, and no argument gives the old ones. Their pins still hold old states.
+_KEEP_EVERY_ITEM = [f"{kind}, shard" for kind in KINDS if kind != "generator with items"]
+CORRECTED = {name: CASES.pop(name) for name in (*_KEEP_EVERY_ITEM, "buckets, all at once")}
