@@ -2,14 +2,13 @@
 
 import dataclasses
 import inspect
-import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from genloader.arguments import flag
-from genloader.errors import GenloaderWarning, SignatureError, brief
+from genloader.errors import SignatureError, brief
 from genloader.pipeline.draws import Rngs
 from genloader.pipeline.transform import Transform
 from genloader.spec.block import RowBuffer, Rows
@@ -125,12 +124,13 @@ class Map(FunctionTransform):
         super().__init__(fn, signature)
         self.field, self.vectorized = field, flag("vectorized", vectorized)
         if self.vectorized:
-            if self._takes_rng:
-                _check_unfilled_rng(inspect.signature(fn).parameters)
+            _refuse_unfilled_rng(fn)
             self._takes_rng = takes_rng(fn, "rngs")
 
     def output_signature(self, signature: Signature) -> Signature:
         before = as_fields(signature)
+        if self.vectorized:
+            _refuse_unfilled_rng(self.fn)
         self._takes_rng = takes_rng(self.fn, "rngs" if self.vectorized else "rng")
         self._slot = None if self.field is None else Slot.find(before, self.field)
         if self._slot:
@@ -174,12 +174,16 @@ class Map(FunctionTransform):
         return self._slot
 
 
-def _check_unfilled_rng(parameters: Mapping[str, inspect.Parameter]) -> None:
-    advice = "A vectorized function gets rngs=, with a generator for each row, instead of rng=."
-    if parameters["rng"].default is inspect.Parameter.empty:
-        raise TypeError(advice)
-    if parameters["rng"].default is None and "rngs" not in parameters:
-        warnings.warn(f"{advice} What this one draws without them cannot be repeated.", GenloaderWarning, stacklevel=3)
+def _refuse_unfilled_rng(fn: Callable) -> None:
+    """Raises if a vectorized function would be left without the generator that it asks for."""
+    if not takes_rng(fn):
+        return
+    default = inspect.signature(fn).parameters["rng"].default
+    if default is inspect.Parameter.empty or (default is None and not takes_rng(fn, "rngs")):
+        raise TypeError(
+            "A vectorized function gets rngs=, with a generator for each row, instead of rng=. Give it that parameter, "
+            "so that its draws can be repeated. If it draws nothing, wrap it in a function that has no rng."
+        )
 
 
 def is_vectorized(transform: Transform) -> bool:

@@ -91,7 +91,9 @@ class OneHot(FieldTransform):
         self._reads_symbols = symbols and field.dtype == "string" and not field.shape and slot.kind != "label"
         slot.require(self._reads_symbols or self.length is None, "text and one-character categories for length=")
         self._columns = self._column_of_each_value(slot, symbols)  # an unknown value gets the column `count`
-        self._rows = np.eye(count + 1, count, dtype=self.dtype) if count < _TABLE_ROWS else None
+        if field.meta.get("padded") and field.pad and field.pad == field.pad:
+            self._columns.setdefault(self._key(field.pad), count + 1)  # padding is a row of zeros too, but no error
+        self._rows = np.eye(count + 2, count, dtype=self.dtype) if count < _TABLE_ROWS else None
         if field.dtype != "string":
             self._sorted_values, self._sorted_columns = map(np.array, zip(*sorted(self._columns.items())))
         elif self._reads_symbols and self._rows is not None:

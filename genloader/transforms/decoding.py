@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from genloader.arguments import optional_whole
+from genloader.errors import SignatureError
 from genloader.extras import require
 from genloader.pipeline.failures import Failed
 from genloader.sources.files import MemoryFile, bad_file
@@ -19,6 +20,7 @@ from genloader.transforms.attributes import (
 from genloader.transforms.fields import (
     FieldTransform,
     Operand,
+    all_operands,
 )
 
 
@@ -53,6 +55,7 @@ class DecodeImage(Decode):
 
     Args:
         min_size: Lets a JPEG be decoded at 1/2, 1/4 or 1/8 of its size, if both sides are then at least this long.
+            It is refused beside boxes or keypoints in pixels, which would not shrink with the image.
     """
 
     min_size = Checked(optional_whole)
@@ -61,12 +64,29 @@ class DecodeImage(Decode):
         super().__init__(field)
         self.min_size = min_size
 
+    def output_signature(self, signature: Any) -> Any:
+        after = super().output_signature(signature)
+        for slot in all_operands(self, signature) if self.min_size else ():
+            if _may_be_in_pixels(slot):
+                raise SignatureError(
+                    f"DecodeImage(min_size=) may shrink the image, but not the coordinates in {slot}. Leave min_size "
+                    "out, and use Resize. If they are shares of the image, declare that with ConvertBoxes first, or "
+                    'give the field meta={"kind": None}.'
+                )
+        return after
+
     def _prepare(self, slot: Operand) -> Field:
         super()._prepare(slot)
         return IMAGE_FIELD
 
     def _change(self, value: Any, rng: np.random.Generator) -> np.ndarray:
         return decode_image(self._file(value), value, self.min_size)
+
+
+def _may_be_in_pixels(slot: Operand) -> bool:
+    if not slot.holds("iuf") or str(slot.field.meta.get("box_format")).startswith("rel_"):
+        return False
+    return slot.likely_kind in ("boxes", "keypoints") or (slot.is_table and "kind" not in slot.field.meta)
 
 
 class DecodeAudio(Decode):

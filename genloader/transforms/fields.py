@@ -23,7 +23,7 @@ _KINDS_BY_NAME = {
     "keypoints": r"(.*_)?(keypoint|landmark)s?",
     "image": r"(.*_)?(image|img|photo)s?",
 }
-_MOST_COLUMNS = 6  # in a table of boxes or keypoints: the coordinates, a class and a score
+MOST_COLUMNS = 6  # in a table of boxes or keypoints: the coordinates, a class and a score
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Operand(Slot):
     @property
     def is_table(self) -> bool:
         """Whether the field has rows of a few columns, as boxes and keypoints do."""
-        return len(self.field.shape) == 2 and 2 <= (self.field.shape[1] or 0) <= _MOST_COLUMNS
+        return len(self.field.shape) == 2 and 2 <= (self.field.shape[1] or 0) <= MOST_COLUMNS
 
     def holds(self, kinds: str) -> bool:
         """Whether the dtype is of one of NumPy's kinds, such as "f" for floats."""
@@ -144,8 +144,13 @@ def refuse_annotation_as_default(step: Any, signature: Any, first: Operand, *, b
             )
 
 
-def warn(message: str) -> None:
-    """The message must not vary from sample to sample, or Python would show it for each."""
+def may_be_equal(sizes: Sequence[int | None], others: Sequence[int | None]) -> bool:
+    """Whether two shapes agree in the axes that both have. A free axis matches any size."""
+    return all(size is None or other is None or size == other for size, other in zip(sizes, others))
+
+
+def advise(message: str) -> None:
+    """Warns. The message must not vary from sample to sample, or Python would show it for each."""
     warnings.warn(message, GenloaderWarning, stacklevel=2)
 
 

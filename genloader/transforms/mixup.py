@@ -1,6 +1,7 @@
 """`MixUp` and `CutMix`, which blend the samples of a batch. They go in the loader's `batch_transforms`."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,9 +22,11 @@ from genloader.transforms.fields import (
     all_operands,
     find_operand,
     refuse_annotation_as_default,
-    warn,
 )
 from genloader.transforms.image.pixels import require_image
+
+_ID_NAMES = r"(.*_)?(id|idx|index)"
+_OUR_KINDS = "label", "one_hot", "image", "signal", "spectrogram"
 
 
 class Mixing(Transform):
@@ -59,20 +62,16 @@ class Mixing(Transform):
             "Encode them in the pipe, as in OneHot(source.class_names, field=1), and use a categorical loss.",
         )
         for slot in others:
-            suits = slot == label or slot.kind not in COMPANIONS
+            suits = slot.likely_kind not in ("boxes", "keypoints") if slot == label else slot.kind not in COMPANIONS
             slot.require(suits, "samples without masks, boxes or keypoints", "They would no longer match the image.")
         rest = [slot for slot in others if slot != label]
         if self.aligned is None:
             if label in weights and not label.name.startswith("sample_weight"):
                 weights = []  # the label is the third part, so the sample is not Keras' (inputs, targets, weights)
-            named = [one for one in rest if one in weights and one.holds("f") and len(one.field.shape) <= most_axes]
-            for slot in rest:
-                if slot not in named and (slot in weights or _is_target(slot, label, self._data)):
-                    warn(
-                        f"{slot.step} blends {label} but not {slot}, which looks like a sample weight or a target. "
-                        f"Pass aligned={[one.key for one in (*named, slot)]} to blend it, "
-                        f"or aligned={[one.key for one in named]} to leave it."
-                    )
+            named = [one for one in rest if one in weights and len(one.field.shape) <= most_axes]
+            # Whole numbers in third place may as well be ids, unless their name says that they are weights.
+            named = [one for one in named if one.holds("f") or one.name.startswith("sample_weight")]
+            _refuse_undecided([slot for slot in rest if slot not in named], named, label)
         elif len({slot.path for slot in named}) < len(named) or any(slot not in rest for slot in named):
             raise SignatureError(f"{label.step}: field=, label= and aligned= must name different fields.")
         self._blended = named
@@ -81,11 +80,9 @@ class Mixing(Transform):
             slot.require(len(slot.field.shape) <= most_axes, "one value for the whole image", "Check aligned=.")
             slot.require(slot.kind != "label", "labels that can be blended", "Encode them with OneHot first.")
         for slot in label, *named:
-            if None in slot.field.shape and slot.field.pad:
-                warn(
-                    f"{slot.step} blends the padding of {slot}, {slot.field.pad:g}, with its partner's values. "
-                    "Give that field pad=0, so that padding weighs nothing."
-                )
+            is_weightless = None not in slot.field.shape or not slot.field.pad
+            fix = "Give that field pad=0, or its padding would be blended with its partner's values."
+            slot.require(is_weightless, "padding that weighs nothing", fix)
             signature = _as_floats(slot, signature)
         return signature
 
@@ -114,11 +111,15 @@ def _is_weight(slot: Operand, signature: Any, data: Operand) -> bool:
     return slot.holds("biuf") and (is_third or slot.name in ("sample_weight", "sample_weights"))
 
 
-def _is_target(slot: Operand, label: Operand, data: Operand) -> bool:
-    if slot.path[0] == data.path[0]:  # another input
-        return False
-    is_beside_label = slot.path[0] == label.path[0] and slot.holds("f")
-    return is_beside_label or slot.kind in ("one_hot", "label") or slot.name in ("weight", "weights")
+def _refuse_undecided(unblended: list[Operand], blended: list[Operand], label: Operand) -> None:
+    """Raises if a field of numbers would stay as it is, unless it is named as an id or has a kind of the user's."""
+    numbers = [slot for slot in unblended if slot.holds("biuf") and not re.fullmatch(_ID_NAMES, slot.name)]
+    if undecided := [slot for slot in numbers if "kind" not in slot.field.meta or slot.kind in _OUR_KINDS]:
+        slot, keys = undecided[0], [one.key for one in blended]
+        raise SignatureError(
+            f"{slot.step} blends {label}, but was not told whether to blend {slot}, a {slot.field}. If it is a target, "
+            f"an input or a sample weight, pass aligned={[*keys, slot.key]}. To leave it, pass aligned={keys}."
+        )
 
 
 def _as_floats(slot: Operand, signature: Any) -> Any:
@@ -142,7 +143,8 @@ class MixUp(Mixing):
         p: The probability that a batch is changed.
         label: The field of one-hot or float labels, if there is more than one candidate.
         aligned: Further fields that are blended as the label is, such as a second target. By default, sample weights
-            of floats: the third part of a tuple of three, or a field named `sample_weight`.
+            of floats: the third part of a tuple of three, or a field named `sample_weight`. Without this argument,
+            any other field of numbers is refused.
     """
 
     def __init__(

@@ -468,9 +468,16 @@ def test_a_vectorized_map_that_another_step_calls_gets_blocks():
         type("Only", (gl.Transform,), {"apply_many": lambda self, samples, rngs: samples})().apply(1, gl.Rng())
 
 
-def test_a_vectorized_function_whose_rng_would_stay_none_warns():
-    with pytest.warns(gl.GenloaderWarning, match="cannot be repeated"):
+def test_a_vectorized_function_whose_rng_would_stay_none_is_refused():
+    with pytest.raises(TypeError, match="gets rngs="):
         gl.Map(lambda x, rng=None: x, vectorized=True)
+
+
+def test_a_map_that_is_made_vectorized_later_is_refused_too():
+    step = gl.Map(lambda x, rng=None: x)
+    step.vectorized = True
+    with pytest.raises(TypeError, match="gets rngs="):
+        step.output_signature(gl.Field((), "int64"))
 
 
 @pytest.mark.parametrize("size", [1, 2, 5])

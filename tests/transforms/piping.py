@@ -1,7 +1,5 @@
 """Runs transforms on given samples, through a real pipe and its checks."""
 
-import warnings
-
 import numpy as np
 from hypothesis import settings
 
@@ -54,13 +52,6 @@ def run_all(sample, *transforms, signature=None, seed=0):
 def run(sample, *transforms, **options):
     (result,) = run_all(sample, *transforms, **options)
     return result
-
-
-def told(sample, *transforms, **options):
-    """genloader's warnings, and the first result."""
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        results = run_all(sample, *transforms, **options)
-    return [str(one.message) for one in caught if one.category is gl.GenloaderWarning], results[0]
 
 
 def noise(*shape, dtype="uint8", seed=0):

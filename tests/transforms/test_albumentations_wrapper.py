@@ -6,7 +6,7 @@ import sys
 import cv2
 import numpy as np
 import pytest
-from transforms.piping import Given, after, noise, run, signature_of, told
+from transforms.piping import Given, after, noise, run, signature_of
 
 import genloader as gl
 from genloader import transforms as T
@@ -55,8 +55,8 @@ def test_companions_move_as_in_the_built_in_transforms(mask_dtype):
     boxes = np.array([[0, 0, 2, 2, 7], [3, 4, 9, 8, 8], [0, 0, 0, 0, 0]])
     sample = noise(12, 12, 3), (noise(12, 12) % 3).astype(mask_dtype), boxes, np.array([[0, 0, 1], [5, 6, 2]])
     named = {"mask": 1, "boxes": 2, "keypoints": 3}
-    found = run(sample, T.Albumentations([A.CenterCrop(6, 6), A.HorizontalFlip(p=1)], **named))
-    for part, expected in zip(found, run(sample, T.CenterCrop(6, **named), T.RandomFlip(p=1))):
+    found = run(sample, T.Albumentations([A.CenterCrop(6, 6), A.HorizontalFlip(p=1)], swap=[], **named))
+    for part, expected in zip(found, run(sample, T.CenterCrop(6, **named), T.RandomFlip(p=1, swap=[]))):
         np.testing.assert_allclose(part, expected, atol=1e-4, strict=True)
 
 
@@ -113,12 +113,12 @@ def test_additional_targets_move_as_their_kind_does(declared):
     sample = {"image": image, "after": image, "depth": noise(12, 12, dtype="float32"), "boxes": boxes}
     sample |= {"parts": noise(12, 12, dtype="int64"), "faces": boxes[::-1], "eyes": np.array([[4, 5]])}
     for given in pipeline, A.to_dict(pipeline):
-        messages, made = told(sample, T.Albumentations(given, boxes="boxes", **declared))
+        made = run(sample, T.Albumentations(given, boxes="boxes", **declared))
         for name in "image", "after", "depth", "parts":
             np.testing.assert_array_equal(made[name], sample[name][3:9, 8:2:-1], strict=True)
         np.testing.assert_allclose(made["boxes"], [[2, 1, 6, 5], [0] * 4], atol=1e-4)
         np.testing.assert_array_equal(made["faces"], made["boxes"][::-1])
-        assert (made["eyes"].tolist(), messages) == ([[4, 2]], [])
+        assert made["eyes"].tolist() == [[4, 2]]
 
 
 def test_a_second_image_shares_the_draws_and_the_conversion():
@@ -156,7 +156,7 @@ def test_an_additional_target_that_no_field_could_be_is_ignored():
 
 def test_keypoints_that_it_drops_stay_padding():
     pipeline = A.Compose([A.CenterCrop(4, 5)], keypoint_params=A.KeypointParams("xy"))
-    steps = T.Albumentations(pipeline, keypoints=1), T.RandomFlip(p=1)
+    steps = T.Albumentations(pipeline, keypoints=1), T.RandomFlip(p=1, swap=[])
     assert run((IMAGE, np.array([[1, 1], [3, 3]])), *steps)[1].tolist() == [[0, 0], [3, 1]]
 
 

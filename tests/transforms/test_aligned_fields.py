@@ -1,5 +1,7 @@
 """A target for each step stays with its series, and a weight with its sample, or the pipe is refused."""
 
+import re
+
 import numpy as np
 import pytest
 from transforms.piping import Given, after, noise, read_only, run, run_all
@@ -142,23 +144,35 @@ def test_sample_weights_are_blended_as_the_labels_are(kind):
 
 
 @pytest.mark.parametrize("kind", [T.MixUp, T.CutMix])
-def test_what_may_be_a_weight_or_a_target_stays_and_warns(kind):
+def test_what_may_be_a_weight_or_a_target_is_refused(kind):
     for batch, label, key in (
         ((IMAGES, LABELS, np.arange(4)), 1, 2),
         ((IMAGES, (LABELS, WEIGHTS)), (1, 0), (1, 1)),
         ({"x": IMAGES, "y": LABELS, "weight": WEIGHTS}, "y", "weight"),
+        ({"x": IMAGES, "y": LABELS, "age": np.arange(4)}, "y", "age"),
+        (((IMAGES, WEIGHTS), LABELS), 1, (0, 1)),
     ):
-        with pytest.warns(gl.GenloaderWarning) as caught:
-            made = mixed(kind(5, label=label), batch)
-        assert f"aligned={[key]} to blend it, or aligned=[] to leave it" in str(caught[0].message)
-        np.testing.assert_equal(made, mixed(kind(5, label=label, aligned=[]), batch))
+        with pytest.raises(gl.SignatureError, match=re.escape(f"aligned={[key]}. To leave it, pass aligned=[]")):
+            mixed(kind(5, label=label), batch)
 
 
-def test_ids_and_further_inputs_are_no_weights():
+@pytest.mark.parametrize("kind", [T.MixUp, T.CutMix])
+def test_whole_numbers_that_are_named_as_sample_weights_are_blended(kind):
+    made = mixed(kind(5), {"x": IMAGES, "y": LABELS, "sample_weight": WEIGHTS.astype(int)})
+    np.testing.assert_allclose(made["sample_weight"], made["y"] @ WEIGHTS, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["boxes", "keypoints"])
+def test_coordinates_are_no_label_to_blend(name):
+    with pytest.raises(gl.SignatureError, match="without masks, boxes or keypoints"):
+        mixed(T.MixUp(), {"x": IMAGES, name: LABELS})
+
+
+def test_names_ids_and_fields_that_are_left_out_are_not_blended():
     names = np.array(list("abcd"), object)
     pair = gl.Field((8, 8, 3), "uint8"), gl.Field((4,), "float32")
     assert after((*pair, gl.Field((), "string")), T.MixUp(label=1))[2].dtype == "string"
-    assert mixed(T.MixUp(label=1), ((IMAGES, WEIGHTS), LABELS))[0][1].tolist() == WEIGHTS.tolist()
+    assert mixed(T.MixUp(label=1, aligned=[]), ((IMAGES, WEIGHTS), LABELS))[0][1].tolist() == WEIGHTS.tolist()
     assert mixed(T.MixUp(label="y"), {"x": IMAGES, "y": LABELS, "id": np.arange(4)})["id"].tolist() == [0, 1, 2, 3]
     with pytest.raises(gl.SignatureError, match="real numbers"):
         mixed(T.MixUp(label=1, aligned=[2]), (IMAGES, LABELS, names))
@@ -166,6 +180,13 @@ def test_ids_and_further_inputs_are_no_weights():
         mixed(T.MixUp(label=1, aligned=[1]), (IMAGES, LABELS))
 
 
-def test_padding_that_would_be_blended_warns():
-    with pytest.warns(gl.GenloaderWarning, match="blends the padding"):
+def test_padding_that_would_be_blended_is_refused():
+    with pytest.raises(gl.SignatureError, match="Give that field pad=0"):
         Given((FREE[0], gl.Field((None,), "float32", pad=-1))).pipe(T.MixUp())
+
+
+@pytest.mark.parametrize("shape", [(25, 3), (3, 100)], ids=["at a lower rate", "with time last"])
+@pytest.mark.parametrize("step", [T.TimeShift(), T.PadOrTrim(50), T.Window(50)])
+def test_a_target_of_several_axes_is_not_left_behind(step, shape):
+    with pytest.raises(gl.SignatureError, match="was not told whether"):
+        after((gl.Field((100,), "float32"), gl.Field(shape, "float32")), step)

@@ -67,6 +67,6 @@ def test_flipped_copies_are_appended_and_the_rest_repeated(direction, axis):
 def test_padding_among_flipped_boxes_and_keypoints_stays_padding():
     signature = IMAGE, gl.Field((None, 4), "float32"), gl.Field((None, 2), "float32", pad=-1)
     batch = noise(1, 12, 20, 3), np.float32([[[1, 2, 5, 6], [0, 0, 0, 0]]]), np.float32([[[3, 4], [-1, -1]]])
-    _, boxes, points = on_batch(T.AppendFlipped(boxes=1, keypoints=2), signature, batch)
+    _, boxes, points = on_batch(T.AppendFlipped(boxes=1, keypoints=2, swap=[]), signature, batch)
     assert boxes[1].tolist() == [[15, 2, 19, 6], [0, 0, 0, 0]]
     assert points[1].tolist() == [[16, 4], [-1, -1]]

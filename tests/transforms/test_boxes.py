@@ -5,7 +5,7 @@ import typing
 
 import numpy as np
 import pytest
-from transforms.piping import Given, after, run, told
+from transforms.piping import Given, after, run
 
 import genloader as gl
 from genloader import transforms as T
@@ -130,5 +130,11 @@ def test_a_second_filter_drops_the_rows_that_the_first_was_told_of():
 
 @pytest.mark.parametrize("boxes", [CORNERS / 50, np.float32([[30, 5, 10, 10]])])
 def test_boxes_in_an_undeclared_format_are_not_dropped_without_a_word(boxes):
-    (message,), _ = told((IMAGE, boxes), T.FilterBoxes())
-    assert "with ConvertBoxes" in message
+    with pytest.raises(gl.SignatureError, match="with ConvertBoxes"):
+        run((IMAGE, boxes), T.FilterBoxes())
+
+
+@pytest.mark.parametrize(("source", "boxes"), [("xyxy", [[30, 5, 10, 10]]), ("rel_xyxy", CORNERS)])
+def test_a_source_format_that_the_values_contradict_is_refused(source, boxes):
+    with pytest.raises(gl.SignatureError, match="Pass the format that they have"):
+        run((IMAGE, np.float32(boxes)), T.ConvertBoxes(source, "xywh"))

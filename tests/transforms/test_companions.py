@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from transforms.piping import Given, after, noise, run, signature_of, told
+from transforms.piping import Given, after, noise, run, signature_of
 
 import genloader as gl
 from genloader import transforms as T
@@ -41,6 +41,11 @@ UNDECIDED = {
     "boxes": ((PHOTO, gl.Field((None, 5), "float32")), "boxes=1"),
     "one box by its name": ((PHOTO, {"bbox": gl.Field((4,), "float32")}), "boxes=(1, 'bbox')"),
     "keypoints": ((PHOTO, gl.Field((17, 3), "float32")), "keypoints=1"),
+    "keypoints of each object": ((FIXED, gl.Field((None, 17, 3), "float32")), "keypoints=1"),
+    "larger target image": ((FIXED, gl.Field((16, 24, 3), "uint8")), "mask=1"),
+    "smaller heat maps": ((FIXED, gl.Field((2, 3, 17), "float32")), "mask=1"),
+    "plane of another shape": ((FIXED, gl.Field((20, 50), "float32")), "mask=1"),
+    "target frames": ((FIXED, gl.Field((5, 8, 12, 3), "uint8")), "mask=1"),
 }
 
 
@@ -68,7 +73,6 @@ def test_naming_a_mask_does_not_excuse_unnamed_boxes():
     [
         gl.Field((4,), "float32"),
         gl.Field((None,), "int64"),
-        gl.Field((20, 50), "float32"),
         gl.Field((8, 12), "string"),
         marked(gl.Field((9, 4), "float32"), "one_hot"),
         marked(PLANE, "attention"),
@@ -162,8 +166,8 @@ def test_a_mask_that_comes_before_its_image_is_refused(step):
 @pytest.fixture(params=["built-in", "Albumentations"])
 def flip(request):
     if request.param == "built-in":
-        return lambda **named: T.RandomFlip(p=1, **named)
-    return lambda **named: T.Albumentations(pytest.importorskip("albumentations").HorizontalFlip(p=1), **named)
+        return lambda **named: T.RandomFlip(p=1, swap=[], **named)
+    return lambda **named: T.Albumentations(pytest.importorskip("albumentations").HorizontalFlip(p=1), swap=[], **named)
 
 
 @pytest.mark.parametrize(
@@ -173,18 +177,23 @@ def flip(request):
         ([[0.5, 0.5, 0.2, 0.3]], "format"),
         ([[0.25, 0.5, 0.75, 1], [-1, -1, -1, -1]], "shares"),
         ([[1, 6, 7, 12]], "y comes before x"),
+        ([[1, 1, 4, 4], [100, 200, 300, 400]], "resized without them"),
     ],
 )
-def test_boxes_in_another_format_warn(flip, boxes, cause):
-    (message,), _ = told((IMAGE, np.float32(boxes)), flip(boxes=1))
-    assert cause in message
-    assert "(x1, y1, x2, y2)" in message
+def test_boxes_in_another_format_are_refused(flip, boxes, cause):
+    with pytest.raises(gl.SignatureError, match=f"{cause}.*ConvertBoxes"):
+        run((IMAGE, np.float32(boxes)), flip(boxes=1))
+
+
+def test_boxes_that_are_declared_as_corners_may_reach_far_past_the_image(flip):
+    _, boxes = run((IMAGE, np.float32([[1, 6, 7, 12]])), T.ConvertBoxes("xyxy", "xyxy"), flip())
+    np.testing.assert_allclose(boxes, [[5, 6, 11, 8]], atol=1e-4)
 
 
 def test_the_format_is_checked_again_after_a_map_and_in_batches():
     widths = gl.Map(lambda boxes: boxes - np.float32([0, 0, 5, 2]), field=1)
     source = Arrays(IMAGE[None], BOXES[None]).pipe(T.Resize((8, 12), boxes=1), widths)
-    with pytest.warns(gl.GenloaderWarning, match="AppendFlipped takes the boxes"):
+    with pytest.raises(gl.SignatureError, match="AppendFlipped takes the boxes"):
         list(gl.Batches(source, batch_transforms=[T.AppendFlipped()], workers=0))
 
 
@@ -192,7 +201,8 @@ def test_the_format_is_checked_again_after_a_map_and_in_batches():
     "boxes", [[], [[0, 0, 0, 0]], [[np.nan] * 4], [[0, 0, 1, 1]], [[-2, 3, 13, 8.5], [4, 4, 4, 6]]]
 )
 def test_unusual_corners_are_no_other_format(flip, boxes):
-    assert told((IMAGE, boxes), flip(boxes=1), signature=(PHOTO, gl.Field((None, 4), "float32")))[0] == []
+    _, moved = run((IMAGE, boxes), flip(boxes=1), signature=(PHOTO, gl.Field((None, 4), "float32")))
+    assert len(moved) == len(boxes)
 
 
 def test_a_box_that_a_crop_has_cut_to_a_speck_is_no_other_format():
@@ -200,8 +210,18 @@ def test_a_box_that_a_crop_has_cut_to_a_speck_is_no_other_format():
     assert boxes.tolist() == [[3.5, 0, 4, 0.5]]
 
 
-def test_keypoints_that_are_shares_warn(flip):
-    assert "shares" in told((IMAGE, POINTS / 12), flip(keypoints=1))[0][0]
+@pytest.mark.parametrize(
+    ("points", "cause"),
+    [
+        (POINTS / 12, "shares"),
+        (POINTS / 6 - 1, "shares"),
+        ([[2, 11], [3, 4]], "y comes before x"),
+        (range(2, 8), "reshape"),
+    ],
+)
+def test_keypoints_in_another_format_are_refused(flip, points, cause):
+    with pytest.raises(gl.SignatureError, match=cause):
+        run((IMAGE, np.float32(points)), flip(keypoints=1))
 
 
 @pytest.mark.parametrize("pad", [-1, np.nan])
@@ -209,7 +229,9 @@ def test_padding_among_keypoints_stays_padding(flip, pad):
     points, signature = np.float32([[3, 4, 2], [pad, pad, 0]]), (PHOTO, gl.Field((2, 3), "float32", pad))
     expected = [[8, 4, 2], [pad, pad, 0]]
     np.testing.assert_array_equal(run((IMAGE, points), flip(keypoints=1), signature=signature)[1], expected)
-    with gl.Batches(Given(signature, (IMAGE, points)), batch_transforms=[T.AppendFlipped(keypoints=1)], workers=0) as b:
+    with gl.Batches(
+        Given(signature, (IMAGE, points)), batch_transforms=[T.AppendFlipped(keypoints=1, swap=[])], workers=0
+    ) as b:
         np.testing.assert_array_equal(next(iter(b))[1][1], expected)
 
 
@@ -217,7 +239,75 @@ def test_zeros_that_a_step_has_added_to_keypoints_stay(flip):
     assert run((IMAGE, POINTS), T.PadOrTrim(3, field=1), flip(keypoints=1))[1].tolist() == [[8, 4], [6, 1], [0, 0]]
 
 
-@pytest.mark.parametrize("points", [[[3, 4], [0, 0]], [[0, 0, 0], [3, 4, 2]], [[-1, -1], [3, 4]]])
-def test_undeclared_padding_among_keypoints_warns(flip, points):
-    (message,), _ = told((IMAGE, np.float32(points)), flip(keypoints=1))
-    assert "pad=-1" in message
+@pytest.mark.parametrize(
+    ("points", "declared"),
+    [
+        ([[3, 4], [0, 0], [3, 4]], {"meta": {"padded": True}}),
+        ([[3, 4, 2], [0, 0, 0]], {"meta": {"padded": True}}),
+        ([[3, 4], [-1, -1]], {"pad": -1}),
+        ([[3, 4, 2], [-999, -999, 0]], {"pad": -999}),
+    ],
+)
+def test_missing_keypoints_are_refused_until_they_are_declared(flip, points, declared):
+    points = np.float32(points)
+    with pytest.raises(gl.SignatureError, match=f"declare the field as .*pad={declared.get('pad', 0)}"):
+        run((IMAGE, points), flip(keypoints=1))
+    declare = gl.Map(np.asarray, gl.Field(points.shape, "float32", **declared), field=1)
+    _, moved = run((IMAGE, points), declare, flip(keypoints=1))
+    assert (moved[0, 0], moved[1].tolist()) == (8, points[1].tolist())
+
+
+def test_keypoints_that_are_nan_need_no_declaring(flip):
+    _, moved = run((IMAGE, np.float32([[3, 4], [np.nan, np.nan]])), flip(keypoints=1))
+    np.testing.assert_array_equal(moved, [[8, 4], [np.nan, np.nan]])
+
+
+def test_a_visible_keypoint_in_the_corner_moves_beside_missing_ones(flip):
+    signature = PHOTO, gl.Field((2, 3), "float32", meta={"padded": True})
+    _, moved = run((IMAGE, [[0, 0, 2], [0, 0, 0]]), flip(keypoints=1), signature=signature)
+    assert moved.tolist() == [[11, 0, 2], [0, 0, 0]]
+
+
+def test_keypoints_that_are_declared_as_pixels_are_never_missing(flip):
+    signature = PHOTO, gl.Field((2, 2), "float32", meta={"keypoint_format": "xy"})
+    assert run((IMAGE, [[-1, -1], [0, 0]]), flip(keypoints=1), signature=signature)[1].tolist() == [[12, -1], [11, 0]]
+
+
+@pytest.mark.parametrize("point", [[4, 2], [3, 1], [4.5, 2.5]])
+def test_a_keypoint_that_a_crop_takes_to_the_corner_is_still_a_point(flip, point):
+    _, moved = run((IMAGE, np.float32([point] * 2)), T.CenterCrop(4, keypoints=1), flip())
+    assert moved.tolist() == [[7 - point[0], point[1] - 2]] * 2
+
+
+@pytest.mark.parametrize("signature", [None, (PHOTO, PHOTO)])
+def test_a_target_at_another_scale_is_flipped(signature):
+    large = noise(16, 24, 3)
+    np.testing.assert_array_equal(
+        run((IMAGE, large), T.RandomFlip(p=1, mask=1), signature=signature)[1], large[:, ::-1]
+    )
+
+
+@pytest.mark.parametrize("signature", [None, (PHOTO, PHOTO)])
+@pytest.mark.parametrize(("step", "size"), [(T.CenterCrop(4, mask=1), (16, 24)), (T.RandomFlip(p=1, mask=1), (12, 8))])
+def test_a_target_that_a_step_cannot_lay_on_its_image_is_refused(step, size, signature):
+    with pytest.raises(ValueError, match="give both one size first"):
+        run((IMAGE, noise(*size, 3)), step, signature=signature)
+
+
+def test_a_larger_target_is_cropped_by_way_of_one_size():
+    large = IMAGE.repeat(2, 0).repeat(2, 1)
+    grow, shrink = T.Resize((16, 24), interpolation="nearest", field=0), T.Resize(4, interpolation="nearest", field=0)
+    release = gl.Map(np.asarray, gl.Field((8, 8, 3), "uint8", meta={"kind": None}), field=1)
+    small, target = run((IMAGE, large), grow, T.CenterCrop(8, mask=1), release, shrink)
+    np.testing.assert_equal((small, target), (IMAGE[2:6, 4:8], large[4:12, 8:16]))
+
+
+@pytest.mark.parametrize("other", [{"bbox": gl.Field((4,), "float32")}, gl.Field((None, 2), "float32")])
+def test_decoding_at_a_smaller_size_is_refused_beside_coordinates(other):
+    with pytest.raises(gl.SignatureError, match="Leave min_size out"):
+        after((gl.Field((), "string"), other), T.DecodeImage(min_size=64))
+
+
+def test_decoding_at_a_smaller_size_suits_boxes_that_are_shares():
+    steps = T.ConvertBoxes("rel_yxyx", "rel_xyxy"), T.DecodeImage(min_size=64)
+    assert after((gl.Field((), "string"), gl.Field((None, 4), "float32")), *steps)[0] == PHOTO

@@ -95,11 +95,22 @@ def test_options_match_python_speech_features(length, hop, frame, lifter, preemp
     assert_matches(ours(sound, transform, 8000), expected)
 
 
+@pytest.mark.parametrize("options", [{}, {"n_fft": 512}, {"n_fft": 1024, "win_length": 1103}])
+def test_frames_longer_than_the_fft_are_refused(options):
+    with pytest.raises(gl.SignatureError, match="Pass n_fft=2048 to use whole frames, or win_length="):
+        ours(SOUNDS["noise"], T.MFCC(PSF, **options), 44100)
+
+
 @pytest.mark.parametrize("rate", [22050, 44100])
-def test_frames_longer_than_the_fft_are_cut_as_there_with_a_warning(rate):
-    with pytest.warns(gl.GenloaderWarning, match="Raise n_fft"):
-        found = ours(SOUNDS["noise"], T.MFCC(PSF), rate)
-    assert_matches(found, speech_features.mfcc(SOUNDS["noise"], rate))
+def test_a_longer_fft_takes_whole_frames(rate):
+    expected = speech_features.mfcc(SOUNDS["noise"], rate, nfft=2048)
+    assert_matches(ours(SOUNDS["noise"], T.MFCC(PSF, n_fft=2048), rate), expected)
+
+
+@pytest.mark.parametrize("rate", [22050, 44100])
+def test_short_frames_give_what_the_library_makes_of_frames_that_it_cuts(rate):
+    expected = speech_features.mfcc(SOUNDS["noise"], rate)
+    assert_matches(ours(SOUNDS["noise"], T.MFCC(PSF, win_length=512), rate)[: len(expected)], expected)
 
 
 def test_spoken_digits_match_both(shared_data, librosa):

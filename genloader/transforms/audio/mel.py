@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 from genloader.arguments import choice, number, optional_whole, positive
+from genloader.errors import SignatureError
 from genloader.extras import require
 from genloader.spec.field import Field
 from genloader.transforms.attributes import (
@@ -21,7 +22,7 @@ from genloader.transforms.attributes import (
 from genloader.transforms.fields import (
     FieldTransform,
     Operand,
-    warn,
+    advise,
 )
 
 Convention = Literal["librosa", "python_speech_features"]
@@ -95,12 +96,19 @@ class MelTransform(FieldTransform):
         else:
             self._hop = self.hop_length or max(1, math.floor(0.01 * rate + 0.5))
             self._frame = self.win_length or max(1, math.floor(0.025 * rate + 0.5))
-            self._window = _WINDOWS[self._window_name](self._frame)[: self._n_fft]
+            self._window = _WINDOWS[self._window_name](self._frame)
             filters = _htk_filters(rate, self._n_fft, self._n_mels, self.fmin, fmax)
             if self._frame > self._n_fft:
-                warn(f"{slot.step} cuts frames of {self._frame} samples to n_fft={self._n_fft}. Raise n_fft.")
+                raise SignatureError(
+                    f"{slot.step} has frames of {self._frame} samples at {rate:g} Hz, so n_fft={self._n_fft} would "
+                    f"throw away the end of each. Pass n_fft={1 << (self._frame - 1).bit_length()} to use whole "
+                    f"frames, or win_length={self._n_fft} for frames as short as python_speech_features cuts them."
+                )
         if not filters.any(axis=1).all():
-            warn(f"{slot.step} has mel bands that no frequency bin falls in. Lower n_mels or raise n_fft.")
+            advise(
+                f"{slot.step} has mel bands that no frequency bin falls in. They are constant, as in "
+                f"{self.convention}, and only take up room. Lower n_mels or raise n_fft to make use of every band."
+            )
         if not self._librosa:  # its first coefficient needs the whole frame's energy, which one more band gives
             filters = np.vstack([filters, np.ones(filters.shape[1])]) / self._n_fft
         self._filters = require("scipy.sparse", "audio").csr_array(filters)
@@ -231,7 +239,7 @@ class MFCC(MelTransform):
         convention: Decides the framing, mel scale and logarithm as well as the defaults.
         n_mfcc: Coefficients: 20 or 13.
         n_mels: Mel bands: 128 or 26.
-        n_fft: Length of the FFT: 2,048 or 512.
+        n_fft: Length of the FFT: 2,048 or 512. It must not be shorter than a frame.
         hop_length: Samples from one frame to the next: 512, or those in 10 ms.
         win_length: Samples in a frame: `n_fft`, or those in 25 ms.
         window: `"hann"` or `"rectangular"`.

@@ -1,6 +1,7 @@
 """Runs an Albumentations pipeline on the loader's random draws."""
 
 import copy
+import functools
 import os
 import random
 import threading
@@ -15,6 +16,7 @@ from genloader.extras import opencv
 from genloader.transforms.attributes import (
     Checked,
     Key,
+    optional,
 )
 from genloader.transforms.fields import (
     COMPANIONS,
@@ -22,10 +24,12 @@ from genloader.transforms.fields import (
     all_operands,
     find_operand,
 )
-from genloader.transforms.image.coordinates import has_area, has_padding, is_padding
+from genloader.transforms.image.coordinates import has_area, is_missing
+from genloader.transforms.image.objects import Pairs, index_pairs
 from genloader.transforms.image.scene import Companion, SceneTransform
 
 _KINDS = {"image": "image", "mask": "mask", "bboxes": "boxes", "keypoints": "keypoints"}  # by the library's names
+_BOX_COLUMNS = 4
 _TRIALS = 12
 _TRIAL_SIZES = (600, 803), (1037, 701)
 # `_run` replaces the first two attributes for each sample, and the order of the third differs between processes.
@@ -78,9 +82,11 @@ class Albumentations(SceneTransform):
         shape: Of the image afterwards, with `None` for an axis that varies. By default, shape and dtype are learnt
             by trying the pipeline on made-up images.
         dtype: Of the image afterwards, if `shape` is given and the pipeline changes it.
+        swap: As in `RandomFlip`. The pairs change places in each sample that the pipeline leaves mirrored.
     """
 
     pipeline = Checked(_pipeline)
+    swap = Checked(optional(index_pairs))
 
     def __init__(
         self,
@@ -92,9 +98,11 @@ class Albumentations(SceneTransform):
         mask: Key | None = None,
         boxes: Key | None = None,
         keypoints: Key | None = None,
+        aligned: Sequence[Key] | None = None,
+        swap: Pairs | None = None,
     ) -> None:
-        super().__init__(field, mask, boxes, keypoints)
-        self.pipeline, self.shape, self.dtype = pipeline, shape, dtype
+        super().__init__(field, mask, boxes, keypoints, aligned)
+        self.pipeline, self.shape, self.dtype, self.swap = pipeline, shape, dtype, swap
         self._further_images: list[Operand] = []
         self._has_additional = False
         self._by_thread: dict[int, Any] = {}  # a pipeline keeps its generators in attributes, so threads cannot share
@@ -133,6 +141,15 @@ class Albumentations(SceneTransform):
                 signature = slot.padded(signature)
         return signature
 
+    def _may_crop(self) -> bool:
+        library = _library()
+        keeping = library.NoOp, library.HorizontalFlip, library.VerticalFlip, library.Resize
+        steps = _steps(_as_compose(self.pipeline))
+        return any(isinstance(step, library.DualTransform) and type(step) not in keeping for step in steps)
+
+    def _may_mirror(self) -> bool:
+        return any(map(_may_mirror, _steps(_as_compose(self.pipeline))))
+
     def _find_additional(self, signature: Any, pipeline: Any) -> list[Companion]:
         """The fields that `additional_targets` names, each with its kind."""
         slots, found = all_operands(self, signature), []
@@ -167,17 +184,20 @@ class Albumentations(SceneTransform):
         image, thread = self._image.get_single(sample), threading.get_ident()
         self._check_coordinates(sample, image.shape[:2])
         if thread not in self._by_thread:
-            self._by_thread[thread] = self._build()
+            pipeline = self._build()
+            self._by_thread[thread] = pipeline, _watch_mirrors(pipeline) if self._swapped else []
+        pipeline, mirrors = self._by_thread[thread]
+        mirrors.clear()
         targets = {name: self._given(target, slot, sample, image) for name, target, slot in self._targets()}
-        results = _run(self._by_thread[thread], targets, rng)
+        results = _run(pipeline, targets, rng)
         for name, target, slot in self._targets():
             made = results[name]
             if target == "mask":
                 made = made.astype(slot.field.dtype, copy=False)
             elif target != "image":
-                made = _in_their_rows(slot, slot.get(sample), made, targets[name].shape[1])
+                made = _in_their_rows(slot, slot.get(sample), targets[name], made)
             sample = slot.put(sample, made)
-        return sample
+        return self._follow_rows(sample, is_mirrored=sum(mirrors) % 2 == 1)
 
     def _given(self, target: str, slot: Operand, sample: Any, image: np.ndarray) -> np.ndarray:
         """What the pipeline gets of a field. It is a copy, as the pipeline may work in place, and has no padding."""
@@ -187,9 +207,9 @@ class Albumentations(SceneTransform):
             mask = self._get_mask(slot, sample, image)
             return mask.astype(mask.dtype if mask.dtype in ("uint8", "float32") else float)
         if target == "keypoints":
-            keypoints = _numbered(slot.get(sample), 2)
-            return keypoints[~is_padding(slot, keypoints)] if has_padding(slot) else keypoints
-        boxes = _numbered(slot.get(sample), 4)
+            keypoints = slot.get(sample)
+            return _numbered(keypoints, 2)[~is_missing(slot, keypoints).ravel()]
+        boxes = _numbered(slot.get(sample), _BOX_COLUMNS)
         boxes[:, :4] = boxes[:, :4].clip(0, image.shape[1::-1] * 2)
         return boxes[has_area(boxes)]
 
@@ -285,6 +305,43 @@ def _moves_pixels(pipeline: Any) -> bool:
     return any(not isinstance(step, library.NoOp) and ".dropout." not in type(step).__module__ for step in dual)
 
 
+def _may_mirror(step: Any) -> bool:
+    """Whether a transform is one of the library's that can mirror keypoints, or moves them by the user's own code."""
+    library = _library()
+    if isinstance(step, library.Lambda):
+        return not step.custom_apply_fns["keypoints"].__module__.startswith("albumentations.")
+    if isinstance(step, library.DualTransform) and not type(step).__module__.startswith("albumentations."):
+        return True
+    if isinstance(step, library.Affine):
+        return min(*step.scale["x"], *step.scale["y"]) < 0
+    return isinstance(step, library.HorizontalFlip | library.VerticalFlip | library.Transpose | library.D4)
+
+
+def _watch_mirrors(pipeline: Any) -> list[bool]:
+    """A list to which each transform that may mirror appends, whenever it runs, whether it did."""
+    mirrors: list[bool] = []
+
+    def watched(step: Any, apply: Any, params: dict[str, Any], *arguments: Any, **targets: Any) -> Any:
+        results = apply(params, *arguments, **targets)
+        mirrors.append(_turns_over(step, params))
+        return results
+
+    for step in filter(_may_mirror, _steps(pipeline)):
+        step.apply_with_params = functools.partial(watched, step, step.apply_with_params)
+    return mirrors
+
+
+def _turns_over(step: Any, params: dict[str, Any]) -> bool:
+    """Whether a transform, with the values that it has drawn, reverses the order of a triangle's corners."""
+    height, width = params["shape"][:2]
+    triangle = np.zeros((3, 6), np.float32)  # the library's columns: x, y, z, angle, scale, and the row's number
+    triangle[:, :2] = np.array([[0.25, 0.25], [0.75, 0.25], [0.25, 0.75]]) * (width, height)
+    moved = step.apply_to_keypoints(triangle, **params)
+    if len(moved) != 3:
+        raise ValueError(f"Albumentations cannot tell for swap= whether {step} mirrors, as it drops or adds keypoints.")
+    return bool(np.linalg.det(moved[1:, :2] - moved[0, :2]) < 0)
+
+
 def _described(step: Any) -> tuple:
     """A step without what differs from run to run. `to_dict` would miss what a custom step or a `Lambda` does."""
     state = {name: part for name, part in vars(step).items() if name not in _UNREPEATABLE}
@@ -308,14 +365,16 @@ def _run(pipeline: Any, targets: dict[str, np.ndarray], rng: np.random.Generator
 
 def _numbered(rows: np.ndarray, coordinates: int) -> np.ndarray:
     """The coordinates, and a column that tells afterwards which rows are left."""
-    rows = np.atleast_2d(rows)
+    rows = rows.reshape(-1, rows.shape[-1])
     return np.column_stack([rows[:, :coordinates], np.arange(len(rows))]).astype(np.float32)
 
 
-def _in_their_rows(slot: Operand, before: np.ndarray, survivors: np.ndarray, columns: int) -> np.ndarray:
-    """Puts the boxes or keypoints that the pipeline kept back into their rows. The other rows become padding."""
-    after = np.atleast_2d(before).astype(float)
-    after[:, : columns - 1] = slot.field.pad
+def _in_their_rows(slot: Operand, before: np.ndarray, given: np.ndarray, survivors: np.ndarray) -> np.ndarray:
+    """Puts the boxes or keypoints that the pipeline kept back into their rows. Those that it dropped become padding."""
+    after, columns = before.reshape(-1, before.shape[-1]).astype(float), given.shape[1] - 1
+    # A keypoint that was missing stays as it was. A box that the pipeline never got has no area, and vanishes.
+    is_gone = np.full(len(after), columns == _BOX_COLUMNS)
+    is_gone[given[:, -1].astype(int)] = True
     if len(survivors):
         rows = survivors[:, -1].astype(int)
         if len(set(rows)) < len(rows):
@@ -324,5 +383,6 @@ def _in_their_rows(slot: Operand, before: np.ndarray, survivors: np.ndarray, col
                 "match. Mirrored borders do that, so use border_mode=cv2.BORDER_CONSTANT. RandomGridShuffle does it "
                 "to boxes, so leave that transform out."
             )
-        after[rows, : columns - 1] = survivors[:, : columns - 1]
+        after[rows, :columns], is_gone[rows] = survivors[:, :columns], False
+    after[is_gone] = slot.field.pad
     return after.reshape(before.shape)

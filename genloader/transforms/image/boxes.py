@@ -31,7 +31,10 @@ from genloader.transforms.image.coordinates import (
     require_corners,
     to_corners,
 )
+from genloader.transforms.image.objects import are_labels_of, may_describe_rows
 from genloader.transforms.image.pixels import require_image
+
+_MOST_SHARE = 3  # of the image's size. A box that ends further out is given in pixels.
 
 
 def _find_boxes(step: Transform, signature: Any, key: Key | None) -> Operand:
@@ -96,11 +99,24 @@ class ConvertBoxes(Transform):
         # Keras pads with -1, which is no box in any format.
         is_real = ~((rows == self._boxes.field.pad).all(axis=1) | (rows == -1).all(axis=1))
         corners = to_corners(rows[is_real].astype(float), self.source)
-        if self._image:
-            sides = self._size(self._image, sample)[::-1] * 2
+        sides = self._size(self._image, sample)[::-1] * 2 if self._image else None
+        self._check_source(corners)
+        if sides:
             corners = corners * sides if self._power > 0 else corners / sides
         rows[is_real] = from_corners(corners, self.target)
         return self._boxes.put(sample, converted)
+
+    def _check_source(self, corners: np.ndarray) -> None:
+        if (corners[:, 2:] < corners[:, :2]).any():
+            found = "end before they start"
+        elif self.source.startswith("rel_") and (corners > _MOST_SHARE).any():
+            found = "are several times as large as the image"
+        else:
+            return
+        raise SignatureError(
+            f"ConvertBoxes has source={self.source!r}, but in that format some boxes of {self._boxes} {found}. "
+            "Pass the format that they have, or correct them."
+        )
 
     def _size(self, image: Operand, sample: Any) -> tuple[int, ...]:
         """The image's size. In a padded batch that includes the padding, so shares of it cannot become pixels."""
@@ -137,13 +153,12 @@ class FilterBoxes(Transform):
             slot.require(fits, f"a row for each of the boxes, {boxes.field}", "Check aligned=.")
         self._aligned_slots = []
         for slot in all_operands(self, signature):
-            is_as_long = slot.field.shape[:1] == boxes.field.shape[:1]
             if slot == boxes:
                 signature = slot.marked(_with_free_rows(slot, signature), kind="boxes")
-            elif slot in named or (is_as_long and slot.path == (*boxes.path[:-1], "labels")):
+            elif slot in named or are_labels_of(slot, boxes):
                 self._aligned_slots.append(slot)
                 signature = slot.marked(_with_free_rows(slot, signature), aligned_with=boxes.key)
-            elif self.aligned is None and is_as_long and _may_describe_boxes(slot):
+            elif self.aligned is None and may_describe_rows(slot, boxes):
                 raise SignatureError(
                     f"FilterBoxes drops rows of {boxes}, but was not told whether {slot}, a {slot.field}, has a row "
                     f"for each box. If it has, pass aligned=[{slot.key!r}]. If not, pass aligned=[]."
@@ -163,10 +178,3 @@ class FilterBoxes(Transform):
 
 def _with_free_rows(slot: Operand, signature: Any) -> Any:
     return slot.changed(signature, shape=(None, *slot.field.shape[1:]))
-
-
-def _may_describe_boxes(slot: Operand) -> bool:
-    if "kind" in slot.field.meta:
-        return slot.kind in ("label", "one_hot", "boxes", "keypoints")
-    comes_first = not any(slot.path) and len(slot.field.shape) > 1  # where the image is
-    return slot.likely_kind != "image" and not comes_first

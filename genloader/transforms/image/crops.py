@@ -112,8 +112,9 @@ class Resize(Cropping):
         mask: Key | None = None,
         boxes: Key | None = None,
         keypoints: Key | None = None,
+        aligned: Sequence[Key] | None = None,
     ) -> None:
-        super().__init__(field, mask, boxes, keypoints)
+        super().__init__(field, mask, boxes, keypoints, aligned)
         self.size, self.fill, self.interpolation = size, fill, interpolation
         self.crop_to_aspect_ratio = crop_to_aspect_ratio
         self.pad_to_aspect_ratio = pad_to_aspect_ratio
@@ -131,6 +132,9 @@ class Resize(Cropping):
     def output_signature(self, signature: Any) -> Any:
         self._check_arguments()
         return super().output_signature(signature)
+
+    def _may_crop(self) -> bool:
+        return self.crop_to_aspect_ratio
 
     def _may_pad(self) -> bool:
         return self.pad_to_aspect_ratio
@@ -171,8 +175,9 @@ class CenterCrop(Cropping):
         mask: Key | None = None,
         boxes: Key | None = None,
         keypoints: Key | None = None,
+        aligned: Sequence[Key] | None = None,
     ) -> None:
-        super().__init__(field, mask, boxes, keypoints)
+        super().__init__(field, mask, boxes, keypoints, aligned)
         self.size = size
 
     def _check(self, image: Operand) -> None:
@@ -217,8 +222,9 @@ class RandomCrop(Cropping):
         mask: Key | None = None,
         boxes: Key | None = None,
         keypoints: Key | None = None,
+        aligned: Sequence[Key] | None = None,
     ) -> None:
-        super().__init__(field, mask, boxes, keypoints)
+        super().__init__(field, mask, boxes, keypoints, aligned)
         self.size, self.padding, self.fill = size, padding, fill
 
     def _check(self, image: Operand) -> None:
@@ -267,8 +273,9 @@ class RandomResizedCrop(Cropping):
         mask: Key | None = None,
         boxes: Key | None = None,
         keypoints: Key | None = None,
+        aligned: Sequence[Key] | None = None,
     ) -> None:
-        super().__init__(field, mask, boxes, keypoints)
+        super().__init__(field, mask, boxes, keypoints, aligned)
         self.size, self.scale, self.ratio, self.interpolation = size, scale, ratio, interpolation
 
     def _draw(self, height: int, width: int, rng: np.random.Generator) -> Cut:

@@ -4,10 +4,14 @@ The rules are settled when the pipe is built:
 
 - A companion moves if the step names it, or if its meta marks it with a `kind`. A step marks those that it names.
 - Among several images, a marked companion moves with the one in its `belongs_to`, which the step sets too.
-- Any other field that is shaped like a companion is refused, unless `field=` is given. Then it stays.
+- Any other field of numbers that has several axes, or a companion's name, is refused unless `field=` is given. Then it
+  stays.
 - `field=` does not excuse a field of a `Map` whose signature has dropped the mark of a companion.
+
+`objects.py` has the rules for fields with a value for each box or keypoint.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,19 +19,25 @@ import numpy as np
 
 from genloader.errors import SignatureError
 from genloader.pipeline.transform import Transform
-from genloader.transforms.attributes import Key
+from genloader.transforms.attributes import Checked, Key, key_list, optional
 from genloader.transforms.fields import (
     COMPANIONS,
+    MOST_COLUMNS,
     Operand,
     all_operands,
     find_operand,
+    may_be_equal,
     refuse_annotation_as_default,
     row_by_row,
 )
-from genloader.transforms.image import coordinates
+from genloader.transforms.image import coordinates, objects
 from genloader.transforms.image.pixels import require_image
 
 _COLUMNS = {"boxes": 4, "keypoints": 2}  # that hold coordinates
+_OTHER_SIZE = (
+    "Only a flip can move a target at another scale. For other moves, give both one size first, with Resize(size, "
+    'field=). To scale one of them alone afterwards, clear the mark of the target with meta={"kind": None} in a gl.Map.'
+)
 
 Companion = tuple[str, Operand]  # a field, after the kind that it moves as
 
@@ -35,11 +45,28 @@ Companion = tuple[str, Operand]  # a field, after the kind that it moves as
 class SceneTransform(Transform):
     """A step that finds the image and its companions."""
 
-    def __init__(self, field: Key | None, mask: Key | None, boxes: Key | None, keypoints: Key | None) -> None:
-        self.field, self.mask, self.boxes, self.keypoints = field, mask, boxes, keypoints
+    aligned = Checked(optional(key_list))
+    swap: Any = None  # an argument of the steps that mirror
 
-    def _cache_facts(self) -> dict[str, Any]:
-        return {"corrections": list(self._corrections) or None}
+    _cache_revision = 1
+    _moves_masks_of_any_scale = False
+
+    def __init__(
+        self,
+        field: Key | None,
+        mask: Key | None,
+        boxes: Key | None,
+        keypoints: Key | None,
+        aligned: Sequence[Key] | None,
+    ) -> None:
+        self.field, self.mask, self.boxes, self.keypoints, self.aligned = field, mask, boxes, keypoints, aligned
+
+    def _may_crop(self) -> bool:
+        """Whether a box can vanish from the image."""
+        return True
+
+    def _may_mirror(self) -> bool:
+        return False
 
     def _find_scene(self, signature: Any, further: Sequence[Companion] = (), moves_pixels: bool = True) -> None:
         """Sets `_image`, `_masks`, `_boxes` and `_keypoints`. `further` holds fields that were named in another way."""
@@ -56,15 +83,35 @@ class SceneTransform(Transform):
         others = [slot for slot in all_operands(self, signature) if slot.path not in taken]
         marked = _marked_companions(signature, image, named, others, moves_pixels)
         for kind, slot in *named, *marked:
-            _require_fit(slot, kind, image)
-        if moves_pixels and image.kind != "mask":
-            for slot in others:
-                _refuse_if_undecided(slot, image, is_image_named=self.field is not None)
+            _require_fit(slot, kind, image, self._moves_masks_of_any_scale)
         self._masks, self._boxes, self._keypoints = (
             [slot for its_kind, slot in (*named, *marked) if its_kind == kind] for kind in COMPANIONS
         )
-        self._corrections = [f"{slot} moves" for kind, slot in marked if kind in dict(named)]
-        self._corrections += [f"{slot} keeps its padding" for slot in self._keypoints if coordinates.has_padding(slot)]
+        others = [slot for slot in others if slot not in (*self._masks, *self._boxes, *self._keypoints)]
+        self._find_aligned(signature)
+        if moves_pixels and image.kind != "mask":
+            for slot in others:
+                if all(slot != one.slot for one in self._aligned) or _is_named_like_coordinates(slot):
+                    _refuse_if_undecided(slot, image, is_image_named=self.field is not None)
+        if self.aligned is None:
+            self._refuse_unaligned(signature, others)
+
+    def _find_aligned(self, signature: Any) -> None:
+        """Sets `_swapped`, the keypoints that change places, and `_aligned`, the fields that follow their rows."""
+        self._swapped = objects.keypoints_to_swap(self, self._keypoints) if self._may_mirror() else []
+        self._cropped = self._boxes if self._may_crop() else []
+        leaders = self._boxes + self._keypoints
+        self._named_aligned = objects.named_aligned(self, signature, self._cropped + self._swapped, leaders)
+        unnamed = objects.find_aligned(self, signature, self._boxes, self._keypoints)
+        self._aligned = self._named_aligned + [one for one in unnamed if one not in self._named_aligned]
+        for slot, _ in self._aligned:
+            slot.require(slot not in (self._image, *self._masks), "no image or mask in aligned=", "Check aligned=.")
+
+    def _refuse_unaligned(self, signature: Any, others: list[Operand]) -> None:
+        for leaders, change in (self._cropped, "may crop away boxes"), (self._swapped, "swaps keypoints"):
+            for leader, slot in itertools.product(leaders, others):
+                if (slot, leader) not in self._aligned and not _may_be_an_image(slot, self._image):
+                    objects.refuse_if_unaligned(signature, slot, leader, change)
 
     def _scene_signature(self, signature: Any, size: tuple[int | None, ...] | None) -> Any:
         """The signature in which the image and masks have the new size, if one is given, and every part is marked."""
@@ -75,6 +122,14 @@ class SceneTransform(Transform):
             signature = slot.changed(signature, dtype=coordinates.coordinate_dtype(slot))
         for slot in self._boxes:
             signature = slot.marked(signature, box_format="xyxy")
+        for slot in self._keypoints:
+            signature = slot.marked(signature, keypoint_format="xy")
+        for slot, leader in self._named_aligned:
+            if not slot.linked(signature, "aligned_with"):
+                signature = slot.marked(signature, aligned_with=leader.key)
+        for slot, leader in self._aligned:
+            if leader in self._cropped:
+                signature = slot.padded(signature)
         for kind, slots in zip(COMPANIONS, (self._masks, self._boxes, self._keypoints)):
             for slot in slots:
                 signature = slot.marked(signature, kind=kind, belongs_to=image.key)
@@ -86,10 +141,24 @@ class SceneTransform(Transform):
         for slot in self._keypoints:
             coordinates.check_keypoints(slot, slot.get(sample), size, is_batch)
 
+    def _follow_rows(self, sample: Any, is_mirrored: bool) -> Any:
+        """After a move, swaps the keypoints if it mirrored them, and makes the aligned fields match their rows."""
+        for leader in self._swapped if is_mirrored else ():
+            axis = leader.get(sample).ndim - 2
+            for aligned in objects.Aligned(leader, leader), *self._aligned:
+                if aligned.leader == leader:
+                    sample = aligned.slot.put(sample, objects.swapped(aligned.values(sample), self.swap, axis, leader))
+        for aligned in self._aligned:
+            if aligned.leader in self._boxes:
+                sample = aligned.slot.put(sample, objects.without_vanished(aligned, sample))
+        return sample
+
     def _get_mask(self, slot: Operand, sample: Any, image: np.ndarray) -> np.ndarray:
         mask = slot.get(sample)
-        if mask.shape[:2] != image.shape[:2]:
-            raise ValueError(f"{slot.step}: the mask {slot} is {mask.shape[:2]}, but its image is {image.shape[:2]}.")
+        if not _covers(mask.shape, image.shape, self._moves_masks_of_any_scale):
+            raise ValueError(
+                f"{slot.step}: the mask {slot} is {mask.shape[:2]}, but its image is {image.shape[:2]}. {_OTHER_SIZE}"
+            )
         return mask
 
 
@@ -123,26 +192,41 @@ def _marked_companions(
     return found
 
 
-def _require_fit(slot: Operand, kind: str, image: Operand) -> None:
+def _require_fit(slot: Operand, kind: str, image: Operand, at_any_scale: bool) -> None:
     if kind == "image":
         require_image(slot, for_opencv=False)
     elif kind == "mask":
-        fits = len(slot.field.shape) in (2, 3) and _may_be_equal(slot.field.shape, image.field.shape[:2])
-        slot.require(fits, f"a mask of the size of {image.field}", "Check mask=.")
+        fits = len(slot.field.shape) in (2, 3) and _covers(slot.field.shape, image.field.shape, at_any_scale)
+        slot.require(fits, f"a mask of the size of {image.field}, with height and width first", _OTHER_SIZE)
     else:
         fix = "Further columns, such as a class, may follow the coordinates."
         slot.require(_has_columns_for(slot, kind), f"{kind}, (n, {_COLUMNS[kind]})", fix)
     if kind == "boxes":
         coordinates.require_corners(slot)
+    if kind == "keypoints":
+        most = MOST_COLUMNS if len(slot.field.shape) > 1 else 3
+        fix = "If it holds x1, y1, x2, y2 and so on, reshape it to (points, 2) with gl.Map."
+        slot.require((slot.field.shape[-1] or 0) <= most, "a row for each keypoint", fix)
 
 
-def _may_be_equal(sizes: Sequence[int | None], others: Sequence[int | None]) -> bool:
-    return all(size is None or other is None or size == other for size, other in zip(sizes, others))
+def _covers(mask: Sequence[Any], image: Sequence[Any], at_any_scale: bool) -> bool:
+    """Whether a mask of this shape can lie on an image of that shape."""
+    if not at_any_scale:
+        return may_be_equal(mask[:2], image[:2])
+    return None in (*mask[:2], *image[:2]) or mask[0] * image[1] == mask[1] * image[0]
 
 
 def _has_columns_for(slot: Operand, kind: str) -> bool:
-    shape = slot.field.shape
-    return len(shape) in (1, 2) and (shape[-1] or 0) >= _COLUMNS[kind] and slot.holds("iuf")
+    shape, most_axes = slot.field.shape, 3 if kind == "keypoints" else 2  # each object may have its own keypoints
+    return 1 <= len(shape) <= most_axes and (shape[-1] or 0) >= _COLUMNS[kind] and slot.holds("iuf")
+
+
+def _is_named_like_coordinates(slot: Operand) -> bool:
+    return slot.likely_kind in _COLUMNS and _has_columns_for(slot, str(slot.likely_kind))
+
+
+def _may_be_an_image(slot: Operand, image: Operand) -> bool:
+    return len(slot.field.shape) in (2, 3) and slot.field.shape[:2] == image.field.shape[:2]
 
 
 def _refuse_if_undecided(slot: Operand, image: Operand, is_image_named: bool) -> None:
@@ -165,18 +249,17 @@ def _companion_by_shape(slot: Operand, image: Operand) -> str | None:
     """The kind of companion that an unmarked field could be, if any."""
     shape, size = slot.field.shape, image.field.shape[:2]
     # A target image and a mask after OneHot have marks, but those do not say whether the field moves.
-    is_undecided = "kind" not in slot.field.meta or slot.kind == "image" or (slot.kind == "one_hot" and len(shape) == 3)
+    is_undecided = "kind" not in slot.field.meta or slot.kind == "image" or (slot.kind == "one_hot" and len(shape) > 2)
     if not (is_undecided and slot.holds("biuf")):
         return None
-    if slot.likely_kind in _COLUMNS and _has_columns_for(slot, str(slot.likely_kind)):
+    if _is_named_like_coordinates(slot):
         return slot.likely_kind
+    if len(shape) < 2:
+        return None
     if slot.is_table and shape != size and slot.kind is None:
         return "boxes" if _has_columns_for(slot, "boxes") else "keypoints"
-    if len(shape) in (2, 3) and _may_be_equal(shape, size):
-        return "mask"
-    if len(shape) == 3 and _may_be_equal(shape[1:], size):  # a mask for each object or class
-        return "mask"
-    return None
+    has_points_for_each_object = len(shape) == 3 and shape[0] is None and shape[1] and shape[2] in (2, 3)
+    return "keypoints" if has_points_for_each_object and slot.kind is None else "mask"
 
 
 class Geometric(SceneTransform):
@@ -211,6 +294,7 @@ class Geometric(SceneTransform):
                 sample = slot.put(sample, coordinates.moved_boxes(slot, slot.get(sample), matrix, size))
             for slot in self._keypoints:
                 sample = slot.put(sample, coordinates.moved_keypoints(slot, slot.get(sample), matrix))
+            sample = self._follow_rows(sample, self._may_mirror())
         return sample
 
     def _check(self, image: Operand) -> None:
@@ -243,4 +327,5 @@ class Geometric(SceneTransform):
         return None if has_companions or isinstance(images, list) or not images.size else images
 
     def _row_by_row(self, block: Any, rngs: Sequence[np.random.Generator]) -> Any:
-        return row_by_row(self, block, rngs, [self._image, *self._masks, *self._boxes, *self._keypoints])
+        aligned = [one.slot for one in self._aligned]
+        return row_by_row(self, block, rngs, [self._image, *self._masks, *self._boxes, *self._keypoints, *aligned])

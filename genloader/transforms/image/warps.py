@@ -21,6 +21,7 @@ from genloader.transforms.fields import (
     all_operands,
 )
 from genloader.transforms.image.coordinates import moved_boxes, moved_keypoints
+from genloader.transforms.image.objects import Pairs, index_pairs
 from genloader.transforms.image.pixels import OPENCV_DTYPES, require_fill, through_opencv
 from genloader.transforms.image.scene import Geometric, SceneTransform
 
@@ -40,10 +41,38 @@ def flipped(image: np.ndarray, direction: Direction) -> np.ndarray:
     return through_opencv(lambda planes: opencv().flip(planes, 1), image)
 
 
-class RandomFlip(Geometric):
-    """Mirrors an image with probability `p`: `"horizontal"` swaps left and right, `"vertical"` top and bottom."""
+def _all_flipped(images: np.ndarray, direction: Direction) -> np.ndarray:
+    if direction == "vertical":
+        return images[:, ::-1]
+    as_one_tall_image = images.reshape(images.shape[0] * images.shape[1], *images.shape[2:])
+    return flipped(as_one_tall_image, direction).reshape(images.shape)
+
+
+class Flipping(SceneTransform):
+    """A step that mirrors a whole scene."""
 
     direction = Checked(choice, Direction)
+    swap = Checked(optional(index_pairs))
+
+    _moves_masks_of_any_scale = True
+
+    def _may_crop(self) -> bool:
+        return False
+
+    def _may_mirror(self) -> bool:
+        return True
+
+
+class RandomFlip(Flipping, Geometric):
+    """Mirrors an image with probability `p`.
+
+    Args:
+        direction: `"horizontal"` swaps left and right, and `"vertical"` top and bottom.
+        swap: The pairs of keypoints that change places, such as the two eyes, or `[]` for none. Several keypoints
+            need it.
+        aligned: Fields with a value for each keypoint, which change places too.
+    """
+
     p = Checked(number, 0, 1)
 
     def __init__(
@@ -55,9 +84,11 @@ class RandomFlip(Geometric):
         mask: Key | None = None,
         boxes: Key | None = None,
         keypoints: Key | None = None,
+        aligned: Sequence[Key] | None = None,
+        swap: Pairs | None = None,
     ) -> None:
-        super().__init__(field, mask, boxes, keypoints)
-        self.direction, self.p = direction, p
+        super().__init__(field, mask, boxes, keypoints, aligned)
+        self.direction, self.p, self.swap = direction, p, swap
 
     def _check(self, image: Operand) -> None:
         pass  # nothing is interpolated, so any dtype will do
@@ -76,17 +107,15 @@ class RandomFlip(Geometric):
             return self._row_by_row(samples, rngs)
         chosen = np.flatnonzero([rng.random() < self.p for rng in rngs] if self.p < 1 else [True] * len(images))
         picked, result = images[chosen], images.copy()
-        if self.direction == "vertical":
-            result[chosen] = picked[:, ::-1]
-        else:  # the chosen images are flipped together, as one tall image
-            result[chosen] = flipped(picked.reshape(-1, *picked.shape[2:]), self.direction).reshape(picked.shape)
+        result[chosen] = _all_flipped(picked, self.direction)
         return self._image.put(samples, result)
 
 
-class AppendFlipped(SceneTransform):
-    """Doubles a batch by appending a mirrored copy of each image. Labels and other fields are repeated."""
+class AppendFlipped(Flipping):
+    """Doubles a batch by appending a mirrored copy of each image. Labels and other fields are repeated.
 
-    direction = Checked(choice, Direction)
+    The arguments are those of `RandomFlip`.
+    """
 
     def __init__(
         self,
@@ -96,9 +125,11 @@ class AppendFlipped(SceneTransform):
         mask: Key | None = None,
         boxes: Key | None = None,
         keypoints: Key | None = None,
+        aligned: Sequence[Key] | None = None,
+        swap: Pairs | None = None,
     ) -> None:
-        super().__init__(field, mask, boxes, keypoints)
-        self.direction = direction
+        super().__init__(field, mask, boxes, keypoints, aligned)
+        self.direction, self.swap = direction, swap
 
     def output_signature(self, signature: Any) -> Any:
         self._find_scene(signature)
@@ -109,19 +140,16 @@ class AppendFlipped(SceneTransform):
         size = self._image.get_batch(sample).shape[1:3]
         self._check_coordinates(sample, size, is_batch=True)
         matrix = flip_matrix(self.direction, *size)
+        copies = sample
+        for slot in self._image, *self._masks:
+            copies = slot.put(copies, _all_flipped(slot.get(sample), self.direction))
+        for slot in self._boxes:
+            copies = slot.put(copies, moved_boxes(slot, slot.get(sample), matrix, size))
+        for slot in self._keypoints:
+            copies = slot.put(copies, moved_keypoints(slot, slot.get(sample), matrix, is_batch=True))
+        copies = self._follow_rows(copies, is_mirrored=True)
         for slot in self._slots:
-            values = slot.get(sample)
-            if slot == self._image or slot in self._masks:
-                copies = [flipped(image, self.direction)[None] for image in values]
-            elif slot in self._boxes:
-                copies = [moved_boxes(slot, values, matrix, size)]
-            elif slot in self._keypoints:
-                copies = [moved_keypoints(slot, values, matrix)]
-                if slot.field.shape[0] is None:
-                    copies[0][(values == slot.field.pad).all(axis=-1)] = slot.field.pad  # the batch's own padding
-            else:
-                copies = [values]
-            sample = slot.put(sample, np.concatenate([values, *copies]))
+            sample = slot.put(sample, np.concatenate([slot.get(sample), slot.get(copies)]))
         return sample
 
 
@@ -158,8 +186,9 @@ class RandomAffine(Geometric):
         mask: Key | None = None,
         boxes: Key | None = None,
         keypoints: Key | None = None,
+        aligned: Sequence[Key] | None = None,
     ) -> None:
-        super().__init__(field, mask, boxes, keypoints)
+        super().__init__(field, mask, boxes, keypoints, aligned)
         self.degrees, self.translate, self.scale, self.shear = degrees, translate, scale, shear
         self.fill, self.p = fill, p
 
@@ -213,5 +242,8 @@ class RandomRotation(RandomAffine):
         mask: Key | None = None,
         boxes: Key | None = None,
         keypoints: Key | None = None,
+        aligned: Sequence[Key] | None = None,
     ) -> None:
-        super().__init__(degrees, fill=fill, p=p, field=field, mask=mask, boxes=boxes, keypoints=keypoints)
+        super().__init__(
+            degrees, fill=fill, p=p, field=field, mask=mask, boxes=boxes, keypoints=keypoints, aligned=aligned
+        )

@@ -4,7 +4,8 @@ The rules are settled when the pipe is built:
 
 - A field moves with the series if `aligned=` names it, or if its meta has the series as `aligned_with`. A step marks
   the arrays that it names.
-- Any other field that could be as long as the series is refused, unless `aligned=` or `field=` is given. Then it stays.
+- Any other field that could be as long as the series, or has several axes, is refused unless `aligned=` or `field=` is
+  given. Then it stays.
 """
 
 from collections.abc import Sequence
@@ -55,6 +56,8 @@ def _may_be_aligned(slot: Operand, series: Operand) -> bool:
         return False
     if slot.kind == "one_hot" and len(shape) == 1:  # one label for the whole series
         return False
+    if len(shape) > 1:  # it may have time on another axis, or at another rate
+        return True
     if series.field.shape[:1] in ((), (None,)) and (series.field.dtype == "string" or series.kind == "one_hot"):
         return shape[0] != 1  # a text has no declared length, even if all texts are equally long
     return shape[0] is None or shape[:1] == series.field.shape[:1]

@@ -17,7 +17,7 @@ from genloader.transforms.attributes import (
     key_list,
     optional,
 )
-from genloader.transforms.fields import find_operand, warn
+from genloader.transforms.fields import advise, find_operand
 from genloader.transforms.series.aligned import find_aligned, mark_aligned, require_one_length
 
 _BLOCK_ROWS = 1024
@@ -87,7 +87,7 @@ class Window(Transform):
         series = self._series.get_single(sample)
         require_one_length(sample, self._series, self._aligned_slots)
         if len(series) < self._reach:
-            warn(f"Window needs {self._reach} steps, so a series of {len(series)} gives no samples.")
+            advise(f"Window needs {self._reach} steps, so a series of {len(series)} gives no samples.")
         starts = self._starts(len(series))
         for some in (starts[first : first + _BLOCK_ROWS] for first in range(0, len(starts), _BLOCK_ROWS)):
             slots = self._series, *self._aligned_slots

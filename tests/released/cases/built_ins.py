@@ -80,7 +80,7 @@ def pipeline(*steps):
 images, sounds, signals = call(S.ImageFolder, "images"), call(S.AudioFolder, "sounds"), call(S.SignalFolder, "signals")
 reads, sites = call(S.Sequences, "reads.fasta"), call(S.Sequences, "sites.csv")
 objects = call(S.Coco, "coco.json", "scenes")
-SCENE = {"field": "image", "mask": "mask", "boxes": "boxes", "keypoints": "points"}
+SCENE = {"field": "image", "mask": "mask", "boxes": "boxes", "keypoints": "points", "aligned": []}
 MEL = {"n_mels": 10, "n_fft": 128, "hop_length": 50, "win_length": 100, "window": "hamming", "fmin": 100, "fmax": 3500}
 STATISTICS = ["mean", "std", "var", "min", "max", "range", "median", "iqr", "rms", "skew", "kurtosis", "zero_crossings"]
 FLIP, CROP = ("HorizontalFlip", {"p": 0.5}), ("RandomCrop", {"height": 5, "width": 6, "p": 1.0})
@@ -187,7 +187,7 @@ STORED = {
 IMAGES = {
     "Albumentations": transform(images, call(T.Albumentations, pipeline(FLIP))),
     "Albumentations, arguments": transform(
-        scenes, call(T.Albumentations, pipeline(CROP, FLIP), shape=(5, 6, 3), dtype="int16", **SCENE), SUMS
+        scenes, call(T.Albumentations, pipeline(CROP, FLIP), shape=(5, 6, 3), dtype="int16", swap=[], **SCENE), SUMS
     ),
     "CenterCrop": transform(images, call(T.CenterCrop, 5)),
     "CenterCrop, arguments": transform(scenes, call(T.CenterCrop, (5, 6), **SCENE), SUMS),
@@ -221,7 +221,7 @@ IMAGES = {
         second(inputs.image), call(T.RandomErasing, scale=(0.2, 0.5), ratio=(0.5, 2), fill=7, p=0.8, field=1)
     ),
     "RandomFlip": transform(images, call(T.RandomFlip)),
-    "RandomFlip, arguments": transform(scenes, call(T.RandomFlip, "vertical", p=0.7, **SCENE), SUMS),
+    "RandomFlip, arguments": transform(scenes, call(T.RandomFlip, "vertical", p=0.7, swap=[], **SCENE), SUMS),
     "RandomResizedCrop": transform(images, call(T.RandomResizedCrop, 6), INTERPOLATED),
     "RandomResizedCrop, arguments": transform(
         scenes,
@@ -307,13 +307,15 @@ SYMBOLS = {
 
 BATCHES = {
     "AppendFlipped": batch_transform(labelled, call(T.AppendFlipped)),
-    "AppendFlipped, arguments": batch_transform(scenes, call(T.AppendFlipped, "vertical", **SCENE), SUMS),
+    "AppendFlipped, arguments": batch_transform(scenes, call(T.AppendFlipped, "vertical", swap=[], **SCENE), SUMS),
     "CutMix": batch_transform(labelled, call(T.CutMix), SUMS),
-    "CutMix, arguments": batch_transform(labelled_twice, call(T.CutMix, 0.5, p=0.8, field=1, label=2), SUMS),
+    "CutMix, arguments": batch_transform(
+        labelled_twice, call(T.CutMix, 0.5, p=0.8, field=1, label=2, aligned=[]), SUMS
+    ),
     "CutMix, aligned": batch_transform(labelled_twice, call(T.CutMix, field=1, label=2, aligned=[0]), SUMS),
     "MixUp, aligned": batch_transform(labelled_twice, call(T.MixUp, field=1, label=2, aligned=[0]), SUMS),
     "MixUp": batch_transform(labelled, call(T.MixUp), SUMS),
-    "MixUp, arguments": batch_transform(labelled_twice, call(T.MixUp, 2, p=0.8, field=1, label=2), SUMS),
+    "MixUp, arguments": batch_transform(labelled_twice, call(T.MixUp, 2, p=0.8, field=1, label=2, aligned=[]), SUMS),
     "Normalize, batches": batch_transform(labelled, call(T.Normalize, 0.5, [0.2, 0.3, 0.4]), SUMS),
 }
 
