@@ -81,7 +81,7 @@ def f1_score(guesses, truths):
     return 2 * right / total
 
 
-def make_model(classes):
+def make_model(classes, steps):
     import keras
 
     x = image = keras.Input((SIZE, SIZE, 3))
@@ -89,7 +89,9 @@ def make_model(classes):
         x = keras.layers.Conv2D(filters, 3, stride, "same", use_bias=False)(x)
         x = keras.layers.ReLU()(keras.layers.BatchNormalization(momentum=0.9)(x))
     model = keras.Model(image, (keras.layers.Dense(classes + 1, "softmax")(x), keras.layers.Dense(4)(x)))
-    model.compile(keras.optimizers.Adam(0.003), ("sparse_categorical_crossentropy", "mae"), loss_weights=(1, 2))
+    # At a constant rate the weights never settle, and the score depends on where the last few batches left them.
+    optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.005, steps))
+    model.compile(optimizer, ("sparse_categorical_crossentropy", "mae"), loss_weights=(1, 2))
     return model
 
 
@@ -98,8 +100,9 @@ def main(folder, epochs):
 
     keras.utils.set_random_seed(0)
     train, validation = make_sources(folder)
-    model = make_model(len(train.class_names))
-    model.fit(make_loader(train, shuffle=True), epochs=epochs, shuffle=False, verbose=2)
+    loader = make_loader(train, batch_size=16, shuffle=True)
+    model = make_model(len(train.class_names), steps=epochs * len(loader))
+    model.fit(loader, epochs=epochs, shuffle=False, verbose=2)
 
     seen, truths = ([objects for _, objects in gl.Batches(part, batch_size=None)] for part in (train, validation))
     found = [from_grid(*outputs) for _, outputs in gl.predict(model, make_loader(validation))]
