@@ -71,7 +71,7 @@ class TimeSeries(Source):
         if hasattr(data, "iloc"):
             _check_order(data, self._edges)
         self._reach = self.size + int(np.max(self.horizon or 0))
-        self._check_lengths()
+        self._check_lengths(group)
         example = self.sample(self.items()[0], None)  # type: ignore[arg-type]
         fields = [Field(np.shape(part), part.dtype) for part in (example if self.horizon else [example])]
         self.signature = tuple(fields) if self.horizon else fields[0]
@@ -99,15 +99,18 @@ class TimeSeries(Source):
             return windows
         return windows, _picked(self._ahead, np.add.outer(starts + self.size - 1, self.horizon), targets)
 
-    def _check_lengths(self) -> None:
+    def _check_lengths(self, group: Any) -> None:
         lengths = np.diff(self._edges)
         if (longest := lengths.max()) < self._reach:
             what = "the series has" if len(lengths) == 1 else "the longest group has"
             raise ValueError(f"TimeSeries needs {self._reach} rows for a sample, but {what} {longest}.")
         if short := int((lengths < self._reach).sum()):
+            if 2 * (lengths == 1).sum() > len(lengths) > 2 * len(set(map(str, np.asarray(group)[self._edges[:-1]]))):
+                raise ValueError(
+                    "The rows of the groups alternate, so most give no window. Sort them by group, then by time."
+                )
             warnings.warn(
-                f"TimeSeries needs {self._reach} rows, so {short:,} of {len(lengths):,} groups give no samples. "
-                "The rows of a group must lie together.",
+                f"TimeSeries needs {self._reach} rows, so {short:,} of {len(lengths):,} groups give no samples.",
                 GenloaderWarning,
                 stacklevel=3,
             )

@@ -45,6 +45,7 @@ def test_repeated_stems_are_told_apart_by_their_folders(save):
     [
         (["i/a.jpg", "i/b.jpg", "m/b.png", "m/c.png"], r"1 image\(s\) have no mask: 'a.jpg'; and 1 mask.* 'c.png'"),
         (["i/a.jpg", "i/a.bmp", "m/a.png"], r"a.bmp' and .*a.jpg' have one stem"),
+        (["i/a.jpg", "m/a.png", "i/b.tga", "m/b.tga"], r"b.tga': files of this type are not read"),
         ([*(f"i/{n}.jpg" for n in range(13)), "m/0.png"], r"12 image\(s\) have no mask: '1.jpg', .* and more"),
     ],
 )

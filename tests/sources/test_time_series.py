@@ -158,3 +158,8 @@ def test_a_column_that_is_no_measurement_must_be_asked_for(name):
     with pytest.raises(ValueError, match=f"column '{name}'.*columns="):
         TimeSeries(table, 2)
     assert TimeSeries(table, 2, columns=["price", name]).signature.shape == (2, 2)
+
+
+def test_groups_whose_rows_alternate_are_refused():
+    with pytest.raises(ValueError, match=r"alternate.*Sort them by group"):
+        TimeSeries(np.arange(15), 3, group=[*"ab" * 6, *"bbb"])

@@ -131,17 +131,19 @@ class Folder(Source):
         return Entries(*([name for name in names if not any(map((place / name).match, patterns))] for names in entries))
 
     def _readable_entries(self, folder: Path) -> Entries:
-        """Refuses data in a format that is not read, unless a file of its stem is, as a JPEG beside a raw photo."""
         entries = self._entries(folder)
-        of_data = {*self._suffixes, *self._unread_suffixes}
-        if unread := [path for path in map(Path, entries.others) if format_suffix(path) in of_data]:
-            stems = {os.path.splitext(name)[0] for name in entries.files}
-            for path in unread:
-                if Path(path.stem if compression_of(path) else path).stem not in stems:
-                    cause = f"files of this type are not read, but only {', '.join(self._suffixes)}"
-                    cure = f"Convert or unpack them, or pass ignore={brief(['*' + path.suffix])} to leave them out"
-                    raise bad_file(folder / path, f"{cause}. {cure}")
+        if path := first_unread(entries, [*self._suffixes, *self._unread_suffixes]):
+            cause = f"files of this type are not read, but only {', '.join(self._suffixes)}"
+            cure = f"Convert or unpack them, or pass ignore={brief(['*' + path.suffix])} to leave them out"
+            raise bad_file(folder / path, f"{cause}. {cure}")
         return entries
+
+
+def first_unread(entries: Entries, suffixes_of_data: Sequence[str]) -> Path | None:
+    """A file of data that is not read. It does not count if a file of its stem is, as a JPEG beside a raw photo."""
+    unread = [path for path in map(Path, entries.others) if format_suffix(path) in suffixes_of_data]
+    stems = {os.path.splitext(name)[0] for name in entries.files} if unread else set()
+    return next((path for path in unread if Path(path.stem if compression_of(path) else path).stem not in stems), None)
 
 
 def _checked_patterns(ignore: Any) -> list[str] | None:

@@ -45,6 +45,11 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".pbm", ".pgm", ".ppm"),
     *HEIC_SUFFIXES,
 )
+UNREAD_IMAGE_SUFFIXES = (
+    *(".apng", ".dcm", ".dds", ".dib", ".exr", ".fits", ".hdr", ".j2k", ".jp2", ".jpe", ".jpf", ".jpx", ".jxl"),
+    *(".mpo", ".nii", ".pam", ".pcx", ".pfm", ".pnm", ".psd", ".qoi", ".svg", ".svs", ".tga"),
+    *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2"),
+)
 IMAGE_FIELD = image_field(3, None, ())
 
 _JPEG_START = b"\xff\xd8\xff"
@@ -71,11 +76,7 @@ class ImageFolder(Folder):
     """
 
     _suffixes = IMAGE_SUFFIXES
-    _unread_suffixes = (
-        *(".apng", ".dcm", ".dds", ".dib", ".exr", ".fits", ".hdr", ".j2k", ".jp2", ".jpe", ".jpf", ".jpx", ".jxl"),
-        *(".mpo", ".nii", ".pam", ".pcx", ".pfm", ".pnm", ".psd", ".qoi", ".svg", ".svs", ".tga"),
-        *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2"),
-    )
+    _unread_suffixes = UNREAD_IMAGE_SUFFIXES
 
     def __init__(
         self,

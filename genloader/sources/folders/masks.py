@@ -4,7 +4,6 @@ Pillow prepares pixels for the eye: it stretches any depth to 8 or 16 bits, and 
 A mask's values are classes, so `read_mask` undoes that.
 """
 
-import functools
 import unicodedata
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -15,14 +14,14 @@ from genloader.errors import brief
 from genloader.pipeline.source import Source
 from genloader.sources.files import bad_file, full_path
 from genloader.sources.folders import image_files
-from genloader.sources.folders.folder import entries_of, files_in
+from genloader.sources.folders.folder import Entries, entries_of, files_in, first_unread
 from genloader.sources.folders.image_files import (
     PHOTOMETRIC,
     PLANAR_CONFIGURATION,
     SAMPLE_FORMAT,
     SEPARATE_PLANES,
 )
-from genloader.sources.folders.images import IMAGE_SUFFIXES, read_image
+from genloader.sources.folders.images import IMAGE_SUFFIXES, UNREAD_IMAGE_SUFFIXES, read_image
 from genloader.sources.folders.pixels import Channels, PixelType, check_channels, checked_form, image_field
 from genloader.spec.field import Field
 
@@ -104,12 +103,19 @@ def _pair_files(images: Path, masks: Path) -> list[MaskItem]:
 
 def _image_files(root: Path, other: Path) -> list[Path]:
     """The images under `root`, without those of the other folder if that lies within it."""
-    paths = list(files_in(root, functools.partial(entries_of, suffixes=IMAGE_SUFFIXES)))
+    paths = list(files_in(root, _readable_entries))
     if other.is_relative_to(root):
         paths = [path for path in paths if not path.is_relative_to(other)]
     if not paths:
         raise FileNotFoundError(f"No file in {brief(root)} ends in {', '.join(IMAGE_SUFFIXES)}.")
     return paths
+
+
+def _readable_entries(folder: Path) -> Entries:
+    entries = entries_of(folder, IMAGE_SUFFIXES)
+    if path := first_unread(entries, IMAGE_SUFFIXES + UNREAD_IMAGE_SUFFIXES):
+        raise bad_file(folder / path, "files of this type are not read. Convert them, or list the others in a Manifest")
+    return entries
 
 
 def _by_name(root: Path, paths: list[Path], with_folders: bool) -> dict[str, Path]:
