@@ -188,8 +188,7 @@ class _Reader(pickle.Pickler):
             self.kept.append(owner)
         self._large_arrays.append((weakref.ref(owner), array.ctypes.data))
         count = _SAMPLED_ELEMENTS if file is None else 0 if file.mode == "r" else _SAMPLED_MEMBERS
-        sample = np.asarray(array).flat[np.arange(min(count, array.size)) * 0x9E3779B97 % max(1, array.size)]
-        return layout, array.strides, sample
+        return layout, array.strides, np.asarray(array).flat[_scattered(count, array.size)]
 
     def _read_buffer(self, buffer: pickle.PickleBuffer) -> None:
         """Such as a column of an Arrow table."""
@@ -213,6 +212,12 @@ class _Reader(pickle.Pickler):
     def _address(self, value: Any) -> int:
         self.kept.append(value)
         return id(value)
+
+
+@functools.lru_cache(16)
+def _scattered(count: int, size: int) -> np.ndarray:
+    """So many places in an array. Working them out gives up the interpreter's lock, which may delay an epoch."""
+    return np.arange(min(count, size)) * 0x9E3779B97 % max(1, size)
 
 
 class _PlainDataPickler(pickle.Pickler):

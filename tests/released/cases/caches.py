@@ -19,7 +19,7 @@ def mapped_rows():
 
 
 def halves(source, **arguments):
-    return gl.split(source, {"a": 0.5, "b": 0.5}, **arguments)["a"]
+    return gl.split(source, {"a": 0.5, "b": 0.5}, by="position", **arguments)["a"]
 
 
 def _stored(source, **arguments):
@@ -55,7 +55,7 @@ _SOURCES = _BUILT_INS | {
     "split of a pipe": lambda: halves(images().pipe(T.CenterCrop(4))),
     "pipe after a split": lambda: halves(images()).pipe(T.CenterCrop(4)),
     "mix": lambda: gl.mix([images(), images().pipe(T.RandomFlip(p=1))]),
-    "weighted mix": lambda: gl.mix([user.Singles(3), user.Bursts(3)], [2, 1]),
+    "weighted mix": lambda: gl.mix([user.Singles(3), user.Bursts(3)], [2, 1], unit="item"),
     "pipe after a mix of splits": lambda: gl.mix([halves(signals()), signals()]).pipe(T.PadOrTrim(4)),
     "split of a mix": lambda: halves(gl.mix([sites(), sites()])),
     "subclass of ImageFolder": lambda: user.BrightFolder("images", 5),
