@@ -126,6 +126,8 @@ class Cached(SourceWrapper):
         if not self._is_checked or opened_files.is_anyone_listening():
             return NotImplemented
         keys = item_keys(items)
+        if self._doubted and not self._doubted.isdisjoint(digest for digest, _ in keys):
+            return NotImplemented
         if self._setup_stamp:
             keys = [(digest, stamps + self._setup_stamp) for digest, stamps in keys]
         records = self._store.only_records(keys)
@@ -139,7 +141,7 @@ class Cached(SourceWrapper):
         self._pipe = Source.pipe(self.source)  # Even an empty pipe casts the samples to their signature.
         name = re.sub(r"\W+", "_", self._traits.name, flags=re.ASCII)[:60]
         self._store = Store(self.directory, name, source_key(self.source, self.version, self.freeze))
-        self._is_checked = False
+        self._is_checked, self._doubted = False, set[bytes]()
         self._digest: object = Digest((self.source, self.version, self.freeze))  # A copy gets no digest.
 
     def _follow_changes_by_hand(self) -> None:
@@ -165,7 +167,7 @@ class Cached(SourceWrapper):
                 opened_files.pass_on(names_in(item), entry.files)
             with contextlib.suppress(Unusable):
                 for run in _after(given, entry.runs):
-                    if run and not (given or self._is_checked):
+                    if run and not given and (not self._is_checked or key[0] in self._doubted):
                         self._check(item, key, run[0])
                     yield run
                     given += len(run)
@@ -225,21 +227,29 @@ class Cached(SourceWrapper):
     # Comparing stored entries with the source.
 
     def _check(self, item: Any, key: ItemKey, stored: bytes) -> None:
-        """Computes the first sample of one stored item again, as a net for the changes that no key can see."""
-        self._is_checked = True
+        """Computes the first sample of one stored item again, as a net for the changes that no key can see.
+
+        An item that fails is checked in every later run too. Such a run may meet a newer entry first, which passes.
+        """
+        if not self._is_checked:
+            self._is_checked, self._doubted = True, self._store.doubted()
+        was_doubted = key[0] in self._doubted
+        self._doubted.discard(key[0])
         try:
-            if self._agrees(item, key, [stored]):
-                return
+            agrees = self._agrees(item, key, [stored])
         except Exception as error:
             if getattr(error, "fatal", False):
                 raise
             return  # The source cannot tell just now, as when its server is down. The entries are still good.
-        raise refusal(
-            f"The cached sample differs from what {self._traits.name} gives now. Something that the cache cannot see "
-            "has changed, such as an environment variable, a library or a file that C code reads. Pass a new version= "
-            f"to cache(), which starts a new folder beside {self._store.folder}.",
-            ValueError,
-        )
+        if was_doubted or not agrees:
+            self._store.set_doubt(key[0], not agrees)
+        if not agrees:
+            raise refusal(
+                f"The cached sample differs from what {self._traits.name} gives now. Something that the cache cannot "
+                "see has changed, such as an environment variable, a library or a file that C code reads. Pass a new "
+                f"version= to cache(), which starts a new folder beside {self._store.folder}.",
+                ValueError,
+            )
 
     def _check_before_adopting(self, old: OldFolder) -> None:
         keyed = ((item, item_key(item)) for item in itertools.islice(self.items(), _SEARCHED_ITEMS))

@@ -64,6 +64,7 @@ class ItemRng(Rng):
             if rng.bit_generator.state["state"]["counter"][0]:
                 raise random_refusal(f"{name} draws random numbers")
             if rng.was_asked_epoch:
-                raise random_refusal(f"{name} reads rng.epoch")
+                is_dataset = name == "FromPyDataset"
+                raise random_refusal(f"{name} has an on_epoch_end" if is_dataset else f"{name} reads rng.epoch")
         if has_drawn():
             raise random_refusal(f"{self._names[0]}{' or its pipe' if self._names[1:] else ''} draws random numbers")

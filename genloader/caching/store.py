@@ -5,6 +5,7 @@ import math
 import os
 import struct
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ _TAG = struct.Struct("<Q")
 _FILE_FORMAT = b"genloader cache %d\n" % VERSION
 _PACKED_BYTES = 64 * 1024 + _WORD.size  # of an entry's records, with their sizes
 _BLOCK_BYTES = 16 << 20
+_DOUBTED = "doubted"
 
 
 class Entry(NamedTuple):
@@ -58,6 +60,21 @@ class Store:
 
     def has(self, key: ItemKey) -> bool:
         return next(self.entries(key), None) is not None
+
+    def doubted(self) -> set[bytes]:
+        """The digests of the items whose entries have failed a check."""
+        with contextlib.suppress(OSError, ValueError):
+            return {bytes.fromhex(name) for name in os.listdir(self.folder + _DOUBTED)}
+        return set()
+
+    def set_doubt(self, digest: bytes, is_doubted: bool) -> None:
+        with contextlib.suppress(OSError):  # A cache on a read-only disk cannot change, so its check fails each time.
+            path = Path(self.folder, _DOUBTED, digest.hex())
+            if is_doubted:
+                path.parent.mkdir(exist_ok=True)
+                path.touch()
+            else:
+                path.unlink()
 
     def _packed_entry(self, key: ItemKey) -> Iterator[Entry]:
         if found := self._sound_entries([key], math.inf):

@@ -66,7 +66,7 @@ class Rng(np.random.Generator):
 
     @property
     def epoch(self) -> int:
-        """The epoch, from 0. With `steps=`, the passes over the source so far. Batch transforms get the epoch."""
+        """The epoch, from 0. With `steps=`, the repeats of the source so far. Batch transforms get the epoch."""
         self.was_asked_epoch = True
         return self._place[1]
 

@@ -10,6 +10,7 @@ from genloader.errors import SignatureError, brief
 from genloader.pipeline.functions import takes_rng
 from genloader.pipeline.source import Source
 from genloader.spec.signature import Signature, as_fields
+from genloader.user_code import travels_by_value
 
 
 class FromGenerator(Source):
@@ -43,7 +44,9 @@ class FromGenerator(Source):
         self._takes_rng = takes_rng(fn)
 
     def _cache_facts(self) -> dict[str, Any]:
-        return {"items": None if self._is_serial else "given"}  # each has a key of its own
+        """Each item has a key of its own, but that leaves out the methods of its class."""
+        kinds = set(map(type, self._items)) if isinstance(self._items, list | tuple) else ()
+        return {"items": None if self._is_serial else "given", "kinds": set(filter(travels_by_value, kinds)) or None}
 
     def items(self) -> Iterable[Any]:
         return [getattr(self.fn, "__name__", "fn")] if self._items is None else self._items

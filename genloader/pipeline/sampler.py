@@ -16,7 +16,8 @@ class Sampler:
             return np.argsort([item.difficulty for item in items] + noise)
     ```
 
-    The loader copies it when it is made, and calls `order` ahead of time, in this process, and from any thread.
+    The loader calls `order` on a copy, ahead of time, in this process and from any thread. A change to the sampler
+    takes effect at the next epoch.
     """
 
     together: int = 1

@@ -1,5 +1,7 @@
 """A cache gives what its source would give now, or an error."""
 
+import dataclasses
+import functools
 import os
 import sys
 import tempfile
@@ -388,3 +390,45 @@ def test_stored_items_are_given_while_the_source_cannot_compute(monkeypatch):
     values(source)
     monkeypatch.setenv("IS_DOWN", "1")
     assert values(source) == [0, 1, 2]
+
+
+def test_a_failed_check_fails_again_though_a_newer_entry_comes_first():
+    def run():
+        gain = functools.cache(lambda: int(Path("gain.txt").read_text()))
+        return values(cached(lambda n: (n + 1) * gain()))
+
+    Path("gain.txt").write_text("1")
+    assert run() == [1, 2, 3]
+    Path("gain.txt").write_text("10")
+    for _ in range(3):
+        with pytest.raises(ValueError, match="version="):
+            run()
+
+
+def test_a_doubt_is_lifted_once_the_entry_agrees_again(monkeypatch):
+    def run(gain):
+        monkeypatch.setenv("GAIN", gain)
+        return values(cached(lambda n: (n + 1) * int(os.getenv("GAIN"))))
+
+    assert run("1") == [1, 2, 3]
+    with pytest.raises(ValueError, match="version="):
+        run("2")
+    assert run("1") == [1, 2, 3]
+    assert not list(Path("cache").glob("*/*/doubted/*"))
+
+
+def test_the_methods_of_given_items_count(monkeypatch):
+    @dataclasses.dataclass
+    class Job:
+        number: int
+
+        def result(self):
+            return self.number * GAIN
+
+    def run():
+        jobs = gl.sources.FromGenerator(lambda job: iter([job.result()]), Numbers.signature, items=[Job(0), Job(1)])
+        return values(gl.cache(jobs, "cache"))
+
+    assert run() == [0, 1]
+    monkeypatch.setitem(globals(), "GAIN", 5)
+    assert run() == [0, 5]
