@@ -88,6 +88,12 @@ def test_the_bands_or_pages_of_a_tiff(tmp_path, image, stored, options):
     assert ImageFolder(tmp_path, channels=None).signature.shape == (None, None, 5)
 
 
+def test_pages_with_palettes_cannot_be_channels(tmp_path, image):
+    Image.new("P", (8, 8)).save(tmp_path / "a.tif", save_all=True, append_images=[Image.new("P", (8, 8))])
+    with pytest.raises(ValueError, match="2 pages are not plain grey or RGB"):
+        image(channels=None)
+
+
 def test_a_fourth_band_is_not_taken_for_alpha(tmp_path, image):
     tifffile.imwrite(tmp_path / "a.tif", BANDS[..., :4], photometric="rgb", extrasamples=[0])
     with pytest.raises(ValueError, match="4 bands"):

@@ -168,6 +168,8 @@ def _decode_with_pillow(
         bits, white, pages = _bits_of(opened), stored_white(opened, file), count_pages(opened, file)
         bands = opened.tag_v2.get(SAMPLES_PER_PIXEL, 1) if opened.format == "TIFF" else 0
         image = load_upright(opened)
+    if pages > 1 and channels is None:
+        raise bad_file(path, f"the TIFF's {pages} pages are not plain grey or RGB. Save each as a file of its own")
     if pages > 1:
         raise _too_many(path, f"{pages} pages")
     if bands > len(image.mode.removesuffix("X") if image.mode.startswith("RGB") else image.getbands()):
