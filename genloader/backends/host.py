@@ -48,13 +48,15 @@ def pickle_request(shipment: Shipment, request: Request) -> Pickled:
 
 
 class Host:
+    """Holds a `Worker` in a process that is not the user's, and keeps its warnings and prints for the replies."""
+
     def __init__(self, name: str, surroundings: Surroundings, seeder: GlobalSeeder, takes_prints: bool) -> None:
         surroundings.enter()
         self._name, self._seeder, self._outbox = name, seeder, _Outbox(takes_prints)
         self._worker: Worker | None = None
 
     def answer(self, job: Callable[[], Pickled], request: Pickled, progress: Any, allocate: Allocate) -> Pickled:
-        """The job is fetched for the first request only."""
+        """Answers one pickled request. It calls `job` only for the first, to build the worker."""
         what, pickled = self._name, None if self._worker else job()
         try:
             if pickled:
@@ -118,6 +120,8 @@ class _Outbox(logging.Handler):
 
 
 class _Capture(io.TextIOBase):
+    """Stands in for a standard stream, and keeps what is written to it as notices."""
+
     encoding = "utf-8"
 
     def __init__(self, notices: list[Notice], stream: str) -> None:

@@ -39,6 +39,7 @@ default_workers = usable_cores
 
 
 def open_pool(job: Job, workers: int, notices: Notices) -> Pool:
+    """Writes the pickled job into a file that all the workers map. They start when they are first asked."""
     shipment, (body, buffers) = shipment_of(job)
     stored, parts = SharedFile(), []
     for part in memoryview(body), *buffers:
@@ -56,6 +57,8 @@ def open_pool(job: Job, workers: int, notices: Notices) -> Pool:
 
 
 class _ProcessLink(Link):
+    """One worker process, which is started again whenever it is lost. `home` is where it begins in the arena."""
+
     def __init__(
         self, briefing: child.Briefing, shipment: Shipment, job: SharedFile, arena: Arena, home: float
     ) -> None:
@@ -149,6 +152,7 @@ class _ProcessLink(Link):
                 os.killpg(pid, signal.SIGKILL)
 
     def _new_dump(self) -> str:
+        """The stack traces that the worker has written since this was last called."""
         self._dump.file.seek(self._dump_read)
         text = self._dump.file.read()
         self._dump_read += len(text)

@@ -59,7 +59,10 @@ class Feed:
         return reader
 
     def _ending_items(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        """A lazy `items()` may hold a lock or a cursor, and an error's traceback would keep it open."""
+        """Lets go of a lazy `items()` when the batches end.
+
+        It may hold a lock or a database cursor, which an error's traceback would otherwise keep open.
+        """
         try:
             yield from batches
         finally:
@@ -67,6 +70,7 @@ class Feed:
                 reader.drop_items()
 
     def _keeping_up(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """Takes in the replies that have come after each batch, so that the workers get new requests in time."""
         for batch in batches:
             for reader in self._readers.values() if batch.columns else ():
                 reader.keep_up()
@@ -96,6 +100,7 @@ class Feed:
             yield from self._collect(pending, min(self._pool.size, self._pace.budget // (4 * nbytes + 1)))
 
     def _collect(self, pending: deque[tuple[Future, Position]], most_left: int) -> Iterator[Batch]:
+        """Yields the transformed batches that are ready, and waits until no more than `most_left` are pending."""
         while pending and (len(pending) > most_left or pending[0][0].done()):
             future, position = pending.popleft()
             reply: Reply = future.result()

@@ -26,7 +26,7 @@ class Logged(NamedTuple):
 
     @classmethod
     def of(cls, record: logging.LogRecord) -> "Logged":
-        """With the record's arguments and exception as text, since they may not be picklable."""
+        """Keeps the record's arguments and exception as text, since they may not be picklable."""
         plain = str, int, float, type(None)
         attributes = {name: value if isinstance(value, plain) else str(value) for name, value in vars(record).items()}
         trace = logging.Formatter().formatException(record.exc_info) if record.exc_info else record.exc_text
@@ -37,6 +37,8 @@ Notice = Warned | Printed | Logged
 
 
 class Notices:
+    """A queue of notices that any thread may add to."""
+
     def __init__(self) -> None:
         self._waiting: deque[Notice] = deque()
         self._seen: set[Warned] = set()
@@ -53,6 +55,7 @@ class Notices:
         self._waiting.append(notice)
 
     def show(self) -> None:
+        """Gives the waiting warnings, prints and log records, in the calling thread."""
         while self._waiting:
             try:
                 notice = self._waiting.popleft()

@@ -25,6 +25,11 @@ _TEXTS, _ARRAYS = (str, bytes, bytearray), (np.ndarray, np.generic)
 
 
 class Pace:
+    """Sizes the requests of one plan, from the memory limit and from how long the latest items took.
+
+    `budget` is the memory that one reader may fill with rows read ahead, and `max_bytes` is the most for one reply.
+    """
+
     def __init__(self, plan: Plan, workers: int, stage_seconds: dict[str, float] | None = None, lanes: int = 1) -> None:
         fields = named_fields(plan.traits.signature).values()
         self._batch_size = plan.batcher.size
@@ -54,11 +59,12 @@ class Pace:
         }
 
     def count_time(self, reply: Reply) -> None:
+        """Adds the time that each step took in the reply to the totals that `stats()` shows."""
         for stage, seconds in reply.seconds.items():
             self.stage_seconds[stage] = self.stage_seconds.get(stage, 0) + seconds
 
     def observe(self, reply: Reply) -> None:
-        """Learns from the first block of a run."""
+        """Learns from a run's first reply how much time, memory and how many rows an item takes."""
         items = len(reply.counts)
         self._longest_run = max(self._longest_run, items)
         self._seconds_per_item = max(1e-7, sum(reply.seconds.values()) / items)
@@ -66,7 +72,7 @@ class Pace:
         self.rows_per_item = self._max_rows if reply.is_open and items == 1 else sum(reply.counts) / items
 
     def weight(self, items: list) -> int:
-        """The bytes that it takes to hold these items."""
+        """The bytes that it takes to hold these items, or 0 if the source holds them anyway."""
         return size_of(items) if self._weighs_items else 0
 
     def run_length(self, position: int) -> int:
@@ -74,6 +80,7 @@ class Pace:
         return max(1, self._wanted_length(position) // self.tile) * self.tile
 
     def _wanted_length(self, position: int) -> int:
+        """Enough items for `_RUN_SECONDS` of work. If it costs little, the run ends where a batch does."""
         by_bytes = self.max_bytes / max(1, self._bytes_per_item)
         most = int(
             min(self._max_rows / max(self.rows_per_item, 0.125), by_bytes, 16 * self._longest_run, self._most_items)
@@ -85,14 +92,17 @@ class Pace:
         return length
 
     def limits(self, items: int | None) -> tuple[int, int, int]:
-        """The most rows and bytes for a block of so many items, or of an open one, and the bytes to set aside."""
+        """The most rows and bytes for a reply, and the bytes to set aside for it.
+
+        `items` is the length of the run, or None if the request is for more rows of an open item.
+        """
         likely = self._max_rows if items is None else math.ceil(2 * items * max(1, self.rows_per_item))
         max_rows = min(self._max_rows, likely) + 1  # the spare row lets the worker see that the last item has ended
         return max_rows, self.max_bytes, max_rows * self._row_bytes + (0 if self._is_plain else self.max_bytes)
 
 
 def _samples_in_a_batch(plan: Plan) -> int:
-    """A bound besides `batch_size`, so that a batch that is never made is not refused."""
+    """The most samples that a batch can have, whatever `batch_size` is. A larger one need not fit in memory."""
     if plan.options.batch_budget:
         return 1
     per_item = 1 if plan.traits.at_most_one else plan.traits.per_item
@@ -100,7 +110,7 @@ def _samples_in_a_batch(plan: Plan) -> int:
 
 
 def size_of(value: Any) -> int:
-    """Roughly, and quickly for the usual kinds."""
+    """Estimates the bytes that a value takes. It is quick for the usual kinds of item."""
     if (kind := type(value)) is int or kind is float or kind in PATHS:
         return 32
     if isinstance(value, _TEXTS):

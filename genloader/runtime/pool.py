@@ -54,6 +54,8 @@ class Link:
 
 
 class _Task(NamedTuple):
+    """A request that waits for a worker. The lowest rank is the most urgent, and `worker` is None if any will do."""
+
     rank: tuple[int, int]
     request: Request
     reader: int
@@ -63,6 +65,8 @@ class _Task(NamedTuple):
 
 @dataclass
 class _Attempt:
+    """A request that a worker is busy with, and what the watcher has seen of its progress."""
+
     request: Request
     stalled_s: float = 0  # since its progress was last seen to change
     progress: int | None = IDLE
@@ -71,7 +75,7 @@ class _Attempt:
 
 
 class Pool:
-    """A thread for each link takes the most urgent request that is its own or anyone's."""
+    """Has a thread for each link. Each takes the most urgent request that is for its own worker or for any."""
 
     def __init__(self, links: Sequence[Link], job: Job, notices: Notices, shipment: Shipment | None = None) -> None:
         self.size, self.shipment = len(links), shipment
@@ -91,14 +95,17 @@ class Pool:
 
     @property
     def idle(self) -> int:
+        """How many workers are waiting for a request, and have no open item."""
         return len(set(self._sleeping) - {worker for worker, _ in list(self._held)})
 
     def join(self) -> int:
+        """Gives a new reader the number under which it submits requests."""
         with self._lock:
             self.readers |= {reader := next(self._reader_ids)}
         return reader
 
     def leave(self, reader: int) -> None:
+        """Cancels the reader's waiting requests, and any that it submits later."""
         with self._lock:
             self.readers -= {reader}
             self._held = {key: rank for key, rank in self._held.items() if key[1] != reader}
@@ -122,7 +129,7 @@ class Pool:
         return bool(self.shipment and self.shipment.has_later_code_changed())
 
     def end_batch(self) -> None:
-        """Follows each batch, in the thread that made its requests."""
+        """Is called after each batch, in the thread that made its requests. A back end may override it."""
 
     def close(self) -> None:
         with self._lock:
@@ -148,7 +155,10 @@ class Pool:
         self.resources.close()
 
     def _suits(self, task: _Task, number: int) -> bool:
-        """A worker with an open item sticks to it, unless an earlier task could otherwise never be done."""
+        """Whether the worker of this number may take the task now.
+
+        A worker that has an open item keeps to it, unless an earlier task could otherwise never be done.
+        """
         if task.worker not in (None, number):
             return False
         if (held := self._held.get((number, task.reader))) is None or not isinstance(task.request, Read):
@@ -176,6 +186,7 @@ class Pool:
         return None
 
     def _note_open_item(self, number: int, task: _Task, reply: Reply) -> None:
+        """Remembers which item a worker has left open, for `_suits`."""
         if isinstance(task.request, Read) and task.request.is_alone:
             with self._lock:
                 self._held.pop((number, task.reader), None)
@@ -193,6 +204,7 @@ class Pool:
                 del task  # or an idle thread would keep its rows
 
     def _answer(self, number: int, task: _Task) -> Reply:
+        """Gets the reply to a task, and sends the request again each time that the worker is lost."""
         request = task.request
         losses: Counter[int | None] = Counter()  # by the progress at which the worker was lost
         while True:
@@ -228,6 +240,7 @@ class Pool:
             raise WorkerError(f"{self._describe(task.request, lost.progress)}: {how}")
 
     def _blame(self, request: Request, progress: int, how: str) -> None:
+        """Marks the request so that the item fails at the next try. If several shared a call, it tries them apart."""
         place, sample = place_and_sample(progress)
         if isinstance(request, Read) and self._can_narrow(request, progress):
             if place in request.cleared:
@@ -241,11 +254,14 @@ class Pool:
         return request.is_tiled and rows_in_call(progress) > 1
 
     def _tried_apart(self, request: Read, reply: Reply) -> set[int]:
-        """Where it matters which rows share a call, reading them apart only finds those that kill or hang."""
+        """The places of the items that this reply has read one by one, though they must share a call.
+
+        Their results may depend on that, so reading them apart only served to find any that kill or hang.
+        """
         return {place for place in request.apart if self._tile and place < len(reply.counts)}
 
     def _clear(self, request: Read, tried: set[int]) -> None:
-        """Lets them share a call again. If none was to blame, the call may just need the time of all its rows."""
+        """Lets the tried items share a call again. If none was to blame, the call may need the time of all its rows."""
         request.apart, request.cleared = request.apart - tried, request.cleared | tried
         self._is_patient |= tried.isdisjoint(request.doomed)
 
@@ -257,6 +273,7 @@ class Pool:
         return reply
 
     def _describe(self, request: Request, progress: int | None) -> str:
+        """Names the source and the item that a worker was at, for a message."""
         if progress is None:
             return self._name
         if progress == IDLE:
@@ -305,6 +322,8 @@ class Pool:
 
 
 def start_thread(target: Callable, *args: object) -> threading.Thread:
+    """Starts a daemon thread that `is_engine_thread` knows as genloader's own."""
+
     def run() -> None:
         _THIS_THREAD.is_ours = True
         target(*args)
@@ -319,7 +338,10 @@ def is_engine_thread() -> bool:
 
 
 def wait_for(thread: threading.Thread, seconds: float) -> None:
-    """TensorFlow's threads call this too, and `join()` would register each of them with `threading` for good."""
+    """Waits for a thread to end, without `join()`.
+
+    TensorFlow's threads call this too, and `join()` would register each of them with `threading` for good.
+    """
     deadline = time.monotonic() + seconds
     while thread.is_alive() and time.monotonic() < deadline:
         time.sleep(0.001)

@@ -21,11 +21,13 @@ def place_and_sample(progress: int) -> tuple[int, int]:
 
 
 def rows_in_call(progress: int | None) -> int:
-    """0 outside a call for a block."""
+    """How many rows the worker has given to a step that takes a block, or 0 if it is in no such call."""
     return 0 if progress is None or progress == IDLE else max(0, progress % SAMPLE - MOST_ROWS + 1)
 
 
 class Progress(Watch):
+    """Writes a worker's place into `cell`, which a back end replaces with memory that the parent can read."""
+
     def __init__(self) -> None:
         super().__init__()
         self.cell: Any = [IDLE]

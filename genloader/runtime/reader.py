@@ -24,6 +24,8 @@ _LAZY_SECONDS = 0.05  # spent on a slow items() before the rows that are ready g
 
 @dataclass(eq=False)
 class _Work:
+    """Some items in a row that a worker is asked for. `position` is the place of the first in its cycle."""
+
     cycle: int
     position: int
     keys: list[int]
@@ -59,9 +61,10 @@ class _Run(_Work):
 
 
 def _unfinished(works: Sequence[_Run | OpenItem], is_starved: bool) -> Iterator[_Work]:
-    """The runs that have no reply, and the open items that have fewer than two blocks in hand.
+    """The work that needs a request: runs without a reply, and open items with fewer than two blocks in hand.
 
-    If the consumer waits, each worker also runs ahead on its next item. Only on that, lest later ones take the room.
+    If the consumer is waiting, each worker also runs further ahead on its next item. It does so only on that item, so
+    that later ones cannot take up the memory.
     """
     engaged: set[int | None] = set()
     for work in works:
@@ -75,7 +78,10 @@ def _unfinished(works: Sequence[_Run | OpenItem], is_starved: bool) -> Iterator[
 
 
 class Reader:
-    """The stream's `Supply`."""
+    """The stream's `Supply` of rows. It sends runs of items to the pool, and keeps the replies until their turn.
+
+    An item is *opened*, and then read bit by bit, if it is long, has failed, or did not fit in its run's reply.
+    """
 
     def __init__(self, plan: Plan, pace: Pace, pool: Pool, skips: Skips, with_items: bool) -> None:
         self._plan, self._pace, self._pool, self._skips, self._with_items = plan, pace, pool, skips, with_items
@@ -107,7 +113,7 @@ class Reader:
         self._pool.leave(self.id)
 
     def drop_items(self) -> None:
-        """Once nothing more will be read."""
+        """Lets go of a lazy `items()`, once nothing more will be read."""
         self._entries = None
 
     def next_items(self, max_rows: int) -> Span | OpenItem | None:
@@ -132,7 +138,7 @@ class Reader:
         return result
 
     def _current_run(self) -> _Run:
-        """Waits for the first that has items left, or for the cycle's end."""
+        """The first run that has items left, or the mark of the cycle's end. It waits for the run's reply."""
         while True:
             while not self._runs or (self._runs[0].items and not self._runs[0].reply):
                 self._wait(self._runs[0] if self._runs else None)
@@ -145,7 +151,7 @@ class Reader:
             self._runs.pop(0)
 
     def _end_of_whole_items(self, run: _Run, max_rows: int) -> int:
-        """The place of the first that does not fit, or must be opened."""
+        """The place of the run's first item that does not fit in `max_rows`, or that must be opened."""
         fitting = bisect.bisect_left(run.starts, run.starts[run.place] + max_rows, run.place)
         # The item with the last row stays open, whether or not its end is known yet: states must not vary with timing.
         if not self._plan.traits.at_most_one:
@@ -177,7 +183,7 @@ class Reader:
         return Span(columns, start, stop)
 
     def _report_losses(self, item: OpenItem) -> int:
-        """Those whose turn has come. Returns how many rows lie before the next."""
+        """Reports the item's skipped records whose turn has come. Returns how many rows lie before the next one."""
         while item.losses and item.losses[0].row <= item.taken:
             self._audit.lose(item.keys[0], item.items[0], item.losses.popleft())
         return item.losses[0].row - item.taken if item.losses else sys.maxsize
@@ -195,6 +201,7 @@ class Reader:
             self._ask()
 
     def _wait(self, needed: _Work | None) -> None:
+        """Makes sure that the needed work was asked for, and waits for any one reply. With None, it plans a run."""
         if self._is_cancelled:
             raise CancelledError
         if needed is None:
@@ -206,7 +213,10 @@ class Reader:
         self._receive(self._replies.get())
 
     def _ask(self, is_starved: bool = False) -> None:
-        """Spends the budget, on the work in hand before any new. `is_starved` says that the consumer is waiting."""
+        """Sends requests as far as the memory budget allows, first for the work in hand and then for new runs.
+
+        `is_starved` says that the consumer is waiting.
+        """
         if not self._pool.size:
             return
         works = [*self._open, *(work for run in self._runs for work in (run, run.last) if work)]
@@ -217,7 +227,10 @@ class Reader:
         self._ask_for_new_runs(room, self._pool.idle if is_starved else 0)
 
     def _ask_for_new_runs(self, room: int, idle_workers: int) -> None:
-        """Keeps just over two a worker ahead. Idle workers add to that, and so does a shuffle, which takes a group."""
+        """Keeps just over two runs ahead for each worker.
+
+        It asks for more if workers are idle, or if a shuffle is going to take a whole group of samples at once.
+        """
         usual, most, deadline = 2 * self._pool.size, 8 * self._pool.size, perf_counter() + _LAZY_SECONDS
         lengths = [len(run.items) for run in self._runs if run.items]
         wanted = max(usual + 1, min(len(lengths) + idle_workers, most + 1))
@@ -237,7 +250,10 @@ class Reader:
         return self._next_position > 0 or not self._is_first_item_running()
 
     def _is_first_item_running(self) -> bool:
-        """It may be a serial generator, even an endless one, which must not be started again beside itself."""
+        """Whether a cycle's first item is still being computed, so that the next cycle must wait.
+
+        The item may be a serial generator, even an endless one, which must not be started again beside itself.
+        """
         if self._plan.traits.at_most_one:
             return False
         items = [*self._open, *(run.last for run in self._runs if run.last)]
@@ -245,6 +261,7 @@ class Reader:
         return is_unanswered or any(item.position == 0 and not item.is_done for item in items)
 
     def _plan_run(self) -> _Run | None:
+        """Queues the next items as a run, and the mark of the cycle's end if they reach it. Returns the run."""
         run = _Run(self._next_cycle, self._next_position, [], [])
         end: _Run | None = None
         length, deadline = self._pace.run_length(run.position), perf_counter() + _LAZY_SECONDS
@@ -272,6 +289,7 @@ class Reader:
         return run if run.items else None
 
     def _send(self, work: _Work) -> int:
+        """Submits the request for the work, and returns the bytes of the budget that it takes."""
         if isinstance(work, OpenItem):
             length, skip, worker = None, work.made, work.worker
         else:
@@ -301,6 +319,7 @@ class Reader:
         return work.reserved + work.nbytes
 
     def _split(self, run: _Run, length: int) -> None:
+        """Moves the items after the first `length` into a run of their own."""
         rest = _Run(run.cycle, run.position + length, run.keys[length:], run.items[length:])
         rest.nbytes = self._pace.weight(rest.items)
         run.nbytes -= rest.nbytes
@@ -308,6 +327,7 @@ class Reader:
         self._runs.insert(self._runs.index(run) + 1, rest)
 
     def _receive(self, work: _Work | None) -> None:
+        """Files the reply to a finished request. None is the sign that the reader was cancelled."""
         if work is None:
             raise CancelledError
         assert work.future
@@ -327,6 +347,7 @@ class Reader:
             self._fill(work, reply)
 
     def _fill(self, run: _Run, reply: Reply) -> None:
+        """Gives a run its reply. Items that the worker did not begin become a new run."""
         self._pace.observe(reply)
         length = len(reply.counts)
         if length < len(run.items):
@@ -341,6 +362,7 @@ class Reader:
             run.last.worker, run.last.is_done = reply.worker, False
 
     def _opened(self, run: _Run, place: int) -> OpenItem:
+        """Takes one item out of a run that has its reply, with its share of the rows and of the memory."""
         assert run.reply
         span = Span(run.reply.columns, run.starts[place], run.starts[place + 1])
         nbytes = run.reply.nbytes * span.size // max(1, run.starts[-1])

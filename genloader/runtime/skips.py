@@ -24,6 +24,8 @@ class Skipped(NamedTuple):
 
 
 class Skips:
+    """The items that a loader has skipped, in all its epochs."""
+
     def __init__(self, notices: Notices) -> None:
         self.notices = notices
         self.items: dict[Any, Skipped] = {}  # each once, however many epochs it fails in
@@ -52,6 +54,11 @@ def give_up(failure: Failure, why: str) -> NoReturn:
 
 
 class Audit:
+    """Follows one cycle of one reader, and raises if it gives no samples or would hardly be shuffled.
+
+    A cycle *is barren* as long as it has given no sample.
+    """
+
     def __init__(self, plan: Plan, skips: Skips, is_from_the_start: bool, barren_before: int = 0) -> None:
         self.barren_before = barren_before  # cycles in a row
         self._plan, self._skips = plan, skips
@@ -87,7 +94,11 @@ class Audit:
             )
 
     def weigh_group(self, item_bytes: int, memory_limit: int) -> None:
-        """The default goes by the signature, and cannot follow the items' real size without changing the data."""
+        """Warns if a shuffle group of lazy items takes more than the memory limit.
+
+        The default size of a group goes by the signature. It cannot follow the items' real size without changing the
+        data.
+        """
         if not self._plan.options.shuffle_buffer and item_bytes * self._plan.item_group > memory_limit + (64 << 20):
             self._skips.notices.warn(
                 f"The shuffle holds {self._plan.item_group:,} lazy items of {self._plan.traits.name}, which take more "
@@ -95,17 +106,21 @@ class Audit:
             )
 
     def fail(self, key: int, item: Any, failure: Failure) -> None:
+        """Deals with an item that has failed."""
         self._failed, self._last = self._failed + 1, failure
         self._skips.add(self._plan, self._plan.identify(key, item), item, failure, self._failed * self.is_barren)
 
     def lose(self, key: int, item: Any, loss: Loss) -> None:
+        """Deals with one record of an item that was yielded as `Failed`."""
         self._last = loss.failure
         self._skips.add(self._plan, (self._plan.identify(key, item), "record", loss.number), item, loss.failure, 0)
 
     def next(self) -> "Audit":
+        """The audit of the following cycle."""
         return Audit(self._plan, self._skips, True, (self.barren_before + 1) * self.is_barren)
 
     def end(self, items: int) -> None:
+        """Raises if the cycle, which had so many items, has given nothing."""
         if isinstance(self._plan, LanePlan) and items and self.barren_before < _BARREN_REPEATS:
             return
         if self._last and (self.is_barren or self._failed == items):

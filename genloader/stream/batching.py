@@ -94,6 +94,7 @@ class Batcher:
         return f"too few samples for a batch of {self.size}, and drop_remainder=True drops them all. Lower batch_size."
 
     def assemble(self, cut: Cut, max_bytes: int) -> Columns:
+        """Makes a batch's columns from its rows, and pads the free axes."""
         columns = rows.joined(cut.spans)
         if len(columns) > self.width:  # the items were asked for
             columns.append(objects([[columns[at][row].shape for at in self.free] for row in range(cut.size)]))
@@ -104,14 +105,14 @@ class Batcher:
         return columns
 
     def held(self, columns: Columns, chosen: Any) -> Span:
-        """Rows to keep for a while. They share no memory with their block, or each would keep the whole of it alive."""
+        """Copies rows that are to be kept for a while. A view would keep the whole of its block alive."""
         span = rows.gathered(columns, chosen)
         for at in self.free:
             span.columns[at] = objects([value.copy() for value in span.columns[at]])
         return span
 
     def in_turn(self, samples: Samples, size: int) -> Iterator[Cut]:
-        """The samples as they come, so many at a time."""
+        """Cuts the samples in their order, so many at a time. With `steps`, a cut may span two cycles."""
         while True:
             spans = samples.take(size)
             while (found := sum([span.size for span in spans])) < size and self.options.steps:
@@ -123,7 +124,7 @@ class Batcher:
                 return
 
     def chunks(self, samples: Samples, size: int) -> Iterator[Chunk]:
-        """For batches whose number of samples is not known beforehand. Large samples are taken fewer at a time."""
+        """Takes samples for batches of no fixed size. Large samples come fewer at a time."""
         while True:
             spans = samples.take(size := max(1, size))
             columns, found = rows.joined(spans) if spans else [], sum([span.size for span in spans])
@@ -137,6 +138,8 @@ class Batcher:
 
 
 class ByCount(Batcher):
+    """Makes batches of `batch_size` samples, in their order."""
+
     takes = "drop_remainder", "pad_to_multiple_of"
 
     def __init__(self, options: Options, signature: Signature) -> None:

@@ -26,6 +26,8 @@ class _Mark(NamedTuple):
 
 @dataclass
 class _Bucket:
+    """The rows of one range of lengths that wait for their batch."""
+
     size: int  # After a resume it counts rows that are not here; their batch is one of those replayed.
     born: int  # the cut that its oldest row came with
     longest: int = 0  # padded, under a budget
@@ -48,11 +50,11 @@ class _Waiting:
         self.mark = self._marked(0, start._replace(replay=0), self.first_chunk)
 
     def advance(self, cursor: Cursor, chunk: int) -> None:
-        """Follows each cut, once all its rows are in the buckets."""
+        """Moves the mark on. Call it after each chunk of samples, once all its rows are in the buckets."""
         self.mark = self._marked(self.mark.number + 1, cursor, chunk)
 
     def emptied(self, bucket: _Bucket) -> Iterator[Cut]:
-        """The bucket's batch, if it makes one."""
+        """Empties the bucket, and yields its batch unless that is empty or is dropped as a remainder."""
         spans, size = bucket.spans, bucket.size
         bucket.spans, bucket.size, bucket.longest, bucket.since = [], 0, 0, None
         if size == self._options.batch_size or (size and not self._options.drop_remainder):
@@ -67,7 +69,7 @@ class _Waiting:
 
 
 class ByBucket(Batcher):
-    """Goes by the first free axis."""
+    """Sorts samples into buckets by the length of their first free axis, and makes each batch of one bucket."""
 
     takes = "buckets", "batch_budget", "drop_remainder", "pad_to_multiple_of"
 

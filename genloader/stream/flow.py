@@ -28,6 +28,7 @@ class Batch(NamedTuple):
 
 
 def flow(plan: Plan, supply_for: Callable[[Plan], Supply], start: Position, max_bytes: int) -> Iterator[Batch]:
+    """Yields batches without end from a position on, with a batch that has no columns after each epoch."""
     (epoch, number, _), steps, batcher = start, plan.options.steps, plan.batcher
     cursor, fields = nearest_cursor(plan, start), len(named_fields(batcher.signature))
     samples = ordered(plan, supply_for, cursor, max_bytes)
@@ -63,7 +64,10 @@ def _to_the_end(plan: Plan, cuts: Iterator[Cut], behind: int) -> Iterator[Cut]:
 
 
 def start_of(plan: Plan, epoch: int, known: Position) -> Position:
-    """It may say to pass over samples, or over batches from a `known` position if that is earlier."""
+    """The position at which an epoch begins.
+
+    With `steps`, its cursor may say to pass over samples, or over batches from the `known` position if that is earlier.
+    """
     steps, size, per_item = plan.options.steps, plan.batcher.rows_in_turn, plan.traits.per_item
     if not steps:
         return Position(epoch, 0, Cursor(epoch))
@@ -92,6 +96,7 @@ def nearest_cursor(plan: Plan, start: Position) -> Cursor:
 
 
 def _place_of(plan: Plan, cycle: int, sample: int) -> Cursor:
+    """The cursor before a sample of a cycle, worked out from the items' counts without computing any."""
     if plan.lanes:
         time, lanes = max(0, sample - len(plan.lanes)), []  # their weights add up to 1
         for lane in plan.lanes:
@@ -112,7 +117,7 @@ class _Item:
 
 
 class _Counts:
-    """A supply whose rows have no columns."""
+    """A supply that knows only how many rows each item has. It lets an `Interleaver` find a place."""
 
     def __init__(self, cycle: int, counts: np.ndarray) -> None:
         self.cycle, self.position, self._counts, self._columns = cycle, 0, counts.tolist(), []  # type: ignore[var-annotated]

@@ -17,13 +17,13 @@ REPEATS = 1 << 32  # A lane's cycle is the mix's times this, plus how often the 
 
 
 def due_before(time: float, weight: float, with_tie: bool = False) -> int:
-    """How many of a lane's samples."""
+    """How many of a lane's samples are due before this time. `with_tie` counts one that is due just then."""
     search = bisect.bisect_right if with_tie else bisect.bisect_left
     return search(range(int(time * weight) + 2), time, key=lambda number: (number + 0.5) / weight)
 
 
 def samples_in_all(sizes: Sequence[int], weights: Sequence[float]) -> int:
-    """Up to the last sample of the lane that is the last to run out."""
+    """How many samples a cycle of the mix has. It ends with the last sample of the lane that runs out last."""
     time, last = max(((size - 0.5) / weight, number) for number, (size, weight) in enumerate(zip(sizes, weights)))
     return sum(due_before(time, weight, number <= last) for number, weight in enumerate(weights))
 
@@ -68,7 +68,7 @@ class Blender:
 
 
 class _Lane:
-    """It looks one sample ahead until it has run out, so that an epoch ends with the last new sample."""
+    """One source's samples. It looks a sample ahead until it has run out, so that an epoch ends with a new sample."""
 
     def __init__(self, samples: Samples, taken: int, cursor: Cursor) -> None:
         self.samples, self.taken, self.cursor = samples, taken, cursor

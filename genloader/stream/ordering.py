@@ -97,6 +97,7 @@ class Interleaver:
         self._supply.cancel()
 
     def _take_turn(self, count: int) -> Span | None:
+        """Takes rows of the item whose turn it is, and passes the turn on when it is over."""
         item = self._open[0]
         span = self._supply.next_rows(item, min(count, self._turn - item.taken % self._turn))
         if span is None:

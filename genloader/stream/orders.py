@@ -24,7 +24,7 @@ REPEAT = 0x1_9E37_79B9  # Above any index. Its low 32 bits, which seed the globa
 
 
 class Order:
-    """Follows from the cycle's number alone, so that resuming needs nothing but its `facts`."""
+    """An order of items. It follows from the cycle's number alone, so resuming needs nothing but its `facts`."""
 
     is_complete = False  # every item comes once in a cycle
     is_fixed = False  # every cycle has the same order
@@ -39,11 +39,11 @@ class Order:
         return total
 
     def keys(self, items: Sequence, cycle: int) -> Any:
-        """As a range or an array."""
+        """The keys of a cycle's items in their order, as a range or an array."""
         raise NotImplementedError
 
     def arrange(self, entries: Iterator[Any], cycle: int) -> Iterator[Any]:
-        """Lazy items, each paired with its index, in their order."""
+        """Puts lazy items in their order. Each entry is an item's index and the item."""
         raise NotImplementedError
 
 
@@ -77,7 +77,7 @@ class Shuffled(Order):
 
 
 class Sampled(Order):
-    """`items` are those of cycle 0, whose order gives the length and stands for the sampler in a state."""
+    """The order that a `Sampler` gives. Its order for cycle 0 fixes the length, and stands for it in a state."""
 
     def __init__(self, sampler: Sampler, seed: int, items: Sequence) -> None:
         self._seed, self._name = seed, type(sampler).__name__
@@ -140,6 +140,7 @@ def _plain(value: Any) -> Any:
 
 
 def _times_before(positions: np.ndarray) -> np.ndarray:
+    """How often each position has come before in the list."""
     size, counts = len(positions), np.bincount(positions)
     times = np.zeros(size, np.int64)
     if counts.max() > 1:

@@ -25,7 +25,10 @@ Row = list[Piece]
 
 
 class Packer(Batcher):
-    """Its memo says how much of what follows the cursor has been given already, and the size of the next chunk."""
+    """Joins samples into rows of one length. Subclasses decide which samples share a row.
+
+    Its memo says how much of what follows the cursor has been given already, and the size of the next chunk.
+    """
 
     def __init__(self, options: Options, signature: Signature) -> None:
         super().__init__(options, signature)
@@ -116,7 +119,7 @@ class WholePacker(Packer):
 
 
 def _best_fit(lengths: list[int], capacity: int) -> list[list[int]]:
-    """The samples of each row. Both keep the order in which they came, as far as they can."""
+    """The positions of the samples in each row. Rows and samples keep the order in which they came, if they can."""
     fitted: list[list[int]] = []
     spaces: list[tuple[int, int]] = []  # in rising order: the room in a row, and its number
     for at in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):

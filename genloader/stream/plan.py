@@ -88,7 +88,7 @@ def _check_same_in_every_process(whole: Source) -> None:
 
 
 def batcher_for(options: Options, signature: Signature) -> Batcher:
-    """The first that takes all the batchers' options that were given, so that none is ignored."""
+    """The first batcher that honours all the batching options that were given, so that none is ignored."""
     given = set(options.given(name for kind in BATCHERS for name in kind.takes))
     for kind in BATCHERS:
         if given <= set(kind.takes):
@@ -97,6 +97,12 @@ def batcher_for(options: Options, signature: Signature) -> Batcher:
 
 
 class Plan:
+    """All that follows from a source and the options before anything is computed.
+
+    `sequence` is None if the items are lazy. `total` counts all the items and `size` those of one cycle in this shard,
+    and both are None if that cannot be known.
+    """
+
     def __init__(self, source: Source, options: Options) -> None:
         self.source, self.options, self.traits = source, options, traits_of(source)
         self.batcher = batcher_for(options, self.traits.signature)
@@ -128,25 +134,26 @@ class Plan:
 
     @property
     def seed(self) -> int:
-        """Of the shuffles."""
+        """The seed of the shuffles."""
         return self.options.seed
 
     def epoch_of(self, cycle: int) -> int:
-        """What `rng.epoch` is."""
+        """The value of `rng.epoch` in a cycle."""
         return cycle
 
     def keys_of(self, keys: list[int], cycle: int) -> list[int]:
-        """What the workers draw by."""
+        """The keys on which the workers' draws depend, for items that have these keys in the order."""
         return keys
 
     def identify(self, key: int, item: Any) -> Any:
-        """What is the same each time that an item comes."""
+        """A value that is the same each time that an item comes, so that it is listed as skipped only once."""
         return brief(item) if self.rotates else key % REPEAT
 
     def _items(self) -> Iterable[Any]:
         return items_of(self.source)
 
     def _divided(self) -> Shards:
+        """How the items are dealt to the shards. Only an order that never changes must keep every item."""
         if self._shards == 1:
             return Shards(1)
         _check_same_in_every_process(self.source)
@@ -156,6 +163,7 @@ class Plan:
         return Shards(self._shards, keeps_all=not self.options.drop_remainder, turns=has_mix)
 
     def _share_of(self, size: int) -> int:
+        """How many of a cycle's items this shard gets. It raises if some shard would get none."""
         if size < (unit := self.shards.together) * self._shards:
             in_groups = f", which take {unit} at a time" * (unit > 1)
             found = f"only {size} items for {self._shards} shards{in_groups}" if size else "no items"
@@ -173,7 +181,7 @@ class Plan:
         return share
 
     def _group(self, signature: Signature) -> int:
-        """How many such things are shuffled together."""
+        """How many samples or lazy items of this signature are shuffled together, or 0 without a shuffle."""
         default = min(2048, max(64, (64 << 20) // nominal_bytes(signature)))
         return (self.options.shuffle_buffer or default) if self.options.shuffle else 0
 
@@ -194,7 +202,7 @@ class Plan:
         return entries if self._shards == 1 else self.shards.lazy_share(self._shard, entries)
 
     def promised(self, keys: list[int], items: list) -> list[int | None] | None:
-        """The counts of these items, for the workers to verify. Skipping would only lose samples by that."""
+        """The numbers of samples that these items promise, for the workers to verify, or None if there are none."""
         if self.traits.per_item is not None:
             return None if self.traits.per_item == 1 else [self.traits.per_item] * len(keys)
         if self._counts is not None:
@@ -241,7 +249,7 @@ class Plan:
         return int(self.counts_in(0).sum())
 
     def counts_in(self, cycle: int) -> np.ndarray:
-        """Of the items at each position, where `samples` is known."""
+        """The number of samples of the item at each position. Only call it where `samples` is known."""
         if self._counts is None or self.sequence is None:
             return np.full(self.size or 0, self.traits.per_item)
         return self._counts[self.share(np.asarray(self.order.keys(self.sequence, cycle))) % REPEAT]
@@ -282,7 +290,7 @@ class Plan:
 
 
 class LanePlan(Plan):
-    """Of one source in a mix by sample. Its items are the mix's, so they go through whatever follows that."""
+    """The plan of one source in a mix by sample. Its items are the mix's, so they go through the steps after it."""
 
     def __init__(self, source: Source, options: Options, lane: Lane, number: int, lanes: int) -> None:
         self._lane, self.weight, self._number, self._lanes = lane, lane.weight, number, lanes
@@ -311,7 +319,7 @@ class LanePlan(Plan):
 
 
 class Entries:
-    """Positions must be asked for in rising order."""
+    """The keys and items of one cycle, by position. Positions must be asked for in rising order."""
 
     def __init__(self, plan: Plan, cycle: int) -> None:
         self._plan, self._cycle, self._position = plan, cycle, 0
@@ -320,7 +328,11 @@ class Entries:
         return next(self.between(position, position + 1), ([], []))
 
     def between(self, start: int, stop: int) -> Iterator[tuple[list[int], list]]:
-        """In bulk where that is safe, and else one at a time, as a user's item may be slow to get, or may raise."""
+        """Yields lists of keys with lists of items.
+
+        They come in bulk where that is safe. A user's sequence gives one at a time, as an item may be slow to get, or
+        may raise.
+        """
         if self._plan.sequence is None:
             for index, item in itertools.islice(self._lazy, start - self._position, stop - self._position):
                 self._position = start = start + 1

@@ -13,7 +13,8 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Shards:
-    """
+    """A way to deal places to shards.
+
     Attributes:
         number: How many shards there are.
         together: How many places in a row go to one shard.
