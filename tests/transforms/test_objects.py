@@ -55,7 +55,7 @@ def test_a_box_that_is_cropped_away_loses_its_further_columns(crop):
 def test_every_aligned_field_gets_its_own_pad(crop):
     sample = IMAGE, CORNER_AND_MIDDLE, np.eye(2), np.array([b"cat", b"dog"], object), [0.5, 0.25]
     signature = PHOTO, BOXES, gl.Field((2, 2), "float32"), gl.Field((None,), "string"), gl.Field((None,), "float32", -9)
-    _, _, *found = run(sample, crop(boxes=1, aligned=[2, 3, 4]), signature=signature)
+    _, _, *found = run(sample, crop(field=0, boxes=1, aligned=[2, 3, 4]), signature=signature)
     assert [part.tolist() for part in found] == [[[0, 0], [0, 1]], [b"", b"dog"], [-9, 0.25]]
 
 
@@ -101,6 +101,23 @@ def test_the_keypoints_of_an_object_vanish_with_its_box():
     points = np.float32([[[1, 1], [2, 1]], [[15, 7], [16, 7]]])
     steps = T.CenterCrop(8, boxes=1, keypoints=2, aligned=[2]), T.RandomFlip(p=1, swap=[(0, 1)])
     assert run((IMAGE, CORNER_AND_MIDDLE, points), *steps)[2].tolist() == [[[0, 0], [0, 0]], [[3, 3], [4, 3]]]
+
+
+def test_keypoints_that_may_belong_to_each_box_are_refused():
+    with pytest.raises(gl.SignatureError, match=r"pass aligned=\[2\]"):
+        after((PHOTO, BOXES, gl.Field((None, 17, 3), "float32")), T.CenterCrop(8, boxes=1, keypoints=2))
+
+
+def test_being_aligned_does_not_leave_unnamed_keypoints_behind():
+    with pytest.raises(gl.SignatureError, match="keypoints=2"):
+        after((PHOTO, BOXES, gl.Field((None, 2), "float32")), T.FilterBoxes(aligned=[2]), T.RandomFlip())
+
+
+def test_labels_whose_boxes_a_map_has_renamed_are_refused():
+    renamed = gl.Map(dict, {"image": PHOTO, "corners": BOXES, "classes": LABELS})
+    steps = T.FilterBoxes(aligned=["classes"]), renamed, T.CenterCrop(8, boxes="corners")
+    with pytest.raises(gl.SignatureError, match="pass aligned=\\['classes'\\]"):
+        after({"image": PHOTO, "boxes": BOXES, "classes": LABELS}, *steps)
 
 
 def test_labels_of_another_length_are_refused():

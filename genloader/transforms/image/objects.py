@@ -92,7 +92,8 @@ def named_aligned(step: Any, signature: Any, changing: list[Operand], leaders: l
 def refuse_if_unaligned(signature: Any, slot: Operand, leader: Operand, change: str) -> None:
     """Raises if a field that does not follow `leader` might have to. `change` says what happens to the leader."""
     owner = slot.linked(signature, "aligned_with")
-    is_settled = "aligned_with" in slot.field.meta and (owner is None or _are_rivals(leader, owner))
+    is_declared_unrelated = "aligned_with" in slot.field.meta and slot.field.meta["aligned_with"] is None
+    is_settled = is_declared_unrelated or (owner and _are_rivals(leader, owner))
     if not is_settled and may_describe_rows(slot, leader):
         raise SignatureError(
             f"{slot.step} {change} of {leader}, but was not told whether {slot}, a {slot.field}, has a value for "

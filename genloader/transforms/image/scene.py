@@ -91,7 +91,9 @@ class SceneTransform(Transform):
         self._find_aligned(signature)
         if moves_pixels and image.kind != "mask":
             for slot in others:
-                if all(slot != one.slot for one in self._aligned) or _is_named_like_coordinates(slot):
+                # Being aligned explains a wide table of values. It does not say whether coordinates or pixels move.
+                is_wide = len(slot.field.shape) == 2 and not (slot.is_table or _is_named_like_coordinates(slot))
+                if not (is_wide and any(slot == one.slot for one in self._aligned)):
                     _refuse_if_undecided(slot, image, is_image_named=self.field is not None)
         if self.aligned is None:
             self._refuse_unaligned(signature, others)
@@ -108,9 +110,16 @@ class SceneTransform(Transform):
             slot.require(slot not in (self._image, *self._masks), "no image or mask in aligned=", "Check aligned=.")
 
     def _refuse_unaligned(self, signature: Any, others: list[Operand]) -> None:
-        for leaders, change in (self._cropped, "may crop away boxes"), (self._swapped, "swaps keypoints"):
-            for leader, slot in itertools.product(leaders, others):
-                if (slot, leader) not in self._aligned and not _may_be_an_image(slot, self._image):
+        others = [
+            slot for slot in others if not (_may_be_an_image(slot, self._image) or slot.field.meta.get("belongs_to"))
+        ]
+        of_each_object = [slot for slot in self._keypoints if len(slot.field.shape) == 3]
+        for leaders, slots, change in (
+            (self._cropped, others + of_each_object, "may crop away boxes"),
+            (self._swapped, others, "swaps keypoints"),
+        ):
+            for leader, slot in itertools.product(leaders, slots):
+                if (slot, leader) not in self._aligned:
                     objects.refuse_if_unaligned(signature, slot, leader, change)
 
     def _scene_signature(self, signature: Any, size: tuple[int | None, ...] | None) -> Any:
