@@ -8,8 +8,7 @@ on_tensorflow = pytest.mark.skipif(
 )
 LOOKS = int(keras.backend.backend() != "tensorflow")  # batches that `model.fit` reads to build a model
 IS_OLDEST = keras.__version__.startswith("3.10.")
-# Keras 3.10 gives that warning at the end of any dataset of unknown length.
-never_runs_out = pytest.mark.filterwarnings(f"{'ignore' if IS_OLDEST else 'error'}:Your input ran out")
+never_runs_out = pytest.mark.filterwarnings("error:Your input ran out")
 
 
 def classifier(is_built=True, **compile_arguments):

@@ -33,9 +33,13 @@ class Loader(Feeder):
         devices.hide_gpus_from_tensorflow_unless_it_trains()
         super().__init__(source, batch_size, **options)
         devices.prepare_for_several_processes(self._settings.shard)
-        # With a length of 0, TensorFlow would not even ask for the error that explains it.
-        length = self._epochs.plan.promise_length() or None
-        LoaderDataset.__init__(self, self._epochs.feeds, PlainPasses(self._epochs), length)  # type: ignore[arg-type]
+        epochs = self._epochs
+        epochs.feeds.must_keep_length = True
+        passes = PlainPasses(epochs)
+        length = passes.length()
+        if epochs.can_follow_a_fit and (self._settings.shard or (0, 1))[1] > 1:
+            length = None  # A shard may have another length once a fit shuffles it, and a graph cannot follow that.
+        LoaderDataset.__init__(self, epochs.feeds, passes, length)  # type: ignore[arg-type]
 
     def __iter__(self) -> Iterator[Any]:
         """Is here for type checkers, which cannot see the base class that has it."""
@@ -57,6 +61,8 @@ def fit(
     loader: Loader,
     checkpoint: str | os.PathLike | None = None,
     save_every: int | None = None,
+    *,
+    strict: bool = True,
     **fit_arguments: Any,
 ) -> Any:
     """`model.fit` that continues from its last saved step when it is run again. Returns this run's `History`.
@@ -68,13 +74,15 @@ def fit(
         loader: The training data.
         checkpoint: A folder for the state of the model, the callbacks and the data. With None, nothing is saved.
         save_every: Steps between saves. The end of each epoch is always saved.
+        strict: With `False`, a checkpoint that was made with other data or loader options is taken too. The model and
+            the callbacks are restored, and the interrupted epoch starts again.
         **fit_arguments: Such as `epochs`, `validation_data` and `callbacks`, as `model.fit` takes them.
     """
     if not isinstance(loader, Loader):
         raise TypeError(f"fit takes a Loader itself, with no .map() or the like after it; got {brief(loader)}.")
     from genloader.keras.fit import train
 
-    return train(model, loader, checkpoint, save_every, fit_arguments)
+    return train(model, loader, checkpoint, save_every, flag("strict", strict), fit_arguments)
 
 
 def predict(model: Any, loader: Loader | Batches, *, trim: bool = False) -> Iterator[tuple[Any, Any]]:

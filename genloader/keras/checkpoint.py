@@ -1,18 +1,24 @@
 """The checkpoint file: one NumPy archive that is replaced whole. It holds JSON and raw bytes, and no pickles."""
 
+import contextlib
 import json
 import os
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import filelock
 import keras
 import numpy as np
 
 from genloader.errors import brief
 
 VERSION = 2
-_LATEST, _PREVIOUS = "checkpoint.npz", "previous.npz"
+_LATEST, _PREVIOUS, _LOCK = "checkpoint.npz", "previous.npz", "in_use.lock"
+
+AFRESH = "To start afresh, give checkpoint= another folder."
+UNUSABLE = f"Not even strict=False can load it. {AFRESH}"
 
 
 class Checkpoint(NamedTuple):
@@ -31,17 +37,47 @@ class Checkpoint(NamedTuple):
     number: int = 1  # how many saves there have been
 
 
+@contextlib.contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """Makes the folder, and keeps other runs out of it. The system lets go of it if this process is killed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):  # Runs that can only read the checkpoint may share it.
+        yield
+        return
+    lock = filelock.FileLock(folder / _LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise ValueError(
+            f"Another run is using the checkpoint folder {folder}, and strict=False does not let runs share one. Give "
+            "each run, and each process of a run, a checkpoint= of its own."
+        ) from None
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):  # Windows cannot delete an open file, and there `release` deletes it.
+            (folder / _LOCK).unlink()
+        lock.release()
+
+
 def save(folder: Path, checkpoint: Checkpoint, keeps_previous: bool) -> None:
     arrays: list[np.ndarray] = []
     header = {name: encode(value, arrays) for name, value in checkpoint._asdict().items()}
     unfinished = folder / f"{_LATEST}.part"
-    with unfinished.open("wb") as file:
-        np.savez(file, np.frombuffer(json.dumps({"version": VERSION} | header).encode(), np.uint8), *arrays)
-        file.flush()
-        os.fsync(file.fileno())
-    if keeps_previous and (folder / _LATEST).exists():
-        (folder / _LATEST).replace(folder / _PREVIOUS)
-    unfinished.replace(folder / _LATEST)
+    try:
+        with unfinished.open("wb") as file:
+            np.savez(file, np.frombuffer(json.dumps({"version": VERSION} | header).encode(), np.uint8), *arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        if keeps_previous and (folder / _LATEST).exists():
+            (folder / _LATEST).replace(folder / _PREVIOUS)
+        unfinished.replace(folder / _LATEST)
+    except OSError as error:
+        text = f"The checkpoint could not be saved in {folder}: {error.strerror or error}. Any earlier one is intact."
+        raise (OSError(error.errno, text) if error.errno else OSError(text)) from error
+    finally:
+        with contextlib.suppress(OSError):
+            unfinished.unlink()
 
 
 def load(folder: Path) -> Checkpoint | None:
@@ -78,8 +114,10 @@ def _read(path: Path) -> Checkpoint | None:
         if header["version"] == VERSION:
             return Checkpoint(*(decode(header[name], arrays) for name in Checkpoint._fields))
     except (zipfile.BadZipFile, EOFError, LookupError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is damaged, or is not a checkpoint. Move it away to start afresh.") from error
-    raise ValueError(f"{path} has version {header['version']}, but this genloader reads only up to {VERSION}.")
+        raise ValueError(f"{path} is damaged, or is not a checkpoint. {UNUSABLE}") from error
+    raise ValueError(
+        f"{path} has version {header['version']}, but this genloader reads only up to {VERSION}. {UNUSABLE}"
+    )
 
 
 class NotStorable(TypeError):

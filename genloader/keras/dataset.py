@@ -15,7 +15,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from genloader.keras import internals
+from genloader.keras import fit_arguments, internals
 from genloader.keras.passes import Passes, Reading, RecompileWarning
 from genloader.loading.feeds import Feeds
 from genloader.spec.signature import map_fields, nominal_bytes
@@ -34,6 +34,11 @@ _TICKETS = itertools.count(1)
 without_autograph = tf.autograph.experimental.do_not_convert
 
 
+# The methods that choose batches by their position, or keep them. Behind one of these, a fit does not shuffle a loader:
+# if it trained on a shuffled `loader.take(8)`, it would train on what `loader.skip(8)` holds out.
+_RELY_ON_ORDER = {"take", "take_while", "skip", "shard", "enumerate", "window", "scan", "cache", "snapshot"}
+
+
 class _NoticedDataset(internals.WrappedDataset):
     """A loader, or a dataset that a loader's methods have made. It tells the loader when Keras has come to read.
 
@@ -41,37 +46,80 @@ class _NoticedDataset(internals.WrappedDataset):
     the cardinality in its own thread, both before and after it looks at a batch.
     """
 
+    _relies_on_order = False
+
     def cardinality(self) -> tf.Tensor:
-        self._notice_reader()
-        return super().cardinality()
+        call = self._notice_reader()
+        cardinality = self._cardinality()
+        if call and call.moment == "opens":
+            self._serve(call, int(cardinality) if cardinality >= 0 else None)
+        return cardinality
 
     def __iter__(self) -> Any:
-        self._notice_reader()
-        return super().__iter__()
+        call = self._notice_reader()
+        iterator = super().__iter__()
+        return _GraphIterator(self, iterator) if call is None and tf.executing_eagerly() else iterator
+
+    def _cardinality(self) -> tf.Tensor:
+        return super().cardinality()
 
     @without_autograph
-    def _notice_reader(self) -> None:
+    def _notice_reader(self) -> internals.KerasCall | None:
+        call = internals.keras_call()
+        if call and call.shuffles and _relies_on_order(self):
+            call = call._replace(shuffles=False)
         for loader in loaders_in(self):
-            loader._bridge.notice_reader(self.element_spec)
+            loader._bridge.notice_reader(call, self.element_spec)
+        return call
+
+    def _catch_up(self) -> None:
+        for loader in loaders_in(self):
+            loader._bridge.passes.catch_up()
+
+    def _serve(self, call: internals.KerasCall, length: int | None) -> None:
+        """Checks the arguments of the call that is opening this dataset, and follows its epochs."""
+        given = internals.arguments_of_keras_call()
+        validation = given.get("val_x")
+        if call.name == "fit":
+            fit_arguments.check_fit(given, feeds_in(given["x"]), feeds_in(validation))
+        elif not given.get("use_cached_eval_dataset"):  # A fit passes on its own batch_size when it validates.
+            fit_arguments.check_batch_size("batch_size", given["batch_size"], feeds_in(self))
+        if call.trains:
+            fit_arguments.check_steps(given, length)
+        runs_out = fit_arguments.refuse_short_epoch if call.trains else None
+        assert call.epoch_iterator
+        internals.follow_epochs(call.epoch_iterator(), length, self._notice_reader, self._catch_up, runs_out)
 
 
-def _with_noticed_result(method: Callable) -> Callable:
+def _relies_on_order(dataset: tf.data.Dataset) -> bool:
+    if isinstance(dataset, LoaderDataset):
+        return False
+    is_marked = isinstance(dataset, _NoticedDataset) and dataset._relies_on_order
+    return is_marked or any(map(_relies_on_order, internals.inputs_of(dataset)))
+
+
+def _with_noticed_result(name: str, method: Callable) -> Callable:
     @functools.wraps(method)
     def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        if name == "map" and arguments and internals.is_class_weighting(arguments[0]):
+            model = internals.arguments_of_keras_call()["self"]
+            arguments = without_autograph(fit_arguments.weighting_each_label(arguments[0], model)), *arguments[1:]
         result = method(self, *arguments, **keywords)
-        is_plain_dataset = isinstance(result, tf.data.Dataset) and not isinstance(result, _NoticedDataset)
-        return _NoticedDataset(result) if is_plain_dataset else result
+        if isinstance(result, tf.data.Dataset) and not isinstance(result, _NoticedDataset):
+            result = _NoticedDataset(result)
+            result._relies_on_order = name in _RELY_ON_ORDER
+        return result
 
     return call
 
 
 for _name, _method in vars(tf.data.Dataset).items():  # map, prefetch, repeat and the rest
     if inspect.isfunction(_method) and not _name.startswith("_") and _name not in vars(_NoticedDataset):
-        setattr(_NoticedDataset, _name, _with_noticed_result(_method))
+        setattr(_NoticedDataset, _name, _with_noticed_result(_name, _method))
 
 
 class LoaderDataset(_NoticedDataset):
-    """`cardinality` is the length that Keras is told. A pass may be shorter, as a resumed one is."""
+    """`cardinality` is the length for datasets made from this one. A pass may be shorter, as a resumed one is."""
 
     def __init__(self, feeds: Feeds, passes: Passes, cardinality: int | None) -> None:
         self._bridge = Bridge(feeds, passes)
@@ -88,6 +136,10 @@ class LoaderDataset(_NoticedDataset):
     def __iter__(self) -> Any:
         return _DirectIterator(self) if tf.executing_eagerly() else super().__iter__()
 
+    @without_autograph
+    def _cardinality(self) -> tf.Tensor:
+        return tf.constant(self._bridge.passes.length() or tf.data.UNKNOWN_CARDINALITY, tf.int64)
+
 
 def loaders_in(dataset: Any) -> list[LoaderDataset]:
     """The loaders that a dataset is made from. A loader that is only used inside a mapped function is not found."""
@@ -98,18 +150,27 @@ def loaders_in(dataset: Any) -> list[LoaderDataset]:
     return [loader for earlier in internals.inputs_of(dataset) for loader in loaders_in(earlier)]
 
 
+def notice_reader_of(dataset: Any) -> None:
+    """Tells the loaders in a dataset who reads it, before Keras has asked for its cardinality."""
+    if isinstance(dataset, _NoticedDataset):
+        dataset._notice_reader()
+
+
+def feeds_in(dataset: Any) -> list[Feeds]:
+    return [loader._bridge.feeds for loader in loaders_in(dataset)]
+
+
 class Bridge:
     """What both ways of reading share, and the generator behind `from_generator`."""
 
     def __init__(self, feeds: Feeds, passes: Passes) -> None:
         options = feeds.plan.options
         self.layout, self.passes, self.shard = feeds.layout, passes, options.shard
-        self.shards_may_differ = feeds.plan.shards_may_differ
         self.handed_over: dict[int, Reading] = {}  # passes that a direct iterator began and a graph continues
         self.error: BaseException | None = None  # of the latest pass in a graph, as TensorFlow passes on only its text
         # Without workers, reading ahead would seed np.random while the caller's own code is using it.
         self.may_prefetch = options.workers != 0
-        self._feeds = feeds
+        self.feeds = feeds
         self._recompiles: RecompileWarning | None = None
 
         has_free_axis = any(None in field.shape for field in self.layout.fields)
@@ -124,14 +185,13 @@ class Bridge:
             declares_size = False
         self.batch_axis = () if options.batch_size is None else (options.batch_size if declares_size else None,)
 
-    def notice_reader(self, element_spec: Any) -> None:
+    def notice_reader(self, call: internals.KerasCall | None, element_spec: Any) -> None:
         """Is called in the reader's own thread. `element_spec` describes what it reads, after any `.map()`."""
-        call = internals.keras_call()
         self.passes.notice(call)
         if not (call and call.uses_xla and _has_free_axis(element_spec)):
             self._recompiles = None
         elif self._recompiles is None:
-            self._recompiles = RecompileWarning(self._feeds)
+            self._recompiles = RecompileWarning(self.feeds)
 
     def take(self, reading: Reading, wait: bool = True, counts: bool = False) -> Batch | None:
         batch = reading.take(wait, counts=counts)
@@ -216,6 +276,32 @@ def _with_options(dataset: tf.data.Dataset, is_tuned: bool = True) -> tf.data.Da
     return dataset.with_options(options)
 
 
+class _GraphIterator(internals.IteratorBase):
+    """An ordinary iterator over a dataset that is made from loaders. It tells them when a loop has reached its end."""
+
+    def __init__(self, dataset: _NoticedDataset, iterator: tf.data.Iterator) -> None:
+        super().__init__(dataset.element_spec)
+        self._dataset, self._iterator = dataset, iterator
+
+    def __next__(self) -> Any:
+        try:
+            return next(self._iterator)
+        except StopIteration:
+            self._dataset._catch_up()
+            raise
+
+    def graph_iterator(self) -> tf.data.Iterator:
+        return self._iterator
+
+    @without_autograph
+    def get_next(self) -> Any:
+        return self._iterator.get_next()
+
+    @without_autograph
+    def get_next_as_optional(self) -> Any:
+        return self._iterator.get_next_as_optional()
+
+
 class _DirectIterator(internals.IteratorBase):
     """Reads its pass in the reader's own thread, so that errors, Ctrl-C and the state are as with `Batches`.
 
@@ -268,7 +354,7 @@ class _DirectIterator(internals.IteratorBase):
             ticket = next(_TICKETS)
             if self._reading:
                 self._bridge.handed_over[ticket] = self._reading
-            self._bridge.notice_reader(self.element_spec)
+            self._dataset._notice_reader()
             with tf.init_scope(), tf.device(_HOST):
                 # There is nothing to tune, and TensorFlow's tuning thread can hold up the end of a pass.
                 self._in_graph = iter(_with_options(self._dataset._dataset_for_ticket(ticket), is_tuned=False))
@@ -281,7 +367,7 @@ class _DirectIterator(internals.IteratorBase):
         bridge = self._bridge
         with self._lock:
             if self._reading is None:
-                bridge.notice_reader(self.element_spec)
+                self._dataset._notice_reader()
                 self._reading = bridge.passes.begin(in_graph=False)
             if (batch := bridge.take(self._reading, counts=counts)) is None:
                 return None

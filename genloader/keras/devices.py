@@ -8,16 +8,14 @@ calls are wrapped when several processes train. Other datasets go through the wr
 import contextlib
 import functools
 import importlib
-import warnings
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from genloader.errors import GenloaderWarning
 from genloader.keras import internals
-from genloader.keras.dataset import loaders_in, without_autograph
+from genloader.keras.dataset import loaders_in, notice_reader_of, without_autograph
 
 
 def hide_gpus_from_tensorflow_unless_it_trains() -> None:
@@ -69,7 +67,8 @@ def _wrap_keras() -> None:
     def is_divided_already(dataset: Any, distribution: Any) -> bool:
         if not loaders_in(dataset) or _index_and_count()[1] == 1:
             return False
-        _check_shards(dataset, _shard_under(distribution), getattr(distribution, "auto_shard_dataset", True))
+        notice_reader_of(dataset)  # A fit that shuffles the shards makes them equally long.
+        _check_shards(dataset, _shard_under(distribution))
         return True
 
     internals.exempt_from_distribution(is_divided_already)
@@ -120,10 +119,10 @@ def _shard_under(distribution: Any) -> tuple[int, int]:
     return index // (count // shards), shards
 
 
-def _check_shards(dataset: Any, needed: tuple[int, int], must_have_one: bool = True) -> None:
+def _check_shards(dataset: Any, needed: tuple[int, int]) -> None:
     for loader in loaders_in(dataset):
         shard = loader._bridge.shard
-        if shard == needed and loader._bridge.shards_may_differ:
+        if shard == needed and loader._bridge.passes.plan().shards_may_differ:
             raise ValueError(
                 "Several processes run this model, and must take equally many steps. Shards that are not shuffled "
                 "keep every item, and these cannot be cut into equally many batches. Pass steps=, or "
@@ -131,13 +130,10 @@ def _check_shards(dataset: Any, needed: tuple[int, int], must_have_one: bool = T
             )
         if shard in (needed, (0, 1)) or (shard is None and needed[1] == 1):
             continue
-        text = (
+        raise ValueError(
             f"Several processes train this model, but the loader has shard={shard}. Pass shard={needed} in this "
             "process, with batch_size for this process alone, or shard=(0, 1) if its source is a share already."
         )
-        if shard or must_have_one:
-            raise ValueError(text)
-        warnings.warn(text, GenloaderWarning, stacklevel=2)
 
 
 def _in_pieces(dataset: tf.data.Dataset, devices: int) -> tf.data.Dataset:

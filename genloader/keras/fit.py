@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +9,12 @@ import keras
 import tensorflow as tf
 
 from genloader.arguments import optional_whole
-from genloader.errors import GenloaderWarning
-from genloader.keras import devices
-from genloader.keras.dataset import LoaderDataset, loaders_in
-from genloader.keras.passes import Run
+from genloader.keras import devices, fit_arguments
+from genloader.keras.dataset import LoaderDataset, feeds_in, loaders_in
+from genloader.keras.passes import NO_CAP, Run
 from genloader.keras.saving import Saver, has_own_state
 from genloader.loading.batches import Feeder
-from genloader.stream.options import Options
 
-_NO_CAP = 1 << 40  # When Keras is told of this many batches, it runs each epoch to its real end.
 _EPOCH_IS_OVER = object()  # a value for `stop_training`, which Keras takes for true and we can tell from a callback's
 
 _REFUSED_ARGUMENTS = {
@@ -30,17 +26,21 @@ _REFUSED_ARGUMENTS = {
 
 
 def train(
-    model: keras.Model, loader: Feeder, folder: str | os.PathLike | None, save_every: int | None, arguments: dict
+    model: keras.Model,
+    loader: Feeder,
+    folder: str | os.PathLike | None,
+    save_every: int | None,
+    strict: bool,
+    arguments: dict,
 ) -> keras.callbacks.History:
     if optional_whole("save_every", save_every) and folder is None:
         raise ValueError("save_every has no effect without checkpoint=.")
     _check_model(model)
-    arguments = _checked_arguments(arguments, loader._settings)
+    shuffle = _asked_shuffle(arguments.get("shuffle"), loader)
+    arguments = _checked_arguments(arguments, loader)
     devices.prepare_for_several_processes(loader._settings.shard)
     epochs, verbose = arguments["epochs"], arguments["verbose"]
-    if "initial_epoch" in arguments:
-        loader.set_epoch(arguments["initial_epoch"])
-    run = Run(loader._epochs, arguments.get("initial_epoch", 0))
+    run = _fresh_run(loader, shuffle, arguments.get("initial_epoch"))
     users_callbacks = tf.nest.flatten(arguments.get("callbacks") or [])
 
     def trial_step() -> None:
@@ -53,10 +53,12 @@ def train(
         afterwards.callback(run.rewind)
         for callback in users_callbacks:
             callback.set_model(model)  # Its `load_state_dict` may need the model.
-        has_work = saver.resume() if saver else run.epoch < epochs
+        if saver:
+            afterwards.enter_context(saver.holding_folder())
+        has_work = saver.resume(strict, shuffle) if saver else run.epoch < epochs
         if not has_work:
             return keras.callbacks.History()
-        if run.position.batch and run.has_none_left():  # Keras fails on an empty epoch.
+        if run.has_none_left():  # Keras fails on an empty epoch.
             run.next_epoch()
         run.rewind()
         if saver:
@@ -74,12 +76,12 @@ def train(
             model=model,
             verbose=verbose,
             epochs=epochs,
-            steps=run.length,
+            steps=run.steps,
         )
         validation = loaders_in(arguments.get("validation_data"))
         callbacks.follow(model, run, saver, save_every, validation)
         afterwards.callback(callbacks.end_step)
-        dataset = LoaderDataset(run.epochs.feeds, run, _NO_CAP)
+        dataset = LoaderDataset(run.epochs.feeds, run, NO_CAP)
         try:
             history = model.fit(dataset, **arguments | {"initial_epoch": run.epoch, "callbacks": callbacks})
         except tf.errors.OpError:  # A graph passes on only the text of the user's exception.
@@ -87,8 +89,8 @@ def train(
                 if data._bridge.error:
                     raise data._bridge.error from None
             raise
-    if saver:
-        saver.save_ending()
+        if saver:
+            saver.save_ending()
     return history
 
 
@@ -102,8 +104,8 @@ def _check_model(model: Any) -> None:
         raise ValueError("Call model.compile() before fit.")
 
 
-def _checked_arguments(arguments: dict[str, Any], options: Options) -> dict[str, Any]:
-    """Refuses, or warns of, the arguments of `model.fit` that mean nothing for a loader."""
+def _checked_arguments(arguments: dict[str, Any], loader: Feeder) -> dict[str, Any]:
+    """Refuses the arguments of `model.fit` that a loader cannot obey, before the checkpoint is touched."""
     arguments = {"epochs": 1, "verbose": "auto"} | arguments
     validation = arguments.get("validation_data")
     if not arguments.get("validation_split") or validation is not None:  # Keras ignores it in these cases too.
@@ -111,17 +113,31 @@ def _checked_arguments(arguments: dict[str, Any], options: Options) -> dict[str,
     for name, advice in _REFUSED_ARGUMENTS.items():
         if arguments.pop(name, None) is not None:
             raise ValueError(f"fit does not take {name}. {advice}")
-    validates_on_arrays = validation is not None and not isinstance(validation, tf.data.Dataset)
-    if arguments.get("batch_size") not in (None, options.batch_size) and not validates_on_arrays:
-        _warn_ignored("batch_size", arguments)
-    if arguments.get("shuffle") and not (options.shuffle or options.sampler):
-        _warn_ignored("shuffle", arguments)
+    fit_arguments.check_fit(arguments, feeds_in(loader), feeds_in(validation))
     return arguments | {"shuffle": False}
 
 
-def _warn_ignored(name: str, arguments: dict[str, Any]) -> None:
-    text = f"{name}={arguments[name]} has no effect in fit. Give it to the loader instead."
-    warnings.warn(text, GenloaderWarning, stacklevel=5)
+def _asked_shuffle(shuffle: Any, loader: Feeder) -> bool | None:
+    """The fit's `shuffle`, or None if it states none or the loader has settled the order."""
+    epochs = loader._epochs
+    if shuffle is None or loader._settings.sampler:
+        return None
+    if shuffle and not epochs.shuffle_for_training(True):
+        if epochs.settled_shuffle is not None:
+            cause = "the loader, or a state that was loaded into it, has shuffle=False"
+        else:
+            cause = "the source has a single item or lazy ones, which can be shuffled only a buffer at a time"
+        raise ValueError(f"fit was given shuffle=True, but {cause}. Give shuffle=True to the loader instead.")
+    return bool(shuffle) if epochs.settled_shuffle is None else None
+
+
+def _fresh_run(loader: Feeder, shuffle: bool | None, initial_epoch: int | None) -> Run:
+    """The run as it is without a checkpoint. Like `model.fit`, it shuffles unless it is told not to."""
+    epochs = loader._epochs
+    if initial_epoch is not None and not epochs.upcoming().is_loaded:
+        loader.set_epoch(initial_epoch)
+    place = epochs.in_order(epochs.upcoming(), epochs.shuffle_for_training(shuffle is not False))
+    return Run(epochs, place, initial_epoch or 0)
 
 
 class _KeepsCallbacksSynchronous(keras.callbacks.Callback):
@@ -145,13 +161,13 @@ class _Callbacks(keras.callbacks.CallbackList):
         self._steps_before_resume = 0  # the steps of this epoch that an earlier run made
         # Without workers, an item borrows the generator that torch's Dropout draws from, at times in another thread.
         # No batch may then be taken during a step.
-        self._locks_steps = keras.backend.backend() == "torch" and run.epochs.plan.options.workers == 0
+        self._locks_steps = keras.backend.backend() == "torch" and run.epochs.feeds.plan.options.workers == 0
         self._step_lock = contextlib.ExitStack()
 
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin(logs)
         if self._saver:
-            self._saver.restore(is_final=not self._run.position.batch)
+            self._saver.restore(is_final=not self._run.place.batch)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         super().on_epoch_begin(epoch, logs)
@@ -159,7 +175,7 @@ class _Callbacks(keras.callbacks.CallbackList):
             if isinstance(loader, Feeder):
                 loader.set_epoch(epoch)  # This makes its random draws the same after a resume.
         self._run.rewind()
-        self._steps_before_resume = self._run.position.batch
+        self._steps_before_resume = self._run.place.batch
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         if self._locks_steps:

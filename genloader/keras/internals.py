@@ -7,7 +7,7 @@ import functools
 import sys
 import traceback
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, Literal, NamedTuple
 
@@ -96,29 +96,94 @@ class KerasCall(NamedTuple):
     looks_every_time: bool  # Under a TensorFlow strategy, Keras looks at a batch even if the model is built.
     reads_ahead: bool  # On JAX, Keras may take the next batch before it trains on the current one.
     uses_xla: bool
+    trains: bool  # whether this is the training data of a fit
+    shuffles: bool  # whether that fit is to shuffle it
+    initial_epoch: int
+    model: weakref.ref
+
+    def first_epoch(self) -> int:
+        """`BackupAndRestore` overrides `initial_epoch` as training begins, by way of the model."""
+        return getattr(self.model(), "_initial_epoch", None) or self.initial_epoch
 
 
 def keras_call() -> KerasCall | None:
     """The innermost call of Keras' on the caller's own stack. Keras has no other way to tell its data what it does."""
     moment: Literal["opens", "resets", "other"] = "other"
     epoch_iterator, reads_ahead = None, False
-    for frame, _ in traceback.walk_stack(sys._getframe(1)):
-        module, function = _module_of(frame), frame.f_code.co_name
-        if not module.startswith("keras."):
-            continue
-        if module == "keras.src.trainers.epoch_iterator" and function in ("__init__", "reset"):
+    for frame in _frames_of_keras():
+        function = frame.f_code.co_name
+        if _module_of(frame) == "keras.src.trainers.epoch_iterator" and function in ("__init__", "reset"):
             moment = "resets" if function == "reset" else "opens"
             epoch_iterator = frame.f_locals["self"]
         elif function in ("_one_batch_ahead_iterator", "_prefetch_numpy_iterator"):  # the second is its older name
             reads_ahead = True
-        elif module.endswith(".trainer") and function in ("fit", "evaluate", "predict"):
-            model = frame.f_locals["self"]
-            if epoch_iterator is None:
-                epoch_iterator = frame.f_locals.get("epoch_iterator")
-            reference = None if epoch_iterator is None else weakref.ref(epoch_iterator)
-            has_strategy = getattr(model, "_distribute_strategy", None) is not None
-            return KerasCall(function, moment, reference, has_strategy, reads_ahead, uses_xla(model))
+        elif _is_call(frame):
+            given = frame.f_locals
+            model, main_iterator = given["self"], given.get("epoch_iterator")
+            epoch_iterator = main_iterator if epoch_iterator is None else epoch_iterator
+            trains = function == "fit" and (main_iterator is None or main_iterator is epoch_iterator)
+            return KerasCall(
+                name=function,
+                moment=moment,
+                epoch_iterator=None if epoch_iterator is None else weakref.ref(epoch_iterator),
+                looks_every_time=getattr(model, "_distribute_strategy", None) is not None,
+                reads_ahead=reads_ahead,
+                uses_xla=uses_xla(model),
+                trains=trains,
+                shuffles=trains and bool(given["shuffle"]),
+                initial_epoch=given["initial_epoch"] if trains else 0,
+                model=weakref.ref(model),
+            )
     return None
+
+
+def arguments_of_keras_call() -> dict[str, Any]:
+    """The arguments of the call that `keras_call` has found, by name, among its other variables."""
+    return dict(next(filter(_is_call, _frames_of_keras())).f_locals)
+
+
+def _frames_of_keras() -> Iterator[FrameType]:
+    """They end at a callback, since what a callback reads is none of the doing of the call that runs it."""
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        if (module := _module_of(frame)).startswith("keras.src.callbacks."):
+            return
+        if module.startswith("keras."):
+            yield frame
+
+
+def _is_call(frame: FrameType) -> bool:
+    return _module_of(frame).endswith(".trainer") and frame.f_code.co_name in ("fit", "evaluate", "predict")
+
+
+def follow_epochs(
+    epoch_iterator: Any, length: int | None, begins: Callable, ends: Callable, runs_out: Callable | None
+) -> None:
+    """Has one reader of Keras' tell when an epoch begins, when it is read to its end, and when it lacks steps.
+
+    It also keeps Keras from taking the first epoch's length for that of all, which would cut a longer one short.
+    """
+    adapter, reference = getattr(epoch_iterator, "data_adapter", None), weakref.ref(epoch_iterator)
+    if adapter is None or "on_epoch_begin" in vars(adapter):
+        return
+    steps = epoch_iterator.steps_per_epoch
+
+    def on_epoch_begin() -> None:
+        if living := reference():
+            living._num_batches = length
+        begins()
+
+    adapter.on_epoch_begin = on_epoch_begin
+    if not steps or steps == length:
+        adapter.on_epoch_end = ends
+    if not steps:  # Keras 3.10 warns that the input ran out of data whenever it finds an epoch's end.
+        epoch_iterator._interrupted_warning = lambda: None
+    elif length is None and runs_out:
+        epoch_iterator._interrupted_warning = runs_out
+
+
+def is_class_weighting(function: Any) -> bool:
+    """Whether it is the function that Keras maps over a dataset for `class_weight`."""
+    return getattr(function, "__qualname__", "") == "make_class_weight_map_fn.<locals>.class_weights_map_fn"
 
 
 def uses_xla(model: keras.Model) -> bool:

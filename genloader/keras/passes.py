@@ -12,15 +12,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from genloader.keras.internals import KerasCall
-from genloader.loading.epochs import Epochs, Pass
+from genloader.loading.epochs import Epochs, Pass, Place
 from genloader.loading.feeds import Feeds
-from genloader.stream.cursor import Position
 from genloader.stream.flow import Batch
+from genloader.stream.plan import Plan
 
-_EPOCH_HAS_GROWN = (
-    "This epoch has more batches than the first, and model.fit stops every epoch at about the first one's length when "
-    "that is not known beforehand. To lose no batch, train with genloader.fit(model, loader, ...), or set steps=."
-)
+NO_CAP = 1 << 40  # When Keras is told of this many batches, it runs each epoch to its real end.
 _FEW_SHAPES = 10  # Compiling for this many shapes takes seconds, and is soon repaid.
 
 
@@ -38,6 +35,15 @@ class Passes(Protocol):
 
     def begin(self, in_graph: bool) -> Reading: ...
 
+    def catch_up(self) -> None:
+        """Learns that the reader has come to the end of its data."""
+
+    def plan(self) -> Plan:
+        """The plan in the order that the reader who was noticed last will get."""
+
+    def length(self) -> int | None:
+        """The number of batches to tell that reader."""
+
 
 class PlainPasses:
     """Each pass is the next epoch, with these allowances for Keras:
@@ -45,16 +51,15 @@ class PlainPasses:
     - Keras' look at one batch, to build the model, does not use up an epoch.
     - Keras fails on an empty epoch, so a state that was saved at an epoch's last batch goes on with the next epoch.
     - A batch that Keras has only read ahead does not count as delivered.
-    - Keras cuts short an epoch that is longer than the first, and says nothing, so the loader warns.
+    - A fit's `shuffle` and `initial_epoch` apply to its training data.
     """
 
     def __init__(self, epochs: Epochs) -> None:
         self._epochs = epochs
         self._call: KerasCall | None = None
-        self._latest_start: Position | None = None
-        # The keys of these two are Keras' epoch iterators.
-        self._opened_at: weakref.WeakKeyDictionary[Any, Position] = weakref.WeakKeyDictionary()
-        self._first_passes: weakref.WeakKeyDictionary[Any, Pass] = weakref.WeakKeyDictionary()
+        self._latest_start: Place | None = None
+        self._opened_at: weakref.WeakKeyDictionary[Any, Place] = weakref.WeakKeyDictionary()  # by epoch iterator
+        self._begins_a_fit = False  # whether the next pass that trains is the first of its fit
 
     def notice(self, call: KerasCall | None) -> None:
         self._call = call
@@ -68,26 +73,48 @@ class PlainPasses:
                 before_look = self._latest_start
             if before_look is not None:
                 self._epochs.seek(before_look)
+        if call.trains and call.moment != "other":
+            self._begins_a_fit = call.moment == "resets"
+
+    def plan(self) -> Plan:
+        return self._epochs.feeds.plan_in_order(self._shuffles())
+
+    def length(self) -> int | None:
+        # With a length of 0, TensorFlow would not even ask for the error that explains it.
+        return self.plan().promise_length() or None
 
     def begin(self, in_graph: bool) -> Reading:
-        epochs, call = self._epochs, self._call
-        length = epochs.plan.promised_batches
-        start = epochs.upcoming()
-        if start.batch == length and (call or in_graph):  # A graph may be Keras' even if Keras was not noticed.
-            start = epochs.after(start)
-        self._latest_start = start
-        reads_ahead = call is not None and call.reads_ahead and not in_graph
-        current = epochs.begin(start, is_deferred=reads_ahead)
-        if call and call.name == "fit" and length is None:
-            self._warn_if_longer_than_first(current, _epoch_iterator_of(call))
-        return _DeliversOneLate(current, ends_epoch=length is None) if reads_ahead else current
+        epochs, call, length = self._epochs, self._call, self.length()
+        self._latest_start = start = self._start(in_graph)
+        model = call and call.model()
+        reads_one_ahead = call is not None and call.reads_ahead and not in_graph
+        reads_more_ahead = in_graph or (reads_one_ahead and getattr(model, "steps_per_execution", 1) > 1)
+        current = epochs.begin(start, is_deferred=reads_one_ahead, is_read_ahead=reads_more_ahead)
+        return _DeliversOneLate(current, ends_epoch=length is None) if reads_one_ahead else current
 
-    def _warn_if_longer_than_first(self, current: Pass, epoch_iterator: Any) -> None:
-        is_look = epoch_iterator in self._opened_at
-        if epoch_iterator is not None and not is_look:
-            first = self._first_passes.setdefault(epoch_iterator, current)
-            if first.is_read_out:
-                current.warn_beyond(first.taken, _EPOCH_HAS_GROWN)
+    def catch_up(self) -> None:
+        self._epochs.catch_up()
+
+    def _shuffles(self) -> bool:
+        epochs, call = self._epochs, self._call
+        if call is None:
+            return bool(epochs.settled_shuffle)
+        return epochs.shuffle_for_training(call.shuffles) if call.trains else bool(epochs.feeds.plan.options.shuffle)
+
+    def _start(self, in_graph: bool) -> Place:
+        epochs, call = self._epochs, self._call
+        start = epochs.upcoming()
+        is_loaded = start.is_loaded
+        if (call or in_graph) and epochs.has_none_left(start):  # A graph may be Keras' even if Keras was not noticed.
+            start = epochs.after(start)
+        start = epochs.in_order(start, self._shuffles())
+        if call and call.trains:
+            epochs.note_training(start.shuffles)
+            first_epoch = call.first_epoch() if self._begins_a_fit else 0
+            self._begins_a_fit = False
+            if first_epoch and not is_loaded:  # A state knows the place better than the number of an epoch does.
+                return epochs.start_of(first_epoch, start)
+        return start
 
 
 def _epoch_iterator_of(call: KerasCall) -> Any:
@@ -120,45 +147,56 @@ class _DeliversOneLate:
 class Run:
     """How far a call of `genloader.fit` has got. It is kept apart from the loader's place, which callbacks may move."""
 
-    def __init__(self, epochs: Epochs, epoch: int) -> None:
+    def __init__(self, epochs: Epochs, place: Place, epoch: int) -> None:
         self.epochs = epochs
-        self.length = epochs.plan.promise_length()
-        self.position: Position = epochs.upcoming()  # after the latest batch that was trained on
+        self.place = place  # after the latest batch that was trained on
         self.epoch = epoch  # as Keras counts them
         self.step = 0  # the batches trained on in all epochs
         self.reading = threading.RLock()  # held while a batch is taken
         self._current: Pass | None = None
 
+    @property
+    def steps(self) -> int | None:
+        """The batches in an epoch, if that is known."""
+        return self.plan().promise_length()
+
     def notice(self, call: KerasCall | None) -> None:
         """It does not matter who reads, as every pass begins where the training is."""
+
+    def catch_up(self) -> None:
+        """The place never runs ahead of the training."""
+
+    def plan(self) -> Plan:
+        return self.epochs.plan_at(self.place)
+
+    def length(self) -> int:
+        return NO_CAP
 
     def begin(self, in_graph: bool) -> Reading:
         """Begins a pass whose batches count as delivered only once they are trained on."""
         self.rewind()
-        self._current = self.epochs.begin(self.position, is_deferred=True)
-        return _RunReading(self._current, self.reading, looks_ahead=self.length is None)
+        self.epochs.note_training(self.place.shuffles)
+        self._current = self.epochs.begin(self.place, is_deferred=True)
+        return _RunReading(self._current, self.reading, looks_ahead=self.steps is None)
 
     def deliver(self, steps: int) -> None:
         """Records that this epoch's first `steps` batches have been trained on."""
-        while (current := self._current) and current.undelivered and self.position.batch < steps:
+        while (current := self._current) and current.undelivered and self.place.batch < steps:
             current.deliver()
-            self.position = current.position
+            self.place = current.place
             self.step += 1
 
     def has_trained_on_all(self) -> bool:
-        if self.length is not None:
-            return self.position.batch >= self.length
+        if (steps := self.steps) is not None:
+            return self.place.batch >= steps
         return bool(self._current and self._current.is_read_out and not self._current.undelivered)
 
     def has_none_left(self) -> bool:
         """Like `has_trained_on_all`, but for use before the epoch's pass has begun."""
-        if self.length is not None:
-            return self.has_trained_on_all()
-        with contextlib.closing(self.epochs.begin(self.position, is_deferred=True)) as rest:
-            return rest.take() is None
+        return self.epochs.has_none_left(self.place)
 
     def next_epoch(self) -> None:
-        self.position = self.epochs.after(self.position)
+        self.place = self.epochs.after(self.place)
         self.rewind()
 
     def rewind(self) -> None:
@@ -166,7 +204,7 @@ class Run:
         if self._current:
             self._current.close()
         self._current = None
-        self.epochs.seek(self.position)
+        self.epochs.seek(self.place)
 
 
 class _RunReading:

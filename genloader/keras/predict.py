@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,7 +10,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from genloader.errors import GenloaderWarning
 from genloader.keras.internals import uses_xla
 from genloader.keras.passes import RecompileWarning
 from genloader.loading.batches import Feeder, Origins
@@ -26,11 +24,9 @@ _WHAT_ELSE = "Leave trim out, and cut the outputs yourself."
 def predictions(model: keras.Model, loader: Feeder, trim: bool) -> Iterator[tuple[Any, Any]]:
     batches = loader._with_origins()
     if trim and any(field.meta.get("padded") for field in keras.tree.flatten(_inputs(loader.signature))):
-        advice = "Leave the axis free, so that the batch pads it, or cut the outputs yourself."
-        warnings.warn(
-            f"trim=True leaves the padding that a step such as PadOrTrim has added. {advice}",
-            GenloaderWarning,
-            stacklevel=3,
+        raise ValueError(
+            "trim=True cannot cut off the padding that a step such as PadOrTrim has added, as the true lengths are "
+            f"gone by then. Remove that step, so that the batch pads the axis. Or else: {_WHAT_ELSE}"
         )
     if isinstance(model, keras.Model) and uses_xla(model):
         batches = _counting_shapes(batches, RecompileWarning(loader._epochs.feeds))

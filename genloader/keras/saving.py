@@ -4,7 +4,6 @@ import collections
 import contextlib
 import importlib
 import io
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from genloader.errors import GenloaderWarning
 from genloader.keras import checkpoint
 from genloader.keras.checkpoint import Checkpoint
 from genloader.keras.devices import Peers
@@ -35,17 +33,28 @@ class Saver:
         self._resumed: Checkpoint | None = None  # the loaded checkpoint, until the first step
         self._trained: Checkpoint | None = None  # the last epoch's checkpoint, until training has ended
 
-    def resume(self) -> bool:
-        """Loads the checkpoint if there is one, and returns whether `model.fit` has anything left to do."""
-        self._folder.mkdir(parents=True, exist_ok=True)
+    def holding_folder(self) -> contextlib.AbstractContextManager:
+        return checkpoint.holding(self._folder)
+
+    def resume(self, strict: bool, shuffle: bool | None) -> bool:
+        """Loads the checkpoint if there is one, and returns whether `model.fit` has anything left to do.
+
+        `shuffle` is the fit's own. Where neither it nor the loader states one, the checkpoint settles the order.
+        """
         if not (saved := self._common_checkpoint()):
             return self._run.epoch < self._epochs
         run = self._run
-        run.position, run.epoch, run.step = run.epochs.position_in(saved.loader), saved.epoch, saved.step
-        if run.position.batch and run.has_none_left():  # Version 1 may have been saved at an epoch's last batch.
+        try:
+            run.place = run.epochs.place_in(saved.loader, strict, shuffle)
+        except ValueError as error:
+            raise ValueError(f"The checkpoint in {self._folder} does not fit. {error} {checkpoint.AFRESH}") from None
+        run.epoch, run.step = saved.epoch, saved.step
+        if run.has_none_left():  # Version 1 may have been saved at an epoch's last batch.
             run.next_epoch()
             run.epoch += 1
-        saved, self._saves = self._fitted_to_model(saved), saved.number
+        if not run.place.batch:
+            saved = saved._replace(metrics=None)
+        saved, self._saves = self._fitted_to_model(saved, strict), saved.number
         trains_on = self._epochs > max(run.epoch, saved.stopped_within)
         # A finished run that is given more epochs goes on as if it had not ended, and so without its final weights.
         if saved.ending and (saved.stopped_within or not trains_on):
@@ -86,12 +95,12 @@ class Saver:
         run, model = self._run, self._model
         stopped_within = self._epochs if model.stop_training else 0
         saved = Checkpoint(
-            run.epochs.state_of(run.position),
+            run.epochs.state_of(run.place),
             run.epoch,
             run.step,
             stopped_within,
             values_of(_variables_of(model)),
-            values_of(model.metrics_variables) if run.position.batch else None,
+            values_of(model.metrics_variables) if run.place.batch else None,
             _generator_states(),
             self._callbacks.saved(),
             "trained" if stopped_within or run.epoch >= self._epochs else "training",
@@ -122,11 +131,12 @@ class Saver:
         if not all(self._peers.gather(int(can_agree))):
             raise ValueError(
                 f"The processes' checkpoints are not of one run: they have been saved {numbers} times. Give each "
-                f"process the folder that it had before, or all of them new ones. This one has {self._folder}."
+                f"process the folder that it had before, or all of them new ones, as strict=False cannot help. "
+                f"This one has {self._folder}."
             )
         return checkpoint.step_back(self._folder) if ahead else saved
 
-    def _fitted_to_model(self, saved: Checkpoint) -> Checkpoint:
+    def _fitted_to_model(self, saved: Checkpoint, strict: bool) -> Checkpoint:
         """Builds the variables that the checkpoint has values for, and refuses the checkpoint of another model."""
         model = self._model
         is_plain = model.built and type(model).train_step is keras.Model.train_step
@@ -139,10 +149,18 @@ class Saver:
         if lacks_variables or (len(model.metrics_variables) < len(metrics) and self._fits_so_far(saved)):
             self._trial_step()  # Only a real step builds everything. All that it changes is overwritten afterwards.
         if difference := _difference(_variables_of(model), saved.variables):
-            raise ValueError(f"The checkpoint in {self._folder} is of another model or optimizer: {difference}.")
+            raise ValueError(
+                f"The checkpoint in {self._folder} is of another model or optimizer: {difference}. "
+                f"{checkpoint.UNUSABLE}"
+            )
         if metrics and _difference(model.metrics_variables, metrics):
-            text = "The model has other metrics than the checkpoint, so they cover only the rest of this epoch."
-            warnings.warn(text, GenloaderWarning, stacklevel=2)
+            run = self._run
+            if strict:
+                raise ValueError(
+                    f"The checkpoint in {self._folder} was saved within an epoch, and the model now has other metrics. "
+                    "Pass strict=False to restore everything else, and start that epoch again."
+                )
+            run.place = run.epochs.start_of(run.place.epoch, run.place)
             return saved._replace(metrics=None)
         return saved
 
@@ -206,7 +224,7 @@ class _CallbackStates:
     """What callbacks remember from one step to the next: the attributes of Keras' own, or a `state_dict()`."""
 
     def __init__(self, callbacks: list) -> None:
-        self._callbacks, self._warned = callbacks, set[int]()
+        self._callbacks = callbacks
 
     def saved(self) -> States:
         states: States = {}
@@ -258,14 +276,10 @@ class _CallbackStates:
             if has_own_state(callback):
                 state["own"] = checkpoint.copied(callback.state_dict())
         except checkpoint.NotStorable as error:
-            if id(callback) not in self._warned:
-                self._warned.add(id(callback))
-                warnings.warn(
-                    f"The state of {type(callback).__name__} is not saved, as {error}. It will start again after a "
-                    "resume. Have state_dict() give only numbers, text, None, arrays, lists, tuples and dicts.",
-                    GenloaderWarning,
-                    stacklevel=2,
-                )
+            raise TypeError(
+                f"The state of {type(callback).__name__} cannot be saved, as {error}. Have its state_dict() give only "
+                "numbers, text, None, arrays, tensors, lists, tuples and dicts."
+            ) from None
         return state
 
 

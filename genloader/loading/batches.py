@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
-from genloader.arguments import is_whole, require
+from genloader.arguments import flag, is_whole, require
 from genloader.loading.epochs import Epochs, Stats
 from genloader.loading.feeds import Feeds
 from genloader.pipeline.source import Source
@@ -53,7 +53,7 @@ class Feeder:
 
     def __len__(self) -> int:
         """The batches in an epoch. Raises `TypeError` if that is not known."""
-        if (length := self._epochs.plan.promise_length()) is None:
+        if (length := self._epochs.length()) is None:
             raise TypeError(
                 "The number of batches is not known. It needs a sequence of items, sample() or count(), and no "
                 "Filter, buckets, packing, budget or skipping; or else steps=."
@@ -69,12 +69,18 @@ class Feeder:
         self._epochs.set_epoch(int(n))
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the latest batch that was delivered, as a small dict that `json` can store."""
-        return self._epochs.state_of(self._epochs.position)
+        """The place after the latest batch that was delivered, as a small dict that `json` can store.
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], /) -> None:
-        """Makes the next pass continue from a state. Raises `ValueError` if it is from another kind of loader."""
-        self._epochs.seek(self._epochs.position_in(state_dict))
+        Raises `ValueError` while TensorFlow reads ahead of you, as it does behind `.map()` or `.prefetch()`.
+        """
+        return self._epochs.state()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], /, strict: bool = True) -> None:
+        """Makes the next pass continue from a state. Raises `ValueError` if it is from other data or options.
+
+        With `strict=False` such a state is taken too, and its interrupted epoch starts again.
+        """
+        self._epochs.load(state_dict, flag("strict", strict))
 
     @property
     def skipped(self) -> list[Skipped]:

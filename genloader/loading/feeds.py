@@ -4,10 +4,12 @@ Each pass begins by comparing the source, the steps and the sampler with the sna
 a new snapshot with new workers, and what the old ones had read ahead is dropped.
 """
 
+import dataclasses
 import multiprocessing.util
 import os
 import weakref
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +29,8 @@ from genloader.runtime.surroundings import Surroundings, fill_standard_streams
 from genloader.snapshot.copying import local_copy
 from genloader.snapshot.digest import Digest, follow_changes
 from genloader.spec.layout import Layout
+from genloader.stream import state
+from genloader.stream.checksums import ArraySample, Mark
 from genloader.stream.cursor import Position
 from genloader.stream.options import Options
 from genloader.stream.plan import Plan
@@ -36,7 +40,7 @@ Feed = feeding.Feed | Prefetcher
 _WITH_WORKERS: weakref.WeakSet["Feeds"] = weakref.WeakSet()
 
 
-@dataclass(eq=False)
+@dataclasses.dataclass(eq=False)
 class _Snapshot:
     """The workers that have a copy of the source, and the state of things when that copy was made."""
 
@@ -45,37 +49,87 @@ class _Snapshot:
     has_delivered: bool = False
 
 
+class _Plans:
+    """The plans of one reading of the items. A loader with no stated `shuffle` may need one for each order."""
+
+    def __init__(self, source: Source, options: Options) -> None:
+        self.as_made = plan_for(source, options)
+        self._by_order = {bool(options.shuffle): self.as_made}
+
+    def get(self, shuffles: bool) -> Plan:
+        if shuffles not in self._by_order:
+            made = self.as_made
+            plan = Plan(made.source, dataclasses.replace(made.options, shuffle=shuffles), made.sequence)
+            if made.promised_batches is not None:
+                plan.promise_length()
+            self._by_order[shuffles] = plan
+        return self._by_order[shuffles]
+
+    def so_far(self) -> dict[bool, Plan]:
+        return dict(self._by_order)
+
+
 class Feeds:
     """The workers start with the first feed. Only `open` needs a lock, which `Epochs` holds for it."""
 
     def __init__(self, source: Source, options: Options) -> None:
-        self._source = source
-        self.plan = plan = _plan_for(source, options)
-        self.first_plan = plan  # which a state describes, as a later run makes its loader alike
+        self.source = source
+        self._plans = _Plans(source, options)
+        plan = self.plan
+        # A state describes the loader as it was made, since that is how a later run makes it.
+        self._first_plans, self._arrays = self._plans, ArraySample(source)
+        self._identities: dict[bool, dict[str, Any]] = {}
+        self.must_keep_length = False  # Keras relies on the length that it was told.
         self._items_digest: Digest | None = self._digest_for_items()
         self._batch_steps = steps = batch_steps_for(options.batch_transforms, plan.batcher.signature)
         self.layout = Layout(steps[-1].layout.signature if steps else plan.batcher.signature, plan.traits.name)
         self._workers = backend_for(options).default_workers() if options.workers is None else options.workers
         self.pace, self.notices = Pace(plan, self._workers), Notices()
+        self._paces = {plan: self.pace}
         self.skips = Skips(self.notices)
         self._current: _Snapshot | None = None
-        self._open: dict[Feed, tuple[_Snapshot, bool]] = {}  # with whether the feed gives the items too
+        self._open: dict[Feed, tuple[_Snapshot, bool, bool]] = {}  # with whether it shuffles, and gives the items
         self._parked: dict[Feed, int] = {}  # the feed of a finished pass, with the epoch that it is reading into
         self.of_parent: dict[Feed | Pool, object] = {}  # in a forked process, which must neither use nor stop them
 
-    def open(self, start: Position, with_items: bool) -> Feed:
-        if self._current and (self._current.state != self._state() or self._current.pool.has_item_code_changed()):
-            self._retire(self._current)
+    @property
+    def plan(self) -> Plan:
+        """The plan for the options as they were given."""
+        return self._plans.as_made
+
+    def plan_in_order(self, shuffles: bool) -> Plan:
+        return self._plans.get(shuffles)
+
+    def identity(self, shuffles: bool) -> dict[str, Any]:
+        if shuffles not in self._identities:
+            self._identities[shuffles] = state.identity(self._first_plans.get(shuffles), self._arrays)
+        return self._identities[shuffles]
+
+    def open(self, start: Position, shuffles: bool, marks: Sequence[Mark | None], with_items: bool) -> Feed:
+        """The lazy items that lie before the start must match the `marks`, if there are any."""
+        self._retire_if_changed()
         for feed, epoch in self._unparked():
-            if (epoch, 0, self._open.get(feed)) == (start.epoch, start.batch, (self._current, with_items)):
+            is_at_start = (epoch, 0) == (start.epoch, start.batch) and not any(marks)
+            if is_at_start and self._open.get(feed) == (self._current, shuffles, with_items):
                 return feed
             self.drop(feed)
         self._current = snapshot = self._current or self._new_snapshot()
-        inner = feeding.Feed(self.plan, self.pace, snapshot.pool, self.skips, start, with_items)
+        plan = self.plan_in_order(shuffles)
+        if plan not in self._paces:
+            self._paces[plan] = Pace(plan, self._workers, self.pace.stage_seconds)
+        state.expect_marks(plan, start.cursor, marks)
+        inner = feeding.Feed(plan, self._paces[plan], snapshot.pool, self.skips, start, with_items)
         ahead_bytes = min(self.pace.memory_limit // 8, 16 << 20)
         feed = Prefetcher(inner, start.epoch, ahead_bytes) if snapshot.pool.size else inner
-        self._open[feed] = snapshot, with_items
+        self._open[feed] = snapshot, shuffles, with_items
         return feed
+
+    def follow_source(self) -> None:
+        """Reads the items again if the source has changed, unless a pass is under way."""
+        if self._open.keys() <= self._parked.keys():
+            self._retire_if_changed()
+            if self._current is None:
+                self._plan_again_if_changed()
 
     def note_first_batch(self) -> None:
         """In this process, `setup()` shares the user's globals. What it has done to them is no change of theirs."""
@@ -105,11 +159,15 @@ class Feeds:
         for feed in list(self._open):
             self.drop(feed)
 
+    def _retire_if_changed(self) -> None:
+        if self._current and (self._current.state != self._state() or self._current.pool.has_item_code_changed()):
+            self._retire(self._current)
+
     def _retire(self, snapshot: _Snapshot) -> None:
         """Its workers end once no pass is using them."""
         if self._current is snapshot:
             self._current = None
-        if all(other is not snapshot for other, _ in list(self._open.values())):
+        if all(other is not snapshot for other, *_ in list(self._open.values())):
             snapshot.pool.close()
 
     def _state(self, digest: Digest | None = None) -> tuple:
@@ -117,20 +175,19 @@ class Feeds:
         return digest or Digest(self._user_objects()), Surroundings.now().settings(), np.geterr()
 
     def _user_objects(self) -> tuple:
-        return self._source, self._batch_steps, self.plan.options.sampler
+        return self.source, self._batch_steps, self.plan.options.sampler
 
     def _digest_for_items(self) -> Digest:
-        return Digest((self._source, self.plan.options.sampler), leaving_out=(Transform, Step))
+        return Digest((self.source, self.plan.options.sampler), leaving_out=(Transform, Step))
 
     def _new_snapshot(self) -> _Snapshot:
-        if self._digest_for_items() != self._items_digest:
-            self._plan_again()
+        self._plan_again_if_changed()
         if self.plan.sequence is None:
             self._items_digest = None  # This snapshot uses up the copy that the lazy items come from.
         plan, options, digest = self.plan, self.plan.options, follow_changes(self._user_objects())
         job = Job(
             name=plan.traits.name,
-            source=Source.pipe(self._source, plan.batcher.check) if plan.batcher.check else self._source,
+            source=Source.pipe(self.source, plan.batcher.check) if plan.batcher.check else self.source,
             batch_steps=self._batch_steps,
             generators=digest.generators,
             seed=options.seed,
@@ -148,23 +205,27 @@ class Feeds:
             pool.resources.callback(multiprocessing.util.Finalize(None, pool.close, exitpriority=10).cancel)
         return _Snapshot(pool, self._state(digest))
 
-    def _plan_again(self) -> None:
-        """Reads the items of a source that has changed."""
+    def _plan_again_if_changed(self) -> None:
+        if self._digest_for_items() == self._items_digest:
+            return
         old = self.plan
         cure = f"{old.traits.name} was changed after its loader was made. Make a new loader for it"
-        if (signature := traits_of(self._source).signature) != old.traits.signature:
+        if (signature := traits_of(self.source).signature) != old.traits.signature:
             raise SignatureError(f"{cure}, as its signature was {old.traits.signature}, and is now {signature}.")
-        plan = _plan_for(self._source, old.options)
-        if old.promised_batches is not None and (plan.size, plan.promise_length()) != (old.size, old.promised_batches):
-            raise ValueError(
-                f"{cure}, as an epoch was {old.promised_batches:,} batches of {old.size} items, which whoever asked "
-                f"for the loader's length relies on. It is now {plan.promised_batches} batches of {plan.size} items."
-            )
-        self.plan, self.pace = plan, Pace(plan, self._workers, self.pace.stage_seconds)
+        plans = _Plans(self.source, old.options)
+        for shuffles, earlier in self._plans.so_far().items() if self.must_keep_length else ():
+            length = earlier.promised_batches
+            if length is not None and (now := plans.get(shuffles).promise_length()) != length:
+                raise ValueError(
+                    f"{cure}, as Keras relies on the length of a Loader. An epoch was {length:,} batches, and is now "
+                    f"{'an unknown number' if now is None else now}. With steps=, the number of items may change."
+                )
+        self._plans, self.pace = plans, Pace(plans.as_made, self._workers, self.pace.stage_seconds)
+        self._paces = {self.plan: self.pace}
         self._items_digest = self._digest_for_items()
 
     def _disown(self) -> None:
-        snapshots = [snapshot for snapshot, _ in self._open.values()] + [self._current]
+        snapshots = [snapshot for snapshot, *_ in self._open.values()] + [self._current]
         self.of_parent |= self._open | {snapshot.pool: None for snapshot in snapshots if snapshot}
         self._current, self._open, self._parked = None, {}, {}
 
@@ -176,7 +237,7 @@ class Feeds:
             return []
 
 
-def _plan_for(source: Source, options: Options) -> Plan:
+def plan_for(source: Source, options: Options) -> Plan:
     """Lazy items are read during the epochs, and so from a copy. What that does to itself is not the user's change."""
     plan = Plan(source, options)
     return Plan(local_copy(source).value, options) if plan.sequence is None else plan

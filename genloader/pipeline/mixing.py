@@ -89,6 +89,9 @@ class _Items(Sequence):
     def __getitem__(self, at: Any) -> Any:
         return self._lane.mixed(self._items[at])
 
+    def _gl_parts(self) -> list[Sequence]:
+        return [self._items]
+
 
 class _RotatingItems(_Items):
     def of_cycle(self, cycle: int) -> Sequence:
@@ -251,6 +254,10 @@ class _Interleaved(Sequence):
             return [self[one] for one in range(len(self))[at]]
         number = int(self._source[at])
         return Mixed(number, self._now[number][int(self._index[at])])
+
+    def _gl_parts(self) -> list[Sequence]:
+        """The sequences that these items come from, all of which count in a state."""
+        return self._sequences
 
 
 class _RotatingMix(_Interleaved):

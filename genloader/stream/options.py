@@ -31,7 +31,8 @@ class Options:
     Attributes:
         batch_size: Samples in a batch. `None` gives single samples, without a batch axis.
         shuffle: Permutes the items afresh each epoch. Where an item yields many samples, it also interleaves 32
-            items and permutes groups of `shuffle_buffer` samples.
+            items and permutes groups of `shuffle_buffer` samples. By default it is as a fit or a loaded state says,
+            and the data is otherwise in order.
         shuffle_buffer: Samples, or lazy items, in such a group. By default what fits in 64 MiB, from 64 to 2,048.
         seed: Decides every draw, together with the epoch.
         workers: By default, the cores that this process may use. With 0, everything runs in this process.
@@ -54,7 +55,7 @@ class Options:
     """
 
     batch_size: int | None = 32
-    shuffle: bool = False
+    shuffle: bool | None = None
     shuffle_buffer: int | None = None
     seed: int = 0
     workers: int | None = None

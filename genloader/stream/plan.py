@@ -9,7 +9,7 @@ import inspect
 import itertools
 import sys
 import warnings
-from collections.abc import Generator, Iterable, Iterator, Sized
+from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
 from typing import Any, NoReturn
 
 import numpy as np
@@ -28,6 +28,7 @@ from genloader.pipeline.wrapper import SourceWrapper
 from genloader.spec.signature import Signature, nominal_bytes
 from genloader.stream.batching import Batcher, ByCount
 from genloader.stream.buckets import ByBucket
+from genloader.stream.checksums import Marks
 from genloader.stream.lanes import REPEATS, samples_in_all
 from genloader.stream.options import Options
 from genloader.stream.orders import REPEAT, InOrder, Order, Sampled, Shuffled
@@ -103,10 +104,12 @@ class Plan:
     and both are None if that cannot be known.
     """
 
-    def __init__(self, source: Source, options: Options) -> None:
+    def __init__(self, source: Source, options: Options, sequence: Sequence | None = None) -> None:
+        """`sequence` is that of another plan of the same source, which saves reading the items again."""
         self.source, self.options, self.traits = source, options, traits_of(source)
         self.batcher = batcher_for(options, self.traits.signature)
-        items = self._items()
+        items = self._items() if sequence is None else sequence
+        self.marks = Marks()
         self.sequence = as_sequence(items, is_kept=True)
         # A generator has not begun, so it can serve the first cycle. A database cursor, say, is bound to this thread.
         self._unread = [items] if isinstance(items, Generator) else []
@@ -136,6 +139,11 @@ class Plan:
     def seed(self) -> int:
         """The seed of the shuffles."""
         return self.options.seed
+
+    @property
+    def readers(self) -> Sequence["Plan"]:
+        """The plans that read items: those of the lanes if there are any, and else this one."""
+        return self.lanes or (self,)
 
     def epoch_of(self, cycle: int) -> int:
         """The value of `rng.epoch` in a cycle."""
@@ -198,7 +206,8 @@ class Plan:
         return self.shards.share(self._shard, everyones)
 
     def lazy_entries(self, cycle: int) -> Iterator[Entry]:
-        entries = self.order.arrange(enumerate(self._unread.pop() if self._unread else self._items()), cycle)
+        items = self.marks.noting(self._unread.pop() if self._unread else self._items(), cycle)
+        entries = self.order.arrange(enumerate(items), cycle)
         return entries if self._shards == 1 else self.shards.lazy_share(self._shard, entries)
 
     def promised(self, keys: list[int], items: list) -> list[int | None] | None:

@@ -112,7 +112,7 @@ def test_callbacks_see_the_state_after_the_trained_step():
     assert seen == list(range(1, 14)) * 2
 
 
-def test_a_failed_save_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
+def test_an_interrupted_save_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
     gl.fit(classifier(), loader(), tmp_path, verbose=0)
     before = (tmp_path / "checkpoint.npz").read_bytes()
     monkeypatch.setattr(np, "savez", lambda file, *_: (file.write(b"PK"), 1 / 0))

@@ -78,14 +78,15 @@ def test_the_look_keeps_a_loaded_state():
 
 
 @pytest.mark.parametrize("way", ["mapped", "class_weight"])
-def test_an_epoch_that_grows_inside_a_graph_gets_the_warning(way):
+def test_an_epoch_that_grows_inside_a_graph_is_not_cut_short(way):
     class Grows(Pairs):
         def generate(self, item, rng):
             yield from [self.sample(item, rng)] * (1 + 3 * rng.epoch)
 
     (through, arguments), loader = WAYS[way], gl.Loader(Grows(4), 2, workers=0)
-    with pytest.warns(gl.GenloaderWarning, match="more batches than the first"):
-        model_that_looks().fit(through(loader), epochs=2, verbose=0, shuffle=False, **arguments)
+    model = model_that_looks()
+    model.fit(through(loader), epochs=2, verbose=0, shuffle=False, **arguments)
+    assert model.optimizer.iterations == 2 + 8
 
 
 def test_a_function_mapped_over_a_loader_still_gets_autograph():

@@ -139,21 +139,27 @@ def test_steps_continue_from_one_epoch_of_fit_to_the_next(workers):
     assert seen == list(range(60))
 
 
+def test_the_items_may_change_in_number_but_the_batches_may_not():
+    loader = gl.Loader(source := Numbers(3), 2, workers=0)
+    source.n = 4
+    assert flat(loader) == [0, 1, 2, 3]
+    source.n = 5
+    with pytest.raises(ValueError, match="was 2 batches, and is now 3"):
+        flat(loader)
+
+
 class Varies(Pairs):
     def generate(self, item, rng):
         return itertools.repeat(self.sample(item, rng), rng.integers(1, 30))
 
 
-def test_plain_fit_warns_once_of_an_epoch_that_grows_and_genloaders_fit_loses_nothing():
+def test_neither_fit_cuts_short_an_epoch_that_grows():
     lengths = [len(epoch) for epoch in epochs(Varies(2), 2, seed=2, workers=0, count=10)]
     assert min(max(lengths[:5]), max(lengths[5:])) > lengths[0] + 1
-    with pytest.warns(gl.GenloaderWarning, match="genloader.fit") as warned:
-        classifier().fit(gl.Loader(Varies(2), 2, seed=2, workers=0), epochs=5, verbose=0, shuffle=False)
-    assert sum(warning.category is gl.GenloaderWarning for warning in warned) == 1
-    counter = StepCounter()
+    counter, plain = StepCounter(), StepCounter()
     with warnings.catch_warnings(action="error", category=UserWarning):
-        if IS_OLDEST:  # of the validation data
-            warnings.filterwarnings("ignore", "Your input ran out")
+        loader = gl.Loader(Varies(2), 2, seed=2, workers=0)
+        classifier().fit(loader, epochs=5, verbose=0, shuffle=False, callbacks=[plain])
         loader = gl.Loader(Varies(2), 2, seed=2, workers=0)
         gl.fit(
             classifier(),
@@ -164,7 +170,7 @@ def test_plain_fit_warns_once_of_an_epoch_that_grows_and_genloaders_fit_loses_no
             callbacks=[counter],
         )
         assert [sum(1 for _ in loader) for _ in range(5)] == lengths[5:]
-    assert counter.steps == lengths[:5]
+    assert counter.steps == plain.steps == lengths[:5]
 
 
 @pytest.mark.parametrize("workers", [0, 1])

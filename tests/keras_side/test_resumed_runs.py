@@ -180,28 +180,14 @@ def test_an_argument_that_a_loader_cannot_take_says_what_to_do(name):
         gl.fit(tiny(), loader(), **{name: 0.5})
 
 
-@pytest.mark.parametrize("arguments", [{"batch_size": 5}, {"shuffle": True}])
-def test_an_argument_without_effect_is_warned_of_unless_the_loader_agrees(arguments):
-    with pytest.warns(gl.GenloaderWarning, match="no effect in fit") as warned:
-        gl.fit(tiny(), loader(shuffle=False), epochs=0, **arguments)
-    assert warned[0].filename == __file__
-    gl.fit(tiny(), loader(), epochs=0, batch_size=4, shuffle=True)
-
-
 def test_a_model_of_another_keras_is_refused():
     with pytest.raises(TypeError, match=r"does not work with tf_keras; got tf_keras\.src\.Model"):
         gl.fit(type("Model", (), {"__module__": "tf_keras.src"})(), loader())
 
 
-def test_a_state_that_is_more_than_json_and_arrays_warns_once_and_keeps_its_place(tmp_path):
-    def run(epochs):
-        diaries = [Diary(Path("a")), Diary("b")]
-        with pytest.warns(gl.GenloaderWarning, match="state of Diary is not saved") as warned:
-            gl.fit(tiny(), loader(n=8), tmp_path, 1, epochs=epochs, callbacks=diaries, verbose=0)
-        assert sum(warning.category is gl.GenloaderWarning for warning in warned) == 1
-        return [len(diary.lines) for diary in diaries]
-
-    assert (run(1), run(2)) == ([6, 6], [6, 11])
+def test_a_state_that_is_more_than_json_and_arrays_is_refused(tmp_path):
+    with pytest.raises(TypeError, match="state of Diary cannot be saved"):
+        gl.fit(tiny(), loader(n=8), tmp_path, 1, callbacks=[Diary(Path("a"))], verbose=0)
 
 
 def test_the_best_of_another_metric_is_not_taken_over_and_other_runs_keep_their_rows(tmp_path):

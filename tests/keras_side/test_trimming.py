@@ -97,7 +97,7 @@ def test_packed_rows_are_taken_apart():
         predicted(OfX(layers.Flatten()), Arrays({"x": SERIES}), pack=8)
 
 
-def test_padding_that_a_step_added_gives_a_warning():
+def test_padding_that_a_step_added_is_refused():
     steps = keras.Input((6, 2))
-    with pytest.warns(gl.GenloaderWarning, match="PadOrTrim"):
-        assert predicted(functional(steps, steps * 2), Arrays(SERIES).pipe(T.PadOrTrim(6)))[0].shape == (6, 2)
+    with pytest.raises(ValueError, match="PadOrTrim"):
+        predicted(functional(steps, steps * 2), Arrays(SERIES).pipe(T.PadOrTrim(6)))

@@ -33,8 +33,10 @@ def _read(loader, epochs):
 
 
 def _summary(case, batches, states):
-    for state in states:  # the one fact that the release did not record
-        state["loader"].pop("checksum of the part or its rows", None)
+    for state in states:  # Later releases record more of the data than the pins do.
+        state.pop("lazy items", None)
+        for fact in "checksum of the part or its rows", "checksum of all items", "checksum of arrays":
+            state["loader"].pop(fact, None)
     return {"batches": len(batches), "data": data_digest(batches, case.tolerance), "states": digest(states)}
 
 

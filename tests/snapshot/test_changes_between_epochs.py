@@ -171,14 +171,21 @@ def test_a_source_that_now_has_another_signature_is_refused():
         flat(batches)
 
 
-def test_a_length_that_was_told_must_stay():
+def test_the_length_follows_the_source():
     batches = gl.Batches(source := Numbers(4), 2, workers=0)
-    assert len(batches) == 2
-    source.n = 6
-    with pytest.raises(ValueError, match="was 2 batches of 4 items"):
-        flat(batches)
-    source.n = 4
-    assert flat(batches) == [0, 1, 2, 3]
+    assert len(list(batches)) == 2
+    source.n = 5
+    assert len(batches) == 3
+    source.n = 7
+    assert flat(batches) == list(range(7))
+
+
+@pytest.mark.parametrize(("items", "expected"), [(8, [6, 7, 0, 1, 2, 3]), (4, [0, 1, 2, 3, 0, 1])])
+def test_the_number_of_items_may_change_under_steps(items, expected):
+    batches = gl.Batches(source := Numbers(7), 2, steps=3, workers=0)
+    assert flat(batches) == list(range(6))
+    source.n = items
+    assert flat(batches) == expected
 
 
 def test_a_change_to_a_step_does_not_list_the_items_again(tmp_path):

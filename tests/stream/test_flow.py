@@ -12,11 +12,12 @@ import genloader as gl
 from genloader.stream import plan as planning
 from genloader.stream import rows
 from genloader.stream.batching import Batcher, Cut
+from genloader.stream.checksums import ArraySample
 from genloader.stream.cursor import Position
 from genloader.stream.flow import flow, start_of
 from genloader.stream.options import Options
 from genloader.stream.plan import Entries, Plan
-from genloader.stream.state import from_state, identity, to_state
+from genloader.stream.state import Saved, from_state, identity, misfit, to_state
 
 
 class Counts(gl.Source):
@@ -101,7 +102,7 @@ def test_the_stream_ignores_how_rows_arrive_and_resumes_anywhere(seed):
     whole = read(plan)
     assert read(plan, seed=1) == whole
     for done, (_, position) in enumerate(whole, 1):
-        stored = from_state(to_state(position, identity(plan)), identity(plan))
+        stored = from_state(to_state(Saved(position, {}))).position
         assert read(plan, stored, seed=done) == whole[done:]
     second_epoch = [ids for ids, position in whole if ids and position.epoch == 1]
     assert [ids for ids, _ in read(plan, start_of(plan, 1, Position()))] == second_epoch
@@ -141,9 +142,11 @@ def with_growth(monkeypatch):
 
 @pytest.mark.parametrize("growth", [None, 2])
 def test_a_new_batchers_state_is_refused_under_other_settings(with_growth, growth):
-    state = to_state(Position(), identity(with_growth(Counts([4, 6]), 1)))
-    with pytest.raises(ValueError, match=f"growth was 1, and is {growth}"):
-        from_state(state, identity(with_growth(Counts([4, 6]), growth)))
+    then, now = (with_growth(Counts([4, 6]), n) for n in (1, growth))
+    arrays = ArraySample(then.source)
+    assert f"growth was 1, and is {growth}" in misfit(
+        Saved(Position(), identity(then, arrays)), identity(now, arrays), now
+    )
 
 
 @pytest.mark.parametrize(
@@ -163,4 +166,4 @@ def test_a_new_batcher_resumes_from_its_own_memo(with_growth):
     plan = with_growth(Counts([4, 6]), 1)
     whole = read(plan)
     assert [len(ids) for ids, _ in whole[:4]] == [1, 2, 3, 4]
-    assert read(plan, from_state(to_state(whole[1][1], {}), {})) == whole[2:]
+    assert read(plan, from_state(to_state(Saved(whole[1][1], {}))).position) == whole[2:]
