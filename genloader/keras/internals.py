@@ -101,6 +101,11 @@ class KerasCall(NamedTuple):
     initial_epoch: int
     model: weakref.ref
 
+    def is_over(self) -> bool:
+        """Whether the call has returned. A fit that a callback has stopped may leave its reader to the collector."""
+        is_stopped = self.trains and getattr(self.model(), "stop_training", True)
+        return bool(is_stopped) or (self.epoch_iterator is not None and self.epoch_iterator() is None)
+
     def first_epoch(self) -> int:
         """`BackupAndRestore` overrides `initial_epoch` as training begins, by way of the model."""
         return getattr(self.model(), "_initial_epoch", None) or self.initial_epoch

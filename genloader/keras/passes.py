@@ -84,6 +84,8 @@ class PlainPasses:
         return self.plan().promise_length() or None
 
     def begin(self, in_graph: bool) -> Reading:
+        if self._call and self._call.is_over():  # This reader has come unnoticed, as from inside `tf.data.Dataset.zip`.
+            self._call = None
         epochs, call, length = self._epochs, self._call, self.length()
         self._latest_start = start = self._start(in_graph)
         model = call and call.model()
@@ -93,6 +95,7 @@ class PlainPasses:
         return _DeliversOneLate(current, ends_epoch=length is None) if reads_one_ahead else current
 
     def catch_up(self) -> None:
+        self._call = None  # Keras is noticed again when its next epoch begins.
         self._epochs.catch_up()
 
     def _shuffles(self) -> bool:
@@ -175,7 +178,6 @@ class Run:
     def begin(self, in_graph: bool) -> Reading:
         """Begins a pass whose batches count as delivered only once they are trained on."""
         self.rewind()
-        self.epochs.note_training(self.place.shuffles)
         self._current = self.epochs.begin(self.place, is_deferred=True)
         return _RunReading(self._current, self.reading, looks_ahead=self.steps is None)
 
@@ -205,6 +207,7 @@ class Run:
             self._current.close()
         self._current = None
         self.epochs.seek(self.place)
+        self.epochs.note_training(self.place.shuffles)
 
 
 class _RunReading:

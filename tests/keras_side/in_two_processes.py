@@ -39,7 +39,7 @@ def test_two_processes_share_the_data_and_resume_after_a_kill(way, tmp_path):
         assert f"Pass shard=({index}, 2)" in earlier["no shard"]
         assert f"Pass shard=({index}, 2)" in earlier["wrong shard"]
         # 25 samples give each process three batches of four. A model counts how often it has met each sample.
-        for how in "plain", "mapped", "whole":
+        for how in "plain", "mapped", "followed", "whole":
             assert earlier[how]["steps"] == [3, 3]
             assert earlier[how]["met"] == earlier["expected"]
         assert report["early"] == earlier["plain"]

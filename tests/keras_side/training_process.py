@@ -65,14 +65,14 @@ class Steps(keras.callbacks.Callback):
         self.steps[-1] += 1
 
 
-def trained(fit, data, *arguments, epochs=2):
+def trained(fit, data, *arguments, epochs=2, shuffle=False):
     """With this loss and rate, each meeting with a sample in a step of eight adds 1 to that sample's weight."""
     with spread.scope():
         model = keras.Sequential(
             [keras.Input((25,)), keras.layers.Dense(2, use_bias=False, kernel_initializer="zeros")]
         )
         model.compile(keras.optimizers.SGD(8.0), lambda y, guess: -guess[:, 0], metrics=["mae"])
-    history = fit(model, data, *arguments, epochs=epochs, callbacks=[steps := Steps()], verbose=0, shuffle=False)
+    history = fit(model, data, *arguments, epochs=epochs, callbacks=[steps := Steps()], verbose=0, shuffle=shuffle)
     weights = saving.values_of(model.weights)[0][:, 0].tolist()  # JAX must gather them
     return {"steps": steps.steps, "met": weights, "mae": history.history["mae"][-1]}
 
@@ -106,6 +106,7 @@ if stage == "killed":
             "wrong shard": refusal(gl.fit, loader((1 - index, 2))),
             "plain": trained(keras.Model.fit, loader()),
             "mapped": trained(keras.Model.fit, loader().map(lambda x, y: (x, y))),
+            "followed": trained(keras.Model.fit, gl.Loader(SOURCE, 4, shard=(index, 2), workers=0), shuffle=True),
             "whole": trained(gl.fit, loader(), folder / f"whole-{index}", 1),
             "other dataset": rows_in_a_step(other),
         }
