@@ -74,11 +74,13 @@ class ArraySample:
         library = kind.__module__.partition(".")[0]
         if isinstance(value, np.ndarray):
             self._checksums.append(_checksum_of([value]))
-        elif library == "torch" and kind.__name__ == "Tensor":
+        elif library == "torch" and kind.__name__ == "Tensor" and str(value.layout) == "torch.strided":
             values = value.detach().reshape(-1)
             self._checksums.append(_checksum_of(values[:: len(values) // _SAMPLED_VALUES + 1].cpu().tolist()))
         elif library == "pandas" and kind.__name__ in ("DataFrame", "Series"):
             rows = value.iloc[:: len(value) // _SAMPLED_VALUES + 1]
+            if rows.ndim == 2:
+                rows = rows.iloc[:, _spread(range(rows.shape[1]), _FIELDS)]
             self._checksums.append(_checksum_of(rows.to_numpy(object).tolist()))
         elif is_ours(kind) and hasattr(kind, "ndim"):  # a reader of rows
             self._stored.append(value)
@@ -214,7 +216,7 @@ def _add_arrays(checksum: Any, arrays: list, depth: int) -> None:
         if array.dtype.names:  # The padding between fields is arbitrary.
             _add_values(checksum, [array[name] for name in array.dtype.names], depth - 1)
         elif array.dtype.kind in "OSTU":
-            _add_values(checksum, array.flat[:: array.size // _SAMPLED_VALUES + 1].tolist(), depth - 1)
+            _add_values(checksum, array.reshape(-1)[:: array.size // _SAMPLED_VALUES + 1].tolist(), depth - 1)
         elif array.nbytes <= most_bytes:
             checksum.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         else:
@@ -240,7 +242,7 @@ def _add_objects(checksum: Any, objects: list, depth: int) -> None:
 
 def _fields_of(value: Any) -> Sequence:
     """What is known to be the same in every run. Any other object counts by its `path`, if it has one."""
-    if isinstance(value, Mapping):
+    if isinstance(value, dict):  # Another kind of mapping, such as an open archive, may read its values from a file.
         return list(value.values())
     if dataclasses.is_dataclass(value):
         return [getattr(value, field.name, None) for field in dataclasses.fields(value)]

@@ -116,6 +116,25 @@ def test_the_values_of_arrays_count(make):
         batches(make(np.where(values == 7, 0, values))).load_state_dict(state)
 
 
+ODD_VALUES = {
+    "no axes": np.array(1.0),
+    "no values": np.zeros((0, 3)),
+    "records": np.zeros(3, [("a", "i1"), ("b", "f8"), ("c", object)]),
+    "dates": np.arange(3).astype("datetime64[D]"),
+    "text": np.array(["a", "\udcff"]),
+    "text of any length": np.array(["a", "b" * 99], np.dtypes.StringDType()),
+    "repeated": np.broadcast_to(0, (10**6, 10**6)),
+    "anything": [None, 2**70, "a", b"b", (), {}, {1}, object(), 1j, np.ones(2)] * 7,
+    "an empty table": pd.DataFrame(),
+}
+
+
+@pytest.mark.parametrize("value", ODD_VALUES.values(), ids=ODD_VALUES)
+def test_a_source_may_hold_any_data(value):
+    (loader := batches(Holds(value))).load_state_dict(state := batches(Holds(value)).state_dict())
+    assert loader.state_dict() == state
+
+
 def test_a_large_array_counts_by_a_sample_whether_it_is_in_memory_or_not(tmp_path):
     np.save(tmp_path / "x.npy", values := np.arange(3_000_000).reshape(-1, 100))
     state = batches(Arrays(values)).state_dict()
