@@ -15,6 +15,7 @@ from genloader.stream.checksums import Mark
 from genloader.stream.cursor import Cursor, Position
 from genloader.stream.flow import Batch, start_of
 from genloader.stream.plan import Plan
+from genloader.stream.resharding import resharded
 
 _CLOSED = "The loader was closed during this pass. Begin a new one."
 _READ_AHEAD = (
@@ -135,6 +136,13 @@ class Epochs:
             self._is_read_ahead = is_read_ahead
             return current
 
+    def begin_aside(self) -> "Pass":
+        """A pass over the whole of the upcoming epoch, which leaves the place where it is."""
+        with self._lock:
+            upcoming = self.upcoming()
+            start = self.in_order(self.start_of(upcoming.epoch, upcoming), bool(self.settled_shuffle))
+            return Pass(self, -1, start, with_items=False, is_deferred=False)
+
     def upcoming(self) -> Place:
         """Where the next pass starts."""
         with self._lock:
@@ -203,8 +211,10 @@ class Epochs:
         saved = state.from_state(stored)
         wishes = self._stated_shuffle, fit_shuffles, bool(saved.loader.get("shuffle"))
         shuffles = next(wish for wish in wishes if wish is not None)
-        plan, (epoch, _, cursor) = self.feeds.plan_in_order(shuffles), saved.position
-        if misfit := state.misfit(saved, self.feeds.identity(shuffles), plan):
+        plan, identity = self.feeds.plan_in_order(shuffles), self.feeds.identity(shuffles)
+        saved = resharded(saved, identity, plan)
+        epoch, _, cursor = saved.position
+        if misfit := state.misfit(saved, identity, plan):
             if strict:
                 raise ValueError(misfit)
             return self._from_scratch(epoch, shuffles)._replace(marks=())
