@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from genloader.errors import brief
 from genloader.loading.feeds import Feeds
+from genloader.pipeline.mixing import check_channel_orders
 from genloader.spec.signature import named_fields
 
 _STEPS_CURE = "Leave steps_per_epoch out, and give the loader steps= if you want epochs of another length."
@@ -26,6 +27,7 @@ def check_fit(arguments: Mapping[str, Any], training: Sequence[Feeds], validatio
     check_batch_size("batch_size", arguments.get("batch_size"), training)
     check_batch_size("validation_batch_size", arguments.get("validation_batch_size"), validation)
     roles = [("training", feeds) for feeds in training] + [("validation", feeds) for feeds in validation]
+    check_channel_orders([feeds.layout.signature for _, feeds in roles])
     known: dict[tuple[str, str], tuple[str, list]] = {}
     for role, feeds in roles:
         for (field, key), names in _classes_of(feeds).items():

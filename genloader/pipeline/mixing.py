@@ -207,6 +207,7 @@ class Mix(Source):
 
 def _check_alike(sources: list[Source]) -> None:
     """What a source says of its data must agree with every other that says it, not only with the first."""
+    check_channel_orders([traits_of(source).signature for source in sources])
     said: dict[tuple[str, str], tuple[int, Any]] = {}
     first = traits_of(sources[0]).signature
     for number, source in enumerate(sources):
@@ -220,6 +221,19 @@ def _check_alike(sources: list[Source]) -> None:
                 other, theirs = said.setdefault(place, (number, fact))
                 if fact != theirs:
                     raise SignatureError(_CONFUSIONS[place[1]].format(other, number, brief(theirs), brief(fact)))
+
+
+def check_channel_orders(signatures: Sequence[Signature]) -> None:
+    """Raises if one field has the same named channels in two orders. Other names may well mean the same channels."""
+    orders: dict[tuple[str, frozenset], list] = {}
+    for name, field in (pair for signature in signatures for pair in named_fields(signature).items()):
+        if isinstance(channels := field.meta.get("channels"), list | tuple):
+            first = orders.setdefault((name, frozenset(channels)), list(channels))
+            if first != list(channels):
+                raise SignatureError(
+                    f"Two sources have their channels in different orders, {brief(first)} and {brief(channels)}. "
+                    "Give both the same columns=."
+                )
 
 
 def _with_all_meta(signatures: list[Signature]) -> Signature:

@@ -57,3 +57,13 @@ def test_boxes_in_two_formats_are_not_mixed():
     boxes = gl.sources.Arrays(np.zeros((1, 16, 16, 3), "uint8"), {"boxes": np.float32([[[4, 4, 8, 8]]])})
     with pytest.raises(gl.SignatureError, match="formats, 'xyxy' and 'xywh'"):
         gl.mix([boxes.pipe(gl.transforms.ConvertBoxes("xyxy", target)) for target in ("xyxy", "xywh")])
+
+
+def test_signals_whose_channels_are_in_other_orders_are_not_mixed(tmp_path):
+    for folder, text in {"a": "x,y\n1,2\n3,5\n", "b": "y,x\n2,1\n5,3\n"}.items():
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "signal.csv").write_text(text)
+    with pytest.raises(gl.SignatureError, match="same columns="):
+        gl.mix([gl.sources.SignalFolder(tmp_path / folder) for folder in "ab"])
+    mixed = gl.mix([gl.sources.SignalFolder(tmp_path / folder, columns=["x", "y"]) for folder in "ab"])
+    assert next(iter(gl.Batches(mixed, workers=0))).tolist() == [[[1, 2], [3, 5]]] * 2
