@@ -17,6 +17,7 @@ nav:
       - stream.md
       - order.md
       - lengths.md
+      - adapting.md
       - cache.md
       - resuming.md
       - blocks.md

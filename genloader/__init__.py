@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from genloader import samplers, sources, transforms
     from genloader.caching import cache
     from genloader.tools.preview import preview
+    from genloader.transforms.statistics import class_weights
 
 __version__ = "2.0.0"
 
@@ -47,6 +48,7 @@ __all__ = [
     "Transform",
     "WorkerError",
     "cache",
+    "class_weights",
     "fit",
     "folds",
     "mix",
@@ -65,6 +67,6 @@ def __getattr__(name: str) -> Any:
     """Imports the parts that most workers never need on first use, since every worker imports this module."""
     if name in ("samplers", "sources", "transforms"):
         return importlib.import_module(f"genloader.{name}")
-    if module := {"cache": "caching", "preview": "tools.preview"}.get(name):
+    if module := {"cache": "caching", "class_weights": "transforms.statistics", "preview": "tools.preview"}.get(name):
         return getattr(importlib.import_module(f"genloader.{module}"), name)
     raise AttributeError(f"module 'genloader' has no attribute {name!r}")

@@ -14,11 +14,11 @@ import genloader as gl
 PACKAGE = Path(__file__).resolve().parents[1] / "genloader"
 
 # Each imports only from those before it.
-HELPERS = "errors", "extras", "arguments", "user_code", "path_items"  # which know nothing of loaders
+HELPERS = "errors", "extras", "arguments", "user_code", "path_items", "progress_bar"  # which know nothing of loaders
 LAYERS = [
     *HELPERS,
-    *("spec", "snapshot", "pipeline", "stream", "runtime", "backends"),
-    *("samplers", "sources", "transforms", "caching", "config", "loading", "keras", "tools", "cli", "__main__"),
+    *("spec", "snapshot", "pipeline", "stream", "runtime", "backends", "loading"),
+    *("samplers", "sources", "transforms", "caching", "config", "keras", "tools", "cli", "__main__"),
 ]
 
 BUILT_INS = "samplers.py", "sources/", "transforms/", "caching/"
@@ -59,7 +59,8 @@ def test_imports_follow_the_layers():
     def rank(name):
         return LAYERS.index(name.removesuffix(".py")) if name != "__version__" else 0
 
-    assert [(f, name) for f, name in own_imports() if rank(name.split(".")[1]) > rank(f.split("/")[0])] == []
+    upward = [(f, name) for f, name in own_imports() if rank(name.split(".")[1]) > rank(f.split("/")[0])]
+    assert upward == [("loading/batches.py", "genloader.config.loading.load")]  # for `from_config`
 
 
 def test_no_modules_import_each_other():
@@ -85,7 +86,7 @@ def test_built_ins_and_the_cache_use_only_what_users_can():
         if file.startswith(BUILT_INS)
         and name.split(".")[1] not in (*HELPERS, "snapshot", "samplers", "sources", "transforms", "caching")
         and name.rpartition(".")[2] not in (*gl.__all__, *gl.sources.__all__)
-        and not name.startswith("genloader.pipeline.seeding.")
+        and not name.startswith(("genloader.pipeline.seeding.", "genloader.loading.scans."))
     ]
     assert private == []
 

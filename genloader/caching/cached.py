@@ -21,13 +21,16 @@ from genloader.caching.records import Records
 from genloader.caching.source_key import source_key
 from genloader.caching.store import Draft, Store
 from genloader.errors import brief, refusal
+from genloader.loading.scans import scan
 from genloader.pipeline.failures import Failed
 from genloader.pipeline.seeding import first_draw
 from genloader.pipeline.source import Source
+from genloader.pipeline.transform import Transform
 from genloader.pipeline.wrapper import SourceWrapper
 from genloader.snapshot.copying import local_copy
 from genloader.snapshot.digest import Digest, follow_changes
 from genloader.spec.block import Block
+from genloader.spec.field import Field
 
 # Looking after the generators and the open files costs more than a cheap sample does, so samples come in short bursts.
 _BURST_S = 0.005
@@ -59,7 +62,7 @@ def cache(source: Source, directory: str | os.PathLike[str], version: Any = None
 
 
 class Cached(SourceWrapper):
-    """What `cache` returns. It is a source like any other, with one more method."""
+    """What `cache` returns. It is a source like any other, with two more methods."""
 
     same_count = True
 
@@ -74,6 +77,16 @@ class Cached(SourceWrapper):
         self._follow_changes()
         with writing_to(self.directory):
             os.makedirs(self.directory, exist_ok=True)
+
+    def fill(self, **options: Any) -> Self:
+        """Computes and stores all the items that are not stored yet, and returns the cache.
+
+        Args:
+            options: The loader's `workers`, `backend`, `memory_limit`, `timeout_s`, `on_error` and `max_errors`.
+        """
+        for _ in scan(self.pipe(_Discard()), "Filling the cache", options):
+            pass
+        return self
 
     def adopt(self, folder: str | os.PathLike[str]) -> Self:
         """Takes over the entries that an earlier release stored for this source, and returns the cache.
@@ -284,6 +297,16 @@ class Cached(SourceWrapper):
         if is_random and not self.freeze:
             raise random_refusal(f"{self._traits.name} or its pipe gives other samples each time, as random draws do")
         return is_random
+
+
+class _Discard(Transform):
+    """Spares the workers from sending their samples."""
+
+    def output_signature(self, signature: Any) -> Any:
+        return Field((), "bool")
+
+    def apply(self, sample: Any, rng: np.random.Generator) -> Any:
+        return True
 
 
 def _after(count: int, runs: Iterator[list[bytes]]) -> Iterator[list[bytes]]:

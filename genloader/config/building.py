@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from genloader.config.catalog import (
     CacheStep,
     Parameter,
     PluginError,
+    adapting_factory,
     load_plugin,
     parameters_of,
     types_by_noun,
@@ -50,6 +51,14 @@ _HINTS = {
 }
 
 
+class Unadapted(NamedTuple):
+    """A step that says `adapt:`. It is made by `kind.adapt`, once the split that it learns from has been built."""
+
+    kind: Any
+    split: Any
+    arguments: dict[str, Any]
+
+
 @dataclasses.dataclass(frozen=True)
 class Builder:
     """Builds the parts of a config, and records faults instead of raising them. If `dry`, it only checks arguments."""
@@ -77,10 +86,21 @@ class Builder:
     def sampler(self, spec: Any, path: str) -> Sampler:
         return self.call(*self._look_up(spec, path, "sampler"), path)
 
-    def steps(self, specs: Any, path: str) -> Steps:
+    def steps(self, specs: Any, path: str, may_adapt: bool = False) -> Steps:
         if not isinstance(specs, list | tuple | None):
             return [(path, self.fault(path, f"must be a list, with a dash before each step; got {brief(specs)}."))]
-        return [(key_path(path, i), self.transform(spec, key_path(path, i))) for i, spec in enumerate(specs or ())]
+        build = self._step_that_may_adapt if may_adapt else self.transform
+        return [(key_path(path, i), build(spec, key_path(path, i))) for i, spec in enumerate(specs or ())]
+
+    def _step_that_may_adapt(self, spec: Any, path: str) -> Any:
+        if not (isinstance(spec, Mapping) and "adapt" in spec):
+            return self.transform(spec, path)
+        kind, arguments = self._look_up(spec, path, "transform")
+        if not (learning := adapting_factory(kind)):
+            return self.call(kind, arguments, path)
+        split = arguments.pop("adapt")
+        checked = dataclasses.replace(self, dry=False).call(learning, arguments, path)
+        return UNBUILT if checked is UNBUILT else Unadapted(kind, split, checked)
 
     def pipe(self, source: Source, steps: Steps) -> Source:
         run: list[Transform] = []

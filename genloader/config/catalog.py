@@ -90,6 +90,21 @@ def purpose_of(factory: Callable) -> str:
     return " ".join(inspect.cleandoc(factory.__doc__ or "").split("\n\n")[0].split())
 
 
+def adapting_factory(kind: Any) -> Callable | None:
+    """For a step that can learn, a function that takes what a config may give beside `adapt:`, and returns it."""
+    if not inspect.ismethod(adapt := getattr(kind, "adapt", None)):
+        return None
+
+    def arguments(**given: Any) -> dict[str, Any]:
+        return given
+
+    after_the_source = list(parameters_of(adapt).values())[1:]
+    named = [one.replace(kind=one.KEYWORD_ONLY) for one in after_the_source if one.kind is not one.VAR_KEYWORD]
+    vars(arguments).update(__signature__=inspect.Signature(named))
+    arguments.__doc__ = adapt.__doc__
+    return arguments
+
+
 def _names() -> set[str]:
     return {name for types in types_by_noun().values() for name in types}
 

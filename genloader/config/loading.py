@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from genloader.config.building import UNBUILT, Builder, class_names_of
+from genloader.config.adapting import Adapter, Recipe
+from genloader.config.building import UNBUILT, Builder, Unadapted, class_names_of
 from genloader.config.catalog import CacheStep, parameters_of
 from genloader.config.reading import Faults, key_path, read, suggest
 from genloader.config.registry import import_entry
@@ -35,30 +36,45 @@ def load(config: Config, split: str | None = None, **overrides: Any) -> tuple[So
     _run_imports(top, builder)
     faults.add_unknown("", {key: top[key] for key in top if key != "$schema"}, _TOP_KEYS)  # that key is for editors
     faults.add_unknown("", overrides, _OPTIONS, "keyword argument")
-    options = _options(top, builder, "")
+    common = _options(top, builder, "")
     splits = _splits(top, faults)
     if split is None and splits:
         faults.add("splits", f"pick one with split=. {suggest('', splits)}")
     elif split is not None and str(split) not in splits:
         faults.add("splits", f"there is no split {brief(split)}. {suggest(split, splits)}")
 
-    sharing = dataclasses.replace(builder, shared_classes=_shared_classes(top, splits, str(split), builder))
-    source = _shared_source(top, splits, str(split), sharing)
-    steps = builder.steps(top.get("transforms"), "transforms")
-    for name, entry in splits.items():
-        path = key_path("splits", name)
-        own = dataclasses.replace(sharing, dry=name != str(split))
-        own_source = own.source(entry["source"], key_path(path, "source")) if "source" in entry else source
-        own_steps = own.steps(entry.get("transforms"), key_path(path, "transforms"))
-        own_options = _options(entry, own, path)
-        if not own.dry:
-            source, steps, options = own_source, steps + own_steps, options | own_options
-    source = builder.pipe(source, steps)
-    options |= _options(overrides, builder, "")
+    picked = _recipe(top, splits, str(split), builder, common)
+    overriding = _options(overrides, builder, "")
+
+    @functools.cache
+    def recipe_of(name: str) -> Recipe:
+        recipe = picked if name == str(split) else _recipe(top, splits, name, builder, common)
+        return recipe._replace(options=recipe.options | overriding)
+
+    source, steps, options = own = recipe_of(str(split))
+    if faults:  # Learning may take long, so the faults that are known already are reported first.
+        steps = [(path, UNBUILT if isinstance(step, Unadapted) else step) for path, step in steps]
+    source = builder.pipe(source, Adapter(builder, list(splits), recipe_of).adapted(steps, own))
     _check_together(source, options, builder)
     if faults:
         raise faults.error() from faults.cause
     return source, {name: [step for _, step in v] if name == "batch_transforms" else v for name, v in options.items()}
+
+
+def _recipe(top: Mapping[str, Any], splits: dict[str, dict], picked: str, builder: Builder, options: dict) -> Recipe:
+    """Builds one split. Of the others it only checks the arguments."""
+    sharing = dataclasses.replace(builder, shared_classes=_shared_classes(top, splits, picked, builder))
+    source = _shared_source(top, splits, picked, sharing)
+    steps = builder.steps(top.get("transforms"), "transforms", may_adapt=True)
+    for name, entry in splits.items():
+        path = key_path("splits", name)
+        own = dataclasses.replace(sharing, dry=name != picked)
+        own_source = own.source(entry["source"], key_path(path, "source")) if "source" in entry else source
+        own_steps = own.steps(entry.get("transforms"), key_path(path, "transforms"), may_adapt=True)
+        own_options = _options(entry, own, path)
+        if not own.dry:
+            source, steps, options = own_source, steps + own_steps, options | own_options
+    return Recipe(source, steps, options)
 
 
 def split_names(config: Config) -> list[str]:

@@ -12,7 +12,15 @@ from pathlib import Path
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from genloader.config.building import pydantic
-from genloader.config.catalog import Parameter, package_of, parameters_of, purpose_of, types_by_noun, unloaded_plugins
+from genloader.config.catalog import (
+    Parameter,
+    adapting_factory,
+    package_of,
+    parameters_of,
+    purpose_of,
+    types_by_noun,
+    unloaded_plugins,
+)
 from genloader.config.loading import split_by
 from genloader.pipeline.sampler import Sampler
 from genloader.pipeline.source import Source
@@ -117,7 +125,19 @@ def _definitions(noun: str, kinds: dict[str, Callable]) -> dict[str, Schema]:
         schema: Schema = _arguments(kinds[name]) | {"description": purposes[name]}
         steps = {"transforms": _STEPS} if noun == "source" else {}
         definitions[place] = schema | {"properties": {"type": {"const": name}, **steps, **schema["properties"]}}
+        if noun == "transform" and (learning := adapting_factory(kinds[name])):
+            definitions[place] = _with_adapt(definitions[place], _arguments(learning)["properties"])
     return definitions
+
+
+def _with_adapt(plain: Schema, learning: dict[str, Schema]) -> Schema:
+    """With `adapt`, a step takes the arguments of its method of that name instead of those of its constructor."""
+    adapt = {"type": ["string", "boolean"], "description": "The split to learn from, or true if there are none."}
+    with_adapt = {"propertyNames": {"enum": ["type", "adapt", *learning]}}
+    without = {"propertyNames": {"enum": list(plain["properties"])}, "required": plain.get("required", [])}
+    either = {key: value for key, value in plain.items() if key != "required"}
+    properties = {"adapt": adapt} | learning | plain["properties"]
+    return either | {"properties": properties, "if": {"required": ["adapt"]}, "then": with_adapt, "else": without}
 
 
 def _key(name: str) -> str:

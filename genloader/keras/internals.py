@@ -87,19 +87,19 @@ class PresentOptional(_OptionalImpl):
 
 
 class KerasCall(NamedTuple):
-    """A call of a model's `fit`, `evaluate` or `predict`. It keeps neither the model nor its data alive."""
+    """A call of a model's `fit`, `evaluate` or `predict`, or a layer's `adapt`. It keeps nothing alive."""
 
     name: str
-    # Keras "opens" its data, may then look at one batch to build the model, and "resets" the data before it begins.
-    moment: Literal["opens", "resets", "other"]
-    epoch_iterator: weakref.ref | None  # Keras' reader of the data, which tells one call from another
-    looks_every_time: bool  # Under a TensorFlow strategy, Keras looks at a batch even if the model is built.
-    reads_ahead: bool  # On JAX, Keras may take the next batch before it trains on the current one.
-    uses_xla: bool
-    trains: bool  # whether this is the training data of a fit
-    shuffles: bool  # whether that fit is to shuffle it
-    initial_epoch: int
     model: weakref.ref
+    # Keras "opens" its data, may then look at one batch to build the model, and "resets" the data before it begins.
+    moment: Literal["opens", "resets", "other"] = "other"
+    epoch_iterator: weakref.ref | None = None  # Keras' reader of the data, which tells one call from another
+    looks_every_time: bool = False  # Under a TensorFlow strategy, Keras looks at a batch even if the model is built.
+    reads_ahead: bool = False  # On JAX, Keras may take the next batch before it trains on the current one.
+    uses_xla: bool = False
+    trains: bool = False  # whether this is the training data of a fit
+    shuffles: bool = False  # whether that fit is to shuffle it
+    initial_epoch: int = 0
 
     def is_over(self) -> bool:
         """Whether the call has returned. A fit that a callback has stopped may leave its reader to the collector."""
@@ -122,6 +122,8 @@ def keras_call() -> KerasCall | None:
             epoch_iterator = frame.f_locals["self"]
         elif function in ("_one_batch_ahead_iterator", "_prefetch_numpy_iterator"):  # the second is its older name
             reads_ahead = True
+        elif function == "adapt":
+            return KerasCall(name="adapt", model=weakref.ref(frame.f_locals["self"]))
         elif _is_call(frame):
             given = frame.f_locals
             model, main_iterator = given["self"], given.get("epoch_iterator")

@@ -48,7 +48,7 @@ class Passes(Protocol):
 class PlainPasses:
     """Each pass is the next epoch, with these allowances for Keras:
 
-    - Keras' look at one batch, to build the model, does not use up an epoch.
+    - Keras' look at one batch, to build the model, does not use up an epoch. Nor does a layer's `adapt`.
     - Keras fails on an empty epoch, so a state that was saved at an epoch's last batch goes on with the next epoch.
     - A batch that Keras has only read ahead does not count as delivered.
     - A fit's `shuffle` and `initial_epoch` apply to its training data.
@@ -87,6 +87,9 @@ class PlainPasses:
         if self._call and self._call.is_over():  # This reader has come unnoticed, as from inside `tf.data.Dataset.zip`.
             self._call = None
         epochs, call, length = self._epochs, self._call, self.length()
+        if call and call.name == "adapt":
+            self._call = None  # The next reader may not be noticed, and must not be taken for this one.
+            return epochs.begin_aside()
         self._latest_start = start = self._start(in_graph)
         model = call and call.model()
         reads_one_ahead = call is not None and call.reads_ahead and not in_graph

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 from genloader.arguments import flag, is_whole, require
 from genloader.loading.epochs import Epochs, Stats
 from genloader.loading.feeds import Feeds
+from genloader.pipeline.reprs import described_source
 from genloader.pipeline.source import Source
 from genloader.runtime.skips import Skipped
 from genloader.spec.signature import Signature
@@ -59,6 +60,18 @@ class Feeder:
                 "Filter, buckets, packing, budget or skipping; or else steps=."
             )
         return length
+
+    def __repr__(self) -> str:
+        plan = self._epochs.feeds.plan
+        is_cheap = plan.options.steps or plan.promised_batches or plan.traits.per_item  # Otherwise it needs count().
+        length = plan.length() if is_cheap else None
+        size = "single samples" if plan.options.batch_size is None else f"batches of {plan.options.batch_size}"
+        return f"<{type(self).__name__} of {described_source(self.source, f'{length:,} {size}' if length else size)}>"
+
+    @property
+    def class_names(self) -> Any:
+        """The source's classes, in the order of their labels. A source that has none raises `AttributeError`."""
+        return self.source.class_names  # type: ignore[attr-defined]
 
     def __bool__(self) -> bool:
         return True

@@ -30,6 +30,8 @@ class FunctionTransform(Transform):
     """Calls a function as `Dataset.map` does."""
 
     def __init__(self, fn: Callable, signature: Signature = None) -> None:
+        if type(fn).__call__ is Transform.__call__:
+            raise TypeError(f"{type(self).__name__} takes a function, but {brief(fn)} is a step. Pipe it by itself.")
         if not callable(fn):
             raise TypeError(f"{type(self).__name__} takes a function; got {brief(fn)}.")
         self.fn = fn
@@ -187,7 +189,7 @@ def _refuse_unfilled_rng(fn: Callable) -> None:
 
 
 def is_vectorized(transform: Transform) -> bool:
-    return isinstance(transform, Map) and transform.vectorized
+    return isinstance(transform, Map | Filter) and transform.vectorized
 
 
 class FlatMap(FunctionTransform):
@@ -198,14 +200,37 @@ class FlatMap(FunctionTransform):
 
 
 class Filter(FunctionTransform):
-    """Keeps the samples for which `fn(sample)` is true. It is called as in `Map`."""
+    """Keeps the samples for which `fn(sample)` is true. It is called as in `Map`.
 
-    def __init__(self, fn: Callable) -> None:
+    With `vectorized=True`, `fn` gets a block, and returns a truth value for each row.
+    """
+
+    vectorized = False
+
+    def __init__(self, fn: Callable, *, vectorized: bool = False) -> None:
         super().__init__(fn)
+        self.vectorized = flag("vectorized", vectorized)
 
     def output_signature(self, signature: Signature) -> Signature:
-        self._takes_rng = takes_rng(self.fn)
+        if self.vectorized:
+            _refuse_unfilled_rng(self.fn)
+            self._layout = Layout(as_fields(signature), "Filter")
+        self._takes_rng = takes_rng(self.fn, "rngs" if self.vectorized else "rng")
         return signature if self.signature is None else super().output_signature(signature)
 
     def generate(self, sample: Any, rng: np.random.Generator) -> Iterable[Any]:
-        return [sample] if self._call(sample, rng) else []
+        if not self.vectorized:
+            return [sample] if self._call(sample, rng) else []
+        (buffer := RowBuffer(self._layout, 1)).add(sample)
+        return [sample] if self._kept_rows(buffer.rows(), Rngs.of(rng, 1))[0] else []
+
+    def _kept_rows(self, rows: Rows, rngs: Sequence[np.random.Generator]) -> np.ndarray:
+        block = rows.block()
+        arguments = block if type(block) is tuple else (block,)
+        kept = np.asarray(self.fn(*arguments, rngs=rngs) if self._takes_rng else self.fn(*arguments))
+        if kept.shape != (len(rows),) or kept.dtype != bool:
+            raise SignatureError(
+                f"A vectorized Filter must return one bool for each of its {len(rows)} rows, but it gave "
+                f"{kept.dtype} of shape {kept.shape}."
+            )
+        return kept

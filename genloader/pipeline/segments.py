@@ -141,7 +141,7 @@ def _link_for(step: Step, before: Sequence[Step]) -> _Link:
         return functools.partial(_through_branch, [Chain(branch) for branch in step.branches])
     if step.forms == "block" and not all(earlier.one_to_one for earlier in before):
         return functools.partial(_in_gathered_blocks, step)
-    if step.one_to_one or step.forms == "block":
+    if step.one_to_one or (step.forms == "block" and not step.selects):
         return functools.partial(_one_to_one, step, step.single())
     return functools.partial(_one_to_many, step)
 
@@ -208,10 +208,12 @@ def _in_gathered_blocks(step: Step, values: Iterable[Any], rng: np.random.Genera
     for rows in filter(len, _gathered(values, step, watch)):
         watch.calling(len(rows))
         start = perf_counter()
-        made = step.many(rows, Rngs.of(rng, len(rows)))
+        rngs = Rngs.of(rng, len(rows))
+        made = rows[step.kept(rows, rngs)] if step.selects else step.many(rows, rngs)
         watch.seconds[step.label] += perf_counter() - start
         watch.calling(0)
-        yield made
+        if len(made):
+            yield made
 
 
 def _gathered(values: Iterable[Any], step: Step, watch: Watch) -> Iterator[Rows]:

@@ -11,6 +11,7 @@ import numpy as np
 from genloader.errors import SignatureError, brief
 from genloader.pipeline.draws import Rngs
 from genloader.pipeline.failures import without_failed
+from genloader.pipeline.reprs import described_source
 from genloader.pipeline.segments import Chain, samples_in
 from genloader.pipeline.steps import Step, TransformStep, forms_of, steps_for
 from genloader.pipeline.transform import Transform
@@ -81,6 +82,12 @@ class Source:
     def pipe(self, *transforms: Transform) -> "Source":
         """A new source, whose samples have gone through the transforms in turn."""
         return Pipe(self, transforms)
+
+    def __repr__(self) -> str:
+        try:
+            return f"<{described_source(self)}>"
+        except Exception:  # It is not complete yet, as within its constructor.
+            return f"<{type(self).__name__}>"
 
     # A source that is made of others overrides the three methods below. Their prefix keeps them from users' names.
 

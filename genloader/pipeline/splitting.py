@@ -96,6 +96,7 @@ class Part(SourceWrapper):
     """Some of a source's items."""
 
     _parent_only = "_items", "_positions"
+    _has_items_at_hand = True
 
     def __init__(self, source: Source, items: Sequence, positions: np.ndarray) -> None:
         super().__init__(source)

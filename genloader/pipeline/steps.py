@@ -67,6 +67,7 @@ class Step:
         one_to_one: Whether it returns one sample. Otherwise it is called through `expand`.
         draws: Whether it may use `rng`. Otherwise it is not given a generator of its own.
         is_check: Whether it is a `Check`, which changes no sample and loses only the sample that it raises for.
+        selects: Whether it is a vectorized `Filter`, which gets blocks through `kept` and leaves rows out.
         branches: For a mix, the steps of each of its sources.
     """
 
@@ -79,7 +80,7 @@ class Step:
     fan_out: int | None = 1
     one_to_one = True
     draws = True
-    is_check = False
+    is_check = selects = False
     branches: Sequence[list["Step"]] = ()
 
     @property
@@ -103,6 +104,10 @@ class Step:
     def many_untouched(self, values: Any, rngs: Sequence) -> Any:
         """As `many`, but the values can still be tried one by one if the user's code changes them and then fails."""
         return self.many(values if is_ours(type(self.actor)) and self.forms == "both" else values.copy(), rngs)
+
+    def kept(self, rows: Rows, rngs: Sequence) -> np.ndarray:
+        """Which rows a step that selects keeps. It gets a copy, as it may change them."""
+        return self.actor._kept_rows(rows.copy(), rngs)
 
     def expand(self, value: Any, rng: np.random.Generator) -> Iterator[Any]:
         """What `generate` yields, as cast samples and `Rows`."""
@@ -150,6 +155,7 @@ class TransformStep(Step):
         self.is_check = isinstance(transform, Check)
         self.one_to_one = type(transform).generate is Transform.generate
         self.forms = self._forms_of(transform)
+        self.selects = self.forms == "block" and not self.one_to_one
         self.layout = Layout(as_fields(transform.output_signature(signature)), maker)
         self.fan_out = 1 if self.one_to_one else transform.fan_out(signature)
         self.at_most_one = self.fan_out == 1 or isinstance(transform, Filter)
@@ -185,7 +191,7 @@ class TransformStep(Step):
         kind = type(transform)
         forms = forms_of(transform, *self.methods) if self.one_to_one else "single"
         if is_vectorized(transform):
-            if forms == "single":
+            if forms == "single" and kind.generate is not Filter.generate:
                 raise TypeError(f"{kind.__name__} overrides a method for single samples, so it cannot be vectorized.")
             return "block"
         if getattr(kind, "apply_many", None) is Map.apply_many:  # which is for a vectorized function alone

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from genloader.pipeline.by_hand import make_usable_by_hand, tried_by_hand
+from genloader.pipeline.reprs import described_call
 from genloader.spec.signature import Signature
 
 
@@ -18,6 +20,23 @@ class Transform:
     returns a block: the sample's structure with a leading axis, in which a field with a free axis is a list of arrays.
     `rngs[i]` is the generator of row i.
     """
+
+    _knows_signature = False
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if cls.__module__.startswith("genloader.transforms."):
+            make_usable_by_hand(cls)
+
+    def __call__(self, sample: Any, rng: np.random.Generator | int | None = None) -> Any:
+        """Tries the step on one sample, outside a pipe. A step that may give several samples returns a list.
+
+        The signature is taken from the sample, so it has no meta. `rng` is a generator or a seed.
+        """
+        return tried_by_hand(self, sample, np.random.default_rng(rng), type(self).generate is Transform.generate)
+
+    def __repr__(self) -> str:
+        return described_call(self)
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
         """Returns the new sample. As a batch transform, it gets and returns a whole batch."""

@@ -325,14 +325,15 @@ class Reading:
         error = None
         try:
             if (made := self._called_at_once(call, places, values)) is not NotImplemented:
-                return places, made
+                return (list(itertools.compress(places, made)), values[made]) if call.step.selects else (places, made)
         except KeyboardInterrupt:
             raise
         except BaseException as caught:
             error = caught
         buffer = RowBuffer(call.step.layout, len(places))
         kept = self._through_chain(call.one_by_one, places, values, buffer)
-        if error and call.step.forms == "block" and len(kept) == len(places):  # The code is at fault, not an item.
+        is_codes_fault = self._reply.failures.keys().isdisjoint(places) and places[-1] in self._tile
+        if error and call.step.forms == "block" and is_codes_fault:
             items = [self._request.items[place] for place in places]
             failure = Failure.of(error, f"{self._job.name}, items {brief(items)}")
             failure.note("None of these items fails in a block of its own.")
@@ -349,7 +350,7 @@ class Reading:
         progress.cell[0] = self._tile.start * ITEM
         progress.calling(len(self._tile))
         start = perf_counter()
-        made = step.many_untouched(values, rngs)
+        made = step.kept(values, rngs) if step.selects else step.many_untouched(values, rngs)
         progress.seconds[step.label] += perf_counter() - start
         return made
 

@@ -19,9 +19,11 @@ class Arrays(Source):
     """Rows of NumPy arrays, memmaps, pandas columns, sparse matrices, or arrays in HDF5 or Zarr.
 
     One array gives bare samples, and several give tuples. A dict of arrays gives dicts, as does a group in HDF5 or
-    Zarr. A table of numbers is one array; pass `dict(table)` to keep its columns apart. Workers share the arrays, and
+    Zarr. A DataFrame of numbers is one array, and one that also has text gives dicts. Workers share the arrays, and
     the items are row numbers. Arrays on disk are read by row from their path, so you may close the file.
     """
+
+    _has_items_at_hand = True
 
     def __init__(self, *arrays: Any) -> None:
         if not arrays:
@@ -77,6 +79,10 @@ def _converted(value: Any, name: str, lengths: dict[str, int]) -> Any:
         value = {key: npz_member(value, key) for key in value}
     if hasattr(value, "keys") and not (isinstance(value, Mapping) or hasattr(value, "__array__")):
         value = {key: value[key] for key in sorted(value.keys())}  # A Zarr group is no Mapping, and has no order.
+    if hasattr(value, "columns") and hasattr(value, "iloc") and any(kind.kind not in "biufc" for kind in value.dtypes):
+        if not value.columns.is_unique:
+            raise ValueError(f"{name} has text, so it gives a dict of its columns, but two of them have one name.")
+        value = {str(key): value[key] for key in value.columns}
     if isinstance(value, Mapping):
         return {key: _converted(part, f"{name}[{key!r}]", lengths) for key, part in value.items()}
     if isinstance(value, tuple):

@@ -36,6 +36,8 @@ class TimeSeries(Source):
         group: A column's name, or a value for each row. No window or target reaches across a change in it.
     """
 
+    _has_items_at_hand = True
+
     def __init__(
         self,
         data: Any,

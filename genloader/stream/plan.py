@@ -290,11 +290,16 @@ class Plan:
         """Whether keeping every item may give another shard another number of batches."""
         return self.shards.keeps_all and not (self.options.steps or self.common_length)
 
+    def length(self) -> int | None:
+        """How many batches every epoch has, if that can be known."""
+        if self.options.steps or not (size := self.batcher.rows_in_turn) or self.samples is None:
+            return self.options.steps
+        full, rest = divmod(self.samples, size)
+        return self.common_length or full + bool(rest and not self.options.drop_remainder)
+
     def promise_length(self) -> int | None:
-        """How many batches every epoch has, if that can be known. From then on, the source is held to it."""
-        if not self.options.steps and (size := self.batcher.rows_in_turn) and self.samples is not None:
-            full, rest = divmod(self.samples, size)
-            self.promised_batches = self.common_length or full + bool(rest and not self.options.drop_remainder)
+        """As `length`, but from then on the source is held to it."""
+        self.promised_batches = self.length()
         return self.promised_batches
 
 

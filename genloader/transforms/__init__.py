@@ -15,6 +15,7 @@ from genloader.transforms.image.boxes import ConvertBoxes, FilterBoxes
 from genloader.transforms.image.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize
 from genloader.transforms.image.pixels import ColorJitter, GaussianBlur, RandomErasing
 from genloader.transforms.image.warps import AppendFlipped, RandomAffine, RandomFlip, RandomRotation
+from genloader.transforms.lookup import Lookup
 from genloader.transforms.mixup import CutMix, MixUp
 from genloader.transforms.normalize import Normalize
 from genloader.transforms.series.features import Features
@@ -36,6 +37,7 @@ __all__ = [
     "FilterBoxes",
     "GaussianBlur",
     "LogMel",
+    "Lookup",
     "MixUp",
     "Normalize",
     "OneHot",

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from genloader.arguments import number, positive
+from genloader.pipeline.source import Source
 from genloader.spec.field import Field
 from genloader.transforms.attributes import (
     Checked,
@@ -16,8 +17,10 @@ from genloader.transforms.attributes import (
 from genloader.transforms.fields import (
     FieldTransform,
     Operand,
+    find_operand,
     refuse_annotation_as_default,
 )
+from genloader.transforms.statistics import moments_of
 
 _FULL_SCALE = {"uint8": 255, "uint16": 65535}
 
@@ -54,6 +57,24 @@ class Normalize(FieldTransform):
     ) -> None:
         super().__init__(field)
         self.mean, self.std, self.pad = mean, std, pad
+
+    @classmethod
+    def adapt(cls, source: Source, field: Key | None = None, *, pad: float | None = None, **options: Any) -> Self:
+        """Reads the source once, and returns a step with the mean and deviation of each channel.
+
+        Padding and NaN do not count. A channel that never varies gets a deviation of 1.
+
+        Args:
+            source: The training data.
+            field: The field to normalize.
+            pad: What the field is padded with afterwards.
+            options: The loader's `workers`, `backend`, `memory_limit`, `timeout_s`, `on_error` and `max_errors`.
+        """
+        Source.pipe(source, plain := cls(field=field, pad=pad))  # It raises now if the field does not suit.
+        slot = find_operand(plain, Source.pipe(source).signature, field)
+        mean, deviation = moments_of(source, slot, "Normalize.adapt", options)
+        scale = _FULL_SCALE.get(slot.field.dtype, 1)
+        return cls((mean / scale).tolist(), np.where(deviation, deviation / scale, 1).tolist(), field=field, pad=pad)
 
     def output_signature(self, signature: Any) -> Any:
         after = super().output_signature(signature)

@@ -39,7 +39,10 @@ def test_every_sampler_has_a_case():
 
 def test_every_built_in_that_can_be_cached_has_released_entries():
     only_for_batches, never_found_again = {"AppendFlipped", "CutMix", "MixUp"}, {"Albumentations"}
-    assert BUILT_INS.keys() - {name for cases in CACHES for name in cases} == only_for_batches | never_found_again
+    newer = {*built_ins.NEWER_STEPS, *built_ins.NEWER_READERS}  # The release lacks these.
+    assert (
+        BUILT_INS.keys() - {name for cases in CACHES for name in cases} - newer == only_for_batches | never_found_again
+    )
 
 
 def test_cases_and_pins_match_one_to_one():

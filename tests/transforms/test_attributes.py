@@ -15,6 +15,7 @@ IMAGE, SOUND = noise(12, 16, 3), noise(900, dtype="float32")
 OBJECTS = IMAGE, np.float32([[1, 2, 3, 4], [2, 1, 9, 8]])
 MEL = {"sample_rate": 8000, "n_fft": 256, "n_mels": 16}
 LEAST = {
+    T.Lookup: {"vocabulary": ["a"]},
     **{kind: {"size": 8} for kind in (T.CenterCrop, T.RandomCrop, T.RandomResizedCrop, T.Resize, T.Window)},
     T.ConvertBoxes: {"source": "xyxy", "target": "xywh"},
     T.LogMel: MEL,

@@ -8,8 +8,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from genloader.arguments import require
-from genloader.errors import brief
+from genloader.errors import brief, printable
 from genloader.pipeline.source import Source
+from genloader.progress_bar import progress_bar
 from genloader.sources.files import bad_file, compression_of, format_suffix, full_path
 from genloader.sources.labels import doubt_about_classes, given_class_names, label_field, whole_number
 from genloader.spec.field import Field
@@ -58,7 +59,12 @@ class Folder(Source):
             raise FileNotFoundError(f"No file in {where}{brief(self.root)} ends in {', '.join(self._suffixes)}.")
 
     def items(self) -> list[FolderItem]:
-        return list(self._walk())
+        with progress_bar(f"Listing {printable(self.root.name)}", unit="file") as bar:
+            items = []
+            for item in self._walk():
+                items.append(item)
+                bar.update()
+        return items
 
     def sample(self, item: FolderItem, rng: np.random.Generator) -> Any:
         data = self._read(item.path)

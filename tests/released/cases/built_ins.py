@@ -328,4 +328,6 @@ NEWER_READERS = {
     "Manifest, missing": source(call(S.Manifest, "gaps/run/a.tsv", columns=["é"], encoding="cp1252", missing=-1)),
 }
 
-CASES = NEWER_READERS | SOURCES | STORED | IMAGES | SERIES | SYMBOLS | BATCHES
+NEWER_STEPS = {"Lookup": transform(lambda: S.Arrays({"word": list("abcab")}), call(T.Lookup, ["b", "a"], "word"))}
+
+CASES = NEWER_STEPS | NEWER_READERS | SOURCES | STORED | IMAGES | SERIES | SYMBOLS | BATCHES

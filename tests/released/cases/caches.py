@@ -30,7 +30,8 @@ def _stored(source, **arguments):
 _BUILT_INS = {
     name: case.source
     for name, case in built_ins.CASES.items()
-    if name not in built_ins.BATCHES | built_ins.NEWER_READERS and not name.startswith("Albumentations")
+    if name not in built_ins.BATCHES | built_ins.NEWER_READERS | built_ins.NEWER_STEPS
+    and not name.startswith("Albumentations")
 }
 
 _SOURCES = _BUILT_INS | {

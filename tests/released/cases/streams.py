@@ -198,3 +198,4 @@ CASES |= {
 # A corrected default has changed these streams, and no argument gives the old ones. Their pins still hold old states.
 _KEEP_EVERY_ITEM = [f"{kind}, shard" for kind in KINDS if kind != "generator with items"]
 CORRECTED = {name: CASES.pop(name) for name in (*_KEEP_EVERY_ITEM, "buckets, all at once")}
+CASES |= {f"{name}, corrected": one for name, one in CORRECTED.items()}
