@@ -14,7 +14,8 @@ import genloader as gl
 PACKAGE = Path(__file__).resolve().parents[1] / "genloader"
 
 # Each imports only from those before it.
-HELPERS = "errors", "extras", "arguments", "user_code", "path_items", "progress_bar"  # which know nothing of loaders
+# These know nothing of loaders.
+HELPERS = "errors", "extras", "arguments", "user_code", "path_items", "progress_bar", "progress_bar"
 LAYERS = [
     *HELPERS,
     *("spec", "snapshot", "pipeline", "stream", "runtime", "backends", "loading"),

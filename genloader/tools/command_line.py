@@ -26,7 +26,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         require("pydantic", "cli")
-        require("tqdm", "cli")
         if arguments.command == "preview":
             require("matplotlib", "cli")
     except ImportError as error:
