@@ -68,7 +68,7 @@ def _loses_a_companion(before: list[Field], after: list[Field]) -> bool:
     if any("unmarked_by" in field.meta and "kind" not in field.meta for field in before):
         return True
     old, new = ([field.meta.get("kind") for field in fields] for fields in (before, after))
-    return any(new.count(kind) < old.count(kind) for kind in ("mask", "boxes", "keypoints"))
+    return any(new.count(kind) < old.count(kind) for kind in ("mask", "instance_masks", "boxes", "keypoints"))
 
 
 def _after_function(field: Field, step: str) -> Field:
@@ -81,11 +81,13 @@ def _after_function(field: Field, step: str) -> Field:
 def _completed(new: Field, old: Field | None, step: str) -> Field:
     """The declared field, with the pad and meta of the field that it replaces wherever it states none of its own.
 
-    It replaces the field that was in its place if the two have equally many axes, or the same first two axes.
+    It replaces the field that was in its place if the two have equally many axes, or the same first two axes. For a
+    video or a volume it takes the first three, so that one frame or slice is a new field.
     """
     if old is None or (old.dtype == "string") != (new.dtype == "string"):
         return new
-    if len(old.shape) != len(new.shape) and old.shape[:2] != new.shape[:2]:
+    count = 3 if old.meta.get("kind") in ("video", "volume") else 2
+    if len(old.shape) != len(new.shape) and old.shape[:count] != new.shape[:count]:
         return new
     meta = {**old.meta, **new.meta}
     if new.states_pad:

@@ -2,6 +2,7 @@
 
 Each acts on the first field of a sample unless `field=` names another, by position, by key, or by a path of both
 such as `(0, "image")`. Time is the first axis, and images are (height, width) or (height, width, channels).
+The image steps also take a field whose meta has the `kind` `"video"` or `"volume"`, with frames or depth first.
 
 A step keeps each argument in an attribute of the same name, which takes whatever the constructor takes.
 """
@@ -14,7 +15,7 @@ from genloader.transforms.image.albumentations import Albumentations
 from genloader.transforms.image.boxes import ConvertBoxes, FilterBoxes
 from genloader.transforms.image.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize
 from genloader.transforms.image.pixels import ColorJitter, GaussianBlur, RandomErasing
-from genloader.transforms.image.warps import AppendFlipped, RandomAffine, RandomFlip, RandomRotation
+from genloader.transforms.image.warps import AppendFlipped, RandomAffine, RandomFlip, RandomRot90, RandomRotation
 from genloader.transforms.lookup import Lookup
 from genloader.transforms.mixup import CutMix, MixUp
 from genloader.transforms.normalize import Normalize
@@ -48,6 +49,7 @@ __all__ = [
     "RandomFlip",
     "RandomGain",
     "RandomResizedCrop",
+    "RandomRot90",
     "RandomRotation",
     "Resize",
     "ReverseComplement",

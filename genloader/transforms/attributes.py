@@ -12,6 +12,7 @@ from genloader.errors import brief
 
 Key = int | str | Sequence[int | str]  # names a field by its position, its key, or a path of them
 Size = int | tuple[int, int]  # the side of a square, or (height, width)
+Sides = int | tuple[int, int] | tuple[int, int, int]  # a `Size`, or a volume's (depth, height, width)
 Span = float | tuple[float, float]  # one value, or the ends of a uniform draw
 
 Value = TypeVar("Value")
@@ -48,9 +49,12 @@ def key_list(name: str, value: Any) -> list[Key]:
     return list(value)
 
 
-def height_width(name: str, value: Any, least: int = 1) -> tuple[int, int]:
-    height, width = _pair(name, value)
-    return whole(name, height, least), whole(name, width, least)
+def sides(name: str, value: Any, least: int = 1) -> tuple[int, ...]:
+    """(height, width), for which one number may stand, or (depth, height, width)."""
+    if isinstance(value, str) or not isinstance(value, Sequence | np.ndarray):
+        value = value, value
+    require(len(value) in (2, 3), name, "one number or a pair, or three numbers for a volume", value)
+    return tuple(whole(name, side, least) for side in value)
 
 
 def span(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> tuple[float, float]:

@@ -15,7 +15,8 @@ from genloader.spec.field import Field
 from genloader.spec.signature import Slot
 from genloader.transforms.attributes import Checked, Key
 
-COMPANIONS = "mask", "boxes", "keypoints"  # the kinds of field that move with an image
+PICTURES = "image", "video", "volume"  # the kinds of field that others move with
+COMPANIONS = "mask", "instance_masks", "boxes", "keypoints"  # the kinds of field that move with a picture
 
 _KINDS_BY_NAME = {
     "mask": r"(.*_)?(mask|segmentation)s?",
@@ -135,9 +136,10 @@ def refuse_annotation_as_default(step: Any, signature: Any, first: Operand, *, b
     if step.field is not None or not (is_annotation or (by_shape and first.likely_kind is None and first.is_table)):
         return
     for slot in all_operands(step, signature):
-        has_pixels = len(slot.field.shape) in (2, 3) and slot.holds("biuf") and not slot.is_table
+        is_flat = len(slot.field.shape) in (2, 3) and slot.holds("biuf") and not slot.is_table
+        has_pixels = is_flat or slot.kind in ("video", "volume")
         differs = is_annotation or slot.field.shape[:2] != first.field.shape
-        if has_pixels and differs and slot.path != first.path and slot.likely_kind in ("image", None):
+        if has_pixels and differs and slot.path != first.path and slot.likely_kind in (*PICTURES, None):
             raise SignatureError(
                 f"{first.step} would act on {first}, a {first.field}, because it comes first, but {slot} looks like "
                 f"the image. Pass field={slot.key!r}, or field={first.key!r} if you mean the first field."

@@ -18,15 +18,16 @@ from genloader.transforms.attributes import (
 )
 from genloader.transforms.fields import (
     COMPANIONS,
+    PICTURES,
     Operand,
     all_operands,
     find_operand,
     refuse_annotation_as_default,
 )
-from genloader.transforms.image.pixels import require_image
+from genloader.transforms.image.space import find_space
 
 _ID_NAMES = r"(.*_)?(id|idx|index)"
-_OUR_KINDS = "label", "one_hot", "image", "signal", "spectrogram"
+_OUR_KINDS = "label", "one_hot", *PICTURES, "signal", "spectrogram"
 
 
 class Mixing(Transform):
@@ -62,7 +63,8 @@ class Mixing(Transform):
             "Encode them in the pipe, as in OneHot(source.class_names, field=1), and use a categorical loss.",
         )
         for slot in others:
-            suits = slot.likely_kind not in ("boxes", "keypoints") if slot == label else slot.kind not in COMPANIONS
+            has_objects = slot.likely_kind in ("boxes", "keypoints", "instance_masks")
+            suits = not has_objects if slot == label else slot.kind not in COMPANIONS
             slot.require(suits, "samples without masks, boxes or keypoints", "They would no longer match the image.")
         rest = [slot for slot in others if slot != label]
         if self.aligned is None:
@@ -173,7 +175,7 @@ class MixUp(Mixing):
 class CutMix(Mixing):
     """Pastes a rectangle of another image of the batch into each, and weighs their labels by area.
 
-    The arguments are those of `MixUp`.
+    Every frame of a video gets the same rectangle, and a volume gets a cuboid. The arguments are those of `MixUp`.
     """
 
     def __init__(
@@ -189,9 +191,9 @@ class CutMix(Mixing):
 
     def output_signature(self, signature: Any) -> Any:
         signature = self._mixed_signature(signature, 1)
-        require_image(self._data, for_opencv=False)
+        self._space = find_space(self._data, signature)
         refuse_annotation_as_default(self, signature, self._data)
-        fixed = all(self._data.field.shape[:2])
+        fixed = all(self._data.field.shape[: self._space.end])
         self._data.require(fixed, "images of one size", "Resize them first, or padding would count as image.")
         self._label.require(len(self._label.field.shape) < 2, "one label for the whole image", "Check label=.")
         return signature
@@ -199,10 +201,12 @@ class CutMix(Mixing):
     def _mix(
         self, data: np.ndarray, partners: np.ndarray, kept: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        whole = np.array(data.shape[1:3])
-        sizes = np.rint(np.sqrt(1 - kept)[:, None] * whole).astype(int)
+        whole = np.array(self._space.size(data.shape[1:]))
+        root = np.sqrt if len(whole) == 2 else np.cbrt
+        sizes = np.rint(root(1 - kept)[:, None] * whole).astype(int)
         corners = rng.integers(whole - sizes + 1)
-        mixed = data.copy()
-        for image, partner, (top, left), (bottom, right) in zip(mixed, partners, corners, corners + sizes):
-            image[top:bottom, left:right] = data[partner, top:bottom, left:right]
+        mixed, all_frames = data.copy(), [slice(None)] * self._space.first
+        for image, partner, start, end in zip(mixed, partners, corners.tolist(), (corners + sizes).tolist()):
+            part = *all_frames, *map(slice, start, end)
+            image[part] = data[partner][part]
         return mixed, 1 - sizes.prod(axis=1) / whole.prod()

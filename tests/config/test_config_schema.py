@@ -111,7 +111,7 @@ def test_what_the_loader_takes_is_valid(validator, text):
         (ROWS + "transforms: [normalize]", "$.transforms[0]"),
         (ROWS + "transforms: [{type: image_folder}]", "$.transforms[0].type"),
         (ROWS + "transforms: [{type: resize}]", "$.transforms[0]"),
-        (ROWS + "transforms: [{type: resize, size: [1, 2, 3]}]", "$.transforms[0].size"),
+        (ROWS + "transforms: [{type: resize, size: [1, 2, 3, 4]}]", "$.transforms[0].size"),
         (ROWS + "transforms: [{type: random_flip, direction: up}]", "$.transforms[0].direction"),
         (ROWS + "transforms: [{type: map, fn: numpy.sum}]", "$.transforms[0].fn"),
         (ROWS + "batch_transforms: [{type: cache, directory: a}]", "$.batch_transforms[0]"),

@@ -50,7 +50,7 @@ def test_a_transform_of_samples_refuses_a_batch(transform):
     ("make", "message"),
     [
         (lambda: T.Resize(0), "size must be a whole number of at least 1"),
-        (lambda: T.Resize((4, 4, 3)), "size must be one number or a pair"),
+        (lambda: T.Resize((4, 4, 4, 3)), "size must be one number or a pair"),
         (lambda: T.Resize(4, interpolation="bilinear"), "one of 'linear'"),
         (lambda: T.RandomFlip(p=50), "p must be from 0 to 1"),
         (lambda: T.RandomResizedCrop(4, scale=(1, 0.5)), r"\(lowest, highest\)"),

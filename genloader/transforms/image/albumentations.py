@@ -27,6 +27,7 @@ from genloader.transforms.fields import (
 from genloader.transforms.image.coordinates import has_area, is_missing
 from genloader.transforms.image.objects import Pairs, index_pairs
 from genloader.transforms.image.scene import Companion, SceneTransform
+from genloader.transforms.image.space import IMAGE
 
 _KINDS = {"image": "image", "mask": "mask", "bboxes": "boxes", "keypoints": "keypoints"}  # by the library's names
 _BOX_COLUMNS = 4
@@ -118,6 +119,9 @@ class Albumentations(SceneTransform):
         additional = self._find_additional(signature, given)
         self._find_scene(signature, additional, _moves_pixels(given))
         self._further_images = [slot for kind, slot in additional if kind == "image"]
+        for slot in self._image, *self._further_images:
+            is_image = self._space == IMAGE and slot.kind not in ("video", "volume")
+            slot.require(is_image, "an image", "For a video or a volume, use the built-in steps, or a gl.Map.")
         self._has_additional = bool(additional)
         pipeline, images = self._build(), (self._image, *self._further_images)
         if self.shape is None:
@@ -194,6 +198,8 @@ class Albumentations(SceneTransform):
             made = results[name]
             if target == "mask":
                 made = made.astype(slot.field.dtype, copy=False)
+                if slot.kind == "instance_masks":
+                    made = np.moveaxis(np.atleast_3d(made), 2, 0)[: len(slot.get(sample))]
             elif target != "image":
                 made = _in_their_rows(slot, slot.get(sample), targets[name], made)
             sample = slot.put(sample, made)
@@ -205,6 +211,8 @@ class Albumentations(SceneTransform):
             return slot.get(sample).copy()
         if target == "mask":  # OpenCV lacks most integer types, but float64 holds them
             mask = self._get_mask(slot, sample, image)
+            if slot.kind == "instance_masks":  # each object becomes a channel, and there must be at least one
+                mask = np.dstack(list(mask)) if len(mask) else np.zeros((*mask.shape[1:], 1), mask.dtype)
             return mask.astype(mask.dtype if mask.dtype in ("uint8", "float32") else float)
         if target == "keypoints":
             keypoints = slot.get(sample)
@@ -265,7 +273,7 @@ def _made_up(target: str, slot: Operand, size: Sequence[int], rng: np.random.Gen
         return _numbered((rng.uniform(0, 0.4, (1, 4)) + np.array([0, 0, 0.6, 0.6])) * ((width, height) * 2), 4)
     shape = [fixed or free for fixed, free in zip(slot.field.shape, (height, width, 3))]
     if target == "mask":
-        mask = np.zeros(shape, np.uint8)
+        mask = np.zeros((height, width, 2) if slot.kind == "instance_masks" else shape, np.uint8)
         mask[rng.integers(height) :, rng.integers(width) :] = 1
         return mask
     image = rng.integers(256, size=shape, dtype=np.uint8)

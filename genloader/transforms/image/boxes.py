@@ -31,8 +31,8 @@ from genloader.transforms.image.coordinates import (
     require_corners,
     to_corners,
 )
-from genloader.transforms.image.objects import are_labels_of, may_describe_rows
-from genloader.transforms.image.pixels import require_image
+from genloader.transforms.image.objects import belongs_to_boxes, may_describe_rows
+from genloader.transforms.image.space import VOLUME, find_space
 
 _MOST_SHARE = 3  # of the image's size. A box that ends further out is given in pixels.
 
@@ -88,7 +88,8 @@ class ConvertBoxes(Transform):
         if self._power:
             self._image = find_operand(self, signature, self.field)
             self._image.require(self._image.path != boxes.path, "an image, for its size")
-            require_image(self._image, for_opencv=False)
+            self._space = find_space(self._image, signature)
+            self._image.require(self._space != VOLUME, "an image or a video, as boxes have no depth")
         signature = boxes.changed(signature, dtype=coordinate_dtype(boxes))
         return boxes.marked(signature, kind="boxes", box_format=self.target)
 
@@ -120,9 +121,9 @@ class ConvertBoxes(Transform):
 
     def _size(self, image: Operand, sample: Any) -> tuple[int, ...]:
         """The image's size. In a padded batch that includes the padding, so shares of it cannot become pixels."""
-        is_unknown_in_batch = self._power > 0 and None in image.field.shape[:2]
+        is_unknown_in_batch = self._power > 0 and None in self._space.size(image.field.shape)
         pixels = image.get_single(sample) if is_unknown_in_batch else image.get(sample)
-        return pixels.shape[-len(image.field.shape) :][:2]
+        return self._space.size(pixels.shape[-len(image.field.shape) :])
 
 
 class FilterBoxes(Transform):
@@ -132,8 +133,8 @@ class FilterBoxes(Transform):
         min_size: The least width and height of a box that stays, in pixels.
         boxes: Their field, unless it is marked or is the only one that could be.
         aligned: The fields with a row for each box. Fields that an earlier step has aligned with the boxes need no
-            naming, and neither do the `"labels"` in the boxes' own dict, as `Coco` gives them. Without this argument,
-            any other field with as many rows is refused.
+            naming, and neither do the `"labels"`, instance masks and keypoints in the boxes' own dict, as `Coco` gives
+            them. Without this argument, any other field with as many rows is refused.
     """
 
     min_size = Checked(number, 0)
@@ -155,7 +156,7 @@ class FilterBoxes(Transform):
         for slot in all_operands(self, signature):
             if slot == boxes:
                 signature = slot.marked(_with_free_rows(slot, signature), kind="boxes")
-            elif slot in named or are_labels_of(slot, boxes):
+            elif slot in named or belongs_to_boxes(slot, boxes):
                 self._aligned_slots.append(slot)
                 signature = slot.marked(_with_free_rows(slot, signature), aligned_with=boxes.key)
             elif self.aligned is None and may_describe_rows(slot, boxes):

@@ -82,9 +82,12 @@ def is_missing(slot: Operand, keypoints: np.ndarray, is_batch: bool = False) -> 
     """Which keypoints are NaN or lie at the field's pad.
 
     (0, 0) is a real pixel. So a pad of 0 counts only in a field that is known to be padded, and in every column.
+    In COCO's form, (objects, points, 3), a row of zeros has no visibility, and is always missing.
     """
     points, pad = keypoints[..., :2], slot.field.pad
     missing = np.isnan(points).any(axis=-1)
+    if len(slot.field.shape) == 3 and slot.field.shape[2] == 3:
+        missing |= ~keypoints.any(axis=-1)
     if pad:
         return missing | (points == pad).all(axis=-1)
     if slot.field.meta.get("padded") or (is_batch and None in slot.field.shape):

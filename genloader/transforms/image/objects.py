@@ -3,7 +3,8 @@
 The rules are settled when the pipe is built:
 
 - A field follows boxes or keypoints if `aligned=` names it, or if its meta has them as `aligned_with`. A step marks
-  the fields that it names. The `"labels"` in the boxes' own dict need no naming.
+  the fields that it names. The `"labels"`, the instance masks and each object's keypoints in the boxes' own dict need
+  no naming.
 - Where a box vanishes, such a field gets its pad. Where a mirror makes keypoints change places, so do their values.
 - A step that may do either refuses any other field with as many rows, unless `aligned=` is given. Then it stays.
 """
@@ -38,9 +39,12 @@ class Aligned(NamedTuple):
         return values
 
 
-def are_labels_of(slot: Operand, boxes: Operand) -> bool:
-    """Whether a field is the `"labels"` in the boxes' own dict, as Keras and `Coco` have them."""
-    is_beside = slot.path == (*boxes.path[:-1], "labels") and "aligned_with" not in slot.field.meta
+def belongs_to_boxes(slot: Operand, boxes: Operand) -> bool:
+    """Whether a field in the boxes' own dict holds their `"labels"`, masks or keypoints, as `Coco` has them."""
+    has_objects = slot.kind in ("instance_masks", "keypoints") and len(slot.field.shape) == 3
+    if not (slot.path[-1:] == ("labels",) or (has_objects and slot.name)) or "aligned_with" in slot.field.meta:
+        return False
+    is_beside = slot.path[:-1] == boxes.path[:-1]
     return is_beside and len(boxes.field.shape) == 2 and slot.field.shape[:1] == boxes.field.shape[:1]
 
 
@@ -52,13 +56,13 @@ def may_describe_rows(slot: Operand, leader: Operand) -> bool:
     if slot.kind == "one_hot":
         return len(slot.field.shape) > len(rows)  # its last axis holds the classes
     if "kind" in slot.field.meta:
-        return slot.kind in ("label", "boxes", "keypoints")
+        return slot.kind in ("label", "boxes", "keypoints", "instance_masks")
     comes_first = not any(slot.path) and len(slot.field.shape) > 1  # where the image is
     return slot.likely_kind != "image" and not comes_first
 
 
 def find_aligned(step: Any, signature: Any, boxes: list[Operand], keypoints: list[Operand]) -> list[Aligned]:
-    """The fields that follow boxes or keypoints without being named: by their mark, or as the boxes' labels."""
+    """The fields that follow boxes or keypoints without being named: by their mark, or by lying beside the boxes."""
     found = []
     for leader in *boxes, *keypoints:
         for slot in aligned_by_mark(step, signature, [leader]):
@@ -67,7 +71,7 @@ def find_aligned(step: Any, signature: Any, boxes: list[Operand], keypoints: lis
             found.append(Aligned(slot, leader))
     for leader in boxes:
         if len(boxes) == 1 or leader.name == "boxes":
-            found += [Aligned(slot, leader) for slot in all_operands(step, signature) if are_labels_of(slot, leader)]
+            found += [Aligned(slot, leader) for slot in all_operands(step, signature) if belongs_to_boxes(slot, leader)]
     return found
 
 

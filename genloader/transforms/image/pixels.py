@@ -18,23 +18,23 @@ from genloader.transforms.attributes import (
 from genloader.transforms.fields import (
     FieldTransform,
     Operand,
+    find_operand,
     refuse_annotation_as_default,
 )
-
-OPENCV_DTYPES = "uint8", "uint16", "int16", "float32", "float64"
+from genloader.transforms.image.space import (
+    IMAGE,
+    MASKS,
+    VOLUME,
+    across_slices,
+    as_one_tall_image,
+    each_plane,
+    find_space,
+    require_opencv_dtype,
+)
 
 _LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601, as in OpenCV's RGB2GRAY
 _IDENTITY = np.eye(3)
 _CROSS_GREY = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(3)  # the cross product with the grey axis
-
-
-def require_image(slot: Operand, *, for_opencv: bool) -> None:
-    slot.require(
-        len(slot.field.shape) in (2, 3) and slot.holds("biuf") and slot.kind not in ("boxes", "keypoints", "signal"),
-        "an image, (height, width) or (height, width, channels)",
-    )
-    if for_opencv:
-        slot.require(slot.field.dtype in OPENCV_DTYPES, f"one of {', '.join(OPENCV_DTYPES)}", "Convert it first.")
 
 
 def require_fill(slot: Operand, fill: float) -> None:
@@ -66,9 +66,10 @@ def random_rectangle(
 
 
 class PixelTransform(FieldTransform):
-    """A step that changes the values of one image."""
+    """A step that changes the values of one image, video or volume. All frames of a video change alike."""
 
     def output_signature(self, signature: Any) -> Any:
+        self._space = find_space(find_operand(self, signature, self.field), signature)
         after = super().output_signature(signature)
         refuse_annotation_as_default(self, signature, self._slot)
         return after
@@ -106,12 +107,15 @@ class ColorJitter(PixelTransform):
         self.brightness, self.contrast, self.saturation, self.hue = brightness, contrast, saturation, hue
 
     def _prepare(self, slot: Operand) -> Field:
-        require_image(slot, for_opencv=True)
-        slot.require(slot.field.shape[2:] in ((), (1,), (3,)) and slot.kind != "mask", "an RGB or grey image")
+        require_opencv_dtype(slot)
+        channels = slot.field.shape[self._space.end :]
+        slot.require(channels in ((), (1,), (3,)) and slot.kind not in MASKS, "an RGB or grey image")
         return slot.field
 
     def _change(self, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        cv2 = opencv()
+        cv2, shape = opencv(), value.shape
+        if self._space != IMAGE:
+            value = as_one_tall_image(value, 1)
         draws = rng.uniform(-1, 1, 4).tolist()
         brightness, contrast = 1 + draws[0] * self.brightness, 1 + draws[1] * self.contrast
         saturation, angle = 1 + draws[2] * self.saturation, draws[3] * self.hue * math.tau
@@ -124,14 +128,17 @@ class ColorJitter(PixelTransform):
             colours, grey = _IDENTITY[:1, :1], means[0]
         offsets = np.full((len(colours), 1), (1 - contrast) * grey)
         matrix = brightness * np.concatenate([contrast * colours, offsets], axis=1)
-        result = cv2.transform(value, matrix).reshape(value.shape)
+        result = cv2.transform(value, matrix).reshape(shape)
         if value.dtype.kind == "f" and value.min() >= 0 and value.max() <= 1:
             result.clip(0, 1, out=result)
         return result
 
 
 class GaussianBlur(PixelTransform):
-    """Blurs an image with probability `p`. `sigma` is in pixels: one number, or a pair to draw from."""
+    """Blurs an image with probability `p`. `sigma` is in pixels: one number, or a pair to draw from.
+
+    A volume is blurred along all three axes, and a video frame by frame.
+    """
 
     sigma = Checked(positive_span)
 
@@ -140,13 +147,23 @@ class GaussianBlur(PixelTransform):
         self.sigma = sigma
 
     def _prepare(self, slot: Operand) -> Field:
-        require_image(slot, for_opencv=True)
-        slot.require(slot.kind != "mask", "an image")
+        require_opencv_dtype(slot)
+        slot.require(slot.kind not in MASKS, "an image")
         return slot.field
 
     def _change(self, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         sigma = rng.uniform(*self.sigma)
-        return through_opencv(lambda planes: opencv().GaussianBlur(planes, (0, 0), sigma), value)
+        if self._space == IMAGE:
+            return _blurred(value, sigma)
+        value = each_plane(lambda plane: _blurred(plane, sigma), value)
+        if self._space == VOLUME:
+            return across_slices(lambda plane: _blurred(plane, sigma, only_down=True), value)
+        return value
+
+
+def _blurred(image: np.ndarray, sigma: float, only_down: bool = False) -> np.ndarray:
+    kernel = (1, 0) if only_down else (0, 0)  # its width and height. OpenCV works out a side of 0 from sigma.
+    return through_opencv(lambda planes: opencv().GaussianBlur(planes, kernel, sigma), image)
 
 
 class RandomErasing(PixelTransform):
@@ -175,12 +192,14 @@ class RandomErasing(PixelTransform):
         self.scale, self.ratio, self.fill = scale, ratio, fill
 
     def _prepare(self, slot: Operand) -> Field:
-        require_image(slot, for_opencv=False)
+        slot.require(self._space != VOLUME, "an image or a video", "It cannot erase a part of a volume.")
         require_fill(slot, self.fill)
         return slot.field
 
     def _change(self, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        top, left, height, width = random_rectangle(value.shape[0], value.shape[1], self.scale, self.ratio, rng)
+        rows, columns = self._space.size(value.shape)
+        top, left, height, width = random_rectangle(rows, columns, self.scale, self.ratio, rng)
         erased = value.copy()
-        erased[top : top + height, left : left + width] = self.fill
+        planes = erased if self._space.first else erased[np.newaxis]
+        planes[:, top : top + height, left : left + width] = self.fill
         return erased

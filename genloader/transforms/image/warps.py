@@ -1,4 +1,4 @@
-"""Steps that keep an image's size: flips, rotations, shifts, zooms and shears."""
+"""Flips, rotations, shifts, zooms and shears. Only a flip acts on a volume's depth: the others move each slice."""
 
 import math
 from collections.abc import Sequence
@@ -22,10 +22,11 @@ from genloader.transforms.fields import (
 )
 from genloader.transforms.image.coordinates import moved_boxes, moved_keypoints
 from genloader.transforms.image.objects import Pairs, index_pairs
-from genloader.transforms.image.pixels import OPENCV_DTYPES, require_fill, through_opencv
+from genloader.transforms.image.pixels import require_fill, through_opencv
 from genloader.transforms.image.scene import Geometric, SceneTransform
+from genloader.transforms.image.space import OPENCV_DTYPES, VOLUME, as_one_tall_image
 
-Direction = Literal["horizontal", "vertical"]
+Direction = Literal["horizontal", "vertical", "depth"]
 
 
 def flip_matrix(direction: Direction, height: int, width: int) -> np.ndarray:
@@ -33,7 +34,8 @@ def flip_matrix(direction: Direction, height: int, width: int) -> np.ndarray:
 
 
 def flipped(image: np.ndarray, direction: Direction) -> np.ndarray:
-    if direction == "vertical":
+    """Mirrors an array that begins with (height, width), or for `"depth"` with depth."""
+    if direction != "horizontal":
         return image[::-1]
     if image.dtype.name not in OPENCV_DTYPES or not image.size:
         return image[:, ::-1]
@@ -41,11 +43,11 @@ def flipped(image: np.ndarray, direction: Direction) -> np.ndarray:
     return through_opencv(lambda planes: opencv().flip(planes, 1), image)
 
 
-def _all_flipped(images: np.ndarray, direction: Direction) -> np.ndarray:
-    if direction == "vertical":
-        return images[:, ::-1]
-    as_one_tall_image = images.reshape(images.shape[0] * images.shape[1], *images.shape[2:])
-    return flipped(as_one_tall_image, direction).reshape(images.shape)
+def _all_flipped(images: np.ndarray, direction: Direction, first_axis: int = 1) -> np.ndarray:
+    """As `flipped`, for an array in which those axes begin at `first_axis`."""
+    if direction != "horizontal":
+        return np.flip(images, first_axis)
+    return flipped(as_one_tall_image(images, first_axis), direction).reshape(images.shape)
 
 
 class Flipping(SceneTransform):
@@ -62,12 +64,21 @@ class Flipping(SceneTransform):
     def _may_mirror(self) -> bool:
         return True
 
+    def _moves_in_depth(self) -> bool:
+        return self.direction == "depth"
+
+    def _check(self, image: Operand) -> None:
+        """Nothing is interpolated, so any dtype will do."""
+        fix = 'Choose another direction, or declare the field with meta={"kind": "volume"}.'
+        image.require(self.direction != "depth" or self._space == VOLUME, 'a volume for direction="depth"', fix)
+
 
 class RandomFlip(Flipping, Geometric):
     """Mirrors an image with probability `p`.
 
     Args:
-        direction: `"horizontal"` swaps left and right, and `"vertical"` top and bottom.
+        direction: `"horizontal"` swaps left and right, `"vertical"` top and bottom, and `"depth"` reverses the
+            slices of a volume.
         swap: The pairs of keypoints that change places, such as the two eyes, or `[]` for none. Several keypoints
             need it.
         aligned: Fields with a value for each keypoint, which change places too.
@@ -90,11 +101,8 @@ class RandomFlip(Flipping, Geometric):
         super().__init__(field, mask, boxes, keypoints, aligned)
         self.direction, self.p, self.swap = direction, p, swap
 
-    def _check(self, image: Operand) -> None:
-        pass  # nothing is interpolated, so any dtype will do
-
-    def _draw(self, height: int, width: int, rng: np.random.Generator) -> Any:
-        return height, width
+    def _draw(self, size: tuple[int, ...], rng: np.random.Generator) -> Any:
+        return size
 
     def _matrix(self, move: Any) -> np.ndarray:
         return flip_matrix(self.direction, *move)
@@ -133,16 +141,18 @@ class AppendFlipped(Flipping):
 
     def output_signature(self, signature: Any) -> Any:
         self._find_scene(signature)
+        self._check(self._image)
         self._slots = all_operands(self, signature)
         return self._scene_signature(signature, None)
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
-        size = self._image.get_batch(sample).shape[1:3]
+        size = self._image.get_batch(sample).shape[1:][self._moved_axes(self._image)][-2:]
         self._check_coordinates(sample, size, is_batch=True)
         matrix = flip_matrix(self.direction, *size)
         copies = sample
         for slot in self._image, *self._masks:
-            copies = slot.put(copies, _all_flipped(slot.get(sample), self.direction))
+            first_axis = 1 + self._moved_axes(slot).start
+            copies = slot.put(copies, _all_flipped(slot.get(sample), self.direction, first_axis))
         for slot in self._boxes:
             copies = slot.put(copies, moved_boxes(slot, slot.get(sample), matrix, size))
         for slot in self._keypoints:
@@ -153,8 +163,58 @@ class AppendFlipped(Flipping):
         return sample
 
 
+class RandomRot90(Geometric):
+    """Turns an image by none, one, two or three quarters of a circle, each as often. Nothing is interpolated.
+
+    A volume turns about its depth axis. An image that is not square gets a free height and width in the signature.
+    """
+
+    def __init__(
+        self,
+        *,
+        field: Key | None = None,
+        mask: Key | None = None,
+        boxes: Key | None = None,
+        keypoints: Key | None = None,
+        aligned: Sequence[Key] | None = None,
+    ) -> None:
+        super().__init__(field, mask, boxes, keypoints, aligned)
+
+    def _may_crop(self) -> bool:
+        return False
+
+    def _check(self, image: Operand) -> None:
+        """Nothing is interpolated, so any dtype will do."""
+
+    def _size_for(self, size: tuple[Any, ...]) -> Any:
+        return size if size[0] == size[1] else (None, None)
+
+    def _size_after(self, size: tuple[int, ...], move: Any) -> tuple[int, ...]:
+        quarters, _ = move
+        return size[::-1] if quarters % 2 else size
+
+    def _draw(self, size: tuple[int, ...], rng: np.random.Generator) -> Any:
+        return int(rng.integers(4)), size
+
+    def _matrix(self, move: Any) -> np.ndarray:
+        quarters, (height, width) = move
+        anticlockwise = (
+            [[1, 0, 0], [0, 1, 0]],
+            [[0, 1, 0], [-1, 0, width]],
+            [[-1, 0, width], [0, -1, height]],
+            [[0, -1, height], [1, 0, 0]],
+        )
+        return np.array(anticlockwise[quarters], float)
+
+    def _move_image(self, image: np.ndarray, move: Any, slot: Operand) -> np.ndarray:
+        quarters, _ = move
+        return np.rot90(image, quarters)
+
+
 class RandomAffine(Geometric):
     """Rotates, shifts, scales and shears an image about its centre, keeping its size.
+
+    Every slice of a volume gets the same move, so a volume turns about its depth axis.
 
     Args:
         degrees: Anticlockwise. Here and in `translate` and `shear`, one number x stands for (-x, x).
@@ -196,7 +256,8 @@ class RandomAffine(Geometric):
         super()._check(image)
         require_fill(image, self.fill or 0)
 
-    def _draw(self, height: int, width: int, rng: np.random.Generator) -> Any:
+    def _draw(self, size: tuple[int, ...], rng: np.random.Generator) -> Any:
+        height, width = size
         spans = self.degrees, self.translate, self.translate, self.scale, self.shear
         degrees, across, down, scale, shear = (a + u * (b - a) for (a, b), u in zip(spans, rng.random(5).tolist()))
         cos, sin = scale * math.cos(math.radians(degrees)), scale * math.sin(math.radians(degrees))

@@ -25,7 +25,7 @@ from genloader.transforms.fields import (
     row_by_row,
 )
 
-_KINDS_OVER_TIME = "label", "one_hot", "mask", "signal", "spectrogram"  # a field of another kind is never refused
+_KINDS_OVER_TIME = "label", "one_hot", "mask", "signal", "spectrogram", "video"  # another kind is never refused
 _LENGTH_ADVICE = 'Check aligned=. To part fields that an earlier step aligned, declare meta={"aligned_with": None}.'
 
 

@@ -328,6 +328,10 @@ NEWER_READERS = {
     "Manifest, missing": source(call(S.Manifest, "gaps/run/a.tsv", columns=["é"], encoding="cp1252", missing=-1)),
 }
 
-NEWER_STEPS = {"Lookup": transform(lambda: S.Arrays({"word": list("abcab")}), call(T.Lookup, ["b", "a"], "word"))}
+NEWER_STEPS = {
+    "Lookup": transform(lambda: S.Arrays({"word": list("abcab")}), call(T.Lookup, ["b", "a"], "word")),
+    "RandomCrop, foreground": transform(scenes, call(T.RandomCrop, 4, foreground=0.6, **SCENE), SUMS),
+    "RandomRot90": transform(scenes, call(T.RandomRot90, **SCENE), SUMS),
+}
 
 CASES = NEWER_STEPS | NEWER_READERS | SOURCES | STORED | IMAGES | SERIES | SYMBOLS | BATCHES
