@@ -3,12 +3,14 @@
 import functools
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
-from genloader.arguments import flag
+from genloader.arguments import choice, flag
 from genloader.errors import brief
 from genloader.loading.batches import Batches, Feeder
 from genloader.pipeline.source import Source
+
+Combine = Literal["stitch", "mean"]
 
 
 class Loader(Feeder):
@@ -85,14 +87,21 @@ def fit(
     return train(model, loader, checkpoint, save_every, flag("strict", strict), fit_arguments)
 
 
-def predict(model: Any, loader: Loader | Batches, *, trim: bool = False) -> Iterator[tuple[Any, Any]]:
+def predict(
+    model: Any, loader: Loader | Batches, *, trim: bool = False, combine: Combine | None = None
+) -> Iterator[tuple[Any, Any]]:
     """Yields `(item, prediction)` for each sample of one epoch. Labels in the samples are ignored.
 
-    With `trim`, outputs for each step or pixel lose the part that stands for the batch's padding, and packed rows are
-    taken apart into their samples.
+    Args:
+        trim: Outputs for each step or pixel lose the part that stands for the batch's padding, and packed rows are
+            taken apart into their samples.
+        combine: `"mean"` yields one prediction for each item, the mean over its samples, when the epoch is over.
+            `"stitch"` yields a whole output for each image or volume that `Tiles` has cut, blended where tiles overlap.
     """
     if not isinstance(loader, Feeder):
         raise TypeError(f"predict takes a Loader itself, with no .map() or the like after it; got {brief(loader)}.")
     from genloader.keras.predict import predictions
 
-    return predictions(model, loader, flag("trim", trim))
+    return predictions(
+        model, loader, flag("trim", trim), None if combine is None else choice("combine", combine, Combine)
+    )

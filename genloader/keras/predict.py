@@ -1,15 +1,16 @@
-"""`genloader.predict`: a model's outputs, paired with their items and optionally cut free of padding."""
+"""`genloader.predict`: a model's outputs, paired with their items, and optionally trimmed or combined."""
 
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from genloader.keras.combining import averaged, placed_tiles, stitched
 from genloader.keras.internals import uses_xla
 from genloader.keras.passes import RecompileWarning
 from genloader.loading.batches import Feeder, Origins
@@ -21,7 +22,32 @@ Shapes = tuple[tuple[int | None, ...], ...]
 _WHAT_ELSE = "Leave trim out, and cut the outputs yourself."
 
 
-def predictions(model: keras.Model, loader: Feeder, trim: bool) -> Iterator[tuple[Any, Any]]:
+def predictions(model: keras.Model, loader: Feeder, trim: bool, combine: str | None) -> Iterator[tuple[Any, Any]]:
+    if combine is None:
+        return _for_each_sample(model, loader, trim)
+    if combine == "mean":
+        if loader._settings.pack and not trim:
+            raise ValueError("combine='mean' needs trim=True with pack=, as a packed row holds several items.")
+        return averaged(_for_each_sample(model, loader, trim))
+    if trim:
+        raise ValueError("combine='stitch' cuts off the padding of tiles by itself. Leave trim out.")
+    tiles, size = placed_tiles(loader)
+    return stitched(_for_each_tile(model, loader, tiles, tiles._with_origins()), size)
+
+
+def _for_each_tile(
+    model: keras.Model, loader: Feeder, tiles: Feeder, batches: Iterator[Origins]
+) -> Iterator[tuple[Any, np.ndarray, Any]]:
+    """The item, the place and the outputs of each of `tiles`. What they skip is listed in the user's `loader`."""
+    with tiles:
+        for rows in batches:
+            batch, places = rows.batch
+            for (item, outputs), place in zip(_whole(model, [rows._replace(batch=batch)]), places):
+                yield item, place, outputs
+        loader._epochs.feeds.skips.items.update(tiles._epochs.feeds.skips.items)
+
+
+def _for_each_sample(model: keras.Model, loader: Feeder, trim: bool) -> Iterator[tuple[Any, Any]]:
     batches = loader._with_origins()
     if trim and any(field.meta.get("padded") for field in keras.tree.flatten(_inputs(loader.signature))):
         raise ValueError(
@@ -41,7 +67,7 @@ def _counting_shapes(batches: Iterator[Origins], recompiles: RecompileWarning) -
         yield rows
 
 
-def _whole(model: keras.Model, batches: Iterator[Origins]) -> Iterator[tuple[Any, Any]]:
+def _whole(model: keras.Model, batches: Iterable[Origins]) -> Iterator[tuple[Any, Any]]:
     for rows in batches:
         outputs, columns = _predicted(model, rows)
         for item, *row in zip(rows.items, *columns):

@@ -13,31 +13,39 @@ from genloader.pipeline.source import Source
 from genloader.sources.folders.sequences import SequenceItem
 from genloader.sources.tables.manifest import ManifestItem
 from genloader.spec.field import Field
+from genloader.spec.signature import Path
+from genloader.transforms.fields import COMPANIONS, PICTURES
+from genloader.transforms.image.space import MASKS, space_of_kind
 
 Sample = tuple[Any, list[np.ndarray]]  # its item, or None if that cannot be told, and a value for each field
 
-OVERLAYS = "mask", "boxes", "keypoints"
 _MOST_NUMBERS_AS_TEXT = 6
 _MOST_LABELS = 256
 _MOST_CHANNELS = 12
 _MOST_CATEGORIES = 32
-_RANKS = {"image": (2, 3), "spectrogram": (2, 3), "signal": (2,), "one_hot": (2,)}
+_RANKS = {"image": (2, 3), "video": (3, 4), "volume": (3, 4), "spectrogram": (2, 3), "signal": (2,), "one_hot": (2,)}
 
 AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # or a $ in a name would start a formula
 _CAPTION_WIDTH = 34
+_NAME_WIDTH = 18
 
 
 def kinds_of(fields: Sequence[Field], columns: Sequence[Sequence[np.ndarray]], names: Sequence[Sequence]) -> list[str]:
-    """How to show each field: as `text`, as `box_labels`, as an overlay on the first image, or in a named panel."""
+    """How to show each field: as `text`, as `box_labels`, as an overlay on the first picture, or in a named panel."""
     kinds = list(map(_kind_alone, fields, columns, names))
-    if "image" in kinds:
-        first = kinds.index("image")
+    if (first := first_picture(kinds)) is not None:
+        extent = columns[first][0].shape[: space_of_kind(kinds[first]).end]
         for index, (field, values) in enumerate(zip(fields, columns)):
             if index != first:
-                kinds[index] = _overlay(field, values, columns[first][0]) or kinds[index]
+                kinds[index] = _overlay(field, values, extent) or kinds[index]
     if "boxes" in kinds and (labels := _labels_of_boxes(fields, columns, kinds)) is not None:
         kinds[labels] = "box_labels"
-    return [kind if kind != "mask" or "image" in kinds else "image" for kind in kinds]
+    return ["image" if kind in COMPANIONS and first is None else kind for kind in kinds]
+
+
+def first_picture(kinds: Sequence[str]) -> int | None:
+    """The field that the overlays are drawn on."""
+    return next((index for index, kind in enumerate(kinds) if kind in PICTURES), None)
 
 
 def _kind_alone(field: Field, values: Sequence[np.ndarray], class_names: Sequence) -> str:
@@ -49,8 +57,12 @@ def _kind_alone(field: Field, values: Sequence[np.ndarray], class_names: Sequenc
         if field.shape[0] == len(class_names) or are_labels:
             return "text"
         return "text" if declared != "signal" and max(map(len, values)) <= _MOST_NUMBERS_AS_TEXT else "signal"
-    if declared == "mask" or len(shape) in _RANKS.get(declared or "", ()):
+    if declared in MASKS or (declared == "keypoints" and len(shape) == 3):
         return str(declared)
+    if len(shape) in _RANKS.get(declared or "", ()):
+        return str(declared)
+    if len(shape) == 4 and shape[3] in (1, 3):
+        return "video" if shape[3] == 3 else "volume"
     if len(shape) > 2:
         return "image"
     if shape[1] <= _MOST_CATEGORIES and _is_one_hot(values):
@@ -91,22 +103,32 @@ def _is_one_hot(values: Sequence[np.ndarray]) -> bool:
     return rows_suit and any(value.any() for value in values)
 
 
-def _overlay(field: Field, values: Sequence[np.ndarray], image: np.ndarray) -> str | None:
+def _overlay(field: Field, values: Sequence[np.ndarray], extent: tuple[int, ...]) -> str | None:
+    """How a field is drawn on a picture whose axes before its channels have the sizes in `extent`."""
     shape, declared = values[0].shape, field.meta.get("kind")
-    if declared not in (None, *OVERLAYS) or field.dtype == "string":
+    if declared not in (None, *COMPANIONS) or field.dtype == "string":
         return None
-    if len(shape) in (2, 3) and shape[:2] == image.shape[:2]:
-        has_few_values = all(len(np.unique(value)) <= _MOST_CATEGORIES and (value % 1 == 0).all() for value in values)
-        return "mask" if declared == "mask" or (shape[2:] in ((), (1,)) and has_few_values) else None
+    if declared not in (None, "mask"):
+        return declared
+    if len(shape) <= len(extent) + 1 and shape[: len(extent)] == extent:
+        has_one_channel = shape[len(extent) :] in ((), (1,))
+        return "mask" if declared == "mask" or (has_one_channel and all(map(_has_few_values, values))) else None
     if declared == "mask":
         return "image"
-    if declared or (len(shape) == 2 and shape[1] in (2, 4)):
-        return declared or ("boxes" if shape[1] == 4 else "keypoints")
+    if len(shape) == 2 and shape[1] in (2, 4):
+        return "boxes" if shape[1] == 4 else "keypoints"
     return None
 
 
+def _has_few_values(value: np.ndarray) -> bool:
+    return bool((value % 1 == 0).all()) and len(np.unique(value)) <= _MOST_CATEGORIES
+
+
 def shorten(text: Any, width: int = _CAPTION_WIDTH) -> str:
-    line = printable(text.decode(errors="backslashreplace") if isinstance(text, bytes) else text)
+    return _cut_to(printable(text.decode(errors="backslashreplace") if isinstance(text, bytes) else text), width)
+
+
+def _cut_to(line: str, width: int) -> str:
     return line if len(line) <= width else f"{line[: width // 2 - 1]}…{line[-width // 2 :]}"
 
 
@@ -139,6 +161,14 @@ def class_captions(labels: np.ndarray, names: Sequence) -> list[str]:
     """A caption for each label. The labels may be indexes, one-hot rows or text."""
     listed = (labels.argmax(axis=1) if labels.ndim == 2 else labels).tolist()
     return [shorten(names[int(one)] if one in range(len(names)) else one, 20) for one in listed]
+
+
+def named_caption(path: Path, caption: str) -> str:
+    """A value's caption after the key that its field has in a dict, if it has one."""
+    if not (path and isinstance(path[-1], str)):
+        return caption
+    name = shorten(path[-1], _NAME_WIDTH)
+    return f"{name}: {_cut_to(caption, _CAPTION_WIDTH - len(name) - 2)}"
 
 
 def value_caption(value: np.ndarray, field: Field, names: Sequence) -> str:

@@ -14,7 +14,7 @@ from genloader.loading.batches import Batches, Feeder
 from genloader.pipeline.source import Source, traits_of
 from genloader.spec.field import Field
 from genloader.spec.layout import Layout
-from genloader.spec.signature import map_fields, named_fields
+from genloader.spec.signature import Signature, map_fields
 from genloader.stream.options import Options
 from genloader.tools.appearance import Sample
 
@@ -42,8 +42,8 @@ def preview(data: Any, samples: int = 12, *, output: str | os.PathLike | None = 
     return figure
 
 
-def _take_samples(data: Any, count: int) -> tuple[dict[str, Field], list[Sample], Source]:
-    """The fields by name, some samples, and their source. A second loader reads them, so the user's stays in place."""
+def _take_samples(data: Any, count: int) -> tuple[Signature, list[Sample], Source]:
+    """The signature, some samples, and their source. A second loader reads them, so the user's stays in place."""
     source, options = _source_and_options(data)
     options = dataclasses.replace(
         options,
@@ -58,7 +58,7 @@ def _take_samples(data: Any, count: int) -> tuple[dict[str, Field], list[Sample]
         samples = list(itertools.islice(_rows(pairs, Layout(batched, "A batch"), count), count))
     if not samples:
         raise ValueError("There is nothing to draw: the loader gave no samples.")
-    return named_fields(signature), samples, source
+    return signature, samples, source
 
 
 def _source_and_options(data: Any) -> tuple[Source, Options]:

@@ -15,6 +15,7 @@ from genloader.transforms.image.albumentations import Albumentations
 from genloader.transforms.image.boxes import ConvertBoxes, FilterBoxes
 from genloader.transforms.image.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize
 from genloader.transforms.image.pixels import ColorJitter, GaussianBlur, RandomErasing
+from genloader.transforms.image.tiles import Tiles
 from genloader.transforms.image.warps import AppendFlipped, RandomAffine, RandomFlip, RandomRot90, RandomRotation
 from genloader.transforms.lookup import Lookup
 from genloader.transforms.mixup import CutMix, MixUp
@@ -54,6 +55,7 @@ __all__ = [
     "Resize",
     "ReverseComplement",
     "SpecAugment",
+    "Tiles",
     "TimeShift",
     "Window",
 ]

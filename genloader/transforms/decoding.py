@@ -11,7 +11,8 @@ from genloader.extras import require
 from genloader.pipeline.failures import Failed
 from genloader.sources.files import MemoryFile, bad_file
 from genloader.sources.folders.audio import audio_field, decode_audio, rate_of
-from genloader.sources.folders.images import IMAGE_FIELD, decode_image
+from genloader.sources.folders.images import decode_image
+from genloader.sources.folders.pixels import Channels, PixelType, checked_form
 from genloader.spec.field import Field
 from genloader.transforms.attributes import (
     Checked,
@@ -51,18 +52,30 @@ class Decode(FieldTransform):
 
 
 class DecodeImage(Decode):
-    """Turns the bytes of an image file into RGB uint8, exactly as `ImageFolder` would.
+    """Turns the bytes of an image file into pixels, by default RGB uint8, exactly as `ImageFolder` would.
 
     Args:
         min_size: Lets a JPEG be decoded at 1/2, 1/4 or 1/8 of its size, if both sides are then at least this long.
             It is refused beside boxes or keypoints in pixels, which would not shrink with the image.
+        channels: 1 for grey, 3 for RGB, 4 for RGBA, or None for those that each file stores. No file is at hand when
+            the pipe is built, so None makes the channels a free axis.
+        dtype: As in `ImageFolder`: any type but `"uint8"` gives the stored values, unscaled.
     """
 
     min_size = Checked(optional_whole)
+    channels = Checked(lambda name, channels: checked_form(channels, None)[0])
+    dtype = Checked(lambda name, dtype: checked_form(None, dtype)[1])
 
-    def __init__(self, *, min_size: int | None = None, field: Key | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        min_size: int | None = None,
+        channels: Channels = 3,
+        dtype: PixelType | None = None,
+        field: Key | None = None,
+    ) -> None:
         super().__init__(field)
-        self.min_size = min_size
+        self.min_size, self.channels, self.dtype = min_size, channels, dtype
 
     def output_signature(self, signature: Any) -> Any:
         after = super().output_signature(signature)
@@ -77,10 +90,10 @@ class DecodeImage(Decode):
 
     def _prepare(self, slot: Operand) -> Field:
         super()._prepare(slot)
-        return IMAGE_FIELD
+        return Field((None, None, self.channels), self.dtype or "uint8", meta={"kind": "image"})
 
     def _change(self, value: Any, rng: np.random.Generator) -> np.ndarray:
-        return decode_image(self._file(value), value, self.min_size)
+        return decode_image(self._file(value), value, self.min_size, self.channels, self.dtype)
 
 
 def _may_be_in_pixels(slot: Operand) -> bool:

@@ -189,3 +189,14 @@ def test_a_mask_that_would_lose_values_is_refused(tmp_path, write, read, name, o
     Image.new("L", (8, 8)).save(write(f"m/{name}", b""), **options)
     with pytest.raises(ValueError, match=cause):
         read(MaskFolder(tmp_path / "i", tmp_path / "m"))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [{"channels": 1, "dtype": "uint16"}, {"channels": 4, "dtype": "uint8"}, {"channels": None, "dtype": "float32"}],
+)
+def test_decode_image_gives_what_image_folder_does(tmp_path, form):
+    Image.fromarray(np.arange(0, 4096, 128, dtype="uint16").reshape(4, 8)).save(tmp_path / "scan.png")
+    (expected,) = gl.Batches(ImageFolder(tmp_path, **form), workers=0)
+    decoded = gl.sources.Arrays([(tmp_path / "scan.png").read_bytes()]).pipe(gl.transforms.DecodeImage(**form))
+    np.testing.assert_array_equal(*gl.Batches(decoded, workers=0), expected, strict=True)

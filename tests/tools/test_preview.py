@@ -146,3 +146,48 @@ def test_a_vector_of_labels_is_written_and_a_sound_of_integers_is_plotted():
     assert sorted(titles(figure)) == ["0\nb, a, b, a, b, a, b, a", "1\nb"]
     assert not any(axes.lines for axes in draw(Arrays(np.arange(20)[None])).axes)
     assert draw(Arrays(RNG.integers(-99, 99, (1, 200), "int16"))).axes[0].lines
+
+
+def declared(signature, *sample):
+    return FromGenerator(lambda: [sample], signature)
+
+
+def marked(kind, dtype, *shape):
+    return gl.Field(shape, dtype, meta={"kind": kind})
+
+
+def test_a_clip_is_a_strip_of_frames_that_are_shaded_alike():
+    clip = np.linspace(-1, 1, 11)[:, None, None] * np.ones((11, 4, 5))
+    strip = draw(declared((marked("video", "float32", 11, 4, 5),), clip)).axes
+    assert [axes.get_xlabel() for axes in strip] == [f"frame {number}" for number in range(0, 11, 2)]
+    np.testing.assert_allclose([axes.images[0].get_array().mean() for axes in strip], np.linspace(0, 1, 6), atol=1e-6)
+
+
+@pytest.mark.parametrize("kinds", [("volume", "mask"), (None, None)])
+def test_a_volume_is_three_slices_through_its_mask(kinds):
+    labels = np.zeros((9, 10, 11), "uint8")
+    labels[1, 8, 2] = 1
+    signature = marked(kinds[0], "float32", 9, 10, 11, 1), marked(kinds[1], "uint8", 9, 10, 11)
+    slices = draw(declared(signature, RNG.random((9, 10, 11, 1)), labels)).axes
+    coloured = [np.argwhere(axes.images[1].get_array()[..., 3]).tolist() for axes in slices]
+    assert coloured == [[[8, 2]], [[1, 2]], [[1, 8]]]
+
+
+def test_each_object_has_its_own_colour_and_its_present_keypoints():
+    masks = np.zeros((2, 20, 30), "uint8")
+    masks[0], masks[1, 2:5] = 1, 1
+    points = [[[3, 4, 2], [0, 0, 0]], [[5, 6, 1], [7, 8, 0]]]
+    objects = marked("instance_masks", "uint8", None, None, None), marked("keypoints", "float32", None, 2, 3)
+    (axes,) = draw(declared((gl.Field(PHOTO.shape, "uint8"), *objects), PHOTO, masks, points)).axes
+    colours = axes.images[1].get_array()
+    assert colours[..., 3].all() and (colours[0, 0] != colours[3, 0]).any()
+    assert axes.collections[0].get_offsets().tolist() == [[3, 4], [5, 6]]
+
+
+def test_a_tables_values_are_named():
+    assert titles(draw(Arrays({"age": [41], "$city$": ["Oslo"]}, [1]))) == ["0\nage: 41\n$city$: Oslo\n1"]
+
+
+def test_a_wide_table_is_cut_short_before_its_label():
+    (title,) = titles(draw(Arrays({f"c{number}": [number] for number in range(100)}, [7])))
+    assert title.splitlines()[-3:] == ["c21: 21", "… and 78 more", "7"]

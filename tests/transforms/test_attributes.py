@@ -16,7 +16,7 @@ OBJECTS = IMAGE, np.float32([[1, 2, 3, 4], [2, 1, 9, 8]])
 MEL = {"sample_rate": 8000, "n_fft": 256, "n_mels": 16}
 LEAST = {
     T.Lookup: {"vocabulary": ["a"]},
-    **{kind: {"size": 8} for kind in (T.CenterCrop, T.RandomCrop, T.RandomResizedCrop, T.Resize, T.Window)},
+    **{kind: {"size": 8} for kind in (T.CenterCrop, T.RandomCrop, T.RandomResizedCrop, T.Resize, T.Tiles, T.Window)},
     T.ConvertBoxes: {"source": "xyxy", "target": "xywh"},
     T.LogMel: MEL,
     T.MFCC: MEL,
@@ -47,6 +47,7 @@ CHANGES = [
     (T.Resize, IMAGE, {"size": 5, "pad_to_aspect_ratio": True, "keep_aspect_ratio": True}),
     (T.ReverseComplement, "AAC", {"p": 0}),
     (T.SpecAugment, noise(40, 20, dtype="float32"), {"time_masks": 5, "fill": 7}),
+    (T.Tiles, IMAGE, {"size": [4, 6], "overlap": 5}),
     (T.TimeShift, SOUND, {"fraction": 0.5}),
     (T.Window, SOUND, {"size": 100, "shift": 50, "horizon": 2}),
 ]

@@ -22,7 +22,7 @@ HEIC_SUFFIXES = (".heic", ".heif")
 HEADER_BYTES = 2**12
 
 # The errors that name an argument also come from readers that lack it, such as `Manifest`.
-WHERE_TO_PASS = "ImageFolder and MaskFolder take that argument. For other readers, convert the file"
+WHERE_TO_PASS = "ImageFolder, MaskFolder and DecodeImage take that argument. For other readers, convert the file"
 NO_FIXED_RANGE = f"which have no fixed range to scale to 0..255. Pass dtype='float32' to keep them. {WHERE_TO_PASS}"
 
 # These are tags of the TIFF standard, which EXIF shares.

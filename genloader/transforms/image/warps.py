@@ -150,6 +150,13 @@ class AppendFlipped(Flipping):
         self._check_coordinates(sample, size, is_batch=True)
         matrix = flip_matrix(self.direction, *size)
         copies = sample
+        for slot in self._masks:
+            masks = slot.get(sample)
+            if slot.kind == "instance_masks" and masks.size and not self._covers(slot, masks.shape[1:], size):
+                raise ValueError(
+                    f"AppendFlipped: the masks in {slot} are {masks.shape[2:]} in this batch, but the images are "
+                    f"{size}. Give an image without objects masks of the shape (0, height, width)."
+                )
         for slot in self._image, *self._masks:
             first_axis = 1 + self._moved_axes(slot).start
             copies = slot.put(copies, _all_flipped(slot.get(sample), self.direction, first_axis))
