@@ -20,6 +20,7 @@ nav:
       - adapting.md
       - cache.md
       - resuming.md
+      - serving.md
       - blocks.md
       - performance.md
       - scaling.md

@@ -23,6 +23,7 @@ from genloader.spec.signature import Slot
 if TYPE_CHECKING:
     from genloader import samplers, sources, transforms
     from genloader.caching import cache
+    from genloader.serving.preprocessor import Preprocessor
     from genloader.tools.preview import preview
     from genloader.transforms.statistics import class_weights
 
@@ -39,6 +40,7 @@ __all__ = [
     "GenloaderWarning",
     "Loader",
     "Map",
+    "Preprocessor",
     "Rng",
     "Sampler",
     "SignatureError",
@@ -62,11 +64,18 @@ __all__ = [
     "transforms",
 ]
 
+_HOMES = {
+    "Preprocessor": "serving.preprocessor",
+    "cache": "caching",
+    "class_weights": "transforms.statistics",
+    "preview": "tools.preview",
+}
+
 
 def __getattr__(name: str) -> Any:
     """Imports the parts that most workers never need on first use, since every worker imports this module."""
     if name in ("samplers", "sources", "transforms"):
         return importlib.import_module(f"genloader.{name}")
-    if module := {"cache": "caching", "class_weights": "transforms.statistics", "preview": "tools.preview"}.get(name):
+    if module := _HOMES.get(name):
         return getattr(importlib.import_module(f"genloader.{module}"), name)
     raise AttributeError(f"module 'genloader' has no attribute {name!r}")

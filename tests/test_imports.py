@@ -19,7 +19,7 @@ HELPERS = "errors", "extras", "arguments", "user_code", "path_items", "progress_
 LAYERS = [
     *HELPERS,
     *("spec", "snapshot", "pipeline", "stream", "runtime", "backends", "loading"),
-    *("samplers", "sources", "transforms", "caching", "config", "keras", "tools", "cli", "__main__"),
+    *("samplers", "sources", "transforms", "caching", "config", "serving", "keras", "tools", "cli", "__main__"),
 ]
 
 BUILT_INS = "samplers.py", "sources/", "transforms/", "caching/"

@@ -71,6 +71,11 @@ def import_entry(entry: str, folder: Path) -> tuple[str, ModuleType]:
     return Path(entry).stem, module
 
 
+def name_of_module(module: ModuleType) -> str:
+    """The name by which `import_entry` makes the module known."""
+    return Path(module.__file__ or "").stem if module.__name__.startswith("genloader_import_") else module.__name__
+
+
 def _search_last(folder: Path) -> None:
     """Puts the folder last on the search path, so that a file in it such as `signal.py` hides no library."""
     if str(folder) not in sys.path:

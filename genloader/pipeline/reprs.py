@@ -33,7 +33,7 @@ def _is_default(value: Any, default: Any) -> bool:
 
 
 def short(value: Any) -> str:
-    return printable(value.__name__ if inspect.isroutine(value) else _SHORT.repr(value))
+    return printable(value.__name__ if inspect.isroutine(value) or isinstance(value, np.ufunc) else _SHORT.repr(value))
 
 
 def described_source(source: Any, size: str | None = None) -> str:

@@ -1,0 +1,345 @@
+"""A preprocessor gives the loader's bytes for new inputs, also once it has been saved and loaded."""
+
+import functools
+import json
+import random
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import soundfile
+from PIL import Image
+from support import INT, run_script
+
+import genloader as gl
+from genloader import sources as S
+from genloader import transforms as T
+
+HERE = sys.modules[__name__]
+RNG = np.random.default_rng(0)
+FLOATS = gl.Field((2,), "float32")
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def files(suffix, write):
+    paths = [Path("data", name, f"{number}{suffix}") for name in ("cat", "dog") for number in range(2)]
+    for size, path in enumerate(paths, 8):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write(path, size)
+    return paths
+
+
+def photos(suffix=".jpg"):
+    return files(suffix, lambda path, size: Image.fromarray(RNG.integers(0, 256, (size, 20, 3), "uint8")).save(path))
+
+
+def sounds():
+    return files(".wav", lambda path, size: soundfile.write(path, RNG.uniform(-1, 1, 100 * size), 8000))
+
+
+def contents(batch):
+    if isinstance(batch, dict | tuple):
+        return {key: contents(part) for key, part in (batch.items() if isinstance(batch, dict) else enumerate(batch))}
+    return batch.dtype, batch.shape, batch.tolist() if batch.dtype == object else batch.tobytes()
+
+
+def check(source, inputs, **options):
+    """Both the preprocessor and its saved form give the first part of the loader's one batch."""
+    loader = gl.Batches(source, 999, workers=0, **options)
+    (batch,), preprocessor = loader, gl.Preprocessor(loader if options else source)
+    preprocessor.save("saved")
+    for one in preprocessor, gl.Preprocessor.load("saved", imports=[HERE]):
+        assert contents(one(inputs)) == contents(batch[0] if isinstance(batch, tuple) else batch)
+    return preprocessor
+
+
+def bytes_of(paths):
+    return [path.read_bytes() for path in paths]
+
+
+@pytest.mark.parametrize("given", [list, bytes_of, lambda paths: list(map(str, paths))])
+def test_photos(given):
+    paths = photos()
+    source = S.ImageFolder("data", min_size=4).pipe(T.Resize(6), T.OneHot(2, field=1))
+    assert check(source.pipe(T.Normalize.adapt(source, workers=0)), given(paths)).class_names == ["cat", "dog"]
+
+
+@pytest.mark.parametrize("given", [list, bytes_of])
+@pytest.mark.parametrize("rate", [None, 4000])
+def test_sounds_are_padded_as_in_a_batch(given, rate):
+    paths = sounds()
+    check(S.AudioFolder("data", rate).pipe(T.MFCC(n_mfcc=4, n_mels=8, n_fft=128)), given(paths), pad_to_multiple_of=8)
+
+
+@pytest.mark.parametrize("given", [list, bytes_of])
+def test_signals_give_a_row_for_each_window(given):
+    paths = files(".csv", lambda path, size: pd.DataFrame(RNG.random((size, 2)), columns=["x", "y"]).to_csv(path))
+    check(S.SignalFolder("data").pipe(T.Window(4)), given(paths))
+
+
+def test_an_image_needs_no_mask():
+    paths = photos(".png")
+    for path in paths:
+        (mask := Path("masks", *path.parts[1:])).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", Image.open(path).size, 1).save(mask)
+    check(S.MaskFolder("data", "masks").pipe(T.CenterCrop(6)), paths)
+
+
+def test_a_split_a_cache_and_a_filter_are_left_behind():
+    paths = photos()
+    part = gl.subset(gl.cache(S.ImageFolder("data").pipe(T.Resize(4)), "cache"), [0, 1])
+    assert gl.Preprocessor(part.pipe(gl.Filter(lambda image, label: label == 0)))(paths).shape == (4, 4, 4, 3)
+
+
+def test_a_loader_brings_its_batch_steps():
+    values = RNG.random((5, 2))
+    check(S.Arrays(values, np.arange(5)), values, batch_transforms=[T.Normalize(0.5, 2)])
+
+
+TABLE = pd.DataFrame(
+    {"age": [30, None, 50, 20], "Size": [1, 2, 3, 4], "city": ["a", "b", None, "a"], "label": ["no", "yes", "no", "no"]}
+)
+ROWS = TABLE.drop(columns="label").to_dict("records")
+
+
+def as_pair(row):
+    return {"numbers": [row["age"], row["Size"]], "city": row["city"]}, ["no", "yes"].index(row["label"])
+
+
+def test_the_rows_of_a_table_have_their_gaps_filled():
+    TABLE.to_parquet("table.parquet")
+    columns = [{"numbers": ["age", "Size"], "city": "city"}, "label"]
+    source = S.Parquet("table.parquet", columns, missing={"age": -1, "city": ""})
+    steps = T.Normalize.adapt(source, "numbers", workers=0), T.Lookup.adapt(source, "city", workers=0)
+    preprocessor = check(source.pipe(*steps), ROWS)
+    assert contents(preprocessor(TABLE)) == contents(preprocessor(ROWS))
+
+
+def test_a_column_that_only_becomes_the_label_is_not_needed():
+    source = S.Arrays(TABLE.fillna({"age": 0, "city": "c"}))
+    paired = source.pipe(gl.Map(as_pair, ({"numbers": FLOATS, "city": gl.Field((), "string")}, INT)))
+    check(paired, TABLE.fillna({"age": 0, "city": "c"}).drop(columns="label").to_dict("records"))
+
+
+def test_a_column_that_the_inputs_hardly_depend_on_is_needed():
+    source = S.Arrays({"x": np.ones(4), "rare": np.zeros(4), "y": np.arange(4)})
+    paired = source.pipe(gl.Map(lambda row: ([row["x"], row["rare"] > 500], row["y"]), (FLOATS, INT)))
+    with pytest.raises(KeyError, match="need 'rare'"):
+        gl.Preprocessor(paired)([{"x": 1}])
+
+
+def test_a_gap_that_the_source_would_refuse_is_refused():
+    with pytest.raises(ValueError, match="no value for 'x'"):
+        gl.Preprocessor(S.Arrays({"x": np.ones(4)}))([{"x": None}])
+
+
+def test_a_manifest_takes_rows_or_just_the_files():
+    paths = photos()
+    Path("list.csv").write_text("image,Weight,label\n" + "".join(f"{path},1.5,{path.parent.name}\n" for path in paths))
+    check(S.Manifest("list.csv", columns=["image", "label"]).pipe(T.Resize(4)), bytes_of(paths))
+    both = S.Manifest("list.csv", columns=[{"image": "image", "weight": "weight"}, "label"]).pipe(T.Resize(4))
+    check(both, [{"image": path, "Weight": 1.5} for path in paths])
+
+
+def test_nested_records():
+    records = [{"user": {"age": age}, "stars": 1} for age in (3, 4)]
+    Path("a.jsonl").write_text("\n".join(map(json.dumps, records)))
+    check(S.JsonLines("a.jsonl", ({"user": {"age": INT}}, {"stars": INT})), [{"user": one["user"]} for one in records])
+
+
+def test_a_window_of_a_series():
+    check(S.TimeSeries(np.arange(6.0), 3, horizon=1), [np.arange(start, start + 3) for start in range(3)])
+
+
+class Squares(gl.Source):
+    signature = FLOATS, INT
+
+    def __init__(self, scale):
+        self.scale = np.float32(scale)
+
+    def items(self):
+        return range(3)
+
+    def setup(self):
+        self.square = lambda number: number * number
+
+    def sample(self, item, rng):
+        return [self.square(item), self.scale], item
+
+
+class Shift(gl.Transform):
+    def __init__(self, by):
+        self.by = {"by": np.float32(by), "unused": (float("inf"), b"\xff", {1})}
+
+    def output_signature(self, signature):
+        self.slot = gl.Slot.find(signature)
+        return signature
+
+    def apply(self, sample, rng):
+        return self.slot.put(sample, self.slot.get(sample) + self.by["by"])
+
+
+def scaled(values, factor):
+    return values * factor
+
+
+def counting(item, step):
+    yield [item, item + step]
+
+
+def test_the_users_own_sources_steps_and_functions():
+    check(Squares(2).pipe(Shift([1, 2]), gl.Map(functools.partial(scaled, factor=3), field=0)), [0, 1, 2])
+    check(S.FromGenerator(counting, FLOATS, args=[5], items=[1, 2]), [1, 2])
+
+
+def test_a_step_on_the_labels_is_passed_over_even_if_it_draws_and_has_no_name():
+    noisy_labels = gl.Map(lambda label, rng: label + rng.random(), gl.Field((), "float64"), field=1)
+    check(S.Arrays(np.ones((3, 2)), np.arange(3)).pipe(noisy_labels, T.Normalize(1)), np.ones((3, 2)))
+
+
+HELD = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    ("step", "name"),
+    [
+        (T.RandomFlip(), "RandomFlip"),
+        (gl.Map(lambda x, y, rng: (x + rng.epoch, y)), r"Map\(<lambda>\)"),
+        (gl.Map(lambda x, y: (x + (np.random.random() > 2), y)), r"Map\(<lambda>\)"),
+        (gl.Map(lambda x, y: (x + random.randrange(9), y)), r"Map\(<lambda>\)"),
+        (gl.Map(lambda x, y: (x + int(HELD.integers(9)), y)), r"Map\(<lambda>\)"),
+    ],
+)
+def test_a_step_that_draws_is_refused_by_name(step, name):
+    photos()
+    with pytest.raises(ValueError, match=f"^{name} draws.*validation pipe"):
+        gl.Preprocessor(S.ImageFolder("data").pipe(T.Resize(4), step))
+
+
+def test_inputs_that_depend_on_the_label_are_refused():
+    photos()
+    with pytest.raises(ValueError, match=r"depend on sample\[1\]"):
+        gl.Preprocessor(S.ImageFolder("data").pipe(gl.Map(lambda x, y: (x // (int(y) + 1), y))))
+
+
+@pytest.mark.parametrize("inputs", ["a.jpg", b"a", {"x": 1}, 3])
+def test_one_input_must_be_in_a_list(inputs):
+    with pytest.raises(TypeError, match="list of inputs"):
+        gl.Preprocessor(Squares(1))(inputs)
+
+
+def test_threads_do_not_share_a_steps_scratch_space():
+    class Scratch(gl.Transform):
+        def apply(self, sample, rng):
+            self.kept = sample
+            Path("nothing").exists()  # Other threads run meanwhile.
+            return self.kept
+
+    preprocessor = gl.Preprocessor(S.Arrays(np.arange(3)).pipe(Scratch()))
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda number: preprocessor([number]).item(), range(400))) == list(range(400))
+
+
+def test_a_config_gives_one():
+    paths = photos()
+    config = {
+        "source": {"type": "image_folder", "root": "data"},
+        "transforms": [{"type": "resize", "size": 4}, {"type": "normalize", "adapt": "train"}],
+        "splits": {"train": {"fraction": 0.5, "transforms": [{"type": "random_flip"}]}, "test": {"fraction": 0.5}},
+        "workers": 0,
+    }
+    ((items, (images, _)),) = gl.Batches.from_config(config, "test").with_items()
+    assert contents(gl.Preprocessor.from_config(config, "test")([item.path for item in items])) == contents(images)
+    assert len(images) < len(paths)
+
+
+def test_another_process_needs_neither_the_data_nor_tensorflow(tmp_path):
+    image, sound = photos()[0].read_bytes(), sounds()[0].read_bytes()
+    pipes = {"photo": S.ImageFolder("data").pipe(T.Resize(4)), "sound": S.AudioFolder("data").pipe(T.PadOrTrim(9))}
+    for (name, source), data in zip(pipes.items(), (image, sound)):
+        (preprocessor := gl.Preprocessor(source)).save(name)
+        Path(name, "input").write_bytes(data)
+        np.save(Path(name, "expected.npy"), preprocessor([data]))
+    Path("data").rename("gone")
+    code = """
+        import sys, numpy as np, genloader as gl
+        for name in "photo", "sound":
+            assert (gl.Preprocessor.load(name)([f"{name}/input"]) == np.load(f"{name}/expected.npy")).all()
+        print("tensorflow" in sys.modules)
+    """
+    assert "False" in str(run_script(tmp_path, code))
+
+
+def saved(*steps):
+    gl.Preprocessor(S.Arrays(np.ones((3, 2), "float32")).pipe(*steps)).save("saved")
+    return Path("saved/preprocessor.json")
+
+
+@pytest.mark.parametrize(
+    ("attributes", "words"),
+    [
+        ({"function": lambda x: x}, "Shift.function is .*no name"),
+        ({"pattern": random.Random(0)}, "Shift.pattern is a Random"),
+        ({"url": "https://me:secret@example.org/a"}, "Shift.url holds a URL with a credential"),
+        ({"settings": {"api_key": "secret"}}, "Shift.settings holds a credential"),
+    ],
+)
+def test_what_cannot_be_saved_is_named_and_leaves_the_earlier_file(attributes, words):
+    earlier = saved().read_text()
+    vars(step := Shift(1)).update(attributes)
+    with pytest.raises((TypeError, ValueError), match=words):
+        saved(step)
+    assert [path.read_text() for path in Path("saved").iterdir()] == [earlier]
+
+
+def test_a_library_function_is_stored_by_name():
+    saved(gl.Map(np.log1p))
+    assert gl.Preprocessor.load("saved", imports=["numpy"])([[0, 0]]).tolist() == [[0, 0]]
+
+
+def test_a_module_that_is_not_listed_is_not_imported(monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    Path("unlisted.py").write_text("open('imported', 'w')")
+    path = saved(Shift(1))
+    path.write_text(path.read_text().replace(__name__, "unlisted"))
+    with pytest.raises(ValueError, match=r"'unlisted'.*imports="):
+        gl.Preprocessor.load("saved")
+    assert not Path("imported").exists()
+
+
+@pytest.mark.parametrize("name", ["run_script", "Path", "json.loads", "Shift.__base__", "scaled.__class__"])
+def test_a_listed_module_lends_only_what_it_defines(name):
+    path = saved(Shift(1))
+    path.write_text(path.read_text().replace('"Shift"', json.dumps(name)))
+    with pytest.raises(ValueError, match="defines no function or class"):
+        gl.Preprocessor.load("saved", imports=[HERE])
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda text: text[:99], "damaged"),
+        (lambda text: "[]", "damaged"),
+        (lambda text: text.replace("RowReader", "Parquet"), "damaged"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2"),
+    ],
+)
+def test_a_file_that_cannot_be_read_says_why(change, words):
+    path = saved()
+    path.write_text(change(path.read_text()))
+    with pytest.raises(ValueError, match=words):
+        gl.Preprocessor.load("saved")
+
+
+def test_version_1_opens():
+    """The file was written by the first release that had this format. Never write it again."""
+    preprocessor = gl.Preprocessor.load(Path(__file__).parent / "version_1")
+    batch = preprocessor([{"age": None, "Size": 3, "city": "b"}])
+    assert {name: column.tolist() for name, column in batch.items()} == {"numbers": [[-1, 0.5]], "city": [3]}
