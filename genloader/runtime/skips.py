@@ -80,7 +80,7 @@ class Audit:
             f"{self._plan.traits.name} would hardly be shuffled: it has few items, and their many samples are permuted "
             f"only within groups of {self._plan.sample_group:,}. Make more items, as TimeSeries does of each window of "
             "a series. Or state a shuffle_buffer: one that holds all the samples if they are sorted, or "
-            f"shuffle_buffer={self._plan.sample_group} if they are in no order."
+            f"shuffle_buffer={self._plan.sample_group} if they are in no order. Or pass shuffle=False to the loader."
         )
 
     def check_lazy_shuffle(self, items: int) -> None:

@@ -42,10 +42,11 @@ CODES = {name: code for code, name in enumerate(set("abcdefghijklmnop"))}
 def by_hash(x, y):
     return x + sum(code * ord(name) ** 2 for name, code in CODES.items()), y
 
-STORED = np.random.default_rng(0)
+SEEN = []
 def carried_over(x, y):
     time.sleep(0.2)
-    return x + STORED.random(), y
+    SEEN.append(y)
+    return x + len(SEEN), y
 
 def explode(x, y):
     raise KeyError("boom")
