@@ -141,6 +141,10 @@ class Slot:
 def _replaced(tree: Any, path: Path, value: Any) -> Any:
     if not path:
         return value
+    if type(tree) is tuple:  # Most steps do this for every sample, and the general way takes three times as long.
+        parts: Any = list(tree)
+        parts[path[0]] = _replaced(parts[path[0]], path[1:], value)
+        return tuple(parts)
     return rebuilt(tree, [_replaced(part, path[1:], value) if key == path[0] else part for key, part in branches(tree)])
 
 

@@ -127,3 +127,13 @@ def test_real_files_match_scipy(shared_data, tmp_path):
         np.testing.assert_allclose(audio, expected.reshape(len(data), -1).mean(axis=1), atol=1e-6, err_msg=path.name)
         compared += 1
     assert (len(paths), compared) == (24, 15)
+
+
+@pytest.mark.parametrize("tag_bytes", [0, 5, 40_000])
+@pytest.mark.parametrize("frames", [100, 30_000])
+def test_a_wav_gives_its_exact_samples_whatever_chunks_surround_them(tmp_path, write, read, tag_bytes, frames):
+    samples = np.random.default_rng(0).integers(-(2**15), 2**15, frames, "int16")
+    wav, tag = encoded(samples, 8000, "WAV"), b"JUNK" + struct.pack("<I", tag_bytes) + bytes(tag_bytes + tag_bytes % 2)
+    content = wav[8:36] + tag + wav[36:] + tag
+    write("a.wav", b"RIFF" + struct.pack("<I", len(content)) + content)
+    np.testing.assert_array_equal(read(AudioFolder(tmp_path))[0], samples / 2**15)

@@ -1,9 +1,7 @@
 """Sound files, as mono float32."""
 
-import contextlib
 import io
 import os
-import wave
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +12,7 @@ from genloader.arguments import whole
 from genloader.errors import brief
 from genloader.extras import require
 from genloader.sources.files import File, MemoryFile, bad_file, refuse_empty
-from genloader.sources.folders.audio_files import WAV_HEADER_BYTES, joined_parts, stated_size, why_incomplete
+from genloader.sources.folders.audio_files import joined_parts, plain_wav_layout, why_incomplete
 from genloader.sources.folders.folder import Folder
 from genloader.spec.field import Field
 
@@ -25,7 +23,7 @@ _UNDECODABLE_SUFFIXES = (".m4a", ".aac", ".wma")
 AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", *_UNDECODABLE_SUFFIXES)
 
 _MOST_PLAIN_SAMPLES = 2**24  # In a longer WAV file, libsndfile's slow start no longer matters.
-_BUFFER_BYTES = 2**15  # A short clip then takes one read.
+_FIRST_READ_BYTES = 2**15  # A short clip then takes one read.
 _UNKNOWN_FRAMES = 2**63 - 1  # what libsndfile reports for a file that states no length
 
 
@@ -122,16 +120,24 @@ def _mono(channels: np.ndarray, rate: int, sample_rate: int) -> np.ndarray:
 
 
 def _read_plain_wav(path: Path, sample_rate: int) -> tuple[np.ndarray, int] | None:
-    """The channels and the rate of a whole, short 16-bit WAV, in a quarter of libsndfile's time, or else None."""
-    if path.suffix.lower() == ".wav":
-        with contextlib.suppress(wave.Error, EOFError, RuntimeError), open(path, "rb", _BUFFER_BYTES) as file:
-            end, sound = stated_size(file.peek(8)), wave.Wave_read(file)  # type: ignore[attr-defined]
-            channels, width, rate, frames = sound.getparams()[:4]
-            is_short = 0 < frames * max(channels, sample_rate / max(1, rate)) <= _MOST_PLAIN_SAMPLES
-            is_plain = width == 2 and rate and is_short and os.fstat(file.fileno()).st_size - end < WAV_HEADER_BYTES
-            if is_plain and len(data := sound.readframes(frames)) == 2 * channels * frames:
-                return np.frombuffer(data, np.int16).reshape(frames, channels) * np.float32(2**-15), rate
-    return None
+    """The channels and the rate of a whole, short 16-bit WAV, in a fraction of libsndfile's time, or else None."""
+    if not os.fspath(path).lower().endswith(".wav"):
+        return None
+    with open(path, "rb", buffering=0) as file:
+        data, size = file.read(_FIRST_READ_BYTES), os.fstat(file.fileno()).st_size
+        if not (layout := plain_wav_layout(data, size)):
+            return None
+        start, frames, channels, rate = layout
+        if frames * max(channels, sample_rate / rate) > _MOST_PLAIN_SAMPLES:
+            return None
+        if len(data) < size:
+            file.seek(0)
+            data = file.read()
+    if len(data) != size:
+        return None
+    sound = np.frombuffer(data, "<i2", frames * channels, start).astype(np.float32)
+    sound *= 2**-15
+    return sound.reshape(frames, channels), rate
 
 
 def _read_with_libsndfile(

@@ -8,6 +8,7 @@ part is found, for libsndfile to decode as a file of its own.
 import itertools
 import os
 import re
+import struct
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
@@ -20,6 +21,8 @@ _HEAD_BYTES = 256
 
 # WAV and AIFF
 _CONTAINER = re.compile(rb"(?:RIFF|RIFX|RF64)....WAVE|FORM....AIF[FC]", re.DOTALL)
+_CHUNK = struct.Struct("<4sI")  # its name and size
+_WAV_FORMAT = struct.Struct("<HHI6xH")  # the encoding, which is 1 for integers, the channels, the rate and the bits
 _TAG_OR_CHUNK = re.compile(rb"\0?(?:ID3|TAG|APETAGEX|[A-Za-z_][\w ]{3}...\0)", re.DOTALL)
 _SIZE_MISMATCH = re.compile(r"^ *(?:data|SSND|Riff size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)  # in its log
 # A program that writes to a pipe cannot know the size yet, and states one of these.
@@ -91,6 +94,24 @@ def stated_size(head: bytes) -> int:
     if head.startswith(b"RF64"):
         return 8 + int.from_bytes(head[20:28], "little")
     return 8 + int.from_bytes(head[4:8], "little" if head.startswith(b"RIFF") else "big")
+
+
+def plain_wav_layout(head: bytes, file_bytes: int) -> tuple[int, int, int, int] | None:
+    """Where the samples of a 16-bit WAV start, and its frames, channels and rate. None if it is cut, joined or odd."""
+    end = stated_size(head)
+    if head[:4] != b"RIFF" or head[8:16] != b"WAVEfmt " or len(head) < WAV_HEADER_BYTES:
+        return None
+    encoding, channels, rate, bits = _WAV_FORMAT.unpack_from(head, 20)
+    if encoding != 1 or bits != 16 or not channels or not rate or file_bytes - end >= WAV_HEADER_BYTES:
+        return None
+    at = 12
+    while (start := at + _CHUNK.size) <= len(head):
+        name, size = _CHUNK.unpack_from(head, at)
+        if name == b"data":
+            frames = size // (2 * channels)
+            return (start, frames, channels, rate) if frames and start + size <= min(end, file_bytes) else None
+        at = start + size + size % 2
+    return None
 
 
 def _container_starts(data: bytes) -> Iterator[int]:

@@ -2,6 +2,9 @@
 
 Windows, filters and the DCT are worked out when the pipe is built, which is most of what makes them fast.
 Spectra are computed in float64: the rounding of a float32 FFT shows in the quiet bands beside a pure tone.
+Their powers are only added up, which float32 does well enough.
+
+There is no block form. Each recording has its own FFT and products, so its bits cannot depend on its neighbours.
 """
 
 import math
@@ -29,7 +32,9 @@ Convention = Literal["librosa", "python_speech_features"]
 WindowName = Literal["hann", "hamming", "rectangular"]
 
 _WINDOWS: dict[str, Callable] = {"hann": np.hanning, "hamming": np.hamming, "rectangular": np.ones}
-_FLOOR_DB, _RANGE_DB = -100.0, 80.0  # librosa.power_to_db's amin and top_db
+_LEAST_POWER, _FLOOR_DB = 1e-10, -100.0  # librosa.power_to_db's amin, and the same in decibels
+_LEAST_SHARE = 1e-8  # of the loudest band's power, which is that function's top_db of 80
+_EPSILON = float(np.finfo(float).eps)  # what python_speech_features puts in the place of no power
 _BLOCK_VALUES = 2**16  # long recordings go through the FFT in blocks that stay in the processor's cache
 _DENSE_VALUES = 2**13  # up to this size, a dense product with the filters is quicker than a sparse one
 
@@ -48,6 +53,7 @@ class MelTransform(FieldTransform):
     preemphasis = Checked(optional(number), 0, 1)
     sample_rate = Checked(optional(positive))
 
+    _cache_revision = 1
     _keeps_first_axis = False
 
     def __init__(
@@ -111,6 +117,8 @@ class MelTransform(FieldTransform):
             )
         if not self._librosa:  # its first coefficient needs the whole frame's energy, which one more band gives
             filters = np.vstack([filters, np.ones(filters.shape[1])]) / self._n_fft
+        # python_speech_features has no floor, so its powers may be too small for float32.
+        filters = filters.astype(np.float32 if self._librosa and slot.field.dtype != "float64" else np.float64)
         self._filters = require("scipy.sparse", "audio").csr_array(filters)
         self._dense_filters = filters.T.copy() if filters.size <= _DENSE_VALUES else None
         samples = slot.field.shape[0]
@@ -130,42 +138,50 @@ class MelTransform(FieldTransform):
         return 1 + max(0, -((self._frame - samples) // self._hop))
 
     def _log_bands(self, sound: np.ndarray) -> np.ndarray:
-        bands = self._bands(sound)
-        if not self._librosa:
-            bands[bands == 0] = np.finfo(float).eps
-            return np.log(bands, out=bands)
-        np.log10(np.maximum(bands, 10 ** (_FLOOR_DB / 10), out=bands), out=bands)
-        bands *= 10
-        return np.maximum(bands, bands.max() - _RANGE_DB, out=bands)
-
-    def _bands(self, sound: np.ndarray) -> np.ndarray:
-        if self._preemphasis:
-            sound = np.concatenate([sound[:1], sound[1:] - self._preemphasis * sound[:-1]])
-        count, lead = self._frame_count(len(sound)), self._n_fft // 2 if self._librosa else 0
-        padded = np.zeros(max(lead + len(sound), (count - 1) * self._hop + self._frame))
-        padded[lead : lead + len(sound)] = sound
-        if not np.isfinite(sound).all():
-            raise ValueError(f"{self._slot.step}: the sound holds NaN or infinite values.")
-        frames = np.ndarray((count, len(self._window)), float, padded, strides=(8 * self._hop, 8))
-        # Frames of nothing but zeros, as `PadOrTrim` and `TimeShift` add at either end, need no FFT.
-        start, stop = _sounding(sound)
-        first, last = max(0, (lead + start - self._frame) // self._hop + 1), min(count, -(-(lead + stop) // self._hop))
-        step, bands = max(8, _BLOCK_VALUES // self._n_fft), np.zeros((count, self._filters.shape[0]))
-        for row in range(first, last, step):
-            rows = slice(row, min(row + step, last))
-            power = self._power(frames[rows])
-            bands[rows] = (self._filters @ power.T).T if self._dense_filters is None else power @ self._dense_filters
+        frames, first, last = self._frames(sound)
+        bands = np.empty((len(frames), self._filters.shape[0]))
+        frames, sounding = frames[first:last], bands[first:last]
+        step = max(8, _BLOCK_VALUES // self._n_fft)
+        for row in range(0, len(frames), step):
+            sounding[row : row + step] = self._bands(frames[row : row + step])
+        if self._librosa:
+            floor = max(_LEAST_POWER, sounding.max(initial=0) * _LEAST_SHARE)
+            bands[:first] = bands[last:] = 10 * math.log10(floor)
+            np.log10(np.maximum(sounding, floor, out=sounding), out=sounding)
+            sounding *= 10
+        else:
+            bands[:first] = bands[last:] = math.log(_EPSILON)
+            sounding[sounding == 0] = _EPSILON
+            np.log(sounding, out=sounding)
         return bands
 
-    def _power(self, frames: np.ndarray) -> np.ndarray:
+    def _frames(self, sound: np.ndarray) -> tuple[np.ndarray, int, int]:
+        """All the frames, and where those that hold sound start and stop.
+
+        The others have nothing but zeros, as `PadOrTrim` and `TimeShift` add at either end, and need no FFT.
+        """
+        if self._preemphasis:
+            sound = np.concatenate([sound[:1], sound[1:] - self._preemphasis * sound[:-1]])
+        start, stop = _sounding(sound)
+        if not np.isfinite(sound[start:stop]).all():
+            raise ValueError(f"{self._slot.step}: the sound holds NaN or infinite values.")
+        count, lead = self._frame_count(len(sound)), self._n_fft // 2 if self._librosa else 0
+        padded = np.zeros(max(lead + len(sound), (count - 1) * self._hop + self._frame))
+        padded[lead + start : lead + stop] = sound[start:stop]
+        frames = np.ndarray((count, len(self._window)), float, padded, strides=(8 * self._hop, 8))
+        return frames, max(0, (lead + start - self._frame) // self._hop + 1), -(-(lead + stop) // self._hop)
+
+    def _bands(self, frames: np.ndarray) -> np.ndarray:
+        """The power of each frame in each mel band."""
         if frames.shape[1] == self._n_fft:
             windowed = frames * self._window
         else:  # NumPy transforms several rows at once only if it need not pad them itself
             windowed = np.zeros((len(frames), self._n_fft))
             np.multiply(frames, self._window, out=windowed[:, : frames.shape[1]])
-        parts = np.fft.rfft(windowed).view(float)
+        parts = np.fft.rfft(windowed).view(float).astype(self._filters.dtype, copy=False)
         np.square(parts, out=parts)
-        return parts[:, ::2] + parts[:, 1::2]
+        power = parts[:, ::2] + parts[:, 1::2]
+        return (self._filters @ power.T).T if self._dense_filters is None else power @ self._dense_filters
 
 
 def _sounding(sound: np.ndarray) -> tuple[int, int]:
