@@ -32,9 +32,7 @@ from genloader.transforms.image.space import (
     require_opencv_dtype,
 )
 
-_LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601, as in OpenCV's RGB2GRAY
-_IDENTITY = np.eye(3)
-_CROSS_GREY = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(3)  # the cross product with the grey axis
+_LUMA = 0.299, 0.587, 0.114  # ITU-R BT.601, as in OpenCV's RGB2GRAY
 
 
 def require_fill(slot: Operand, fill: float) -> None:
@@ -93,6 +91,8 @@ class ColorJitter(PixelTransform):
     saturation = Checked(number, 0, 1)
     hue = Checked(number, 0, 0.5)
 
+    _cache_revision = 1
+
     def __init__(
         self,
         brightness: float = 0.0,
@@ -116,22 +116,40 @@ class ColorJitter(PixelTransform):
         cv2, shape = opencv(), value.shape
         if self._space != IMAGE:
             value = as_one_tall_image(value, 1)
-        draws = rng.uniform(-1, 1, 4).tolist()
+        draws = [2 * draw - 1 for draw in rng.random(4).tolist()]
         brightness, contrast = 1 + draws[0] * self.brightness, 1 + draws[1] * self.contrast
         saturation, angle = 1 + draws[2] * self.saturation, draws[3] * self.hue * math.tau
         means = cv2.mean(value) if self.contrast else (0, 0, 0)
         # All four changes are linear, so one matrix makes them in a single pass over the pixels.
         if value.shape[2:] == (3,):
-            turn = math.cos(angle) * _IDENTITY + math.sin(angle) * _CROSS_GREY + (1 - math.cos(angle)) / 3
-            colours, grey = turn @ (saturation * _IDENTITY + (1 - saturation) * _LUMA), _LUMA @ means[:3]
+            grey = _LUMA[0] * means[0] + _LUMA[1] * means[1] + _LUMA[2] * means[2]
+            matrix = _colour_matrix(brightness * contrast, saturation, angle, brightness * (1 - contrast) * grey)
         else:
-            colours, grey = _IDENTITY[:1, :1], means[0]
-        offsets = np.full((len(colours), 1), (1 - contrast) * grey)
-        matrix = brightness * np.concatenate([contrast * colours, offsets], axis=1)
+            matrix = np.array([[brightness * contrast, brightness * (1 - contrast) * means[0]]])
         result = cv2.transform(value, matrix).reshape(shape)
         if value.dtype.kind == "f" and value.min() >= 0 and value.max() <= 1:
             result.clip(0, 1, out=result)
         return result
+
+
+def _colour_matrix(gain: float, saturation: float, angle: float, offset: float) -> np.ndarray:
+    """Blends each pixel with its own grey, turns it about the grey axis, multiplies it by `gain` and adds `offset`.
+
+    It is worked out in plain numbers, as NumPy would take longer over so few than OpenCV does over a small image.
+    """
+    colour, grey = gain * saturation, gain * (1 - saturation)
+    cosine, sine = math.cos(angle), math.sin(angle) / math.sqrt(3)
+    shared = (1 - cosine) / 3
+    # What the turn gives a channel of itself, of the channel before it, and of the one after it. It leaves grey alone.
+    own, before, after = colour * (shared + cosine), colour * (shared + sine), colour * (shared - sine)
+    red, green, blue = grey * _LUMA[0], grey * _LUMA[1], grey * _LUMA[2]
+    return np.array(
+        [
+            [red + own, green + after, blue + before, offset],
+            [red + before, green + own, blue + after, offset],
+            [red + after, green + before, blue + own, offset],
+        ]
+    )
 
 
 class GaussianBlur(PixelTransform):

@@ -33,11 +33,14 @@ def flip_matrix(direction: Direction, height: int, width: int) -> np.ndarray:
     return np.array([[-1.0, 0, width], [0, 1, 0]] if direction == "horizontal" else [[1.0, 0, 0], [0, -1, height]])
 
 
+_FLIPPED_BY_OPENCV = frozenset(map(np.dtype, OPENCV_DTYPES))  # Asking a dtype for its name takes longer than a flip.
+
+
 def flipped(image: np.ndarray, direction: Direction) -> np.ndarray:
     """Mirrors an array that begins with (height, width), or for `"depth"` with depth."""
     if direction != "horizontal":
         return image[::-1]
-    if image.dtype.name not in OPENCV_DTYPES or not image.size:
+    if image.dtype not in _FLIPPED_BY_OPENCV or not image.size:
         return image[:, ::-1]
     # Copying a reversed view of interleaved channels takes NumPy many times as long.
     return through_opencv(lambda planes: opencv().flip(planes, 1), image)
