@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from genloader.pipeline.seeding import GlobalSeeder
+from genloader.pipeline.seeding import GlobalSeeder, are_same_states
 
 
 class _Trap:
@@ -49,6 +49,20 @@ class LazySeeder(GlobalSeeder):
 
     def save(self) -> dict:
         return super().save() if self._numpy.is_sprung or self._python.is_sprung else self._save_others()
+
+    def _watch_states(self) -> Callable[[], bool]:
+        """Reading the two states is slow, and would spring the traps. While they are set, the seed stands for both."""
+        if (word := self._numpy.pending) is None or self._numpy.is_sprung or self._python.is_sprung:
+            return super()._watch_states()
+        others = self._save_others()
+
+        def has_drawn() -> bool:
+            if not (self._numpy.is_sprung or self._python.is_sprung):
+                return not are_same_states(others, self._save_others())
+            numpy, python = np.random.RandomState(word).get_state(legacy=False), random.Random(word).getstate()
+            return not are_same_states({"numpy": numpy, "random": python, **others}, self.save_all())
+
+        return has_drawn
 
     def _seed_now(self, word: int) -> None:
         for trap in self._numpy, self._python:

@@ -17,7 +17,7 @@ from genloader.caching.draws import ItemRng, random_refusal
 from genloader.caching.entry_files import Unusable, writing_to
 from genloader.caching.item_key import ItemKey, item_key, item_keys, names_in
 from genloader.caching.old_folders import OldFolder
-from genloader.caching.records import Records
+from genloader.caching.records import Record, Records
 from genloader.caching.source_key import source_key
 from genloader.caching.store import Draft, Store
 from genloader.errors import brief, refusal
@@ -127,8 +127,9 @@ class Cached(SourceWrapper):
 
     def generate(self, item: Any, rng: np.random.Generator) -> Iterator[Any]:
         self._follow_changes_by_hand()
-        blocks = (Block(self._records.decode_many(run)) for run in self._runs(item) if run)
-        return Block.samples(blocks, self._traits.signature)
+        decode, decode_many = self._records.decode, self._records.decode_many
+        values = (decode(run[0]) if len(run) == 1 else Block(decode_many(run)) for run in self._runs(item) if run)
+        return Block.samples(values, self._traits.signature)
 
     def sample(self, item: Any, rng: np.random.Generator) -> Any:
         return SourceWrapper(self).sample(item, rng)
@@ -172,7 +173,7 @@ class Cached(SourceWrapper):
 
     # Reading and computing.
 
-    def _runs(self, item: Any) -> Iterator[list[bytes]]:
+    def _runs(self, item: Any) -> Iterator[list[Record]]:
         """The item's records, some at a time. Damage may come to light after the runs before it were given."""
         key, given = self._key_of(item), 0
         for entry in self._store.entries(key):
@@ -187,7 +188,7 @@ class Cached(SourceWrapper):
                 return
         yield from _after(given, self._computed_and_stored(item, key))
 
-    def _computed_and_stored(self, item: Any, key: ItemKey) -> Iterator[list[bytes]]:
+    def _computed_and_stored(self, item: Any, key: ItemKey) -> Iterator[list[Record]]:
         files, failed_before = opened_files.OpenedFiles(), Failed.so_far()
         has_gaps = False  # which must be reported in every run, and so keep the item from being stored
         with contextlib.closing(Draft(self._store, key)) as draft:
@@ -204,12 +205,12 @@ class Cached(SourceWrapper):
 
     def _bursts(
         self, item: Any, key: ItemKey, files: opened_files.OpenedFiles, most: int | None = None
-    ) -> Iterator[tuple[list[bytes], bool]]:
+    ) -> Iterator[tuple[list[Record], bool]]:
         """Computes the item's records, or the first few. With each burst it tells whether that is the last."""
-        rng = ItemRng(key[0], (self._traits.name, *self._traits.stages), self.freeze)
+        rng = ItemRng.take(key[0], (self._traits.name, *self._traits.stages), self.freeze)
         records, is_last = itertools.islice(self._encoded(item, rng), most), False
         while not is_last:
-            burst: list[bytes] = []
+            burst: list[Record] = []
             error = None
             with rng.computing(), files.listening():
                 try:
@@ -220,13 +221,15 @@ class Cached(SourceWrapper):
             yield burst, is_last  # Skipping keeps the samples that came before a failure.
             if error is not None:
                 raise error
+        if most is None:  # The item's generators have ended, so nothing holds `rng` any more.
+            rng.give_back()
 
     def _encoded(self, item: Any, rng: ItemRng) -> Iterator[bytes]:
         for number, sample in enumerate(self._pipe.generate(item, rng), 1):
             rng.after_sample(number)
             yield self._records.encode(sample)
 
-    def _fill(self, burst: list[bytes], records: Iterator[bytes]) -> bool:
+    def _fill(self, burst: list[Record], records: Iterator[bytes]) -> bool:
         """Adds the next few records, and tells whether the item has ended."""
         deadline, size = perf_counter() + _BURST_S, 0
         for record in records:
@@ -239,7 +242,7 @@ class Cached(SourceWrapper):
 
     # Comparing stored entries with the source.
 
-    def _check(self, item: Any, key: ItemKey, stored: bytes) -> None:
+    def _check(self, item: Any, key: ItemKey, stored: Record) -> None:
         """Computes the first sample of one stored item again, as a net for the changes that no key can see.
 
         An item that fails is checked in every later run too. Such a run may meet a newer entry first, which passes.
@@ -283,10 +286,10 @@ class Cached(SourceWrapper):
                         "now, so nothing was adopted. The folder belongs to another source, or an earlier form of it."
                     )
 
-    def _agrees(self, item: Any, key: ItemKey, stored: list[bytes], is_whole: bool = False) -> bool:
+    def _agrees(self, item: Any, key: ItemKey, stored: list[Record], is_whole: bool = False) -> bool:
         """Whether the item's first samples are the stored ones, up to rounding."""
 
-        def computed() -> list[bytes]:
+        def computed() -> list[Record]:
             with Failed.as_errors():
                 bursts = self._bursts(item, key, opened_files.OpenedFiles(), most=len(stored) + is_whole)
                 return [record for burst, _ in bursts for record in burst]
@@ -309,7 +312,7 @@ class _Discard(Transform):
         return True
 
 
-def _after(count: int, runs: Iterator[list[bytes]]) -> Iterator[list[bytes]]:
+def _after(count: int, runs: Iterator[list[Record]]) -> Iterator[list[Record]]:
     """The runs without their first `count` records."""
     for run in runs:
         yield run[count:]

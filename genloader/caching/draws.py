@@ -14,6 +14,7 @@ from genloader.pipeline.draws import Rng
 from genloader.pipeline.seeding import current_seeder
 
 _SWAPPING = threading.RLock()  # The user's own threads may call `generate` too.
+_SPARES: list["ItemRng"] = []  # A new one, with a generator for each step, takes longer to make than an entry to store.
 
 
 def random_refusal(fault: str) -> Exception:
@@ -27,12 +28,25 @@ def random_refusal(fault: str) -> Exception:
 class ItemRng(Rng):
     """The `rng` under a cache, for one item. `names` are those of the source and of each of its steps."""
 
-    def __init__(self, item_digest: bytes, names: tuple[str, ...], freeze: bool) -> None:
-        super().__init__(int.from_bytes(item_digest[:8], "little"))
+    @staticmethod
+    def take(item_digest: bytes, names: tuple[str, ...], freeze: bool) -> "ItemRng":
+        """One that no other item is using, at the start of this item's draws."""
+        try:
+            rng = _SPARES.pop()
+        except IndexError:
+            rng = ItemRng()
+        rng._begin(item_digest, names, freeze)
+        return rng
+
+    def give_back(self) -> None:
+        del self._seeder  # which may hold the user's generators
+        _SPARES.append(self)
+
+    def _begin(self, item_digest: bytes, names: tuple[str, ...], freeze: bool) -> None:
         self._seeder, self._names, self._freeze = current_seeder(), names, freeze
-        self.seeds_globals = self._seeder.owns_globals
         self._word = int.from_bytes(item_digest[8:12], "little")
         self._saved: dict | None = None  # the other generators' states between two bursts
+        self._restart(int.from_bytes(item_digest[:8], "little"), self._seeder.owns_globals)
 
     def computing(self) -> contextlib.AbstractContextManager:
         """Surrounds each burst of the item's samples."""

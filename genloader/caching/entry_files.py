@@ -1,25 +1,32 @@
 """A file that holds the records of one large entry.
 
-It is a series of frames: a 64-bit size and a CRC-32 of the content, both little-endian, then the content. The first
+It is a series of frames: a 64-bit size and the XXH3 of the content, both little-endian, then the content. The first
 frame is the header, and each of the others is a record. The header has the format's name and the entry's key, the total
 size of the other frames, and a note.
 
 An entry appears by a rename once it is whole, and is never changed in place. So nothing needs a lock.
+
+A record is read straight into the memory that its sample then uses. That is quicker than mapping the file, and unlike a
+mapped file, that memory cannot change or vanish after its checksum has been checked.
 """
 
 import contextlib
+import io
 import os
 import shutil
 import struct
 import tempfile
 import uuid
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
-_FRAME = struct.Struct("<QI")
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from genloader.caching.records import Record
+
 _SIZE = struct.Struct("<Q")
-_CRC_START = 1  # from 0, the zeros that a power cut leaves would pass for empty frames
-_READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+_FIRST_READ_BYTES = 1024  # enough for most headers
 _RUN_BYTES = 256 * 1024
 _SPOOL_BYTES = 256 * 1024  # in memory, for each item that is being computed
 
@@ -28,61 +35,80 @@ class Unusable(Exception):
     """The entry is missing, out of date or damaged."""
 
 
-def read_entry(path: str, key: bytes) -> tuple[bytes, Iterator[list[bytes]]]:
+class Framing(NamedTuple):
+    """What precedes a frame's content: its size and its checksum. Earlier versions of the format had another kind."""
+
+    prefix: struct.Struct
+    checksum: Callable[[Any], int]
+
+
+_FRAMING = Framing(struct.Struct("<QQ"), xxh3_64_intdigest)
+
+
+def read_entry(path: str, key: bytes, framing: Framing = _FRAMING) -> tuple[bytes, Iterator[list[Record]]]:
     """An entry's note, and its records in runs. Both the call and the runs may raise `Unusable`."""
-    runs = _runs_of_frames(path)
-    header, size = next(runs)
+    runs = _runs_of_frames(path, framing)
+    header, size = map(bytes, next(runs))
     if not header.startswith(key + size):
         raise Unusable
     return header[len(key + size) :], runs
 
 
-def key_in_file(path: str) -> tuple[bytes, bytes]:
+def key_in_file(path: str, framing: Framing) -> tuple[bytes, bytes]:
     """The key and the note in a file's header."""
-    header, size = next(_runs_of_frames(path))
+    header, size = map(bytes, next(_runs_of_frames(path, framing)))
     key, found, note = header.rpartition(size)
     if not found:
         raise Unusable
     return key, note
 
 
-def _runs_of_frames(path: str) -> Iterator[list[bytes]]:
+def _runs_of_frames(path: str, framing: Framing) -> Iterator[list[Record]]:
     """The frames' contents, each checked before it is given. The first run is the header and the others' size."""
     try:
-        descriptor = os.open(path, _READ_FLAGS)
-        try:
-            yield from _runs_in(descriptor)
-        finally:
-            os.close(descriptor)
+        with open(path, "rb", buffering=0) as file:
+            yield from _runs_in(file, framing)
     except OSError as error:
         raise Unusable from error
 
 
-def _runs_in(descriptor: int) -> Iterator[list[bytes]]:
-    data = os.read(descriptor, _RUN_BYTES)
-    left = len(data) if len(data) < _RUN_BYTES else os.fstat(descriptor).st_size
-    is_header, start, run = True, 0, list[bytes]()
-    while left or is_header:
-        length, checksum = _FRAME.unpack_from(data, start) if start + _FRAME.size <= len(data) else (0, 0)
-        if (size := _FRAME.size + length) > left:
-            raise Unusable
-        if start + size > len(data):
-            if run:
-                yield run
-            if not (more := os.read(descriptor, min(left, max(size, _RUN_BYTES)))):
+def _runs_in(file: io.FileIO, framing: Framing) -> Iterator[list[Record]]:
+    """Each read begins at a frame. One that ends within a frame has at least learnt how much to read next."""
+    prefix, end = framing.prefix, os.fstat(file.fileno()).st_size
+    at, wanted = 0, _FIRST_READ_BYTES
+    while at < end or not at:
+        data = _read(file, at, min(wanted, end - at))
+        run: list[Record] = []
+        wanted = _RUN_BYTES
+        while len(data) >= prefix.size:
+            length, checksum = prefix.unpack_from(data)
+            if (size := prefix.size + length) > end - at:
                 raise Unusable
-            data, start, run = data[start:] + more, 0, []
-            continue
-        content, start, left = data[start + _FRAME.size : start + size], start + size, left - size
-        if zlib.crc32(content, _CRC_START) != checksum:
+            if size > len(data):
+                wanted = max(size + prefix.size, _RUN_BYTES)
+                break
+            content, data = data[prefix.size : size], data[size:]
+            if framing.checksum(content) != checksum:
+                raise Unusable
+            if at:
+                run.append(content)
+            else:
+                yield [content, _SIZE.pack(end - size)]
+            at += size
+        if run:
+            yield run
+        if not end or 0 < end - at < prefix.size:
             raise Unusable
-        if is_header:
-            yield [content, _SIZE.pack(left)]
-        else:
-            run.append(content)
-        is_header = False
-    if run:
-        yield run
+
+
+def _read(file: io.FileIO, at: int, size: int) -> memoryview:
+    data, filled = np.empty(size, np.uint8).data, 0
+    file.seek(at)
+    while filled < size:  # One read gives 2 GB at most.
+        if not (count := file.readinto(data[filled:])):
+            raise Unusable
+        filled += count
+    return data
 
 
 class Writer:
@@ -94,7 +120,7 @@ class Writer:
             os.makedirs(os.path.dirname(path), exist_ok=True)
         self._spool = tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=directory)  # noqa: SIM115
 
-    def add(self, records: Iterable[bytes]) -> None:
+    def add(self, records: Iterable[Record]) -> None:
         with writing_to(self._directory):
             for record in records:
                 self._spool.write(_framed(record))
@@ -134,5 +160,5 @@ def writing_to(directory: str) -> Iterator[None]:
         raise error from cause
 
 
-def _framed(content: bytes) -> bytes:
-    return _FRAME.pack(len(content), zlib.crc32(content, _CRC_START)) + content
+def _framed(content: Record) -> bytes:
+    return _FRAMING.prefix.pack(len(content), _FRAMING.checksum(content)) + content

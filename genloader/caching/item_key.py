@@ -71,6 +71,8 @@ def item_keys(items: Sequence) -> list[ItemKey]:
 
 def names_in(item: Any) -> list[str | bytes]:
     """The strings and paths in an item, any of which may name a file."""
+    if known := _KNOWN.get(id(item)):
+        return known[2]
     (fingerprint := _ItemFingerprint()).of(item)
     return fingerprint.names
 

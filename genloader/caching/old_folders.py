@@ -1,31 +1,36 @@
 """Reads a source's folder in version 1 or 2 of the cache's format, for `adopt`.
 
-Their entries are laid out as today's are. But in the place of the opened files, they name what drew random numbers.
+Their entries are laid out much as today's are. But in the place of the opened files, they name what drew random
+numbers, and the frames of their large entries have a CRC-32.
 """
 
 import contextlib
 import functools
 import os
 import re
+import struct
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
-from genloader.caching.entry_files import Unusable, key_in_file, read_entry
+from genloader.caching.entry_files import Framing, Unusable, key_in_file, read_entry
 from genloader.caching.item_key import ItemKey
 from genloader.caching.packs import Packs
+from genloader.caching.records import Record
 from genloader.caching.store import CHECKSUM, HEAD, parts_in
 
 _FILE_FORMAT = b"genloader cache 1\n"  # which the large entries of version 2 have too
+_FRAMING = Framing(struct.Struct("<QI"), lambda content: zlib.crc32(content, 1))
 _DIGEST_BYTES, _PACKED_DIGEST_BYTES = 32, 16
 
 
 class OldEntry(NamedTuple):
     key: ItemKey  # A packed entry has only the start of the item's digest.
     drawer: str
-    runs: Callable[[], Iterator[list[bytes]]]
+    runs: Callable[[], Iterator[list[Record]]]
 
 
 class OldFolder:
@@ -62,12 +67,12 @@ class OldFolder:
         if len(body) < HEAD.size or CHECKSUM.pack(xxh3_64_intdigest(body)) != checksum:
             return None
         stamps, drawer, *records = parts_in(body[HEAD.size - 4 :])
-        return OldEntry((HEAD.unpack_from(body)[0], stamps), drawer.decode(), lambda: iter([records]))
+        return OldEntry((HEAD.unpack_from(body)[0], stamps), drawer.decode(), lambda: iter([list(records)]))
 
 
 def _in_file(path: Path) -> OldEntry | None:
     with contextlib.suppress(Unusable):
-        header, drawer = key_in_file(os.fspath(path))
+        header, drawer = key_in_file(os.fspath(path), _FRAMING)
         if header.startswith(_FILE_FORMAT):
             item = header[len(_FILE_FORMAT) + _DIGEST_BYTES :]  # The source's key comes first.
             key = item[:_DIGEST_BYTES], item[_DIGEST_BYTES:]
@@ -75,5 +80,5 @@ def _in_file(path: Path) -> OldEntry | None:
     return None
 
 
-def _runs_in(path: Path, header: bytes) -> Iterator[list[bytes]]:
-    return read_entry(os.fspath(path), header)[1]
+def _runs_in(path: Path, header: bytes) -> Iterator[list[Record]]:
+    return read_entry(os.fspath(path), header, _FRAMING)[1]

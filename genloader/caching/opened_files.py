@@ -8,7 +8,7 @@ import contextlib
 import functools
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextvars import ContextVar
 from types import FrameType
 from typing import Any
@@ -38,16 +38,18 @@ class OpenedFiles:
         finally:
             _LISTENERS.reset(token)
 
-    def listed(self, known: Iterable[str | bytes] = ()) -> bytes | None:
+    def listed(self, known: Collection[str | bytes] = ()) -> bytes | None:
         """The files besides the `known` ones, in the form that `are_unchanged` takes. None if one has changed since.
 
         A file that the code wrote, or that is gone by now, was its own scratch file and does not count.
         """
-        left_out = {os.path.abspath(os.fsdecode(name)) for name in known if len(name) < 4096} if self._stamps else ()
+        others = self._stamps.keys() - self._written - set(known)  # Most are known by the very name that opened them.
+        left_out = {os.path.abspath(os.fsdecode(name)) for name in known if len(name) < 4096} if others else ()
         parts: list[bytes] = []
-        for name, then in sorted(self._stamps.items()):
-            if name in self._written or os.path.abspath(name) in left_out:
+        for name in sorted(others):
+            if os.path.abspath(name) in left_out:
                 continue
+            then = self._stamps[name]
             if (now := stamp(name)) == then:
                 parts += os.fsencode(name), then
             elif now:

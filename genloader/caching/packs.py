@@ -12,6 +12,7 @@ import operator
 import os
 import re
 import secrets
+import struct
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 ROW = np.dtype([("tag", "<u8"), ("place", "<u4", 4)])
+_ROW_WORDS = struct.Struct("<Q4I")  # the same, for one row at a time
 TURN, PACK, OFFSET, SIZE = range(4)  # of a place. Of two places for one tag, the greater is the newer.
 NOWHERE = [0, 0, 0, 0]
 
@@ -31,6 +33,7 @@ _BINARY = getattr(os, "O_BINARY", 0)
 _ALIGNMENT = 8
 _FEW_PACKS = 16
 _REFRESH_REST = 20  # Where there are many packs, a refresh waits so many times as long as the last one took.
+_FEW_ROWS_BYTES = 256 * ROW.itemsize  # Searching so many for a tag is quicker than taking in even one.
 _ROWS_AT_ONCE = 1 << 17
 # An entry weighs its size and a bit, so that a pack of tiny ones is no slower to copy than another.
 _ENTRY_WEIGHT = 512
@@ -161,11 +164,14 @@ class Packs:
             return None
         return found
 
-    def refresh(self) -> int:
-        """Learns what has been written since it last did, and returns `index_version`."""
+    def refresh(self, tag: int | None = None) -> int:
+        """Learns what has been written since it last did, and returns `index_version`.
+
+        If only one tag is wanted, a few rows of other tags may be left for later.
+        """
         with self._alone:
             if len(self._rows_read) <= _FEW_PACKS or perf_counter() >= self._next_refresh:
-                self._catch_up(self._listed())
+                self._catch_up(self._listed(), tag)
             return self.index_version
 
     def tags(self) -> list[int]:
@@ -191,7 +197,7 @@ class Packs:
         except OSError:
             return set()
 
-    def _catch_up(self, packs: set[int]) -> None:
+    def _catch_up(self, packs: set[int], tag: int | None = None) -> None:
         if gone := self._rows_read.keys() - packs:
             self._index.drop(gone)
             for pack in gone:
@@ -200,7 +206,7 @@ class Packs:
         news, count, start = [], 0, perf_counter()
         for left, pack in enumerate(packs, 1 - len(packs)):
             with contextlib.suppress(OSError):
-                if (rows := self._new_rows(pack)) is not None:
+                if (rows := self._new_rows(pack, tag)) is not None:
                     news.append(rows)
                     count += len(rows)
             if count and (count > _ROWS_AT_ONCE or not left):
@@ -208,18 +214,21 @@ class Packs:
                 news, count, self.index_version = [], 0, self.index_version + 1
         self._next_refresh = start + (perf_counter() - start) * _REFRESH_REST
 
-    def _new_rows(self, pack: int) -> np.ndarray | None:
-        """The sound rows that the pack's index has gained."""
-        known = self._rows_read.setdefault(pack, 0)
+    def _new_rows(self, pack: int, tag: int | None = None) -> np.ndarray | None:
+        """The sound rows that the pack's index has gained. None too if they are few, and lack a tag that is given."""
+        known = self._rows_read.setdefault(pack, 0) * ROW.itemsize
         try:
-            with open(self._path(pack, "index"), "rb", buffering=0) as file:
-                file.seek(known * ROW.itemsize)
-                data = file.read()
+            descriptor = os.open(self._path(pack, "index"), os.O_RDONLY | _BINARY)
         except FileNotFoundError:
             return None
-        if len(data) < ROW.itemsize:
+        try:
+            data = _read_at(descriptor, max(0, os.lseek(descriptor, 0, os.SEEK_END) - known), known)
+        finally:
+            os.close(descriptor)
+        can_wait = tag is not None and len(data) < _FEW_ROWS_BYTES and tag.to_bytes(8, "little") not in data
+        if can_wait or len(data) < ROW.itemsize:
             return None
-        rows = _toggled(np.frombuffer(data, ROW, len(data) // ROW.itemsize))
+        rows = _decoded(np.frombuffer(data, ROW, len(data) // ROW.itemsize))
         if not len(sound := np.flatnonzero(rows["place"][:, PACK] == pack)):
             return None
         self._rows_read[pack] += int(sound[-1]) + 1  # what follows may be half written
@@ -229,11 +238,11 @@ class Packs:
     def _append(self, tags: list[int], turns: list[int], entries: list[bytes]) -> None:
         if self._own and self._own_bytes + self._own_rows * _ENTRY_WEIGHT < _FULL_WEIGHT:
             with contextlib.suppress(OSError):  # someone has deleted it, most likely
-                return self._extend_own("r+b", tags, turns, entries)
+                return self._extend_own(0, tags, turns, entries)
         os.makedirs(self._folder, exist_ok=True)
         self._own, self._own_rows, self._own_bytes = secrets.randbelow(0xFFFFFFFE) + 1, 0, 0
         try:
-            self._extend_own("xb", tags, turns, entries)
+            self._extend_own(os.O_CREAT | os.O_EXCL, tags, turns, entries)
         except OSError as error:
             failed, self._own = self._own, 0
             if isinstance(error, FileExistsError):
@@ -241,18 +250,15 @@ class Packs:
             self._delete(failed)
             raise
 
-    def _extend_own(self, mode: str, tags: list[int], turns: list[int], entries: list[bytes]) -> None:
+    def _extend_own(self, flags: int, tags: list[int], turns: list[int], entries: list[bytes]) -> None:
         rows, end = [], self._own_bytes
         for tag, turn, entry in zip(tags, turns, entries):
-            rows.append((tag, (turn, self._own, end, len(entry))))
+            check = self._own ^ (tag >> 32) ^ (tag & 0xFFFFFFFF) ^ turn ^ end ^ len(entry)
+            rows.append(_ROW_WORDS.pack(tag, turn, check, end, len(entry)))
             end += len(entry)
-        for kind, start, data in (
-            ("pack", self._own_bytes, b"".join(entries)),
-            ("index", self._own_rows * ROW.itemsize, _toggled(np.array(rows, ROW)).tobytes()),
-        ):
-            with open(self._path(self._own, kind), mode) as file:
-                file.seek(start)  # not the end, which a failed write or damage may have moved
-                file.write(data)
+        # These places are not always the files' ends, which a failed write or damage may have moved.
+        _write_at(self._path(self._own, "pack"), flags, b"".join(entries), self._own_bytes)
+        _write_at(self._path(self._own, "index"), flags, b"".join(rows), self._own_rows * ROW.itemsize)
         self._own_rows, self._own_bytes = self._own_rows + len(rows), end
 
     def _sweep(self) -> None:
@@ -312,6 +318,16 @@ def _read_at(descriptor: int, size: int, offset: int) -> bytes:
     return os.read(descriptor, size)
 
 
+def _write_at(path: str, flags: int, data: bytes, offset: int) -> None:
+    descriptor = os.open(path, os.O_WRONLY | _BINARY | flags, 0o666)
+    try:
+        os.lseek(descriptor, offset, os.SEEK_SET)
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)
+
+
 def _read_and_copy(descriptor: int, buffers: Sequence[memoryview], offset: int) -> int:
     (buffer,) = buffers
     data = _read_at(descriptor, len(buffer), offset)
@@ -322,8 +338,8 @@ def _read_and_copy(descriptor: int, buffers: Sequence[memoryview], offset: int) 
 _read_into = getattr(os, "preadv", _read_and_copy)  # which Windows lacks
 
 
-def _toggled(rows: np.ndarray) -> np.ndarray:
-    """Rows as they are on disk, or back: the pack's number is XORed with the other words, and so checks them."""
+def _decoded(rows: np.ndarray) -> np.ndarray:
+    """On disk, the pack's number is XORed with a row's other words, and so checks them. This undoes that."""
     rows = rows.copy()
     rows["place"][:, PACK] = np.bitwise_xor.reduce(rows.view("<u4").reshape(len(rows), -1), axis=1)
     return rows

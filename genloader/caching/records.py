@@ -16,6 +16,7 @@ from genloader.spec.signature import Slot
 _SIZE = struct.Struct("<Q")
 _STRING = struct.Struct("<?Q")
 
+Record = bytes | memoryview  # A view is of memory that was read for it alone, and which its sample may keep.
 Many = list | np.ndarray  # records, or a table of bytes with one in each row
 
 
@@ -49,17 +50,21 @@ class Records:
                 pieces += _STRING.pack(isinstance(string, str), len(data)), data
         return b"".join(pieces)
 
+    def decode(self, record: Record) -> Any:
+        """The sample, which may share a view's memory."""
+        return Slot.fill(self._signature, self._values(record))
+
     def decode_many(self, records: Many) -> Any:
-        """The samples as a block, which may share a table's memory."""
+        """The samples as a block, which may share the memory of a table or of a view."""
         if self._row is None or not self._row.itemsize:
-            return Slot.fill(self._signature, map(list, zip(*map(self._values, map(bytes, records)))))
+            return Slot.fill(self._signature, map(list, zip(*map(self._values, records))))
         if isinstance(records, list):
             rows = np.frombuffer(bytearray().join(records), self._row)
         else:
             rows = records.view(self._row)[:, 0]
         return Slot.fill(self._signature, [np.require(rows[name], requirements="A") for name in self._row.names or ()])
 
-    def are_close(self, ours: list[bytes], theirs: list[bytes]) -> bool:
+    def are_close(self, ours: list[Record], theirs: list[Record]) -> bool:
         """Whether the samples are the same, up to the rounding that differs from one machine to another."""
         if ours == theirs or list(map(len, ours)) != list(map(len, theirs)):
             return ours == theirs
@@ -69,7 +74,7 @@ class Records:
             return False
         return all(_is_close(np.asarray(one), np.asarray(other)) for one, other in pairs)
 
-    def _values(self, record: bytes) -> list:
+    def _values(self, record: Record) -> list:
         values, offset = [], 0
         for shape, free_axes, dtype in self._fields:
             if free_axes:
@@ -82,7 +87,8 @@ class Records:
                 offset += array.nbytes
             else:
                 array, offset = _decode_strings(shape, record, offset)
-            values.append(array.copy() if shape else array[()])
+            is_worth_keeping = 2 * array.nbytes > len(record) and array.flags.behaved  # aligned and writable
+            values.append(array[()] if not shape else array if is_worth_keeping else array.copy())
         return values
 
 
@@ -99,11 +105,11 @@ def _is_close(one: np.ndarray, other: np.ndarray) -> bool:
     return bool(np.allclose(one, other, rtol=0, atol=share * largest, equal_nan=True))
 
 
-def _decode_strings(shape: tuple[int, ...], record: bytes, offset: int) -> tuple[np.ndarray, int]:
+def _decode_strings(shape: tuple[int, ...], record: Record, offset: int) -> tuple[np.ndarray, int]:
     strings = np.empty(math.prod(shape), object)
     for index in range(strings.size):
         is_str, size = _STRING.unpack_from(record, offset)
         offset += _STRING.size + size
-        data = record[offset - size : offset]
+        data = bytes(record[offset - size : offset])
         strings[index] = data.decode("utf-8", "surrogatepass") if is_str else data
     return strings.reshape(shape), offset

@@ -15,7 +15,7 @@ from genloader.caching.entry_files import Unusable, Writer, read_entry, writing_
 from genloader.caching.item_key import ItemKey
 from genloader.caching.opened_files import are_unchanged
 from genloader.caching.packs import Found, Packs
-from genloader.caching.records import Many
+from genloader.caching.records import Many, Record
 
 VERSION = 3
 
@@ -32,7 +32,7 @@ _DOUBTED = "doubted"
 
 class Entry(NamedTuple):
     files: bytes  # that were opened to compute it, as `OpenedFiles.listed` gives them
-    runs: Iterator[list[bytes]]  # its records, some at a time. It raises `Unusable` on meeting damage.
+    runs: Iterator[list[Record]]  # its records, some at a time. It raises `Unusable` on meeting damage.
 
 
 class Store:
@@ -55,7 +55,7 @@ class Store:
             files, runs = read_entry(*self._file_of(key))
             if are_unchanged(files):
                 yield Entry(files, runs)
-        if self._packs.refresh() != known:  # Another process has just stored something.
+        if self._packs.refresh(_TAG.unpack_from(key[0])[0]) != known:  # Another process has just stored something.
             yield from self._packed_entry(key)
 
     def has(self, key: ItemKey) -> bool:
@@ -80,7 +80,7 @@ class Store:
         if found := self._sound_entries([key], math.inf):
             files, *records = parts_in(found.data[found.starts[0] : found.stops[0]])
             if are_unchanged(files):
-                yield Entry(files, iter([records]))
+                yield Entry(files, iter([list(records)]))
 
     def _sound_entries(self, keys: list[ItemKey], most_bytes: float) -> Found | None:
         """The items' packed entries without their keys and checksums, if all are whole and have these very keys."""
@@ -95,7 +95,7 @@ class Store:
             starts.append(first)
         return Found(data, starts, stops, found.row_bytes)
 
-    def _heads(self, keys: list[ItemKey]) -> list[bytes]:
+    def _heads(self, keys: list[ItemKey]) -> list[Record]:
         return [HEAD.pack(digest, self._key, len(stamps)) + stamps for digest, stamps in keys]
 
     def _only_records(self, keys: list[ItemKey]) -> Many | None:
@@ -114,7 +114,7 @@ class Store:
             records += own
         return records
 
-    def _pack(self, key: ItemKey, files: bytes, records: list[bytes]) -> None:
+    def _pack(self, key: ItemKey, files: bytes, records: list[Record]) -> None:
         parts = (_WORD.pack(len(part)) + part for part in (files, *records))
         entry = b"".join([*self._heads([key]), *parts])
         with writing_to(self._directory):
@@ -131,10 +131,10 @@ class Draft:
 
     def __init__(self, store: Store, key: ItemKey) -> None:
         self._store, self._key, self._size = store, key, 0
-        self._records: list[bytes] = []
+        self._records: list[Record] = []
         self._writer: Writer | None = None
 
-    def add(self, records: list[bytes]) -> None:
+    def add(self, records: list[Record]) -> None:
         self._records += records
         self._size += sum(map(len, records)) + _WORD.size * len(records)
         if self._size > _PACKED_BYTES:

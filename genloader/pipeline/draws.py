@@ -102,6 +102,13 @@ class Rng(np.random.Generator):
         self._spawner.bits.state = self._start  # type: ignore[assignment]
         return self
 
+    def _restart(self, seed: int, seeds_globals: bool) -> None:
+        """Makes this generator, and those of its steps, draw as new ones of that seed would."""
+        self._key, self.seeds_globals, self.was_asked_epoch = (seed, self._key[1]), seeds_globals, False
+        self._move_to((0, 0))
+        for rng in self._stages.values():
+            rng._restart(seed, seeds_globals)
+
     def _aim_at(self, index_and_epoch: tuple[int, int]) -> None:
         """As `_move_to`, where only `for_stage` is going to be used."""
         self._place = index_and_epoch

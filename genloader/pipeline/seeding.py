@@ -55,20 +55,23 @@ class Seeder:
 
     def watch(self) -> Callable[[], bool]:
         """Gives a function that tells whether any of the generators has been drawn from since this call."""
+        return self._watch_states()
+
+    def _watch_states(self) -> Callable[[], bool]:
         before = self.save_all()
-        return lambda: not _are_same(before, self.save_all())
+        return lambda: not are_same_states(before, self.save_all())
 
     def save_all(self) -> dict[str, Any]:
         """As `save`, for states that are put back without `seed` being called for the item first."""
         return self.save()
 
 
-def _are_same(before: Any, after: Any) -> bool:
-    """For states. Those that only `after` has, as of a library that was imported meanwhile, do not count."""
+def are_same_states(before: Any, after: Any) -> bool:
+    """States that only `after` has, as of a library that was imported meanwhile, do not count."""
     if isinstance(before, dict):
-        return all(_are_same(part, after[name]) for name, part in before.items())
+        return all(are_same_states(part, after[name]) for name, part in before.items())
     if isinstance(before, list) or (isinstance(before, tuple) and isinstance(before[0], str)):
-        return all(map(_are_same, before, after))
+        return all(map(are_same_states, before, after))
     return bool((before == after).all()) if hasattr(before, "all") else before == after
 
 

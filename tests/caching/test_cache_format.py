@@ -91,6 +91,19 @@ def test_a_damaged_old_entry_is_passed_over(build):
     np.testing.assert_equal(epoch(gl.cache(build(), "store").adopt(folder)), computed)
 
 
+def test_a_large_entry_is_as_the_manual_describes_it(tmp_path):
+    row = np.arange(10_000, dtype="<i8")
+    epoch(gl.cache(gl.sources.Arrays(row[np.newaxis]), tmp_path))
+    (path,) = tmp_path.glob("v3/*/??/*")
+    frames, rest = [], path.read_bytes()
+    while rest:
+        size, checksum = np.frombuffer(rest, "<u8", 2).tolist()
+        frames, rest = [*frames, rest[16 : 16 + size]], rest[16 + size :]
+        assert xxhash.xxh3_64_intdigest(frames[-1]) == checksum
+    assert frames[0].startswith(b"genloader cache 3\n")
+    assert frames[1:] == [row.tobytes()]
+
+
 def test_version_3_is_as_the_manual_describes_it(build):
     class Reads(Numbers):
         def items(self):

@@ -171,7 +171,7 @@ def test_an_entry_is_found_though_another_thread_was_first_to_learn_of_it(tmp_pa
     write(tmp_path, range(2))
     read(cached(tmp_path))
     refresh = Packs.refresh
-    monkeypatch.setattr(Packs, "refresh", lambda self: [refresh(self), refresh(self)][1])
+    monkeypatch.setattr(Packs, "refresh", lambda *arguments: [refresh(*arguments), refresh(*arguments)][1])
     COMPUTED.clear()
     source, other = cached(tmp_path), cached(tmp_path)
     assert source.sample_many(source.items(), None) is not NotImplemented

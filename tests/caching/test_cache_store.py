@@ -143,6 +143,22 @@ def test_damage_late_in_a_large_entry_is_recomputed_too(log, store):
     assert entry.read_bytes() == whole
 
 
+def test_a_large_sample_stays_whole_when_its_file_is_overwritten_after_it_was_read(log, store):
+    source = cache(Rows(log, items=1, rows=1, width=50_000), store)
+    (computed,) = source.generate(0, np.random.default_rng(0))
+    (stored,) = source.generate(0, np.random.default_rng(0))
+    (path,) = Path(store).glob("v3/*/??/*")
+    path.write_bytes(b"!" * 1000)
+    np.testing.assert_array_equal(stored, computed)
+
+
+def test_a_later_step_may_change_a_large_sample_in_place(log, store):
+    source = cache(Rows(log, items=2, rows=1, width=50_000), store).pipe(gl.Map(lambda x: np.add(x, 1, out=x)))
+    loader = gl.Batches(source, workers=0)
+    computed = list(loader)
+    np.testing.assert_equal([list(loader), list(loader)], [computed, computed])
+
+
 def test_an_entry_under_another_items_name_is_not_used(log, store, unpacked):
     source = cache(Rows(log, items=2), store)
     epoch(source)
