@@ -7,10 +7,15 @@ from genloader.sources.adapters.py_dataset import FromPyDataset
 from genloader.sources.arrays import Arrays
 from genloader.sources.folders.audio import AudioFolder
 from genloader.sources.folders.coco import Coco
+from genloader.sources.folders.folder import Folder
 from genloader.sources.folders.images import ImageFolder
 from genloader.sources.folders.masks import MaskFolder
 from genloader.sources.folders.sequences import Sequences
 from genloader.sources.folders.signals import SignalFolder
+from genloader.sources.folders.videos import VideoFolder
+from genloader.sources.folders.voc import Voc
+from genloader.sources.folders.volumes import VolumeFolder
+from genloader.sources.folders.yolo import Yolo
 from genloader.sources.records.json_lines import JsonLines
 from genloader.sources.records.lines import TextLines
 from genloader.sources.records.parquet import Parquet
@@ -22,6 +27,7 @@ __all__ = [
     "Arrays",
     "AudioFolder",
     "Coco",
+    "Folder",
     "FromDataset",
     "FromGenerator",
     "FromIndexable",
@@ -36,4 +42,8 @@ __all__ = [
     "TarShards",
     "TextLines",
     "TimeSeries",
+    "VideoFolder",
+    "Voc",
+    "VolumeFolder",
+    "Yolo",
 ]

@@ -1,1 +1,1 @@
-"""Sources in which each sample is a file: images, masks, sounds and signals."""
+"""Sources in which each sample is a file: images and their annotations, videos, volumes, sounds and signals."""

@@ -13,7 +13,7 @@ from genloader.errors import brief
 from genloader.extras import require
 from genloader.sources.files import File, MemoryFile, bad_file, refuse_empty
 from genloader.sources.folders.audio_files import joined_parts, plain_wav_layout, why_incomplete
-from genloader.sources.folders.folder import Folder
+from genloader.sources.folders.folder import FileFolder
 from genloader.spec.field import Field
 
 MAX_SAMPLES = 2**30  # of all channels together: three hours of stereo at 48 kHz
@@ -27,7 +27,7 @@ _FIRST_READ_BYTES = 2**15  # A short clip then takes one read.
 _UNKNOWN_FRAMES = 2**63 - 1  # what libsndfile reports for a file that states no length
 
 
-class AudioFolder(Folder):
+class AudioFolder(FileFolder):
     """Sound files from a folder, as mono float32, labelled by subfolder.
 
     A sample is `(audio, label)`, or the audio alone if there are no subfolders. Audio has shape `(time,)` and is the

@@ -1,4 +1,4 @@
-"""Images with the boxes of their objects, from annotations in COCO's format."""
+"""Images with the boxes, masks and keypoints of their objects, from annotations in COCO's format."""
 
 import json
 import math
@@ -9,19 +9,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from genloader.arguments import flag
 from genloader.errors import brief
+from genloader.extras import require
 from genloader.pipeline.source import Source
 from genloader.sources.files import bad_file, full_path
 from genloader.sources.folders.images import IMAGE_FIELD, read_image
+from genloader.sources.folders.objects import (
+    LARGEST_COORDINATE,
+    check_stated_size,
+    object_arrays,
+    object_fields,
+    turned_box,
+)
+from genloader.sources.folders.outlines import mask_of
 from genloader.sources.labels import given_class_names, whole_number
 from genloader.spec.field import Field
 
 MAX_BYTES = 2**32  # nine times COCO's own training file
+MAX_MASK_BYTES = 2**31  # of all the masks of one image
 
-_BOXES = Field((None, 4), "float32", -1, meta={"kind": "boxes", "box_format": "xyxy"})
-# Outlines are most of a file. Parsing them would take most of the time, and gigabytes as Python's lists.
-_OUTLINE = re.compile(rb'"segmentation"\s*:\s*\[[-+\d.eE,\s\[\]]*\]')
-_LARGEST = 2.0**31  # of a coordinate
+_MASKS = Field((None, None, None), "uint8", meta={"kind": "instance_masks"})
+# Outlines are most of a file. Parsing them would take most of the time, and gigabytes as Python's lists. So they are
+# left out, or are kept as text for the worker that draws them. This matches a list that has a number.
+_OUTLINE = re.compile(rb'"segmentation"\s*:\s*(\[[\s\[\],]*[-\d][-+\d.eE,\s\[\]]*\])')
 
 
 class CocoItem(NamedTuple):
@@ -32,6 +43,18 @@ class CocoItem(NamedTuple):
     size: tuple[int, int] | None
     boxes: tuple[tuple[float, ...], ...]
     labels: tuple[int, ...]
+
+
+class CocoShapesItem(NamedTuple):
+    """A `CocoItem` that also has each object's annotation id and segmentation as JSON, and its keypoints."""
+
+    path: Path
+    id: Any
+    size: tuple[int, int] | None
+    boxes: tuple[tuple[float, ...], ...]
+    labels: tuple[int, ...]
+    outlines: tuple[tuple[Any, str], ...]
+    keypoints: tuple[tuple[float, ...], ...]
 
 
 class Coco(Source):
@@ -45,53 +68,86 @@ class Coco(Source):
         annotations: The JSON file.
         root: The folder from which its `file_name`s start.
         class_names: The classes in the order of their labels; by default that of the categories' ids.
+        masks: Adds `"masks"`, of shape (n, height, width), with 1 on each object.
+        keypoints: Adds `"keypoints"`, of shape (n, k, 3): x, y and the visibility, which is 0 for a missing point.
     """
 
     _parent_only = ("_items",)  # each item carries its own annotations to the worker that needs them
 
     def __init__(
-        self, annotations: str | Path, root: str | Path, *, class_names: Sequence[str | int] | None = None
+        self,
+        annotations: str | Path,
+        root: str | Path,
+        *,
+        class_names: Sequence[str | int] | None = None,
+        masks: bool = False,
+        keypoints: bool = False,
     ) -> None:
+        self.masks, self.keypoints = flag("masks", masks), flag("keypoints", keypoints)
+        if masks:
+            require("pycocotools.mask", "coco")
         self.annotations, self.root = full_path(annotations), full_path(root)
         if not self.root.is_dir():
             raise FileNotFoundError(f"root must be the folder of the images, but {brief(self.root)} is no folder.")
-        file = _File(self.annotations)
+        file = _File(self.annotations, self.masks)
         names = file.category_names()
         if class_names is None or list(class_names) == list(names.values()):  # some exports repeat a name
             self.class_names, labels = list(names.values()), {key: label for label, key in enumerate(names)}
         else:
             self.class_names = given = given_class_names(class_names)
             labels = {key: given.index(name) for key, name in names.items() if name in given}
-        self._items = file.items(self.root, names, labels)
-        label = Field((None,), "int64", -1, meta={"kind": "label", "class_names": self.class_names})
-        self.signature = IMAGE_FIELD, {"boxes": _BOXES, "labels": label}
+        fields = object_fields(self.class_names)
+        if masks:
+            fields["masks"] = _MASKS
+        if keypoints:
+            fields["keypoints"] = file.keypoints_field()
+        self._points = (fields["keypoints"].shape[1] or 0) if keypoints else 0
+        self._items = file.items(self.root, names, labels, self._points)
+        self.signature = IMAGE_FIELD, fields
 
-    def items(self) -> list[CocoItem]:
+    def items(self) -> list[CocoItem | CocoShapesItem]:
         return list(self._items)
 
-    def sample(self, item: CocoItem, rng: np.random.Generator) -> Any:
-        image = read_image(item.path)
-        if item.size not in (None, size := image.shape[:2]):
-            cause = (
-                "It may have been annotated without its EXIF orientation"
-                if item.size == size[::-1]
-                else "It may have been resized"
-            )
-            stated = f"image {brief(item.id)} has height and width {item.size}, but {brief(item.path)} has {size}"
-            raise bad_file(self.annotations, f"{stated}, so its boxes would not fit. {cause}")
-        boxes = np.array(item.boxes, np.float32).reshape(-1, 4)
-        return image, {"boxes": boxes, "labels": np.array(item.labels, np.int64)}
+    def sample(self, item: CocoItem | CocoShapesItem, rng: np.random.Generator) -> Any:
+        image = self._read(item.path)
+        check_stated_size(self.annotations, f"image {brief(item.id)}", item.size, item.path, image)
+        objects = object_arrays(item.boxes, item.labels)
+        if isinstance(item, CocoShapesItem) and self.masks:
+            objects["masks"] = self._masks(item, *image.shape[:2])
+        if isinstance(item, CocoShapesItem) and self.keypoints:
+            objects["keypoints"] = np.array(item.keypoints, np.float32).reshape(-1, self._points, 3)
+        return image, objects
+
+    def _read(self, path: Path) -> np.ndarray:
+        return read_image(path)
+
+    def _masks(self, item: CocoShapesItem, height: int, width: int) -> np.ndarray:
+        if len(item.outlines) * height * width > MAX_MASK_BYTES:
+            cause = f"its {len(item.outlines):,} masks are over the limit of {MAX_MASK_BYTES:,} pixels in all"
+            raise bad_file(item.path, f"{cause}. Cut the image up, or scale it down")
+        masks = np.empty((len(item.outlines), height, width), np.uint8)
+        for mask, (annotation, outline) in zip(masks, item.outlines):
+            name = f"annotation {brief(annotation)} of {brief(item.path)}"
+            try:
+                mask[:] = mask_of(json.loads(outline), height, width)
+            except (json.JSONDecodeError, RecursionError):
+                raise bad_file(self.annotations, f"{name} has a segmentation that is not JSON") from None
+            except ValueError as error:
+                raise bad_file(self.annotations, f"{name} {error}") from None
+        return masks
 
 
 class _File:
     """The three lists of a COCO file. A fault names the entry's id."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, keeps_outlines: bool) -> None:
+        self.path, self.keeps_outlines = path, keeps_outlines
         if path.stat().st_size > MAX_BYTES:
             raise bad_file(path, f"the file is over the limit of {MAX_BYTES:,} bytes. Cut it up, and mix the parts")
         try:
-            self.content = json.loads(_OUTLINE.sub(b'"":0', path.read_bytes()))
+            self.content = json.loads(
+                _OUTLINE.sub(_as_text if keeps_outlines else b'"segmentation":1', path.read_bytes())
+            )
         except json.JSONDecodeError as error:  # its position would not count the outlines
             near = error.doc[max(error.pos - 40, 0) : error.pos + 20]
             raise bad_file(path, f"it is truncated, or is not JSON ({error.msg}, in {brief(near)})") from None
@@ -106,24 +162,68 @@ class _File:
                 raise self._fault("category", category, "has no name")
         return {key: str(found[key]["name"]) for key in sorted(found, key=_rank)}
 
-    def items(self, root: Path, names: dict[Any, str], labels: dict[Any, int]) -> list[CocoItem]:
-        images = self._by_id("images", "image")
-        objects: dict[Any, tuple[list, list]] = {key: ([], []) for key in images}
-        for one in self._entries("annotations") if "annotations" in self.content else ():  # a test set has none
+    def keypoints_field(self) -> Field:
+        """Has room for the category with the most keypoints, and their names if all categories agree on them."""
+        lists = [category.get("keypoints") for category in self._entries("categories")]
+        named = {tuple(map(str, names)) for names in lists if names and isinstance(names, list)}
+        given = (one.get("keypoints") for one in self._annotations())
+        counts = [len(names) for names in named] or [len(values) // 3 for values in given if isinstance(values, list)]
+        if not any(counts):
+            raise bad_file(self.path, "keypoints=True, but no category or annotation has keypoints")
+        names = {"keypoint_names": list(*named)} if len(named) == 1 else {}
+        return Field((None, max(counts), 3), "float32", meta={"kind": "keypoints", **names})
+
+    def items(self, root: Path, names: dict[Any, str], labels: dict[Any, int], points: int) -> list:
+        """With `points` keypoints for each object, if that is not 0."""
+        images, categories = self._by_id("images", "image"), self._by_id("categories", "category")
+        objects: dict[Any, list[dict]] = {key: [] for key in images}
+        for one in self._annotations():
             image, category = one.get("image_id"), one.get("category_id")
             if not _is_id(image) or image not in images:
                 raise self._fault("annotation", one, f"has the image_id {brief(image)}, which no image has")
             if not _is_id(category) or category not in names:
                 raise self._fault("annotation", one, f"has the category_id {brief(category)}, which no category has")
-            if one.get("iscrowd") in (1, "1"):
+            if one.get("iscrowd") in (1, "1") and not _is_from_cvat(one):  # CVAT marks every painted mask so.
                 continue
             if category not in labels:
                 raise self._fault(
                     "annotation", one, f"is of the class {brief(names[category])}, which class_names lacks"
                 )
-            objects[image][0].append(self._corners(one))
-            objects[image][1].append(labels[category])
-        return [self._item(root, image, *objects[key]) for key, image in images.items()]
+            objects[image].append(one)
+        items: list = []
+        for key, image in images.items():
+            own = objects[key]
+            boxes, classes = tuple(map(self._corners, own)), tuple(labels[one["category_id"]] for one in own)
+            item = CocoItem(self._image_path(root, image), image["id"], _stated_size(image), boxes, classes)
+            if not (self.keeps_outlines or points):
+                items.append(item)
+                continue
+            outlines = tuple(self._outline(one) for one in own if self.keeps_outlines)
+            keypoints = tuple(self._keypoints(one, categories[one["category_id"]], points) for one in own if points)
+            items.append(CocoShapesItem(*item, outlines, keypoints))
+        return items
+
+    def _annotations(self) -> list[dict]:
+        return self._entries("annotations") if "annotations" in self.content else []  # A test set has none.
+
+    def _outline(self, annotation: dict) -> tuple[Any, str]:
+        if not (outline := annotation.get("segmentation")) or outline == [[]]:
+            raise self._fault("annotation", annotation, "has no segmentation, which masks=True needs")
+        name = annotation["id"] if _is_id(annotation.get("id")) else None
+        return name, outline if isinstance(outline, str) else json.dumps(outline)
+
+    def _keypoints(self, annotation: dict, category: dict, points: int) -> tuple[float, ...]:
+        """An object's x, y and visibility in turn. The points that it lacks are 0."""
+        names = category.get("keypoints")
+        count = len(names) if names and isinstance(names, list) else points
+        values = annotation.get("keypoints") or [0] * (3 * count)
+        is_numbers = isinstance(values, list) and all(
+            type(value) in (int, float) and abs(value) < LARGEST_COORDINATE for value in values
+        )
+        if not (is_numbers and len(values) == 3 * count and set(values[2::3]) <= {0, 1, 2}):
+            wanted = f"x, y and a visibility of 0, 1 or 2 for each of {count} points"
+            raise self._fault("annotation", annotation, f"has the keypoints {brief(values)}, which are not {wanted}")
+        return (*values, *[0] * (3 * (points - count)))
 
     def _corners(self, annotation: dict) -> tuple[float, ...]:
         box = annotation.get("bbox")
@@ -131,17 +231,25 @@ class _File:
             x, y, width, height = map(float, box if isinstance(box, list) else ())
         except (TypeError, ValueError, OverflowError):
             x = y = width = height = math.nan
-        if not (width >= 0 and height >= 0 and abs(x) + abs(y) + width + height < _LARGEST):
+        if not (width >= 0 and height >= 0 and abs(x) + abs(y) + width + height < LARGEST_COORDINATE):
             wanted = "[x, y, width, height] in pixels, with no negative size"
             raise self._fault("annotation", annotation, f"has the bbox {brief(box)}, which is not {wanted}")
-        return x, y, x + width, y + height
+        # CVAT stores a turned box as it lay before the turn. The box of an outline is around that outline already.
+        degrees = annotation["attributes"].get("rotation") if _is_from_cvat(annotation) else None
+        if not degrees or annotation.get("segmentation"):
+            return x, y, x + width, y + height
+        if not (type(degrees) in (int, float) and abs(degrees) < LARGEST_COORDINATE):
+            raise self._fault("annotation", annotation, f"has the rotation {brief(degrees)}, which is no number")
+        return turned_box(x, y, x + width, y + height, degrees)
 
-    def _item(self, root: Path, image: dict, boxes: list, labels: list) -> CocoItem:
-        if not (isinstance(name := image.get("file_name"), str) and name):
+    def _image_path(self, root: Path, image: dict) -> Path:
+        if isinstance(name := image.get("file_name"), str) and name:
+            return root / name.replace("\\", "/")
+        # LVIS has only the address of each image, which ends in COCO's folder and the file's name.
+        if not (isinstance(address := image.get("coco_url"), str) and "/" in address.strip("/")):
             raise self._fault("image", image, "has no file_name")
-        height, width = (whole_number(str(image.get(side))) for side in ("height", "width"))
-        size = (height, width) if height and width else None
-        return CocoItem(root / name.replace("\\", "/"), image["id"], size, tuple(boxes), tuple(labels))
+        folder, name = address.strip("/").split("/")[-2:]
+        return root / folder / name if (root / folder).is_dir() else root / name
 
     def _by_id(self, name: str, noun: str) -> dict[Any, dict]:
         found: dict[Any, dict] = {}
@@ -160,6 +268,20 @@ class _File:
 
     def _fault(self, noun: str, entry: dict, problem: str) -> ValueError:
         return bad_file(self.path, f"{noun} {brief(entry['id'] if _is_id(entry.get('id')) else entry)} {problem}")
+
+
+def _as_text(outline: re.Match) -> bytes:
+    return b'"segmentation":"%b"' % b" ".join(outline[1].split())
+
+
+def _is_from_cvat(annotation: dict) -> bool:
+    """CVAT gives every annotation this attribute."""
+    return isinstance(attributes := annotation.get("attributes"), dict) and "occluded" in attributes
+
+
+def _stated_size(image: dict) -> tuple[int, int] | None:
+    height, width = (whole_number(str(image.get(side))) for side in ("height", "width"))
+    return (height, width) if height and width else None
 
 
 def _is_id(value: Any) -> bool:

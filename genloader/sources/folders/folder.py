@@ -13,7 +13,7 @@ from genloader.pipeline.source import Source
 from genloader.progress_bar import progress_bar
 from genloader.sources.files import bad_file, compression_of, format_suffix, full_path
 from genloader.sources.labels import doubt_about_classes, given_class_names, label_field, whole_number
-from genloader.spec.field import Field
+from genloader.spec.signature import Signature, as_fields
 
 # Left by editors, archivers and file servers, and often full of thumbnails that look like data.
 _CLUTTER_PREFIXES = (".", "~$")
@@ -36,13 +36,13 @@ class Entries(NamedTuple):
     others: list[str]
 
 
-class Folder(Source):
+class FileFolder(Source):
     """A source with one sample to a file. It keeps no list of files, so its copy in a worker stays small.
 
     No file of data is left out unless `ignore` names it. One that has no class or cannot be read is an error.
     """
 
-    _suffixes: ClassVar[Sequence[str]]
+    _suffixes: Sequence[str]
     _unread_suffixes: ClassVar[Sequence[str]] = ()  # other formats of the same kind of data
     class_names: list[str]
 
@@ -67,13 +67,15 @@ class Folder(Source):
         return items
 
     def sample(self, item: FolderItem, rng: np.random.Generator) -> Any:
-        data = self._read(item.path)
-        return (data, item.label) if self._is_labelled else data
+        return self._labelled(self._read(item.path), item)
 
-    def _read(self, path: Path) -> np.ndarray:
+    def _read(self, path: Path) -> Any:
         raise NotImplementedError
 
-    def _declare(self, data: Field) -> None:
+    def _labelled(self, data: Any, item: FolderItem) -> Any:
+        return (data, item.label) if self._is_labelled else data
+
+    def _declare(self, data: Signature) -> None:
         self.signature = (data, label_field(self.class_names)) if self._is_labelled else data
 
     def _find_classes(self) -> list[str]:
@@ -143,6 +145,48 @@ class Folder(Source):
             cure = f"Convert or unpack them, or pass ignore={brief(['*' + path.suffix])} to leave them out"
             raise bad_file(folder / path, f"{cause}. {cure}")
         return entries
+
+
+class Folder(FileFolder):
+    """Files of any type from a folder, read by a function of yours and labelled by subfolder.
+
+    A sample is `(read(path), label)`, or `read(path)` alone if there are no subfolders.
+
+    Args:
+        root: The folder.
+        read: A function from a file's `Path` to its data. It runs in the workers.
+        signature: What `read` returns, without the label.
+        extensions: The endings of the files to read, in any letter case, such as `[".npy"]`.
+        class_names: The classes in the order of their labels; by default the sorted subfolders. `[]` gives no labels.
+        ignore: Patterns of the files and folders to leave out, such as `["/calibration"]`.
+    """
+
+    def __init__(
+        self,
+        root: str | Path,
+        read: Callable[[Path], Any],
+        signature: Signature,
+        *,
+        extensions: str | Sequence[str],
+        class_names: Sequence[str | int] | None = None,
+        ignore: Sequence[str] | None = None,
+    ) -> None:
+        require(callable(read), "read", "a function that takes the path of a file", read)
+        self.read = read
+        self.extensions = self._suffixes = _checked_extensions(extensions)
+        super().__init__(root, class_names, ignore)
+        self._declare(as_fields(signature))
+
+    def _read(self, path: Path) -> Any:
+        return self.read(path)
+
+
+def _checked_extensions(extensions: Any) -> list[str]:
+    """Each in lower case and with its dot, whether it was written as "npy", ".npy" or "*.npy"."""
+    given = [extensions] if isinstance(extensions, str) or not np.iterable(extensions) else list(extensions)
+    suits = given and all(isinstance(one, str) and one.lstrip("*.") for one in given)
+    require(suits, "extensions", "a list of the endings of files, such as ['.npy']", extensions)
+    return sorted({"." + one.lstrip("*.").lower() for one in given})
 
 
 def first_unread(entries: Entries, suffixes_of_data: Sequence[str]) -> Path | None:

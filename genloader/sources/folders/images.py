@@ -11,7 +11,7 @@ import numpy as np
 
 from genloader.arguments import optional_whole
 from genloader.sources.files import File, bad_file
-from genloader.sources.folders.folder import Folder
+from genloader.sources.folders.folder import FileFolder
 from genloader.sources.folders.image_files import (
     BITS_PER_SAMPLE,
     HEIC_SUFFIXES,
@@ -57,7 +57,7 @@ _TIFF_STARTS = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 _MAX_TIFF_VALUES = 4 * MAX_PIXELS  # in all bands and pages together
 
 
-class ImageFolder(Folder):
+class ImageFolder(FileFolder):
     """Images from a folder, by default as RGB uint8, labelled by subfolder.
 
     A sample is `(image, label)`, or the image alone if there are no subfolders. Images keep their size and are turned

@@ -4,7 +4,6 @@ Pillow prepares pixels for the eye: it stretches any depth to 8 or 16 bits, and 
 A mask's values are classes, so `read_mask` undoes that.
 """
 
-import unicodedata
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -14,7 +13,6 @@ from genloader.errors import brief
 from genloader.pipeline.source import Source
 from genloader.sources.files import bad_file, full_path
 from genloader.sources.folders import image_files
-from genloader.sources.folders.folder import Entries, entries_of, files_in, first_unread
 from genloader.sources.folders.image_files import (
     PHOTOMETRIC,
     PLANAR_CONFIGURATION,
@@ -22,12 +20,12 @@ from genloader.sources.folders.image_files import (
     SEPARATE_PLANES,
 )
 from genloader.sources.folders.images import IMAGE_SUFFIXES, UNREAD_IMAGE_SUFFIXES, read_image
+from genloader.sources.folders.pairs import paired_files
 from genloader.sources.folders.pixels import Channels, PixelType, check_channels, checked_form, image_field
 from genloader.spec.field import Field
 
 MASK_FIELD = Field((None, None), "int32", meta={"kind": "mask"})
 
-_MOST_NAMED = 10  # of the files that have no partner
 _WHITE_IS_ZERO, _SIGNED = 0, 2  # values of a TIFF's tags
 
 
@@ -42,7 +40,8 @@ class MaskFolder(Source):
     """Images with their masks, paired by the stems of their files' names.
 
     A sample is `(image, mask)`. The image is as in `ImageFolder`, and the mask is int32: the grey levels or palette
-    indexes that its file stores. A file that has no partner is an error.
+    indexes that its file stores. All the names in a folder may end in a suffix, such as `_mask`, that their partners
+    lack. A file that has no partner is an error.
 
     Args:
         images: The folder of the images, which may lie at any depth.
@@ -67,7 +66,9 @@ class MaskFolder(Source):
         self.channels, self.dtype = checked_form(channels, dtype)
         if self.images.samefile(self.masks):
             raise ValueError(f"images and masks are both {brief(self.images)}. List such pairs in a Manifest.")
-        self._items = _pair_files(self.images, self.masks)
+        cure = "To pair them otherwise, or to read only some, list them in a Manifest"
+        pairs = paired_files(self.images, self.masks, IMAGE_SUFFIXES, UNREAD_IMAGE_SUFFIXES, cure)
+        self._items = [MaskItem(*pair) for pair in pairs]
         image = image_field(self.channels, self.dtype, (self._read_image(item.path) for item in self._items))
         self.signature = image, Field(MASK_FIELD.shape, MASK_FIELD.dtype, pad, meta=MASK_FIELD.meta)
 
@@ -83,53 +84,6 @@ class MaskFolder(Source):
 
     def _read_image(self, path: Path) -> np.ndarray:
         return read_image(path, None, self.channels, self.dtype)
-
-
-def _pair_files(images: Path, masks: Path) -> list[MaskItem]:
-    files = {images: _image_files(images, masks), masks: _image_files(masks, images)}
-    stems_repeat = any(len({path.stem for path in paths}) < len(paths) for paths in files.values())
-    by_image, by_mask = (_by_name(root, paths, stems_repeat) for root, paths in files.items())
-    lonely = {
-        "image(s) have no mask": [path.relative_to(images) for name, path in by_image.items() if name not in by_mask],
-        "mask(s) have no image": [path.relative_to(masks) for name, path in by_mask.items() if name not in by_image],
-    }
-    if faults := [f"{len(paths):,} {fault}: {_name_some(paths)}" for fault, paths in lonely.items() if paths]:
-        raise ValueError(
-            f"In {brief(images)} and {brief(masks)}, {'; and '.join(faults)}. Partners have the same name but for the "
-            "extension. To pair them otherwise, or to read only some, list them in a Manifest."
-        )
-    return [MaskItem(path, by_mask[name]) for name, path in by_image.items()]
-
-
-def _image_files(root: Path, other: Path) -> list[Path]:
-    """The images under `root`, without those of the other folder if that lies within it."""
-    paths = list(files_in(root, _readable_entries))
-    if other.is_relative_to(root):
-        paths = [path for path in paths if not path.is_relative_to(other)]
-    if not paths:
-        raise FileNotFoundError(f"No file in {brief(root)} ends in {', '.join(IMAGE_SUFFIXES)}.")
-    return paths
-
-
-def _readable_entries(folder: Path) -> Entries:
-    entries = entries_of(folder, IMAGE_SUFFIXES)
-    if path := first_unread(entries, IMAGE_SUFFIXES + UNREAD_IMAGE_SUFFIXES):
-        raise bad_file(folder / path, "files of this type are not read. Convert them, or list the others in a Manifest")
-    return entries
-
-
-def _by_name(root: Path, paths: list[Path], with_folders: bool) -> dict[str, Path]:
-    found: dict[str, Path] = {}
-    for path in paths:
-        name = str(path.relative_to(root).with_suffix("")) if with_folders else path.stem
-        # macOS writes an accent as a character of its own.
-        if (twin := found.setdefault(unicodedata.normalize("NFC", name), path)) != path:
-            raise ValueError(f"{brief(twin)} and {brief(path)} have one stem, so neither can be paired. Remove one.")
-    return found
-
-
-def _name_some(paths: list[Path]) -> str:
-    return ", ".join(map(brief, paths[:_MOST_NAMED])) + (" and more" if len(paths) > _MOST_NAMED else "")
 
 
 def read_mask(path: Path, may_be_lossy: bool = False) -> np.ndarray:

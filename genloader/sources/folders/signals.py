@@ -21,7 +21,7 @@ from genloader.sources.columns import (
     why_no_channel,
 )
 from genloader.sources.files import bad_file, refuse_empty
-from genloader.sources.folders.folder import Folder
+from genloader.sources.folders.folder import FileFolder
 from genloader.sources.labels import whole_number
 from genloader.sources.tables.cells import (
     SUMMARY_WORDS,
@@ -46,7 +46,7 @@ _SUMMARY_CELLS = frozenset(form.format(word) for word in SUMMARY_WORDS for form 
 EmptyRows = Literal["skip", "gaps"]
 
 
-class SignalFolder(Folder):
+class SignalFolder(FileFolder):
     """Recordings from a folder of CSV or NPY files, as (time, channels) float32, labelled by subfolder.
 
     A sample is `(signal, label)`, or the signal alone if there are no subfolders. Columns are matched by name, in any
