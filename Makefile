@@ -46,6 +46,7 @@ bench: .venv/.bench
 	$(BIN)/python benchmarks/mfcc.py
 	$(BIN)/python benchmarks/cache.py
 	$(BIN)/python benchmarks/formats.py
+	$(BIN)/python benchmarks/video.py
 	$(BIN)/python benchmarks/py_dataset.py
 
 soak: .venv/.dev

@@ -89,6 +89,43 @@ def _records():
     yield "coco.json", json.dumps({"images": images, "annotations": objects, "categories": categories}).encode()
 
 
+def _media():
+    for number in range(3):
+        yield f"videos/{['down', 'up'][number % 2]}/{number}.avi", _video(number)
+        yield f"scans/{number}.nii", _nifti(noise(number, 3, 4, 5))
+        yield f"organs/{number}_mask.nii", _nifti(noise(number, 3, 4, 5) % 3)
+        yield f"voc/images/{number}.png", _png(image(number))
+        yield f"voc/labels/{number}.txt", f"{number % 2} 0.5 0.25 0.{number + 1} 0.5\n".encode()
+        box = f"<bndbox><xmin>{number + 1}</xmin><ymin>2</ymin><xmax>7</xmax><ymax>5</ymax></bndbox>"
+        one = f"<object><name>{['cat', 'dog'][number % 2]}</name>{box}</object>"
+        yield f"voc/annotations/{number}.xml", f"<annotation>{one}</annotation>".encode()
+    yield "voc/ImageSets/Main/val.txt", b"2\n1\n"
+    yield "yolo.yaml", b"path: voc\ntrain: images\nval: [images]\nnames: [cat, dog]\n"
+    shapes = [{"segmentation": [[n, 1, 8, 2, 4, 6]], "keypoints": [n, 1, 2, 0, 0, 0]} for n in range(3)]
+    objects = [{"id": n, "image_id": n % 2, "category_id": 1, "bbox": [n, 1, 8 - n, 5], **shapes[n]} for n in range(3)]
+    images = [{"id": number, "file_name": f"{number}.png"} for number in range(3)]
+    categories = [{"id": 1, "name": "kite", "keypoints": ["nose", "tail"]}]
+    yield "shapes.json", json.dumps({"images": images, "annotations": objects, "categories": categories}).encode()
+
+
+def _video(number):
+    """Its frames are PNG files, which every decoder reads alike."""
+    import av
+
+    with av.open(file := io.BytesIO(), "w", "avi") as container:
+        stream = container.add_stream("png", 4, height=8, width=10, pix_fmt="rgb24")
+        for frame in range(6):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(image(number + frame), "rgb24")))
+        container.mux(stream.encode())
+    return file.getvalue()
+
+
+def _nifti(values):
+    import nibabel
+
+    return nibabel.Nifti1Image(values, np.diag([-1, 2, 1, 1])).to_bytes()
+
+
 def _shard():
     with tarfile.open(fileobj=(file := io.BytesIO()), mode="w", format=tarfile.USTAR_FORMAT) as archive:
         for number in range(4):
@@ -107,7 +144,7 @@ def write_files(folder):
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
-    for name, content in [*_contents(), *_records()]:
+    for name, content in [*_contents(), *_records(), *_media()]:
         place(name).write_bytes(content)
     for number, name in enumerate(["no", "no", "yes", "yes"]):
         with wave.open(str(place(f"sounds/{name}/{number}.wav")), "wb") as sound:

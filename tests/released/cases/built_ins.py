@@ -321,6 +321,28 @@ BATCHES = {
 
 # The release lacks these arguments, and so has no cache entries for them.
 NEWER_READERS = {
+    "Folder": source(
+        call(
+            S.Folder,
+            "signals",
+            np.load,
+            gl.Field((14, 3), "float64"),
+            extensions=["npy"],
+            class_names=["walk"],
+            ignore=["/run"],
+        )
+    ),
+    "VideoFolder": source(call(S.VideoFolder, "videos", 3)),
+    "VideoFolder, arguments": source(
+        call(S.VideoFolder, "videos", 2, fps=2, clips=2, class_names=["up", "down"], ignore=["2.avi"])
+    ),
+    "VolumeFolder": source(call(S.VolumeFolder, "scans")),
+    "VolumeFolder, arguments": source(call(S.VolumeFolder, "scans", "organs", spacing=(2, 1, 1.5)), SUMS),
+    "Yolo": source(call(S.Yolo, "yolo.yaml")),
+    "Yolo, arguments": source(call(S.Yolo, "yolo.yaml", "val", class_names=["dog", "cat"])),
+    "Voc": source(call(S.Voc, "voc")),
+    "Voc, arguments": source(call(S.Voc, "voc", "val", class_names=["dog", "cat"])),
+    "Coco, masks and keypoints": source(call(S.Coco, "shapes.json", "scenes", masks=True, keypoints=True)),
     "ImageFolder, channels, dtype and ignore": source(call(images, channels=4, dtype="uint16", ignore=["more"])),
     "MaskFolder, channels and dtype": source(call(S.MaskFolder, "scenes", "masks", channels=1, dtype="float32")),
     "AudioFolder, ignore": source(call(sounds, ignore=["1.wav"])),
