@@ -110,7 +110,8 @@ class Source:
                 f"{name} needs a generate(item, rng) or a sample(item, rng) method, or sample_many(items, rngs)."
             )
         signature = as_fields(self.signature)
-        return Traits(name, signature, signature, per_item=1 if is_one_each else None, at_most_one=is_one_each)
+        per_item = 1 if is_one_each else getattr(self, "_samples_per_item", None)
+        return Traits(name, signature, signature, per_item, at_most_one=per_item == 1)
 
     def _gl_steps(self) -> list[Step]:
         """The source as one flat pipe."""

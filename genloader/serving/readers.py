@@ -6,7 +6,7 @@ A reader's attributes are plain, and are what a saved preprocessor stores. None 
 import dataclasses
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from genloader.sources.columns import shaped
 from genloader.sources.files import MemoryFile
 from genloader.sources.folders.audio import decode_audio, read_audio
 from genloader.sources.folders.images import decode_image, read_image
+from genloader.sources.folders.videos import even_places, read_clip
 from genloader.sources.tables.cells import column_key
 from genloader.spec.field import Field
 from genloader.spec.layout import Layout
@@ -27,6 +28,7 @@ from genloader.spec.signature import Slot
 from genloader.user_code import is_ours
 
 _GIVEN_BYTES = "The input's bytes"
+_GZIP_START = b"\x1f\x8b"
 
 
 class FileReader(Reader):
@@ -97,6 +99,54 @@ class SignalReader(FileReader):
 
     def _suffix_of(self, data: bytes) -> str:
         return ".npy" if data.startswith(np.lib.format.MAGIC_PREFIX) else ".csv"
+
+
+@dataclasses.dataclass
+class VideoReader(FileReader):
+    """Where the source takes a clip at random, this takes the middle one."""
+
+    frames: int
+    fps: float | None
+    clips: int | None
+
+    def _from_path(self, path: Path) -> list:
+        return [read_clip(path.absolute(), self.frames, self.fps, place) for place in even_places(self.clips or 1)]
+
+
+@dataclasses.dataclass
+class VolumeReader(FileReader):
+    channels: int
+    spacing: list[float] | None
+
+    def _from_path(self, path: Path) -> list:
+        folder = sources.VolumeFolder.__new__(sources.VolumeFolder)  # Its constructor would look for the data.
+        folder.spacing, folder._channels = self.spacing, self.channels
+        return [folder._read(path)]
+
+    def _suffix_of(self, data: bytes) -> str:
+        return ".nii.gz" if data.startswith(_GZIP_START) else ".nii"
+
+
+@dataclasses.dataclass
+class FunctionReader(FileReader):
+    """Reads with the function of a `Folder`, whose result may have several fields."""
+
+    function: Callable[[Path], Any]
+    extensions: list[str]
+    is_labelled: bool
+
+    def read(self, given: Any, layout: Layout, needed: Sequence[int]) -> Iterable[Values]:
+        (data,) = self.values_of(given)
+        values = layout.flatten((data, 0))[:-1] if self.is_labelled else layout.flatten(data)
+        return [dict(enumerate(map(copied, values)))]
+
+    def _from_path(self, path: Path) -> list:
+        return [self.function(path)]
+
+    def _suffix_of(self, data: bytes) -> str:
+        if len(self.extensions) > 1:
+            raise TypeError(f"The input must be a path, as bytes do not tell which of {self.extensions} they are.")
+        return self.extensions[0]
 
 
 @dataclasses.dataclass
@@ -199,7 +249,7 @@ def _class_of(value: Any, field: Field) -> Any:
     return np.isin(names, given).astype(field.dtype) if field.shape else names.index(given[0])
 
 
-READERS = ImageReader, SoundReader, SignalReader, ItemReader, RowReader
+READERS = ImageReader, SoundReader, SignalReader, VideoReader, VolumeReader, FunctionReader, ItemReader, RowReader
 
 
 def reader_for(source: Any) -> Reader:
@@ -213,6 +263,12 @@ def reader_for(source: Any) -> Reader:
         return SoundReader(source.sample_rate)
     if kind == "SignalFolder":
         return SignalReader(source._channels, **_attributes_for(SignalReader, source))
+    if kind == "VideoFolder":
+        return VideoReader(source.frames, source.fps, source.clips)
+    if kind == "VolumeFolder":
+        return VolumeReader(source._channels, source.spacing)
+    if kind == "Folder":
+        return FunctionReader(source.read, source.extensions, source._is_labelled)
     slots = Slot.all(source.signature)
     if kind == "Manifest":
         files = {at: reader for at, slot in enumerate(slots) if (reader := _file_reader_for(slot.field))}

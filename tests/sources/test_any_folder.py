@@ -58,3 +58,11 @@ def test_a_config_names_the_function(notes, write):
 def test_extensions_must_be_given(extensions, notes):
     with pytest.raises(ValueError, match="extensions must be"):
         Folder(notes, text_of, TEXT, extensions=extensions)
+
+
+def test_a_saved_preprocessor_reads_a_new_file(write, tmp_path):
+    path = write("rows/a/1.txt", "1 2 3")
+    source = Folder(tmp_path / "rows", np.loadtxt, gl.Field((3,), "float32"), extensions="txt")
+    gl.Preprocessor(source).save(tmp_path / "model")
+    batch = gl.Preprocessor.load(tmp_path / "model", imports=["numpy"])([path, b"4 5 6"])
+    assert (batch.dtype, batch.tolist()) == ("float32", [[1, 2, 3], [4, 5, 6]])

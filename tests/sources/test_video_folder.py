@@ -165,3 +165,11 @@ def test_a_file_that_is_replaced_is_listed_again(tmp_path, read):
     read(source)
     frames = all_frames(write_video(tmp_path / "a.mp4", range(3)))
     np.testing.assert_array_equal(read(source), [frames])
+
+
+@pytest.mark.parametrize(("clips", "starts"), [(None, [18]), (2, [0, 36])])
+def test_a_saved_preprocessor_reads_a_new_video(clips, starts, tmp_path):
+    frames = all_frames(path := write_video(tmp_path / "videos/jump/a.mp4"))
+    gl.Preprocessor(VideoFolder(tmp_path / "videos", 4, clips=clips)).save(tmp_path / "model")
+    batch = gl.Preprocessor.load(tmp_path / "model")([path, path.read_bytes()])
+    np.testing.assert_array_equal(batch, [frames[start : start + 4] for start in starts] * 2)

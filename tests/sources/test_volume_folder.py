@@ -121,3 +121,11 @@ def test_volumes_in_another_format_are_not_passed_over(tmp_path):
     save(tmp_path / "a.nii").with_name("b.nrrd").touch()
     with pytest.raises(ValueError, match=r"b\.nrrd"):
         VolumeFolder(tmp_path)
+
+
+def test_a_saved_preprocessor_reads_a_new_volume(tmp_path, read):
+    path, _ = save(tmp_path / "images/a.nii.gz"), save(tmp_path / "masks/a.nii")
+    source = VolumeFolder(tmp_path / "images", tmp_path / "masks", spacing=2)
+    gl.Preprocessor(source).save(tmp_path / "model")
+    batch = gl.Preprocessor.load(tmp_path / "model")([path, path.read_bytes()])
+    np.testing.assert_array_equal(batch, [read(source)[0][0]] * 2)

@@ -170,7 +170,7 @@ class _File:
         counts = [len(names) for names in named] or [len(values) // 3 for values in given if isinstance(values, list)]
         if not any(counts):
             raise bad_file(self.path, "keypoints=True, but no category or annotation has keypoints")
-        names = {"keypoint_names": list(*named)} if len(named) == 1 else {}
+        names = {"keypoint_names": list(next(iter(named)))} if len(named) == 1 else {}
         return Field((None, max(counts), 3), "float32", meta={"kind": "keypoints", **names})
 
     def items(self, root: Path, names: dict[Any, str], labels: dict[Any, int], points: int) -> list:

@@ -13,7 +13,6 @@ from genloader.pipeline.source import Source
 from genloader.progress_bar import progress_bar
 from genloader.sources.files import bad_file, compression_of, format_suffix, full_path
 from genloader.sources.labels import doubt_about_classes, given_class_names, label_field, whole_number
-from genloader.spec.signature import Signature, as_fields
 
 # Left by editors, archivers and file servers, and often full of thumbnails that look like data.
 _CLUTTER_PREFIXES = (".", "~$")
@@ -75,7 +74,7 @@ class FileFolder(Source):
     def _labelled(self, data: Any, item: FolderItem) -> Any:
         return (data, item.label) if self._is_labelled else data
 
-    def _declare(self, data: Signature) -> None:
+    def _declare(self, data: Any) -> None:
         self.signature = (data, label_field(self.class_names)) if self._is_labelled else data
 
     def _find_classes(self) -> list[str]:
@@ -165,7 +164,7 @@ class Folder(FileFolder):
         self,
         root: str | Path,
         read: Callable[[Path], Any],
-        signature: Signature,
+        signature: Any,
         *,
         extensions: str | Sequence[str],
         class_names: Sequence[str | int] | None = None,
@@ -175,7 +174,7 @@ class Folder(FileFolder):
         self.read = read
         self.extensions = self._suffixes = _checked_extensions(extensions)
         super().__init__(root, class_names, ignore)
-        self._declare(as_fields(signature))
+        self._declare(signature)
 
     def _read(self, path: Path) -> Any:
         return self.read(path)

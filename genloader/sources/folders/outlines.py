@@ -41,7 +41,7 @@ def _checked(polygon: Any, side: int) -> list:
 
 def _expanded(counts: Any, height: int, width: int) -> np.ndarray:
     """Runs of background and of the object take turns, down each column."""
-    runs = _unpacked(counts) if isinstance(counts, str) else counts
+    runs: Any = _unpacked(counts) if isinstance(counts, str) else counts
     is_lengths = isinstance(runs, list) and all(type(run) is int and run >= 0 for run in runs)
     if not (is_lengths and sum(runs) == height * width):
         raise ValueError(f"has run lengths that do not add up to the {height * width:,} pixels of its image")

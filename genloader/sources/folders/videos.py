@@ -6,7 +6,6 @@ do not tell the frames' times, the file is decoded from its start, and the frame
 """
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -16,7 +15,6 @@ import numpy as np
 
 from genloader.arguments import optional_whole, positive, whole
 from genloader.extras import require
-from genloader.pipeline.source import Traits
 from genloader.sources.files import bad_file, refuse_empty
 from genloader.sources.folders.folder import FileFolder, FolderItem
 from genloader.spec.field import Field
@@ -76,7 +74,7 @@ class VideoFolder(FileFolder):
         if self.clips in (None, 1):
             yield self.sample(item, rng)
             return
-        for place in np.linspace(0, 1, self.count(item)):
+        for place in even_places(self.count(item)):
             yield self._labelled(self._read(item.path, place), item)
 
     def sample(self, item: FolderItem, rng: np.random.Generator) -> Any:
@@ -85,25 +83,34 @@ class VideoFolder(FileFolder):
     def count(self, item: FolderItem) -> int:
         return self.clips or 1
 
-    def _gl_traits(self) -> Traits:
-        clips = self.clips or 1
-        return dataclasses.replace(super()._gl_traits(), per_item=clips, at_most_one=clips == 1)
+    @property
+    def _samples_per_item(self) -> int | None:
+        """Tells a loader that it can shuffle the files, and need not keep a buffer of clips."""
+        return (self.clips or 1) if type(self).generate is VideoFolder.generate else None
 
     def _read(self, path: Path, place: float = 0.5) -> np.ndarray:
-        """The clip at `place`, which runs from 0 for the first clip that fits to 1 for the last."""
-        refuse_empty(path)
-        status = path.stat()
-        version = status.st_size, status.st_mtime_ns
-        if index := _packet_index(path, version):
-            with _opened(path, self.frames, index.needs_probing) as stream:
-                wanted = _chosen_frames(index.seconds, self.frames, self.fps, place)
-                found = _decode_after_seek(stream, index, wanted)
-            if found:
-                return _as_clip(path, found, wanted)
-        wanted = _chosen_frames(_decoded_seconds(path, version), self.frames, self.fps, place)
-        with _opened(path, self.frames) as stream:
-            numbered = zip(range(wanted[-1] + 1), stream.container.decode(stream))
-            return _as_clip(path, {number: frame for number, frame in numbered if number in wanted}, wanted)
+        return read_clip(path, self.frames, self.fps, place)
+
+
+def even_places(clips: int) -> list[float]:
+    return np.linspace(0, 1, clips).tolist() if clips > 1 else [0.5]
+
+
+def read_clip(path: Path, frames: int, fps: float | None, place: float) -> np.ndarray:
+    """The clip at `place`, which runs from 0 for the first clip that fits to 1 for the last."""
+    refuse_empty(path)
+    status = path.stat()
+    version = status.st_size, status.st_mtime_ns
+    if index := _packet_index(path, version):
+        with _opened(path, frames, index.needs_probing) as stream:
+            wanted = _chosen_frames(index.seconds, frames, fps, place)
+            found = _decode_after_seek(stream, index, wanted)
+        if found:
+            return _as_clip(path, found, wanted)
+    wanted = _chosen_frames(_decoded_seconds(path, version), frames, fps, place)
+    with _opened(path, frames) as stream:
+        numbered = zip(range(wanted[-1] + 1), stream.container.decode(stream))
+        return _as_clip(path, {number: frame for number, frame in numbered if number in wanted}, wanted)
 
 
 class _Index(NamedTuple):
@@ -205,7 +212,7 @@ def _check_duration(path: Path, stated_s: float, video_s: float, last_packets: I
 def _decoded_seconds(path: Path, version: tuple) -> np.ndarray:
     """Each frame's time after the first, from decoding them all."""
     with _opened(path) as stream:
-        times = []
+        times: list[Any] = []
         for frame in stream.container.decode(stream):
             if frame.is_corrupt:
                 raise bad_file(path, f"the video is damaged, at frame {len(times):,}")
