@@ -56,7 +56,7 @@ def test_keras_asks_for_the_cardinality_when_it_opens_and_when_it_resets(name):
     data = Asked(tf.data.Dataset.from_tensors((np.ones((2, 4)), np.ones(2))))
     getattr(classifier(), name)(data, verbose=0)
     opens, resets = (call for call in calls if call.moment != "other")
-    assert [opens[:2], resets[:2]] == [(name, "opens"), (name, "resets")]
+    assert [(call.name, call.moment) for call in (opens, resets)] == [(name, "opens"), (name, "resets")]
     assert opens.epoch_iterator is resets.epoch_iterator is not None
 
 

@@ -75,4 +75,4 @@ def test_nothing_but_failures_is_an_error_even_without_end(count):
 
 def test_shards_that_would_drop_much_warn():
     with pytest.warns(gl.GenloaderWarning, match="2 shards leave out 1 of the 3 items"):
-        gl.Batches(Records(3), shard=(0, 2))
+        gl.Batches(Records(3), shard=(0, 2), shuffle=True)
