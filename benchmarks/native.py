@@ -1,25 +1,59 @@
 """Samples a second from generated files to tensors: the built-ins with default options, beside tf.data's own ops.
 
+NVIDIA DALI's CPU ops join in where they are installed (`pip install nvidia-dali-cuda120`, which needs no GPU). DALI
+delivers its own arrays, which spares it the step into TensorFlow.
+
 Each side has its own code for the same result, written to be quick. They take turns, and time whole epochs.
 """
 
 import functools
+import importlib.util
 import statistics
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import cv2
 import jobs
 import numpy as np
-from timing import add_selection, command_line, in_turns, method, steady_seconds
+from timing import CORES, add_selection, command_line, in_turns, method, steady_seconds
 
 import genloader as gl
 from genloader import sources as S
 from genloader import transforms as T
 
 RNG = np.random.default_rng(0)
-Pair = tuple[gl.Loader, object]
+
+
+class Sides(NamedTuple):
+    ours: gl.Loader
+    tf_data: object
+    dali: Callable[[], "DaliEpochs"] | None = None  # It is called only if DALI is installed.
+
+
+class DaliEpochs:
+    """`graph` takes DALI's module of ops, and builds one sample. An epoch is rounded up to whole batches."""
+
+    def __init__(self, count: int, batch: int, graph: Callable) -> None:
+        from nvidia.dali import fn, pipeline_def
+
+        self.pipeline = pipeline_def(lambda: graph(fn), batch_size=batch, num_threads=CORES, device_id=None)()
+        self.steps = -(-count // batch)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self.pipeline.run()[0].as_array() for _ in range(self.steps))
+
+
+def dali_files(paths: list[Path], batch: int, convert: Callable) -> Callable[[], DaliEpochs]:
+    def graph(fn: Any) -> object:
+        return convert(fn, fn.readers.file(files=list(map(str, paths)), shuffle_after_epoch=True)[0])
+
+    return functools.partial(DaliEpochs, len(paths), batch, graph)
+
+
+def has_dali() -> bool:
+    return bool(importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali"))
 
 
 def files(paths: list[Path], load: Callable) -> object:
@@ -36,25 +70,78 @@ def by_rows(count: int, batch: int, take: Callable) -> object:
     return orders.flat_map(tf.data.Dataset.from_tensor_slices).map(take, tf.data.AUTOTUNE).prefetch(2)
 
 
-def cropped_and_flipped(path: object) -> object:
+def random_box(shape: object) -> tuple:
     import tensorflow as tf
 
-    data = tf.io.read_file(path)
     anywhere = {"min_object_covered": 0, "area_range": (0.08, 1), "use_image_if_no_bounding_boxes": True}
-    corner, size, _ = tf.image.sample_distorted_bounding_box(
-        tf.io.extract_jpeg_shape(data), tf.zeros((1, 0, 4)), **anywhere
-    )
-    part = tf.io.decode_and_crop_jpeg(data, tf.concat([corner[:2], size[:2]], 0), channels=3)
+    return tf.image.sample_distorted_bounding_box(shape, tf.zeros((1, 0, 4)), **anywhere)[:2]
+
+
+def resized_and_flipped(part: object) -> object:
+    import tensorflow as tf
+
     return tf.image.random_flip_left_right(tf.cast(tf.image.resize(part, (224, 224)), tf.uint8))
 
 
-def photos(folder: Path, scale: float) -> Pair:
+def photos(folder: Path, scale: float) -> Sides:
+    import tensorflow as tf
+
+    def load(path: tf.Tensor) -> object:
+        data = tf.io.read_file(path)
+        corner, size = random_box(tf.io.extract_jpeg_shape(data))
+        return resized_and_flipped(tf.io.decode_and_crop_jpeg(data, tf.concat([corner[:2], size[:2]], 0), channels=3))
+
+    def in_dali(fn: Any, data: object) -> object:
+        part = fn.decoders.image_random_crop(data, random_area=(0.08, 1), device="cpu")
+        return fn.flip(fn.resize(part, size=(224, 224), antialias=False), horizontal=fn.random.coin_flip())
+
     paths = copies(sorted(folder.glob("*.jpg")), folder / "photos", 640 * scale)
     ours = S.ImageFolder(folder / "photos").pipe(T.RandomResizedCrop(224), T.RandomFlip())
-    return gl.Loader(ours, 32, shuffle=True), files(paths, cropped_and_flipped).batch(32).prefetch(2)
+    theirs = files(paths, load).batch(32).prefetch(2)
+    return Sides(gl.Loader(ours, 32, shuffle=True), theirs, dali_files(paths, 32, in_dali))
 
 
-def phone(folder: Path, scale: float) -> Pair:
+def decoded(folder: Path, scale: float) -> Sides:
+    import tensorflow as tf
+
+    def crop(image: tf.Tensor) -> object:
+        return resized_and_flipped(tf.slice(image, *random_box(tf.shape(image))))
+
+    paths = copies(sorted(folder.glob("*.jpg")), folder / "decoded", 640 * scale)
+    ours = gl.cache(S.ImageFolder(folder / "decoded"), folder / "ours").pipe(T.RandomResizedCrop(224), T.RandomFlip())
+    kept = files(paths, lambda path: tf.io.decode_jpeg(tf.io.read_file(path), 3)).cache(str(folder / "their photos"))
+    return Sides(gl.Loader(ours, 32, shuffle=True), kept.shuffle(256).map(crop, tf.data.AUTOTUNE).batch(32).prefetch(2))
+
+
+def augmented(folder: Path, scale: float) -> Sides:
+    import tensorflow as tf
+
+    def take(rows: tf.Tensor) -> tf.Tensor:
+        area, ratio = tf.random.uniform((128, 1), 0.08, 1), tf.exp(tf.random.uniform((128, 1), -0.288, 0.288))
+        size = tf.minimum(tf.sqrt(tf.concat([area / ratio, area * ratio], 1)), 1)
+        corner = tf.random.uniform((128, 2)) * (1 - size)
+        parts = tf.image.crop_and_resize(tensor, tf.concat([corner, corner + size], 1), rows, (64, 64))
+        brightness, contrast, saturation = tf.unstack(tf.random.uniform((3, 128, 1, 1, 1), 0.7, 1.3))
+        parts = tf.image.random_flip_left_right(parts) * brightness
+        grey = tf.tensordot(parts, tf.constant([0.299, 0.587, 0.114]), 1)[..., None]
+        mean = tf.reduce_mean(grey, (1, 2), keepdims=True)
+        return tf.clip_by_value((grey + (parts - grey) * saturation - mean) * contrast + mean, 0, 255) / 63.75 - 2
+
+    def in_dali(fn: Any) -> object:
+        image = fn.external_source(lambda: [images[row] for row in RNG.integers(len(images), size=128)], layout="HWC")
+        image = fn.random_resized_crop(image, size=64, random_area=(0.08, 1), antialias=False)
+        brightness, contrast, saturation = (fn.random.uniform(range=(0.7, 1.3)) for _ in range(3))
+        image = fn.color_twist(image, brightness=brightness, contrast=contrast, saturation=saturation)
+        return fn.crop_mirror_normalize(image, mirror=fn.random.coin_flip(), mean=127.5, std=63.75, output_layout="HWC")
+
+    images = RNG.integers(0, 256, (rows_for(scale / 6), 96, 96, 3), "uint8")
+    tensor = tf.constant(images)
+    steps = T.RandomResizedCrop(64), T.RandomFlip(), T.ColorJitter(0.3, 0.3, 0.3), T.Normalize(0.5, 0.25)
+    ours = gl.Loader(S.Arrays(images).pipe(*steps), 128, shuffle=True)
+    return Sides(ours, by_rows(len(images), 128, take), functools.partial(DaliEpochs, len(images), 128, in_dali))
+
+
+def phone(folder: Path, scale: float) -> Sides:
     import tensorflow as tf
 
     def load(path: tf.Tensor) -> tf.Tensor:
@@ -68,7 +155,7 @@ def phone(folder: Path, scale: float) -> Pair:
     )
     paths = copies([folder / "large.jpeg"], folder / "phone", 20 * scale)
     ours = S.ImageFolder(folder / "phone", min_size=224).pipe(T.Resize(224))
-    return gl.Loader(ours, 4, shuffle=True), files(paths, load).batch(4).prefetch(2)
+    return Sides(gl.Loader(ours, 4, shuffle=True), files(paths, load).batch(4).prefetch(2))
 
 
 def mfccs(folder: Path, scale: float) -> tuple[gl.Source, object]:
@@ -87,37 +174,45 @@ def mfccs(folder: Path, scale: float) -> tuple[gl.Source, object]:
     )
 
 
-def speech(folder: Path, scale: float) -> Pair:
+def speech(folder: Path, scale: float) -> Sides:
+    def in_dali(fn: Any, data: object) -> object:
+        sound = fn.decoders.audio(data, downmix=True)[0]
+        sound = fn.slice(sound, start=0, shape=jobs.RATE, axes=0, out_of_bounds_policy="pad")
+        power = fn.spectrogram(sound, nfft=256, window_length=200, window_step=80, layout="tf")
+        bands = fn.mel_filter_bank(power, sample_rate=jobs.RATE, nfilter=40)
+        return fn.mfcc(fn.to_decibels(bands, reference=1, cutoff_db=-100), n_mfcc=13, axis=1)
+
     ours, theirs = mfccs(folder, scale)
-    return gl.Loader(ours, 64, shuffle=True), theirs.prefetch(2)
+    paths = sorted(folder.glob("speech/*.wav"))
+    return Sides(gl.Loader(ours, 64, shuffle=True), theirs.prefetch(2), dali_files(paths, 64, in_dali))
 
 
-def cached(folder: Path, scale: float) -> Pair:
+def cached(folder: Path, scale: float) -> Sides:
     ours, theirs = mfccs(folder, scale)
     theirs = theirs.unbatch().cache(str(folder / "theirs")).shuffle(2048).batch(64).prefetch(2)
-    return gl.Loader(gl.cache(ours, folder / "ours"), 64, shuffle=True), theirs
+    return Sides(gl.Loader(gl.cache(ours, folder / "ours"), 64, shuffle=True), theirs)
 
 
-def gathering(arrays: object, steps: list[gl.Transform], batch: int, finish: Callable) -> Pair:
+def gathering(arrays: object, steps: list[gl.Transform], batch: int, finish: Callable) -> Sides:
     import tensorflow as tf
 
     tensors, count = tf.nest.map_structure(tf.constant, arrays), len(tf.nest.flatten(arrays)[0])
     theirs = by_rows(count, batch, lambda rows: finish(tf.nest.map_structure(lambda t: tf.gather(t, rows), tensors)))
-    return gl.Loader(S.Arrays(arrays).pipe(*steps), batch, shuffle=True), theirs
+    return Sides(gl.Loader(S.Arrays(arrays).pipe(*steps), batch, shuffle=True), theirs)
 
 
 def rows_for(scale: float) -> int:
     return 256 * max(1, round(120 * scale))
 
 
-def arrays(folder: Path, scale: float) -> Pair:
+def arrays(folder: Path, scale: float) -> Sides:
     import tensorflow as tf
 
     data = RNG.integers(0, 256, (rows_for(scale), 28, 28, 1), "uint8"), np.arange(rows_for(scale))
     return gathering(data, [T.Normalize()], 128, lambda pair: (tf.cast(pair[0], "float32") / 255, pair[1]))
 
 
-def flips(folder: Path, scale: float) -> Pair:
+def flips(folder: Path, scale: float) -> Sides:
     import tensorflow as tf
 
     def finish(pair: tuple) -> tuple:
@@ -127,12 +222,12 @@ def flips(folder: Path, scale: float) -> Pair:
     return gathering(data, [T.RandomFlip(), T.Normalize()], 128, finish)
 
 
-def table(folder: Path, scale: float) -> Pair:
+def table(folder: Path, scale: float) -> Sides:
     columns = {f"column {number}": RNG.random(rows_for(scale), "float32") for number in range(40)}
     return gathering((columns, np.arange(rows_for(scale))), [], 256, lambda pair: pair)
 
 
-def dna(folder: Path, scale: float) -> Pair:
+def dna(folder: Path, scale: float) -> Sides:
     import tensorflow as tf
 
     def finish(pair: tuple) -> tuple:
@@ -143,7 +238,7 @@ def dna(folder: Path, scale: float) -> Pair:
     return gathering((reads, np.arange(len(reads))), [T.OneHot("ACGT", length=250)], 128, finish)
 
 
-def forecast(folder: Path, scale: float) -> Pair:
+def forecast(folder: Path, scale: float) -> Sides:
     import tensorflow as tf
 
     series = RNG.random((rows_for(scale) + 120, 14), "float32")
@@ -152,7 +247,8 @@ def forecast(folder: Path, scale: float) -> Pair:
     def take(starts: tf.Tensor) -> tuple:
         return tf.gather(tensor, starts[:, None] + tf.range(120)), tf.gather(tensor, starts + 120)
 
-    return gl.Loader(S.TimeSeries(series, 120, horizon=1), 256, shuffle=True), by_rows(rows_for(scale), 256, take)
+    ours = gl.Loader(S.TimeSeries(series, 120, horizon=1), 256, shuffle=True)
+    return Sides(ours, by_rows(rows_for(scale), 256, take))
 
 
 def copies(originals: list[Path], folder: Path, count: float) -> list[Path]:
@@ -163,7 +259,10 @@ def copies(originals: list[Path], folder: Path, count: float) -> list[Path]:
     return paths
 
 
-JOBS = {job.__name__: job for job in (photos, phone, speech, cached, arrays, forecast, dna, flips, table)}
+JOBS = {
+    job.__name__: job
+    for job in (photos, decoded, augmented, phone, speech, cached, arrays, forecast, dna, flips, table)
+}
 
 
 def samples_in(loader: object) -> int:
@@ -172,29 +271,34 @@ def samples_in(loader: object) -> int:
     return sum(len(tf.nest.flatten(batch)[0]) for batch in loader)
 
 
+def samples_a_second(sides: Sides, rounds: int) -> dict[str, float]:
+    loaders: dict[str, Any] = {"tf.data": sides.tf_data, "genloader": sides.ours}
+    if sides.dali and has_dali():
+        loaders["DALI"] = sides.dali()
+    with sides.ours:
+        counts = {name: samples_in(loader) for name, loader in loaders.items()}
+        if counts["genloader"] != counts["tf.data"]:
+            raise RuntimeError(f"The sides give different numbers of samples: {counts}.")
+        seconds = in_turns({name: functools.partial(steady_seconds, one) for name, one in loaders.items()}, rounds)
+    return {name: counts[name] / seconds[name] for name in loaders}
+
+
 def main() -> None:
     parser = command_line(__doc__, rounds=5)
     add_selection(parser, "--jobs", JOBS)
     options, ratios = parser.parse_args(), []
-    print(f"{method(options.rounds)}\n\n| Job | tf.data | genloader | Ratio |\n|---|--:|--:|--:|")
+    print(
+        f"{method(options.rounds)}. The ratio is to the faster peer.{'' if has_dali() else ' DALI is not installed.'}"
+    )
+    print("\n| Job | tf.data | DALI | genloader | Ratio |\n|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         jobs.write_data(Path(folder))
         for name in options.jobs:
-            ours, theirs = JOBS[name](Path(folder), options.scale)
-            with ours:
-                if (count := samples_in(ours)) != samples_in(theirs):
-                    raise RuntimeError(f"The two sides of {name} give different numbers of samples.")
-                measures = {
-                    "theirs": functools.partial(steady_seconds, theirs),
-                    "ours": functools.partial(steady_seconds, ours),
-                }
-                seconds = in_turns(measures, options.rounds)
-            ratios.append(seconds["theirs"] / seconds["ours"])
-            print(
-                f"| {name} | {count / seconds['theirs']:,.0f} | {count / seconds['ours']:,.0f} | {ratios[-1]:.2f} |",
-                flush=True,
-            )
-    print(f"| Geometric mean | | | {statistics.geometric_mean(ratios):.2f} |")
+            rates = samples_a_second(JOBS[name](Path(folder), options.scale), options.rounds)
+            ratios.append(rates["genloader"] / max(rates["tf.data"], rates.get("DALI", 0)))
+            cells = [f"{rates[side]:,.0f}" if side in rates else "" for side in ("tf.data", "DALI", "genloader")]
+            print(f"| {name} | {' | '.join(cells)} | {ratios[-1]:.2f} |", flush=True)
+    print(f"| Geometric mean | | | | {statistics.geometric_mean(ratios):.2f} |")
 
 
 if __name__ == "__main__":
