@@ -14,8 +14,7 @@ import genloader as gl
 PACKAGE = Path(__file__).resolve().parents[1] / "genloader"
 
 # Each imports only from those before it.
-# These know nothing of loaders.
-HELPERS = "errors", "extras", "arguments", "user_code", "path_items", "progress_bar", "progress_bar"
+HELPERS = "errors", "extras", "arguments", "user_code", "path_items", "progress_bar"  # which know nothing of loaders
 LAYERS = [
     *HELPERS,
     *("spec", "snapshot", "pipeline", "stream", "runtime", "backends", "loading"),
