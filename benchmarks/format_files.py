@@ -42,6 +42,27 @@ def write_parquet(path: Path, tables: Iterable[pa.Table]) -> None:
             writer.write_table(table, ROWS_IN_A_GROUP)
 
 
+def write_tfrecords(path: Path, table: pa.Table) -> None:
+    import tensorflow as tf
+
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for row in table.to_pylist():
+            features = {name: {"int64_list": {"value": [row[name]]}} for name in ("id", "label")}
+            features["text"] = {"bytes_list": {"value": [row["text"].encode()]}}
+            features["features"] = {"float_list": {"value": row["features"]}}
+            writer.write(tf.train.Example(features={"feature": features}).SerializeToString())
+
+
+def write_many(path: Path, count: int) -> None:
+    """One file of so many short records, with a label to split by."""
+    if path.suffix == ".parquet":
+        numbers = np.arange(count)
+        pq.write_table(pa.table({"id": numbers, "label": numbers % 5}), path)
+    else:
+        with path.open("w") as file:
+            file.writelines(f'{{"id": {number}, "label": {number % 5}}}\n' for number in range(count))
+
+
 def photos() -> Iterator[bytes]:
     """Of ImageNet's usual size, without end."""
     rng, made = np.random.default_rng(0), []
@@ -68,6 +89,8 @@ def write_parts(folder: Path, suffix: str, count: int) -> None:
         path, numbers = folder / f"{part}.{suffix}", range(part * count // FILES, (part + 1) * count // FILES)
         if suffix == "tar":
             write_shard(path, numbers, jpegs)
+        elif suffix == "tfrecord":
+            write_tfrecords(path, records(numbers))
         elif suffix == "parquet":
             write_parquet(path, [records(numbers)])
         else:

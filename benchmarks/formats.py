@@ -1,7 +1,8 @@
-"""Stored records into shuffled batches, beside `datasets`' streaming and `webdataset`; and the memory that it takes.
+"""Stored records into shuffled batches, beside `datasets`, tf.data and `webdataset`; and the time and memory to begin.
 
 Each loader has a process of its own, and they take turns. A turn uses up what was read ahead, then times whole epochs,
-and checks that each held every record once. All shuffle in buffers of the same size.
+and checks that each held every record once. genloader and `datasets` shuffle fully, from files that they have prepared.
+The others, and genloader with stream=True, shuffle in buffers of one size.
 """
 
 import contextlib
@@ -23,17 +24,18 @@ import psutil
 from timing import CORES, add_selection, command_line, in_turns, mean_seconds, method
 
 import genloader as gl
-from genloader.sources import JsonLines, Parquet, TarShards, TextLines
+from genloader.sources import JsonLines, Parquet, TarShards, TextLines, TFRecords
 from genloader.transforms import DecodeImage, Resize
 
 # The peers are imported where they are used, as workers import this module.
 
-OURS, SIZE = "genloader", (224, 224)
+OURS, STREAMED, SIZE = "genloader", "genloader, stream=True", (224, 224)
+MANY, MOST_SECONDS, MOST_MB = 10**7, 5, 500  # records, and the targets for their first batch
 INT = gl.Field((), "int64")
 RECORD = {"id": INT, "text": gl.Field((), "string"), "features": gl.Field((16,), "float32"), "label": INT}
-SOURCES: dict[str, Callable[[Any], gl.Source]] = {
+SOURCES: dict[str, Callable[..., gl.Source]] = {
     "txt": TextLines,
-    "jsonl": lambda paths: JsonLines(paths, RECORD),
+    "jsonl": functools.partial(JsonLines, signature=RECORD),
     "parquet": Parquet,
     "tar": TarShards,
 }
@@ -55,17 +57,19 @@ class Job(NamedTuple):
 
 
 JOBS = {
-    "jsonl": Job("jsonl", 32_000, 256, 2048, target=1),
-    "parquet": Job("parquet", 32_000, 256, 2048, target=1),
+    "jsonl": Job("jsonl", 32_000, 256, 2048, target=2),
+    "parquet": Job("parquet", 32_000, 256, 2048, target=2),
+    "tfrecord": Job("tfrecord", 32_000, 256, 2048, target=1),
     "tar": Job("tar", 768, 32, 256, target=1.25),
 }
 
 
-def with_genloader(job: Job) -> Epoch:
-    source = SOURCES[job.suffix](job.paths)
+def with_genloader(job: Job, stream: bool = False) -> Epoch:
+    make = functools.partial(TFRecords, signature=RECORD) if job.suffix == "tfrecord" else SOURCES[job.suffix]
+    source = make(job.paths, stream=stream)
     if job.suffix == "tar":
         source = source.pipe(DecodeImage(field="jpg"), Resize(SIZE, field="jpg"))
-    loader = gl.Batches(source, job.batch_size, shuffle=True, shuffle_buffer=job.buffer)
+    loader = gl.Batches(source, job.batch_size, shuffle=True, shuffle_buffer=job.buffer if stream else None)
     return lambda: (batch["cls" if job.suffix == "tar" else "id"] for batch in loader)
 
 
@@ -73,16 +77,27 @@ def with_datasets(job: Job, workers: int) -> Epoch:
     import datasets
 
     kind = "json" if job.suffix == "jsonl" else "parquet"
-    rows = datasets.load_dataset(kind, data_files=job.paths, split="train", streaming=True)
-    # By default it would mix all the files into one shard, which only one worker can read.
-    rows = rows.shuffle(0, buffer_size=job.buffer, max_buffer_input_shards=max(1, len(job.paths) // max(1, workers)))
+    datasets.disable_progress_bars()
+    rows = datasets.load_dataset(kind, data_files=job.paths, split="train").shuffle(0).with_format("numpy")
     if not workers:
-        return lambda: (batch["id"] for batch in rows.with_format("numpy").iter(job.batch_size))
+        return lambda: (batch["id"] for batch in rows.iter(job.batch_size))
     import torch
 
-    batches = rows.with_format("numpy").batch(job.batch_size)  # quicker than letting the loader collate rows
-    loader = torch.utils.data.DataLoader(batches, None, num_workers=workers, persistent_workers=True, collate_fn=dict)
+    # It is quicker to ask for a batch's rows at once than to let the loader collate them.
+    spans = [slice(start, start + job.batch_size) for start in range(0, job.count, job.batch_size)]
+    loader = torch.utils.data.DataLoader(
+        rows, None, sampler=spans, num_workers=workers, persistent_workers=True, collate_fn=dict
+    )
     return lambda: (batch["id"] for batch in loader)
+
+
+def with_tf_data(job: Job) -> Epoch:
+    import tensorflow as tf
+
+    features = {name: tf.io.FixedLenFeature(field.shape, tf.as_dtype(field.dtype)) for name, field in RECORD.items()}
+    records = tf.data.TFRecordDataset(job.paths, num_parallel_reads=CORES).shuffle(job.buffer).batch(job.batch_size)
+    batches = records.map(lambda batch: tf.io.parse_example(batch, features), tf.data.AUTOTUNE).prefetch(2)
+    return lambda: (batch["id"].numpy() for batch in batches)
 
 
 def with_webdataset(job: Job, decoder: str) -> Epoch:
@@ -102,6 +117,9 @@ def with_webdataset(job: Job, decoder: str) -> Epoch:
 
 
 def loaders_for(job: Job) -> dict[str, Callable[[Job], Epoch]]:
+    ours = {OURS: with_genloader, STREAMED: functools.partial(with_genloader, stream=True)}
+    if job.suffix == "tfrecord":
+        return {**ours, "tf.data": with_tf_data}
     if job.suffix == "tar":
         package = "webdataset"
         peers = {
@@ -116,7 +134,7 @@ def loaders_for(job: Job) -> dict[str, Callable[[Job], Epoch]]:
         }
     if not find_spec(package):
         print(f'{package} is left out. Install it with: pip install ".[bench]"', file=sys.stderr)
-    return {OURS: with_genloader, **(peers if find_spec(package) else {})}
+    return {**ours, **(peers if find_spec(package) else {})}
 
 
 @functools.cache
@@ -135,7 +153,7 @@ def _turn(name: str, job: Job) -> float:
         return seconds
 
     is_first, epoch = not _epoch.cache_info().currsize, _epoch(name, job)
-    if name == OURS:  # the only one that reads ahead into the next epoch
+    if name in (OURS, STREAMED):  # the only ones that read ahead into the next epoch
         mean_seconds(checked_seconds, at_least_s=0.3)
     elif is_first:
         next(iter(epoch()))  # starts its workers
@@ -165,27 +183,58 @@ def compare(job: Job, rounds: int) -> None:
         turns = {name: lambda name=name: pools[name].submit(_turn, name, job).result(300) for name in pools}
         rates = in_turns(turns, rounds)  # type: ignore[arg-type]
     for name, rate in rates.items():
-        ratio = "" if name == OURS else f"{rates[OURS] / rate:.2f} (target {job.target:g})"
-        print(f"| {job.suffix:<7} | {name:<22} | {rate:>9,.0f} | {ratio:<20} |", flush=True)
+        target = job.target if name != STREAMED else 1 if job.suffix == "tar" else None
+        ratio = "" if name == OURS else f"{rates[OURS] / rate:.2f}" + (f" (target {target:g})" if target else "")
+        print(f"| {job.suffix:<8} | {name:<22} | {rate:>9,.0f} | {ratio:<20} |", flush=True)
 
 
 def _read_through(path: Path, epochs: int) -> None:
     job = JOBS.get(path.suffix[1:], JOBS["jsonl"])
-    with gl.Batches(SOURCES[path.suffix[1:]](path), job.batch_size, shuffle=True, shuffle_buffer=job.buffer) as batches:
+    source = SOURCES[path.suffix[1:]](path, stream=True)
+    with gl.Batches(source, job.batch_size, shuffle=True, shuffle_buffer=job.buffer) as batches:
         for _ in itertools.chain.from_iterable([batches] * epochs):
             pass
 
 
-def peak_bytes(path: Path, epochs: int) -> int:
-    """Of a new process and its workers together."""
+def with_peak_bytes(function: Callable, *arguments: Any) -> tuple[Any, int]:
+    """The function's result in a new process, and the peak memory of that process and its workers together."""
     with own_process() as (pool, process):
-        reading, peak = pool.submit(_read_through, path, epochs), 0
-        while not reading.done():
+        running, peak = pool.submit(function, *arguments), 0
+        while not running.done():
             with contextlib.suppress(psutil.NoSuchProcess):
                 peak = max(peak, sum(one.memory_info().rss for one in [process, *process.children(recursive=True)]))
-            time.sleep(0.2)
-        reading.result()
-    return peak
+            time.sleep(0.02)
+        return running.result(), peak
+
+
+def _seconds_to_begin(path: Path, way: str) -> float:
+    """From making the source to its first shuffled batch."""
+    start = time.perf_counter()
+    source = Parquet(path) if path.suffix == ".parquet" else JsonLines(path, {"id": INT, "label": INT})
+    if "split" in way:
+        source = gl.split(source, {"a": 0.8, "b": 0.2}, stratify="label" if "stratified" in way else None)["a"]
+    with gl.Batches(source, 256, shuffle=True) as batches:
+        if way == "resumed":
+            state, batch = batches.state_dict(), len(batches) * 9 // 10
+            state["epoch"], state["batch"] = 3, batch
+            state["cursor"] |= {"cycle": 3, "position": 256 * batch}
+            batches.load_state_dict(state)
+        next(iter(batches))
+        return time.perf_counter() - start
+
+
+def measure_beginning(folder: Path, scale: float) -> None:
+    from format_files import write_many
+
+    count = round(MANY * scale)
+    print(f"\nThe first batch of {count:,} records (targets for later runs: {MOST_SECONDS} s and {MOST_MB} MB)\n")
+    print(f"| Format   | {'Run':<28} | Seconds | Peak MB |\n|----------|{'-' * 30}|--------:|--------:|")
+    for suffix in "jsonl", "parquet":
+        write_many(path := folder / f"many.{suffix}", count)
+        for way in "first", "later", "resumed", "split", "stratified split, first", "stratified split, later":
+            seconds, peak = with_peak_bytes(_seconds_to_begin, path, way)
+            print(f"| {suffix:<8} | {way:<28} | {seconds:>7.1f} | {peak / 1e6:>7,.0f} |", flush=True)
+        path.unlink()
 
 
 def measure_memory(folder: Path, scale: float) -> None:
@@ -198,26 +247,32 @@ def measure_memory(folder: Path, scale: float) -> None:
         peaks = []
         for size in sizes:
             write_large(path := folder / f"large.{suffix}", size)
-            peaks.append(peak_bytes(path, round(sizes[-1] / size)))  # as many bytes, for allocators take long to settle
+            epochs = round(sizes[-1] / size)  # as many bytes, for allocators take long to settle
+            peaks.append(with_peak_bytes(_read_through, path, epochs)[1])
             path.unlink()
         print(f"| {suffix:<7} |", *(f"{peak / 1e6:>8,.0f} |" for peak in peaks), flush=True)
 
 
 def main() -> None:
     parser = command_line(__doc__, rounds=3)
-    add_selection(parser, "--jobs", JOBS)
-    parser.add_argument("--memory", action="store_true", help="measure that instead, on files of 100 MB and 1 GB")
+    add_selection(parser, "--jobs", [*JOBS, "beginning"])
+    parser.add_argument(
+        "--memory", action="store_true", help="measure that instead, for streamed files of 100 MB and 1 GB"
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["GENLOADER_HOME"] = folder
         if options.memory:
             return measure_memory(Path(folder), options.scale)
         os.environ.update(HF_HOME=folder, HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
         os.environ.update(OMP_NUM_THREADS="1", OPENCV_FOR_THREADS_NUM="1")  # or peers oversubscribe
         os.environ["PYTHONWARNINGS"] = "ignore:resource_tracker"  # it tidies up after stopped peers, and would say so
-        print(f"{method(options.rounds)}\n\n| Format  | {'Loader':<22} | Samples/s | {OURS + ' / this':<20} |")
-        print(f"|---------|{'-' * 24}|----------:|{'-' * 22}|")
-        for job in (JOBS[name] for name in options.jobs):
+        print(f"{method(options.rounds)}\n\n| Format   | {'Loader':<22} | Samples/s | {OURS + ' / this':<20} |")
+        print(f"|----------|{'-' * 24}|----------:|{'-' * 22}|")
+        for job in (JOBS[name] for name in options.jobs if name in JOBS):
             compare(job._replace(count=max(64, round(job.count * options.scale)), folder=Path(folder)), options.rounds)
+        if "beginning" in options.jobs:
+            measure_beginning(Path(folder), options.scale)
 
 
 if __name__ == "__main__":

@@ -64,8 +64,12 @@ def per_item(name: str, key: Key, items: Sequence) -> Sequence | np.ndarray:
             raise ValueError(f"{name}={brief(key)}, but item {brief(item)} has no such attribute or key.") from None
 
     values: Any
-    if isinstance(key, str) or callable(key):
-        values = list(map(key if callable(key) else named, map(items.__getitem__, range(len(items)))))
+    has_columns = hasattr(type(items), "_gl_values")  # as pipeline/items.py describes
+    if has_columns and isinstance(key, str) and (column := items._gl_values(key)) is not None:  # type: ignore[attr-defined]
+        values = column
+    elif isinstance(key, str) or callable(key):
+        each = items if has_columns else map(items.__getitem__, range(len(items)))
+        values = list(map(key if callable(key) else named, each))
     elif not np.iterable(key) or len(values := key if type(key) is np.ndarray else list(key)) != len(items):
         raise ValueError(f"{name} takes a function, a name, or {len(items)} values; got {brief(key)}.")
     if any(isinstance(value, np.ndarray | list) and np.ndim(value) for value in values[:1]):

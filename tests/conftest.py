@@ -29,6 +29,13 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def indexes_in_a_temporary_folder(tmp_path_factory):
+    """No test writes to the user's own cache folder."""
+    with mock.patch.dict(os.environ, GENLOADER_HOME=str(tmp_path_factory.mktemp("home"))):
+        yield
+
+
 @pytest.fixture(autouse=True)
 def no_workers_left_behind():
     """A loader that a caught error still refers to would keep its workers, and a later test take them for its own."""

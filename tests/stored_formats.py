@@ -1,16 +1,20 @@
-"""The same numbers in each stored format, for the tests that all four sources share."""
+"""The same numbers in each stored format, for the tests that all sources of records share."""
 
 import io
+import operator
+import struct
 import tarfile
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import google_crc32c
 import pyarrow as pa
 import pyarrow.parquet as pq
 from support import INT
 
-from genloader.sources import JsonLines, Parquet, TarShards, TextLines
+import genloader as gl
+from genloader.sources import Csv, JsonLines, Parquet, TarShards, TextLines, TFRecords
 
 
 class Format(NamedTuple):
@@ -36,7 +40,36 @@ def _tar(numbers):
     return file.getvalue()
 
 
+def framed(records):
+    """A TFRecord file. The tests of `TFRecords` itself use files that TensorFlow writes."""
+
+    def checksum(data):
+        value = google_crc32c.value(data)
+        return struct.pack("<I", ((value >> 15 | value << 17) + 0xA282EAD8) % 2**32)
+
+    parts = (part for record in records for part in (struct.pack("<Q", len(record)), record))
+    return b"".join(part + checksum(part) for part in parts)
+
+
+def _tfrecord(numbers):
+    def field(number, data):
+        return bytes([number << 3 | 2, len(data)]) + data
+
+    features = (field(3, field(1, bytes([number % 128 + 128, number // 128]))) for number in numbers)
+    return framed(field(1, field(1, field(1, b"n") + field(2, feature))) for feature in features)
+
+
+def _from_tfrecords(paths, **arguments):
+    return TFRecords(paths, {"n": INT}, **arguments).pipe(gl.Map(operator.itemgetter("n"), INT))
+
+
 FORMATS = {
+    "csv": Format(
+        partial(Csv, columns=["n"]), lambda numbers: b"n\n" + _lines(numbers), {"type": "csv", "columns": ["n"]}
+    ),
+    "tfrecord": Format(
+        _from_tfrecords, _tfrecord, {"type": "tf_records", "signature": {"n": {"shape": [], "dtype": "int64"}}}
+    ),
     "txt": Format(TextLines, _lines, {"type": "text_lines"}),
     "jsonl": Format(
         partial(JsonLines, signature=INT), _lines, {"type": "json_lines", "signature": {"shape": [], "dtype": "int64"}}
@@ -47,4 +80,7 @@ FORMATS = {
 
 
 def numbers_in(batches):
-    return [int(value) for batch in batches for value in batch]
+    return [int(value) for batch in batches for value in (batch["n"] if isinstance(batch, dict) else batch)]
+
+
+CUT_WHEN_STREAMED = "txt", "jsonl", "parquet"

@@ -122,6 +122,10 @@ def _shard_under(distribution: Any) -> tuple[int, int]:
 def _check_shards(dataset: Any, needed: tuple[int, int]) -> None:
     for loader in loaders_in(dataset):
         shard = loader._bridge.shard
+        if shard == needed and (reason := loader._bridge.passes.plan().why_shards_are_unequal()):
+            raise ValueError(
+                f"Several processes run this model, and must take equally many steps. {reason} Or pass steps=."
+            )
         if shard == needed and loader._bridge.passes.plan().shards_may_differ:
             raise ValueError(
                 "Several processes run this model, and must take equally many steps. Shards that are not shuffled "

@@ -5,15 +5,18 @@ Users' splits depend on every detail here, so a change to it is a break.
 
 import hashlib
 import json
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from numbers import Real
 
 import numpy as np
 
+from genloader.pipeline.items import RowsOfFiles
 from genloader.pipeline.kinship import Name, texts_in, without_folders
 
 _DRAW_KEY = (5,)  # It keeps these draws apart from those of a loader with the same seed.
+_ROWS_AT_ONCE = 1 << 16
 
 
 def ranks_by_position(count: int, seed: int) -> np.ndarray:
@@ -29,6 +32,33 @@ def ranks_by_name(names: list[Name], seed: int, others: np.ndarray) -> np.ndarra
             ranks[position] = int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
             times[name] += 1
     return ranks
+
+
+def ranks_by_row(items: RowsOfFiles, count: int, seed: int) -> np.ndarray:
+    """The rank of each file's name seeds a SplitMix64 generator, whose draws are the ranks of the file's rows."""
+    names = without_folders([(path,) for path in items._gl_paths()])
+    of_files, ranks = ranks_by_name(names, seed, np.zeros(len(names), np.uint64)), np.empty(count, np.uint64)
+    for start in range(0, count, _ROWS_AT_ONCE):
+        files, rows = items._gl_rows(start, start + _ROWS_AT_ONCE)
+        bits = of_files[files] + (rows + 1).astype(np.uint64) * 0x9E3779B97F4A7C15
+        bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
+        bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
+        ranks[start : start + _ROWS_AT_ONCE] = bits ^ bits >> 31
+    return ranks
+
+
+def numbered(values: Sequence[Hashable] | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A number for each value, from 0 in the order in which they first appear, and the position of each first."""
+    numbers: dict[Hashable, int] = {}
+    codes, firsts = np.empty(len(values), np.int32 if len(values) < 2**31 else np.int64), []
+    for start in range(0, len(values), _ROWS_AT_ONCE):
+        some, known = values[start : start + _ROWS_AT_ONCE], len(numbers)
+        some = some.tolist() if isinstance(some, np.ndarray) else some
+        for value in dict.fromkeys(some):
+            numbers.setdefault(value, len(numbers))
+        codes[start : start + len(some)] = own = np.fromiter(map(numbers.__getitem__, some), codes.dtype, len(some))
+        firsts.append(start + np.maximum.accumulate(own).searchsorted(np.arange(known, len(numbers))))
+    return codes.astype(np.min_scalar_type(-len(numbers))), np.concatenate(firsts)
 
 
 def ranks_of_values(values: Sequence[Hashable], seed: int, others: np.ndarray) -> np.ndarray:
@@ -71,13 +101,66 @@ def deal_by_rank(
     stratum_of = np.array([numbers.setdefault(stratum, len(numbers)) for stratum in strata], np.int64)
     by_rarity = np.lexsort((np.bincount(stratum_of)[stratum_of], unit_of))
     rarest = by_rarity[np.cumsum(sizes) - sizes]  # an item of each unit
+    return _deal_units(ranks[units], sizes, stratum_of[rarest], offsets[rarest], shares)[unit_of]
 
-    order = np.lexsort((ranks[units], stratum_of[rarest]))
-    stratum, size = stratum_of[rarest][order], sizes[order]
+
+def deal_singly(ranks: np.ndarray, strata: np.ndarray | None, offsets: np.ndarray, shares: list[float]) -> np.ndarray:
+    """As `deal_by_rank`, for items that are each a unit, and in far less time and memory. It overwrites `ranks`.
+
+    `strata` are from `numbered`, and `offsets` has one for each stratum.
+    """
+    along = ranks  # the line
+    if strata is not None:
+        order = np.argsort(ranks)
+        along, totals = ranks.view(np.float64), np.bincount(strata)
+        before = np.zeros(len(totals), np.int64)  # items of each stratum so far
+        for start in range(0, len(order), _ROWS_AT_ONCE):
+            some = order[start : start + _ROWS_AT_ONCE]
+            some = some[np.argsort(strata[some], kind="stable")]
+            stratum = strata[some]
+            earlier = before[stratum] + np.arange(len(some)) - stratum.searchsorted(stratum)
+            along[some] = (earlier + offsets[stratum]) / totals[stratum]
+            np.add.at(before, stratum, 1)
+        del order
+    cuts, left, wanted = [], len(along), 0.0
+    for part in range(len(shares) - 1, 0, -1):
+        wanted += shares[part] * len(along)
+        taken = max(0, min(max(1, math.ceil(wanted - 0.5)), left - part))
+        left, wanted = left - taken, wanted - taken
+        cuts += [left] * (left < len(along))
+    sides = np.zeros(len(along), np.min_scalar_type(-len(shares)))
+    for first in np.partition(along, cuts)[cuts] if cuts else ():
+        sides += along >= first
+    return sides
+
+
+def deal_groups(
+    ranks: np.ndarray, groups: np.ndarray, strata: np.ndarray | None, offsets: np.ndarray, shares: list[float]
+) -> np.ndarray:
+    """As `deal_by_rank`, where the units are groups. `ranks` has one for each group, and `offsets` for each stratum."""
+    sizes, of_units = np.bincount(groups), np.zeros(len(ranks), np.int64)
+    if strata is not None:
+        by_rarity = np.argsort(np.bincount(strata), kind="stable")
+        rarity, rarest = (
+            np.argsort(by_rarity).astype(strata.dtype),
+            np.full(len(ranks), len(by_rarity) - 1, strata.dtype),
+        )
+        np.minimum.at(rarest, groups, rarity[strata])
+        of_units = by_rarity[rarest]
+    return _deal_units(ranks, sizes, of_units, offsets[of_units], shares).astype(np.min_scalar_type(-len(shares)))[
+        groups
+    ]
+
+
+def _deal_units(
+    ranks: np.ndarray, sizes: np.ndarray, strata: np.ndarray, offsets: np.ndarray, shares: list[float]
+) -> np.ndarray:
+    order = np.lexsort((ranks, strata))
+    stratum, size = strata[order], sizes[order]
     totals = np.bincount(stratum, size)
     before = np.cumsum(size) - size - (np.cumsum(totals) - totals)[stratum]
-    line = order[np.argsort((before + offsets[rarest][order] * size) / totals[stratum], kind="stable")]
-    return _cut(line.tolist(), sizes.tolist(), shares)[unit_of]
+    line = order[np.argsort((before + offsets[order] * size) / totals[stratum], kind="stable")]
+    return _cut(line.tolist(), sizes.tolist(), shares)
 
 
 def _cut(line: list[int], sizes: list[int], shares: list[float]) -> np.ndarray:

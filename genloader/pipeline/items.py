@@ -1,4 +1,13 @@
-"""What `Source.items()` may return."""
+"""What `Source.items()` may return.
+
+A built-in's sequence may make its items only on demand. With these methods, a split, a sampler or a state then works on
+all the items at once, without making them:
+
+- `_gl_take(positions)` gives some of the items, as such a sequence.
+- `_gl_values(name)` gives that attribute of every item, or None if the items must be asked in turn.
+- `_gl_parts()` gives sequences that together tell which items it has.
+- Those of `RowsOfFiles`, if each item is a row of a file.
+"""
 
 from collections.abc import Iterable, Mapping, MappingView, MutableSequence, Sequence
 from typing import Any, Protocol, runtime_checkable
@@ -14,6 +23,25 @@ class Rotating(Protocol):
     """A sequence of items that differ from one cycle over the source to the next, though not in number."""
 
     def of_cycle(self, cycle: int) -> Sequence: ...
+
+
+@runtime_checkable
+class RowsOfFiles(Protocol):
+    """A sequence whose items are known by their `path` and `row`."""
+
+    def _gl_paths(self) -> list[str]: ...
+
+    def _gl_rows(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """For the items at these positions, the number of each one's path, and its row."""
+
+    def _gl_may_repeat(self) -> bool:
+        """False if it is plain that no item comes twice."""
+
+
+def taken(items: Sequence, positions: np.ndarray) -> Sequence:
+    if hasattr(type(items), "_gl_take"):
+        return items._gl_take(positions)  # type: ignore[attr-defined]
+    return [items[at] for at in positions.tolist()]
 
 
 def items_of(source: Source) -> Iterable[Any]:

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from genloader.pipeline.items import RowsOfFiles
 from genloader.pipeline.mixing import Mix, Mixed
 from genloader.pipeline.source import Source
 
@@ -52,7 +53,8 @@ class Kinship:
 
     def __init__(self, source: Source, items: Sequence) -> None:
         self._size = len(items)
-        listed = items if isinstance(items, range | list) else [items[at] for at in range(len(items))]
+        is_listed = isinstance(items, range | list | RowsOfFiles)
+        listed = items if is_listed else [items[at] for at in range(len(items))]
         self._origins = list(_origins(source, range(len(items)), listed))
 
     def refusal(self) -> str:

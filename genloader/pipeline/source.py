@@ -94,7 +94,7 @@ class Source:
     def _gl_traits(self) -> "Traits":
         """Checks that the source is complete, and describes it."""
         kind = type(self)
-        name, is_one_each = kind.__name__, kind.generate is Source.generate
+        name, is_one_each = kind.__name__, _has_one_sample_each(self)
         if inspect.getattr_static(self, "signature", None) is None:
             raise SignatureError(
                 f"{name} has no signature. Declare one sample, as in: "
@@ -140,6 +140,12 @@ class Traits:
     per_item: int | None
     at_most_one: bool
     stages: tuple[str, ...] = ()
+
+
+def _has_one_sample_each(source: Source) -> bool:
+    """Whether `sample` makes the samples. A built-in that has `generate` too may say so by a method of this name."""
+    says = getattr(type(source), "_has_one_sample_each", None)
+    return type(source).generate is Source.generate or (says is not None and says(source))
 
 
 def traits_of(source: Source) -> Traits:
@@ -195,7 +201,7 @@ def only_sample(source: Source, item: Any, rng: np.random.Generator) -> Any:
 
 
 def count_of(source: Source, item: Any) -> int | None:
-    if type(source).generate is Source.generate:
+    if _has_one_sample_each(source):
         return 1
     count = type(source).count  # `self.count`, or a dataclass's default for it, may well be a number.
     return count(source, item) if callable(count) else None
@@ -205,7 +211,7 @@ class SourceStep(Step):
     def __init__(self, source: Source) -> None:
         traits = traits_of(source)
         self.actor, self.layout, self.fan_out = source, Layout(traits.signature, traits.name), traits.per_item
-        self.one_to_one = type(source).generate is Source.generate
+        self.one_to_one, self.ragged_tile = _has_one_sample_each(source), getattr(type(source), "_ragged_tile", 0)
         self.forms = forms_of(source, *self.methods) if traits.per_item == 1 else "single"
 
     def single(self) -> Callable[[Any, Any], Any]:

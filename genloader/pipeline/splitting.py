@@ -11,6 +11,7 @@ import numpy as np
 from genloader.arguments import Key, choice, flag, per_item, whole
 from genloader.errors import brief
 from genloader.pipeline import dealing
+from genloader.pipeline.items import RowsOfFiles, taken
 from genloader.pipeline.kinship import Kinship, Windows
 from genloader.pipeline.source import Source
 from genloader.pipeline.wrapper import SourceWrapper
@@ -77,7 +78,7 @@ def subset(source: Source, keep: Sequence[int] | Sequence[bool] | Callable[[Any]
     """Some of the items: those at these positions and in their order, or for which a mask or function is true."""
     items = _fixed_items("subset", source)
     if callable(keep):
-        keep = [bool(keep(items[at])) for at in range(len(items))]
+        keep = np.array(per_item("keep", lambda item, is_kept=keep: bool(is_kept(item)), items), bool)  # type: ignore[misc]
     chosen = np.asarray(sorted(keep) if isinstance(keep, set | frozenset) else keep)
     if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "biu"):
         raise TypeError(f"keep takes positions, a boolean mask, or a function of the item; got {brief(keep)}.")
@@ -100,10 +101,10 @@ class Part(SourceWrapper):
 
     def __init__(self, source: Source, items: Sequence, positions: np.ndarray) -> None:
         super().__init__(source)
-        self._items, self._positions = [items[at] for at in positions.tolist()], positions
+        self._items, self._positions = taken(items, positions), positions
 
-    def items(self) -> list:
-        return list(self._items)
+    def items(self) -> Sequence:
+        return list(self._items) if isinstance(self._items, list) else self._items
 
 
 def _checked(fractions: Any) -> list[float]:
@@ -146,14 +147,19 @@ class _Division:
         if seed is None and stratify is not None and group is not None:
             raise ValueError("With shuffle=False, stratify and group cannot go together.")
         self._name, self._count, self._shares, self._seed = SourceWrapper(source).traits.name, len(items), shares, seed
-        self._strata = None if stratify is None else list(per_item("stratify", stratify, items))
-        self._groups = None if group is None else list(per_item("group", group, items))
+        kinship = Kinship(source, items) if choice("by", by, By) == "name" and len(items) else None
+        if kinship and (reason := kinship.refusal()):
+            raise ValueError(f"{reason} If the items are unrelated all the same, pass by='position'.")
+        self._strata: Any = None if stratify is None else per_item("stratify", stratify, items)
+        self._groups: Any = None if group is None else per_item("group", group, items)
         self._windows: Windows | None = None
         self._has_ties = False
-        if choice("by", by, By) == "position" or not len(items):
+        if kinship is None:
             self.sides = self._by_position()
+        elif isinstance(items, RowsOfFiles) and seed is not None and not items._gl_may_repeat():
+            self.sides = self._by_rows(items, seed)
         else:
-            self.sides = self._by_kinship(Kinship(source, items))
+            self.sides = self._by_kinship(kinship)
         self._check_sizes()
 
     def part(self, number: int) -> np.ndarray:
@@ -173,11 +179,22 @@ class _Division:
     def _by_position(self) -> np.ndarray:
         return dealing.deal_by_position(self._count, self._seed, self._strata, self._groups, [*self._shares.values()])
 
+    def _by_rows(self, items: RowsOfFiles, seed: int) -> np.ndarray:
+        """As `_by_kinship`, in arrays. Such items are all different, and are no windows."""
+        ranks, shares = dealing.ranks_by_row(items, self._count, seed), [*self._shares.values()]
+        strata, offsets = None, np.array([0.5])
+        if self._strata is not None:
+            strata, firsts = dealing.numbered(self._strata)
+            offsets = dealing.ranks_of_values([self._strata[at] for at in firsts], seed, ranks[firsts]) / 2.0**64
+        if self._groups is None:
+            return dealing.deal_singly(ranks, strata, offsets, shares)
+        groups, firsts = dealing.numbered(self._groups)
+        ranks = dealing.ranks_of_values([self._groups[at] for at in firsts], seed, ranks[firsts])
+        return dealing.deal_groups(ranks, groups, strata, offsets, shares)
+
     def _by_kinship(self, kinship: Kinship) -> np.ndarray:
-        if reason := kinship.refusal():
-            raise ValueError(f"{reason} If the items are unrelated all the same, pass by='position'.")
         count, seed, windows = self._count, self._seed, kinship.windows()
-        by_group = dealing.joined(count, enumerate(self._groups or ()))
+        by_group = dealing.joined(count, enumerate(() if self._groups is None else self._groups))
         leaders = dealing.joined(count, itertools.chain(enumerate(by_group.tolist()), kinship.ties()))
         self._windows, self._has_ties = windows, not np.array_equal(leaders, by_group)
         names = [] if seed is None else kinship.names()
@@ -185,13 +202,13 @@ class _Division:
         if not (any(names) or self._has_ties or is_cut_in_time):
             return self._by_position()
 
-        strata: Sequence = self._strata or [None] * count
+        strata: Sequence = [None] * count if self._strata is None else self._strata
         ranks, offsets = np.arange(count, dtype=np.uint64), np.full(count, 0.5)
         if seed is not None:
             ranks = dealing.ranks_by_name(names, seed, dealing.ranks_by_position(count, seed))
-            if self._strata:
+            if self._strata is not None:
                 offsets = dealing.ranks_of_values(strata, seed, ranks) / 2.0**64
-            if self._groups:
+            if self._groups is not None:
                 ranks = dealing.ranks_of_values(self._groups, seed, ranks)
         if is_cut_in_time and windows:  # Each series is divided on its own, with its earliest windows first.
             ranks = np.where(windows.series < 0, ranks, windows.starts.astype(np.uint64))

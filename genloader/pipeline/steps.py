@@ -68,6 +68,7 @@ class Step:
         draws: Whether it may use `rng`. Otherwise it is not given a generator of its own.
         is_check: Whether it is a `Check`, which changes no sample and loses only the sample that it raises for.
         selects: Whether it is a vectorized `Filter`, which gets blocks through `kept` and leaves rows out.
+        ragged_tile: How many rows of unknown size a block may have, if a call costs so much that it needs many.
         branches: For a mix, the steps of each of its sources.
     """
 
@@ -80,6 +81,7 @@ class Step:
     fan_out: int | None = 1
     one_to_one = True
     draws = True
+    ragged_tile = 0
     is_check = selects = False
     branches: Sequence[list["Step"]] = ()
 

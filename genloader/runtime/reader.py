@@ -269,7 +269,10 @@ class Reader:
         try:
             for keys, items in self._entries.between(run.position, run.position + length):
                 run.keys += keys
-                run.items += items
+                if run.items:
+                    run.items += items
+                else:  # A built-in gives all at once, and may give a sequence that makes them only on demand.
+                    run.items = items
                 run.nbytes += self._pace.weight(items)
                 is_due = perf_counter() > deadline or run.nbytes > self._pace.max_bytes
                 if is_due and not len(run.items) % self._pace.tile:

@@ -89,7 +89,7 @@ def _quickest_tile(segments: list[Segment], is_lone_step: bool) -> int:
     """Where no step has only a block form, every size gives the same data."""
     steps = every_step([segment.step for segment in segments if not isinstance(segment, Chain)])
     piece_bytes = _LONE_PIECE_BYTES if is_lone_step else PIECE_BYTES
-    sizes = [0 if step.layout.is_ragged else piece_bytes // step.row_bytes for step in steps]
+    sizes = [step.ragged_tile if step.layout.is_ragged else piece_bytes // step.row_bytes for step in steps]
     return max(16, min(sizes)) if sizes else MOST_ITEMS
 
 

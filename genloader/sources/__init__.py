@@ -16,10 +16,12 @@ from genloader.sources.folders.videos import VideoFolder
 from genloader.sources.folders.voc import Voc
 from genloader.sources.folders.volumes import VolumeFolder
 from genloader.sources.folders.yolo import Yolo
+from genloader.sources.records.csv_files import Csv
 from genloader.sources.records.json_lines import JsonLines
 from genloader.sources.records.lines import TextLines
 from genloader.sources.records.parquet import Parquet
 from genloader.sources.records.tar_shards import TarShards
+from genloader.sources.records.tfrecords import TFRecords
 from genloader.sources.series import TimeSeries
 from genloader.sources.tables.manifest import Manifest
 
@@ -27,6 +29,7 @@ __all__ = [
     "Arrays",
     "AudioFolder",
     "Coco",
+    "Csv",
     "Folder",
     "FromDataset",
     "FromGenerator",
@@ -39,6 +42,7 @@ __all__ = [
     "Parquet",
     "Sequences",
     "SignalFolder",
+    "TFRecords",
     "TarShards",
     "TextLines",
     "TimeSeries",

@@ -19,8 +19,26 @@ from genloader.extras import require
 
 Location = Path | str  # A local file is always a Path, and a URL is always text.
 
+
+class FileChanged(ValueError):
+    """A file is no longer the one that a loader's items were made from. Skipping would lose its records."""
+
+    fatal = True
+
+    @classmethod
+    def of(cls, path: Location, size: int | None, new_size: int | None) -> "FileChanged":
+        sizes = f" from {size} to {new_size} bytes" if size != new_size and None not in (size, new_size) else ""
+        return cls(f"{brief(path)}: it has changed{sizes} since the loader listed it. Make the loader again.")
+
+
+class Unreadable(OSError):
+    """The system has failed to read a file, which says nothing of the file's contents."""
+
+    fatal = True
+
+
 # These mean that a file could not be reached. A reader must not report them as damage to its contents.
-ACCESS_ERRORS = ConnectionError, FileNotFoundError, PermissionError
+ACCESS_ERRORS = ConnectionError, FileNotFoundError, PermissionError, FileChanged, Unreadable, MemoryError
 
 _DECOMPRESSION_ERRORS = EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
 

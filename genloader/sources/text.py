@@ -1,7 +1,8 @@
 """Turns bytes into lines. Every source that reads text does so here.
 
-A line ends at LF, CRLF or CR, and comes without its ending or a byte order mark. A line that does not decode, holds a
-NUL or is too long is a bad line. Text is read a chunk at a time, so a line is refused before it fills the memory.
+A line ends at LF, at CRLF and, unless the caller says otherwise, at CR. It comes without its ending or a byte order
+mark. A line that does not decode, holds a NUL or is too long is a bad line. Text is read a chunk at a time, so a line
+is refused before it fills the memory.
 """
 
 import codecs
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from genloader.arguments import require
-from genloader.sources.files import bad_file, compression_of, decompressed
+from genloader.sources.files import Location, bad_file, compression_of, decompressed
 
 CHUNK_BYTES = 2**17
 MAX_LINE_CHARACTERS = 2**28  # Human chromosome 1 fits on one line.
@@ -53,24 +54,35 @@ def read_lines(path: Path, encoding: str, longest: int | None = None) -> Iterato
 
     def runs() -> Iterator[list[str]]:
         with open(path, "rb") as file, decompressed(path, file, compression_of(path)) as stream:
-            for found in decode_lines(chunks_of(stream), encoding, longest or MAX_LINE_CHARACTERS):
-                if isinstance(found, BadLine):
-                    raise bad_file(path, found.cause, found.number)
-                yield found.lines
+            yield from _good_runs(path, stream, encoding, longest or MAX_LINE_CHARACTERS)
 
     return itertools.chain.from_iterable(runs())
+
+
+def lines_in(path: Location, stream: Any, encoding: str) -> Iterator[str]:
+    """The lines of a file that is open. A bad line raises an error."""
+    return itertools.chain.from_iterable(_good_runs(path, stream, encoding, MAX_LINE_CHARACTERS))
+
+
+def _good_runs(path: Location, stream: Any, encoding: str, longest: int) -> Iterator[list[str]]:
+    for found in decode_lines(chunks_of(stream), encoding, longest):
+        if isinstance(found, BadLine):
+            raise bad_file(path, found.cause, found.number)
+        yield found.lines
 
 
 def chunks_of(stream: Any) -> Iterator[bytes]:
     return iter(functools.partial(stream.read1, CHUNK_BYTES), b"")
 
 
-def decode_lines(chunks: Iterable[bytes], encoding: str, longest: int) -> Iterator[GoodLines | BadLine]:
+def decode_lines(
+    chunks: Iterable[bytes], encoding: str, longest: int, ends_at_cr: bool = True
+) -> Iterator[GoodLines | BadLine]:
     """The lines in the chunks, many at a time. After a bad line it goes on with the next one."""
     number = 1  # of the line that has begun but not ended
     parts, length = [""], 0  # of that line
     try:
-        for text in _decode(chunks, encoding):
+        for text in _decode(chunks, encoding, ends_at_cr):
             start, ending, rest = text.partition("\n")
             if length <= longest:
                 parts.append(start)
@@ -93,11 +105,20 @@ def decode_lines(chunks: Iterable[bytes], encoding: str, longest: int) -> Iterat
         yield from _sort_out(number, [last], last, encoding)
 
 
-def _decode(chunks: Iterable[bytes], encoding: str) -> Iterator[str]:
+def _decode(chunks: Iterable[bytes], encoding: str, ends_at_cr: bool) -> Iterator[str]:
     """The text of each chunk, with every line ending as a line feed."""
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("genloader.mark"), translate=True)
-    yield from map(decoder.decode, chunks)
-    yield decoder.decode(b"", final=True)
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("genloader.mark"), ends_at_cr)
+    for chunk in chunks:
+        text = decoder.decode(chunk)  # It holds back a last CR, so a CRLF is never cut in two.
+        yield text.replace("\r\n", "\n") if "\r" in text else text
+    yield decoder.decode(b"", final=True).replace("\r", "\n")
+
+
+def decode_whole_lines(lines: list[bytes], encoding: str) -> list[str] | BadLine:
+    """The text of lines that are apart already and have no endings, or else the first that is bad."""
+    text = b"\n".join(lines).decode(encoding, "genloader.mark")
+    found = list(_sort_out(1, text.split("\n"), text, encoding))
+    return next((one for one in found if isinstance(one, BadLine)), None) or found[0].lines  # type: ignore[union-attr]
 
 
 def _sort_out(first: int, lines: list[str], text: str, encoding: str) -> Iterator[GoodLines | BadLine]:

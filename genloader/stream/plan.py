@@ -297,6 +297,15 @@ class Plan:
         full, rest = divmod(self.samples, size)
         return self.common_length or full + bool(rest and not self.options.drop_remainder)
 
+    def why_shards_are_unequal(self) -> str:
+        """A source's own reason why equally many of its items give unequal numbers of samples, if that matters."""
+        if self._shards == 1 or self.options.steps or self.common_length:
+            return ""
+        if self.samples is not None and not self.shards.keeps_all and not self.order.is_fixed:
+            return ""  # All items have the same count.
+        reasons = (getattr(type(source), "_why_pieces", lambda _: "")(source) for source in within(self.source))
+        return next(filter(None, reasons), "")
+
     def promise_length(self) -> int | None:
         """As `length`, but from then on the source is held to it."""
         self.promised_batches = self.length()
@@ -341,7 +350,7 @@ class Entries:
     def at(self, position: int) -> tuple[list[int], list]:
         return next(self.between(position, position + 1), ([], []))
 
-    def between(self, start: int, stop: int) -> Iterator[tuple[list[int], list]]:
+    def between(self, start: int, stop: int) -> Iterator[tuple[list[int], Any]]:
         """Yields lists of keys with lists of items.
 
         They come in bulk where that is safe. A user's sequence gives one at a time, as an item may be slow to get, or

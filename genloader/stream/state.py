@@ -19,6 +19,7 @@ from genloader.spec.signature import named_fields
 from genloader.stream.checksums import ArraySample, Mark, checksum_of_items
 from genloader.stream.cursor import Cursor, Position
 from genloader.stream.plan import Plan
+from genloader.user_code import is_ours
 
 VERSION = 1
 _CURSOR_KEYS = "cycle", "position", "open", "group", "offset", "buckets", "replay"
@@ -36,6 +37,10 @@ _CHANGED_DEFAULTS: list[tuple[Callable[[Source], bool], str]] = [
     (
         lambda source: isinstance(source, Mix) and source.unit == "sample" and source.weights is not None,
         'The weights of a mix now count samples by default: unit="item" gives the earlier mix.',
+    ),
+    (
+        lambda source: hasattr(type(source), "_why_pieces") and not source._why_pieces(),  # type: ignore[attr-defined]
+        "Each record of a local file is now an item: stream=True gives the earlier pieces.",
     ),
 ]
 
@@ -105,6 +110,8 @@ def _name(item: Any, opens_records: bool = False) -> Any:
     if isinstance(item, tuple | list | Mapping):
         parts = itertools.islice(item.values() if isinstance(item, Mapping) else item, 4)
         return [_name(part, opens_records) for part in parts]
+    if is_ours(type(item)) and hasattr(type(item), "row"):
+        return [_name(item.path), item.row]
     item = getattr(item, "path", item)
     if isinstance(item, str | os.PathLike):
         return str(item).replace("\\", "/").rpartition("/")[2]

@@ -81,6 +81,7 @@ def _records():
     yield "rows.jsonl", "".join(f'{{"n": {n}, "t": "{"é" * 9000 * n}"}}\n' for n in range(5)).encode()
     yield "rows.parquet", (Path(__file__).parents[1] / "sources/written_by_peers/datasets.parquet").read_bytes()
     yield "shard.tar", _shard()
+    yield "numbers.tfrecord", (Path(__file__).parents[1] / "sources/written_by_peers/tensorflow.tfrecord").read_bytes()
     for number in range(4):
         yield f"scenes/{number}.png", _png(image(number, *[(8, 10), (7, 9), (8, 10), (9, 8)][number]))
     objects = [{"id": n, "image_id": n % 3, "category_id": 7 - n % 2, "bbox": [n, 1, 2.5, n]} for n in range(6)]

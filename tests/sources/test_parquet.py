@@ -66,7 +66,6 @@ def test_a_file_that_pandas_wrote(tmp_path):
 def test_a_file_that_datasets_wrote():
     path = Path(__file__).with_name("written_by_peers") / "datasets.parquet"
     source = Parquet(path, missing="")
-    assert [item.stop for item in source.items()] == [2, 3]
     assert source.signature["objects"] == {"box": gl.Field((None, 4), "float32"), "kind": gl.Field((None,), "int64")}
     batch = whole(source)
     assert batch["objects"]["kind"].tolist() == [[4, 0], [0, 0], [5, 5]]
@@ -87,11 +86,15 @@ def test_a_file_that_datasets_wrote():
         pytest.param(pa.array(["a"], pa.string_view()), TEXT, b"a", marks=not_written_by_20),
         (pa.array([["a", "b"]], pa.large_list(pa.large_string())), gl.Field((None,), "string"), [b"a", b"b"]),
         (pa.array([[[1], [2]]], pa.list_(pa.list_(pa.int8()), 2)), gl.Field((2, None), "int8"), [[1], [2]]),
-        (pa.FixedShapeTensorArray.from_numpy_ndarray(np.array([np.eye(2)])), gl.Field((4,), "float64"), [1, 0, 0, 1]),
+        (
+            pa.FixedShapeTensorArray.from_numpy_ndarray(np.array([np.eye(2)])),
+            gl.Field((2, 2), "float64"),
+            [[1, 0], [0, 1]],
+        ),
     ],
 )
-def test_types(table, array, field, expected):
-    source = Parquet(table({"a.b": array}), ["a.b"])
+def test_types(table, array, field, expected, stream):
+    source = Parquet(table({"a.b": array}), ["a.b"], stream=stream)
     assert (source.signature, whole(source).tolist()) == (field, [expected])
 
 
@@ -111,10 +114,44 @@ def test_columns_shape_the_sample(table):
             Parquet(path, columns)
 
 
-def test_a_partitions_column_is_said_to_be_in_no_file(tmp_path):
-    pd.DataFrame({"x": [1], "year": [2024]}).to_parquet(tmp_path, partition_cols=["year"])
-    with pytest.raises(ValueError, match="no column 'year', as a partition's is only in its folder's name"):
-        Parquet(tmp_path / "**/*.parquet", ["x", "year"])
+@pytest.mark.parametrize("paths", ["{}", "{}/**/*.parquet", "file://{}"])
+def test_a_folder_is_a_table_with_its_partitions_as_columns(tmp_path, write, paths):
+    frame = pd.DataFrame({"x": [1, 2, 3], "year": [2023, 2024, 2024], "zip": ["01", "a/b", None]})
+    frame.to_parquet(folder := tmp_path / "run=1" / "table", partition_cols=["year", "zip"])
+    write(folder / "_SUCCESS", "")
+    write(folder / "_temporary/0/part.parquet", "half written")
+    batch = whole(Parquet(paths.format(folder.as_posix()), missing="?"))
+    rows = sorted(zip(*(batch.pop(name).tolist() for name in frame)))
+    assert (rows, batch) == ([(1, 2023, b"01"), (2, 2024, b"a/b"), (3, 2024, b"?")], {})
+
+
+def test_the_partition_of_listed_files_can_be_named(tmp_path, stream):
+    pd.DataFrame({"x": [1, 2], "label": [0, 1]}).to_parquet(tmp_path, partition_cols=["label"])
+    assert whole(Parquet(sorted(tmp_path.rglob("*.parquet")), ["label"], stream=stream)).tolist() == [0, 1]
+
+
+def test_a_table_whose_log_may_have_replaced_files_is_refused(table, write, tmp_path):
+    table({"x": [1]})
+    write("_delta_log/0.json", "{}")
+    with pytest.raises(ValueError, match="has a log, _delta_log"):
+        Parquet(tmp_path)
+
+
+def test_sparks_vectors_are_dense(table, told, stream):
+    parts = {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
+    rows = [(0, 3, [2], [9]), (1, None, None, [1, 2, 3]), (0, 3, [], []), None, (1, None, None, [1]), (0, 3, [3], [1])]
+    source = Parquet(table({"v": pa.array(rows, pa.struct(parts))}), ["v"], missing=-1, stream=stream)
+    *good, short, outside = told(source)
+    assert source.signature == gl.Field((3,), "float64")
+    assert np.array(good).tolist() == [[0, 0, 9], [1, 2, 3], [0, 0, 0], [-1, -1, -1]]
+    assert "row 4: column 'v' has a vector of 1 values, but the first row's has 3" in short
+    assert "row 5: column 'v' has a sparse vector with an index beyond its size" in outside
+
+
+def test_a_tensor_keeps_the_order_of_its_axes(table):
+    tensors = np.arange(48).reshape(2, 2, 3, 4).transpose(0, 2, 1, 3)
+    array = pa.FixedShapeTensorArray.from_numpy_ndarray(tensors)
+    assert whole(Parquet(table({"x": array}), ["x"])).tolist() == tensors.tolist()
 
 
 def test_a_whole_decimal_is_never_rounded(table):
@@ -147,9 +184,9 @@ def test_a_vector_rounds_integers_only_if_told_to(table):
     assert whole(Parquet(path, [["id"]], dtype="float32")).tolist() == [[2**24]]
 
 
-def test_row_groups_are_the_items_and_give_the_length(table):
+def test_streamed_row_groups_are_the_items_and_give_the_length(table):
     table({"n": pa.array([], "int64")}, "0.parquet")
-    source = Parquet(table({"n": range(10_000)}, row_group_size=4500).with_name("*.parquet"), ["n"])
+    source = Parquet(table({"n": range(10_000)}, row_group_size=4500).with_name("*.parquet"), ["n"], stream=True)
     assert [(item.start, item.stop) for item in source.items()] == [(0, 4500), (4500, 9000), (9000, 10_000)]
     assert len(gl.Batches(source, 64, shuffle=True)) == 157
     assert whole(source).tolist() == list(range(10_000))
@@ -162,8 +199,8 @@ NULLS = {
 }
 
 
-def test_a_null_names_its_row_and_column_and_costs_only_that_row(table):
-    source = Parquet(table(NULLS, row_group_size=4))
+def test_a_null_names_its_row_and_column_and_costs_only_that_row(table, stream):
+    source = Parquet(table(NULLS, row_group_size=4), stream=stream)
     with pytest.raises(ValueError, match=r"a.parquet', row 1: column 'n' is null. To fill it, pass missing={'n': 0}"):
         whole(source)
     batch, reasons = skipping(source)
@@ -204,12 +241,12 @@ def test_later_files_are_read_as_the_first_where_nothing_is_lost(table, tmp_path
         whole(Parquet(tmp_path / "[12].parquet", ["at"]))
 
 
-def test_a_damaged_file_costs_only_itself(table, write, tmp_path):
+def test_a_damaged_file_costs_only_itself(table, write, tmp_path, stream):
     options = {"write_page_checksum": True, "compression": "none", "use_dictionary": False, "write_statistics": False}
     data = table({"t": ["first", "second"]}, "1.parquet", **options).read_bytes()
     for name, damaged in enumerate([data[:-9], b"", data.replace(b"second", b"secant"), data], 2):
         write(f"{name}.parquet", damaged)
-    batch, reasons = skipping(Parquet(tmp_path / "*.parquet", ["t"]))
+    batch, reasons = skipping(Parquet(tmp_path / "*.parquet", ["t"], stream=stream))
     assert batch.tolist() == [b"first", b"second"] * 2
     assert [f"{n}.parquet': it is truncated or damaged" in one for n, one in enumerate(reasons, 2)] == [True] * 3
     with pytest.raises(ValueError, match="not Parquet"):
@@ -227,7 +264,7 @@ def test_an_image_that_does_not_decode_names_its_row(table):
 
 def test_a_large_row_group_is_not_held_whole(table):
     values = np.random.default_rng(0).random(2**22)
-    source = Parquet(table({"x": values}, row_group_size=len(values), compression="none"), ["x"])
+    source = Parquet(table({"x": values}, row_group_size=len(values), compression="none"), ["x"], stream=True)
     before = pa.total_allocated_bytes()
     held = [pa.total_allocated_bytes() - before for _ in gl.Batches(source, 2**16, workers=0)]
     assert 0 < max(held) < values.nbytes / 4

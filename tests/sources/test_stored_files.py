@@ -1,6 +1,7 @@
-"""What TextLines, JsonLines, Parquet and TarShards have in common."""
+"""What the sources of records have in common."""
 
 import contextlib
+import gzip
 import itertools
 import json
 import os
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import fsspec
 import pytest
-from stored_formats import FORMATS, numbers_in
+from stored_formats import CUT_WHEN_STREAMED, FORMATS, numbers_in
 from support import INT
 
 import genloader as gl
@@ -136,29 +137,33 @@ def test_the_file_systems_of_fsspec(parts, memory, tmp_path, suffix):
         make(f"simplecache::{memory}/*", storage_options={"simplecache": {"cache_storage": str(tmp_path / "kept")}}),
         make("dir://*", storage_options={"fs": fsspec.filesystem("file"), "fo": str(pattern.parent)}),
     ]
-    shuffled = epoch(make(pattern), shuffle=True)
+    shuffled = epoch(make(pattern, stream=True), shuffle=True)
     assert [epoch(source, shuffle=True) for source in sources] == [shuffled] * len(sources)
     assert epoch(make(f"zip://in/*::{archive}")) == list(range(300))
+    assert epoch(make(f"zip://in/*::{archive}", stream=False), shuffle=True) == epoch(make(pattern), shuffle=True)
 
 
 @each_format
-def test_the_stream_resumes_exactly_even_after_the_files_have_moved(parts, suffix):
-    source, options = FORMATS[suffix].source(parts(suffix)), {"batch_size": 16, "shuffle": True, "shuffle_buffer": 64}
-    assert len(source.items()) == (3 if suffix == "tar" else 12)
+def test_the_stream_resumes_exactly_even_after_the_files_have_moved(parts, suffix, stream):
+    source, options = (
+        FORMATS[suffix].source(parts(suffix), stream=stream),
+        {"batch_size": 16, "shuffle": True, "shuffle_buffer": 64},
+    )
+    assert len(source.items()) == (300 if not stream else 12 if suffix in CUT_WHEN_STREAMED else 3)
     with gl.Batches(source, **options, workers=0) as batches:
         states = [json.dumps(batches.state_dict()) for _ in batches]
         first, second = epoch(source, **options), numbers_in(batches)
     assert first != second
     assert sorted(first) == sorted(second) == list(range(300))
-    moved = FORMATS[suffix].source(parts(suffix, "moved"))
+    moved = FORMATS[suffix].source(parts(suffix, "moved"), stream=stream)
     for stop in range(1, len(states), 4):
         with gl.Batches(moved, **options, workers=0) as batches:
             batches.load_state_dict(json.loads(states[stop - 1]))
             assert numbers_in(batches) + numbers_in(batches) == first[16 * stop :] + second
 
 
-def test_the_stream_and_its_skips_are_the_same_on_any_workers(parts, write):
-    sources = [form.source(parts(suffix)).pipe(gl.Map(int, INT)) for suffix, form in FORMATS.items()]
+def test_the_stream_and_its_skips_are_the_same_on_any_workers(parts, write, stream):
+    sources = [form.source(parts(suffix), stream=stream).pipe(gl.Map(int, INT)) for suffix, form in FORMATS.items()]
     write("data/01.jsonl", FORMATS["jsonl"].encode(range(100, 200)).replace(b"50", b"5o"))
     source, options = gl.mix(sources), {"shuffle": True, "shuffle_buffer": 64, "on_error": "skip"}
     with pytest.warns(gl.GenloaderWarning, match="01.jsonl', line 51"):
@@ -169,17 +174,70 @@ def test_the_stream_and_its_skips_are_the_same_on_any_workers(parts, write):
             for loader in batches, gl.Batches(source, **options, workers=0):
                 loader.load_state_dict(state)
                 assert start + numbers_in(loader) == expected
-    assert len(expected) == 4 * 300 - 1
+    assert len(expected) == len(FORMATS) * 300 - 1
 
 
 @each_format
-def test_splits_and_shards_divide_the_pieces(parts, suffix):
+def test_splits_and_shards_divide_the_records(parts, suffix):
     source = FORMATS[suffix].source(parts(suffix))
     shards = [epoch(source, shuffle=True, shard=(index, 3)) for index in range(3)]
     assert sorted(itertools.chain(*shards)) == list(range(300))
     by_file = gl.split(source, {"a": 0.34, "b": 0.66}, group="path")
     assert sorted(epoch(by_file["a"]) + epoch(by_file["b"])) == list(range(300))
     assert len({number // 100 for number in epoch(by_file["a"])}) == 1
+
+
+@each_format
+def test_each_record_is_an_item_with_its_path_and_row(parts, suffix):
+    source = FORMATS[suffix].source(pattern := parts(suffix))
+    item = source.items()[123]
+    assert (item.path, item.row, len(gl.Batches(source, 7))) == (pattern.with_name(f"01.{suffix}"), 23, 43)
+    with gl.Batches(source, 50, shuffle=True, workers=0) as batches:
+        for items, numbers in batches.with_items():
+            assert [100 * int(item.path.stem) + item.row for item in items] == numbers_in([numbers])
+
+
+@each_format
+def test_a_streamed_source_is_split_only_by_position(parts, suffix):
+    source = FORMATS[suffix].source(parts(suffix), stream=True)
+    with pytest.raises(ValueError, match=r"pieces of files.* stream=False.* by='position'"):
+        gl.split(source, {"a": 0.7, "b": 0.3})
+    divided = gl.split(source, {"a": 0.7, "b": 0.3}, by="position")
+    assert sorted(epoch(divided["a"]) + epoch(divided["b"])) == list(range(300))
+
+
+@each_format
+@pytest.mark.parametrize("change", ["replace", "cut", "remove"])
+def test_a_file_that_changes_while_it_is_read_is_never_skipped(parts, write, suffix, change, stream):
+    source = FORMATS[suffix].source(parts(suffix), stream=stream)
+    with gl.Batches(source, workers=0, on_error="skip") as batches:
+        path = write(f"data/01.{suffix}", FORMATS[suffix].encode(range(200, 100, -1) if change == "replace" else [1]))
+        path.unlink() if change == "remove" else os.utime(path, (1, 1))
+        with pytest.raises((ValueError, FileNotFoundError), match=rf"01.{suffix}'(: it has changed| cannot be opened)"):
+            list(batches)
+
+
+def test_a_file_that_is_cut_under_an_open_piece_is_an_error(write):
+    samples = iter(
+        (
+            source := TextLines(
+                path := write("a.gz", gzip.compress(os.urandom(2**19).hex("\n", 32).encode(), 1)), stream=True
+            )
+        ).generate(source.items()[0], None)
+    )
+    next(samples)
+    os.truncate(path, 2**18)
+    with pytest.raises(ValueError, match="it has changed from"):
+        list(samples)
+
+
+def test_a_subclass_may_give_any_number_of_samples_for_a_record(parts, stream):
+    class Twice(TextLines):
+        def generate(self, item, rng):
+            for line in super().generate(item, rng):
+                yield from (line, line)
+
+    assert epoch(Twice(parts("txt"), stream=stream)) == sorted([*range(300)] * 2)
 
 
 @each_format

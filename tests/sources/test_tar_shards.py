@@ -55,17 +55,17 @@ def test_a_shard_as_tar_makes_it_of_a_folder(write, read, form):
     assert read(TarShards(path)) == [{"jpg": b"1", "cls": 7, "__key__": key}, {"jpg": b"", "cls": -1, "__key__": "b"}]
 
 
-def test_columns_shape_the_sample(write, read):
+def test_columns_shape_the_sample(write, read, told):
     path = write("a.tar", tar(("a.jpg", b"j"), ("a.cls", b"0"), ("b.cls", b"1"), ("b.png", b"p")))
     assert read(TarShards(path, ["jpg;png", "cls"])) == [(b"j", 0), (b"p", 1)]
     assert read(TarShards(path, [{"name": "__key__"}])) == [{"name": "a"}, {"name": "b"}]
-    assert read(TarShards(path, ["png"]))[1] == b"p"
+    assert told(TarShards(path, ["png"]))[1] == b"p"
     for columns, words in (["jpeg"], "no 'jpeg', only .*'jpg'"), ([["cls"]], "members are files"), ("jpg", "a list"):
         with pytest.raises(ValueError, match=words):
             TarShards(path, columns)
 
 
-def test_a_bad_sample_is_named_and_costs_only_itself(write, monkeypatch):
+def test_a_bad_sample_is_named_and_costs_only_itself(write, monkeypatch, stream):
     monkeypatch.setattr(tar_shards, "MAX_MEMBER_BYTES", 100)
     bad = {
         "the sample 'a' has no 'txt', only ['cls']": [("a.cls", b"1")],
@@ -75,7 +75,7 @@ def test_a_bad_sample_is_named_and_costs_only_itself(write, monkeypatch):
         "'e.txt' is over the limit of 100 bytes": [("e.cls", b"1"), ("e.txt", bytes(101))],
     }
     members = [member for n, some in enumerate(bad.values()) for member in [*pairs(n), *some]]
-    samples, reasons = skipping(TarShards(write("a.tar", tar(*members))))
+    samples, reasons = skipping(TarShards(write("a.tar", tar(*members)), stream=stream))
     assert [sample["cls"] for sample in samples] == list(range(5))
     assert [f"a.tar': {words}" in reason for words, reason in zip(bad, reasons, strict=True)] == [True] * 5
 
@@ -99,11 +99,11 @@ def test_names_and_links_never_reach_the_file_system(write, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["b.tar", "b.tgz"])
-def test_a_shard_that_is_cut_anywhere_is_an_error(write, name):
+def test_a_shard_that_is_cut_anywhere_is_an_error(write, name, stream):
     whole, first = tar(*pairs(1, 2, 3)), write("a.tar", tar(*pairs(9)))
     for size in [*range(0, 12 * 512 + 1, 256), 12 * 512 + 511]:
         path = write(name, whole[:size] if name == "b.tar" else gzip.compress(whole[:size]))
-        samples, (reason,) = skipping(TarShards([first, path], ["cls", "txt"]))
+        samples, (reason,) = skipping(TarShards([first, path], ["cls", "txt"], stream=stream))
         assert [label for label, _ in samples] == [9, 1, 2, 3][: 1 + (size + 256) // 2048], size
         assert f"{name}': it is truncated or damaged" in reason
 

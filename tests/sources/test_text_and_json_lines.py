@@ -46,26 +46,25 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(line_pieces, "LEAST_PIECE_BYTES", 16)
 
 
-def told(samples):
-    return [str(sample.error) if isinstance(sample, gl.Failed) else sample for sample in samples]
-
-
 @settings(max_examples=150, deadline=None, database=None)
 @given(
     st.lists(st.sampled_from([b"a", "é".encode(), b"\n", b"\r", b"\r\n", b"\xff", b"bcd"]), min_size=1, max_size=20),
     st.lists(st.integers(1, 4), min_size=4, max_size=4),
 )
-def test_every_line_comes_once_with_its_number_wherever_the_cuts_fall(tmp_path_factory, read, parts, sizes):
-    path = tmp_path_factory.getbasetemp() / "cut.txt"
+def test_every_line_comes_once_with_its_number_wherever_the_cuts_fall(tmp_path_factory, told, parts, sizes):
+    path = tmp_path_factory.mktemp("cut") / "cut.txt"
     path.write_bytes(data := b"".join(parts))
-    line_pieces._known_counts.cache_clear()
+    is_from_a_mac = b"\n" not in data and b"\r" in data.replace(b"\xff", b"")[:-1]
+    *ended, last = re.split(rb"\r" if is_from_a_mac else rb"\r?\n", data)
+    expected = [*ended, last.removesuffix(b"\r")] if last else ended
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("genloader.sources.text.CHUNK_BYTES", sizes[-1])
-        for name, size in zip(["USUAL_PIECE_BYTES", "_OVERHANG_BYTES", "_COUNTED_BYTES"], sizes):
+        for name, size in zip(["USUAL_PIECE_BYTES", "_OVERHANG_BYTES", "_COUNTED_BYTES", "_SCANNED_BYTES"], sizes):
             patch.setattr(line_pieces, name, size)
-        found = told(read(TextLines(path)))
-    assert len(found) == len(data.splitlines())
-    for number, (line, got) in enumerate(zip(data.splitlines(), found), 1):
+        found = told(TextLines(path, stream=True))
+        assert told(TextLines(path)) == found
+    assert len(found) == len(expected)
+    for number, (line, got) in enumerate(zip(expected, found), 1):
         assert f"line {number}: this is not utf-8" in got if b"\xff" in line else got == line.decode()
 
 
@@ -85,8 +84,8 @@ def test_only_line_endings_part_lines(write, read):
 )
 def test_encodings(write, read, small_pieces, saved, given, is_cut):
     lines = [f"上{n}表" for n in range(30)]
-    source = TextLines(write("a.txt", "\r\n".join(lines).encode(saved)), encoding=given)
-    assert read(source) == lines
+    source = TextLines(write("a.txt", "\r\n".join(lines).encode(saved)), encoding=given, stream=True)
+    assert read(source) == read(TextLines(source.paths, encoding=given)) == lines
     assert (len(source.items()) > 1) == is_cut
 
 
@@ -97,8 +96,8 @@ def test_another_encoding_is_named_as_the_cause(write, saved):
 
 
 @pytest.mark.parametrize("data", [b"a\0", gzip.compress(b"a", mtime=0)])
-def test_a_nul_is_named_as_the_cause(write, read, data):
-    assert re.search(r"line 1: .* holds a NUL.* must end in \.gz", told(read(TextLines(write("a.txt", data))))[0])
+def test_a_nul_is_named_as_the_cause(write, told, data):
+    assert re.search(r"line 1: .* holds a NUL.* must end in \.gz", told(TextLines(write("a.txt", data)))[0])
 
 
 @pytest.mark.parametrize("encoding", ["utf-9", "hex", None])
@@ -108,17 +107,17 @@ def test_an_unknown_encoding_is_refused(write, encoding):
 
 
 @pytest.mark.parametrize("suffix", COMPRESSORS)
-def test_a_compressed_file_is_one_item_and_never_ends_early(write, read, small_pieces, suffix):
+def test_a_compressed_file_never_ends_early(write, read, small_pieces, suffix, stream):
     lines = [str(n**5) for n in range(500)]
     whole = COMPRESSORS[suffix]("".join(f"{line}\n" for line in lines).encode())
-    source = TextLines(write(f"a.txt.{suffix}", whole))
-    assert (len(source.items()), read(source)) == (1, lines)
+    source = TextLines(write(f"a.txt.{suffix}", whole), stream=stream)
+    assert (len(source.items()), read(source)) == (1 if stream else 500, lines)
     if suffix != "zip":
-        assert read(TextLines(write(f"joined.{suffix}", whole * 2))) == lines * 2
+        assert read(TextLines(write(f"joined.{suffix}", whole * 2), stream=stream)) == lines * 2
     damaged_later = [] if suffix == "zip" else [whole + b"?" + whole[1:] + whole * 100]
     for broken in whole[:-2], whole[:300], whole[:2], b"", b"plain text\n", *damaged_later:
         with pytest.raises(ValueError, match=rf"b.{suffix}': the (file is empty|.* truncated or damaged)"):
-            read(TextLines(write(f"b.{suffix}", broken)))
+            read(TextLines(write(f"b.{suffix}", broken), stream=stream))
 
 
 @pytest.mark.parametrize("suffix", ["gz", "bz2", "XZ"])
@@ -135,7 +134,7 @@ def test_a_stream_that_python_would_pass_over_is_an_error(write, read, suffix):
 
 def test_one_compressed_file_is_too_few_for_shards(write):
     with pytest.raises(ValueError, match=r"for 2 shards\. Shards share whole items, so cut the data into more"):
-        list(gl.Batches(TextLines(write("a.gz", gzip.compress(b"a\nb\n"))), shard=(0, 2), workers=0))
+        list(gl.Batches(TextLines(write("a.gz", gzip.compress(b"a\nb\n")), stream=True), shard=(0, 2), workers=0))
 
 
 def test_a_zip_of_several_files_tells_how_to_choose(write, read):
@@ -148,7 +147,7 @@ def test_a_zip_of_several_files_tells_how_to_choose(write, read):
 def test_the_list_of_pieces_stays_short(write, monkeypatch):
     for name, value in {"USUAL_PIECE_BYTES": 4, "_MANY_PIECES": 100}.items():
         monkeypatch.setattr(line_pieces, name, value)
-    assert len(TextLines(write("a.txt", bytes(10_000))).items()) == 157
+    assert len(TextLines(write("a.txt", bytes(10_000)), stream=True).items()) == 157
 
 
 def test_the_cuts_are_pinned(tmp_path):
@@ -157,18 +156,18 @@ def test_the_cuts_are_pinned(tmp_path):
     for size in 1, 2**16, 2**16 + 1, 10**6, 10**8, 10**9:
         with open(tmp_path / "a.txt", "wb") as file:
             file.truncate(size)
-        counts.append(len(items := TextLines(tmp_path / "a.txt").items()))
+        counts.append(len(items := TextLines(tmp_path / "a.txt", stream=True).items()))
         assert [0, *(item.stop for item in items)] == [*(item.start for item in items), size]
     assert counts == [1, 1, 2, 16, 191, 1908]
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.txt.gz"])
-def test_a_line_over_the_limit_costs_only_itself(write, read, monkeypatch, name):
+def test_a_line_over_the_limit_costs_only_itself(write, told, monkeypatch, name, stream):
     monkeypatch.setattr(line_pieces, "MAX_LINE_CHARACTERS", 2**18)
     data = b"a\n" + b"x" * 2**23 + b"\n\0\n" + b"y" * 2**18 + b"\n" + b"z" * (2**18 + 1)
-    source = TextLines(write(name, gzip.compress(data, 1) if name.endswith("gz") else data))
+    source = TextLines(write(name, gzip.compress(data, 1) if name.endswith("gz") else data), stream=stream)
     tracemalloc.start()
-    first, long, after, longest, last = told(read(source))
+    first, long, after, longest, last = told(source)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (first, len(longest)) == ("a", 2**18)
@@ -178,10 +177,11 @@ def test_a_line_over_the_limit_costs_only_itself(write, read, monkeypatch, name)
     assert peak < 1.5 * len(data)
 
 
-def test_far_into_a_file_a_bad_line_is_named_by_a_byte(write, read, small_pieces, monkeypatch):
+def test_far_into_a_file_a_bad_line_is_named_by_a_byte(write, told, small_pieces, monkeypatch):
     monkeypatch.setattr(line_pieces, "_MOST_COUNTED_BYTES", 20)
     assert (
-        "line 2 of those that start from byte 32" in told(read(TextLines(write("a", b"1234567\n" * 5 + b"\0" * 8))))[5]
+        "line 2 of those that start from byte 32"
+        in told(TextLines(write("a", b"1234567\n" * 5 + b"\0" * 8), stream=True))[5]
     )
 
 
@@ -247,12 +247,13 @@ BAD = {
 }
 
 
-@pytest.mark.parametrize("is_cut", [False, True])
-def test_a_bad_record_names_its_line_and_costs_only_itself(write, monkeypatch, is_cut):
-    monkeypatch.setattr(line_pieces, "LEAST_PIECE_BYTES", 16 if is_cut else 2**20)
+def test_a_bad_record_names_its_line_and_costs_only_itself(write, monkeypatch, stream):
+    monkeypatch.setattr(line_pieces, "LEAST_PIECE_BYTES", 16)
     good = [json.dumps({"n": n, "x": [[0.5]], "t": "\N{GRINNING FACE}"}) for n in range(len(BAD))]
     path = write("a.jsonl", "".join(f"{one}\n\n{bad}\n" for one, bad in zip(good, BAD)))
-    source = JsonLines(path, {"n": gl.Field((), "uint8"), "x": gl.Field((None, None), "float32"), "t": TEXT})
+    source = JsonLines(
+        path, {"n": gl.Field((), "uint8"), "x": gl.Field((None, None), "float32"), "t": TEXT}, stream=stream
+    )
     with pytest.raises(ValueError, match=r"a.jsonl', line 3: this is not JSON"):
         list(gl.Batches(source, workers=0))
     with gl.Batches(source, 100, workers=0, on_error="skip") as batches, pytest.warns(gl.GenloaderWarning):
@@ -263,8 +264,8 @@ def test_a_bad_record_names_its_line_and_costs_only_itself(write, monkeypatch, i
         assert words in skipped[1]
 
 
-def test_a_list_of_the_wrong_length(write, read):
-    found = told(read(JsonLines(write("a.jsonl", "[1, 2]\n[1]\n[1, 2, 3]"), gl.Field((2,), "int64"))))
+def test_a_list_of_the_wrong_length(write, told):
+    found = told(JsonLines(write("a.jsonl", "[1, 2]\n[1]\n[1, 2, 3]"), gl.Field((2,), "int64")))
     assert found[0].tolist() == [1, 2]
     assert "line 2: the record has a list of 1" in found[1]
     assert "line 3: the record has a list of 3" in found[2]
@@ -292,6 +293,33 @@ def test_no_signature_is_suggested_for_a_whole_table_on_one_line(tmp_path, orien
     pd.DataFrame({"a": [1, 2], "b": [3, 4]}).to_json(tmp_path / "a.json", orient=orient)
     with pytest.raises(ValueError, match=r"a.json': its one record looks like a whole table. Each line must hold"):
         JsonLines(tmp_path / "a.json")
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.txt.gz"])
+def test_a_stray_carriage_return_is_part_of_its_line(write, read, small_pieces, name, stream):
+    data = b"one\r two\nthree\r\r\nfour\r\n" * 3
+    path = write(name, gzip.compress(data) if name.endswith("gz") else data)
+    assert read(TextLines(path, stream=stream)) == ["one\r two", "three\r", "four"] * 3
+
+
+def test_missing_fills_nulls_and_absent_keys(write, told, stream):
+    path = write("a.jsonl", '{"n": null, "v": [null, 1], "in": {"t": "a"}}\n{"n": 2, "in": null}\n')
+    signature = {"n": INT, "v": gl.Field((2,), "float32"), "in": {"t": TEXT}}
+    rows = told(JsonLines(path, signature, missing={"n": -1, "v": np.nan, "in.t": "?"}, stream=stream))
+    expected = [{"n": -1, "v": [np.nan, 1], "in": {"t": "a"}}, {"n": 2, "v": [np.nan] * 2, "in": {"t": "?"}}]
+    np.testing.assert_equal(rows, expected)
+    assert "line 2: 'in' has no key 't'" in told(JsonLines(path, signature, missing=0, stream=stream))[1]
+
+
+@pytest.mark.parametrize(("missing", "words"), [({"m": 0}, "names 'm'"), ({"n": 0.5}, "gives 0.5"), ([0], "must be")])
+def test_a_fill_that_does_not_suit_is_refused(write, missing, words):
+    with pytest.raises(ValueError, match=f"missing {words}"):
+        JsonLines(write("a.jsonl", "{}"), {"n": INT}, missing=missing)
+
+
+def test_no_signature_is_suggested_for_a_very_deep_record(write):
+    with pytest.raises(ValueError, match="over 32 levels"):
+        JsonLines(write("a.jsonl", '{"a":' * 600 + "1" + "}" * 600))
 
 
 def test_a_file_that_datasets_wrote(read):

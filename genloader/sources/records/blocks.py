@@ -1,30 +1,18 @@
 """Makes blocks of parsed records: gives each column its field's dtype and shape, and finds the records that fail."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from genloader.arguments import require
 from genloader.pipeline.failures import Failed
-from genloader.sources.records.pieces import Piece, StoredFiles
-from genloader.spec.block import Block
 from genloader.spec.field import Field
-from genloader.spec.signature import Slot
 
-
-class StoredRecords(StoredFiles):
-    """A source that reads many records at a time. Subclasses write `_blocks`."""
-
-    def generate(self, item: Piece, rng: np.random.Generator) -> Iterator[Any]:
-        blocks = (
-            one if isinstance(one, Failed) else Block(Slot.fill(self.signature, one)) for one in self._blocks(item)
-        )
-        return Block.samples(blocks, self.signature)
-
-    def _blocks(self, piece: Piece) -> Iterator[list | Failed]:
-        """Blocks of good records, as lists with a column for each field, and a `Failed` for each bad record."""
-        raise NotImplementedError
+Fill = bool | int | float | str
+Missing = Fill | Mapping[str, Fill]
 
 
 class BadRecord(Exception):
@@ -62,6 +50,30 @@ def cast_exactly(values: np.ndarray, dtype: str) -> np.ndarray:
     if not is_kept.all():
         raise BadRecord(f"holds {values[~is_kept][0]}, which {dtype} cannot hold")
     return cast
+
+
+def objects(values: Any) -> np.ndarray:
+    """A column of strings."""
+    return np.fromiter(values, object, len(values))
+
+
+def checked_missing(missing: Any) -> Any:
+    given = missing.values() if isinstance(missing, Mapping) else [] if missing is None else [missing]
+    suits = all(isinstance(one, Real | str | bytes | np.bool_) for one in given)
+    require(suits, "missing", "a number, a string, or a dict of those by column", missing)
+    return missing
+
+
+def fill_for(missing: Any, field: Field) -> Any:
+    """`missing` as a value of the field, or None if it cannot be one."""
+    if missing is None or (field.dtype == "string") != isinstance(missing, str | bytes):
+        return None
+    try:
+        if field.dtype == "string":
+            return missing
+        return cast_exactly(np.array([missing]), field.dtype)[0]
+    except (BadRecord, TypeError):
+        return None
 
 
 def column_of(values: np.ndarray, lengths: Sequence[np.ndarray], field: Field) -> Any:

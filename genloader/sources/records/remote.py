@@ -6,16 +6,22 @@ time, and checks every read against the file's size.
 """
 
 import contextlib
+import email.utils
 import fnmatch
+import functools
 import io
 import re
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-from genloader.errors import brief
+from genloader.errors import brief, refusal
 from genloader.extras import require
+from genloader.sources.files import FileChanged, compression_of
 
 WAITS_S = 0.05, 0.2, 0.5, 1, 3  # before each further try
+LONGEST_WAIT_S = 300  # that a server may ask for with Retry-After
+SILENCE_S = 30  # A request to a web server fails once nothing has come for so long.
 
 Result = TypeVar("Result")
 
@@ -30,17 +36,82 @@ _LASTING_ERRORS = (
     NotImplementedError,
 )
 _PASSING_STATUSES = 408, 429  # a time-out and "too many requests", which are worth another try
+_PAST_THE_END = 416
 _SKIPPED_BYTES = 2**20  # read at a time, to reach a place in a stream
 _LOOKS_FOR_A_SIZE = 3  # An answer may lack it by a fault, and only the size shows that a stream has ended early.
 
+# In other URLs, a name without a password may tell which file is meant, as in Azure's abfs://container@account.
+_USER_INFO = re.compile(r"(?:(?<=http://)|(?<=https://))[^/?#\s]*@|(?<=://)[^/?#\s:]*:[^/?#\s]*@")
+_QUERY = re.compile(r"\?([^?#\s'\"]*?=[^#\s'\"]*?)(?=::|[#\s'\"]|$)")
+# Each parameter that is a secret, with those that are renewed together with it.
+_SIGNATURES = {
+    secret: re.compile(names)
+    for secret, names in {
+        "x-amz-signature": "x-amz-(signature|credential|security-token|date|expires|algorithm|signedheaders)",
+        "x-goog-signature": "x-goog-(signature|credential|date|expires|algorithm|signedheaders)",
+        "signature": "signature|expires|policy|key-pair-id|keyname|(aws|oss|google)access(key)?id|.*security-token",
+        "sig": "sig|s[eiprstv]|sip|spr|srt|sk(oid|tid|[tesv])",  # Azure
+        "access_token": "access_token",
+    }.items()
+}
+
 
 class Unreachable(ConnectionError):
-    """Every try has failed, which says nothing of the file's contents."""
+    """Every try has failed, which says nothing of the file's contents. So it is never skipped as bad data."""
+
+    fatal = True
 
 
-def matches(url: str, options: Mapping[str, Any]) -> list[str]:
+def without_secrets(text: str) -> str:
+    """A URL, or a text that holds some, without user info and the known parameters of signatures."""
+
+    def unsigned(query: re.Match) -> str:
+        pairs = [(pair.partition("=")[0].lower(), pair) for pair in query[1].split("&")]
+        secrets = [_SIGNATURES[name] for name, _ in pairs if name in _SIGNATURES]
+        kept = [pair for name, pair in pairs if not any(secret.fullmatch(name) for secret in secrets)]
+        return "?" + "&".join(kept) if kept else ""
+
+    return _QUERY.sub(unsigned, _USER_INFO.sub("", text))
+
+
+def by_public_url(urls: Iterable[str]) -> dict[str, str]:
+    signed: dict[str, str] = {}
+    for url in urls:
+        if signed.setdefault(public := without_secrets(url), url) != url:
+            raise ValueError(f"paths has {brief(public)} twice, with different passwords or signatures. Give it once.")
+    return signed
+
+
+class Access(NamedTuple):
+    """What it takes to reach files. Everywhere else, a URL is public: it lacks its password and its signature."""
+
+    options: Mapping[str, Any]
+    signed_urls: Mapping[str, str]  # by public URL, which may be a glob or a folder
+
+    def signed(self, url: str) -> str:
+        if url in self.signed_urls:
+            return self.signed_urls[url]
+        for public, signed in self.signed_urls.items():  # A glob's matches share all of it but their names.
+            before = re.split(r"[*\[?]", public)[0]
+            if url.startswith(before) and (user := _USER_INFO.search(signed)):
+                at = len(url) - len(public) + user.start() if "::" in signed[: user.start()] else user.start()
+                return url[:at] + user[0] + url[at:]
+            if url.startswith(before) and "::" in public and url.endswith(public[public.index("::") :]):
+                return url[: url.index("::")] + signed[signed.index("::") :]
+        return url
+
+
+def is_folder(url: str, access: Access) -> bool:
+    """A web server cannot tell, so there a folder must end in a slash."""
+    fs, path = _retried(url, lambda: _file_system(url, access))
+    if "::" in url or re.search(r"[*\[?]", path):
+        return False
+    return url.endswith("/") or (not _is_http(fs) and _retried(url, lambda: fs.isdir(path)))
+
+
+def matches(url: str, access: Access) -> list[str]:
     """The sorted URLs of the files that a glob finds, or else the URL itself."""
-    fs, path = _retried(url, lambda: _file_system(url, options))
+    fs, path = _retried(url, lambda: _file_system(url, access))
     fs.invalidate_cache()  # or a change since an earlier look would go unnoticed
     if not (magic := re.search(r"[*\[?]", path.partition("?")[0] if _is_http(fs) else path)):
         return [url]
@@ -70,33 +141,42 @@ def _glob(url: str, fs: Any, folder: str, parts: list[str]) -> Iterator[str]:
                 yield from _glob(url, fs, f"{folder}{name}/", rest)
 
 
-def describe(url: str, options: Mapping[str, Any]) -> tuple[int | None, str, bool]:
+def describe(url: str, access: Access) -> tuple[int | None, str, bool]:
     """The file's size if that is told, a text that changes with its contents, and whether it can be read anywhere."""
 
     def look() -> tuple[int | None, str, bool]:
-        fs, path = _file_system(url, options)
+        fs, path = _file_system(url, access)
         for _ in range(_LOOKS_FOR_A_SIZE):
             if (info := _info(fs, path))["size"] is not None:
                 break
-        version = " ".join(f"{key}={info[key]}" for key in sorted(info) if _VERSION_KEY.search(key))
-        return info["size"], version, _is_seekable(fs, path, info["size"])
+        return info["size"], _version(info), _is_seekable(fs, path, info["size"])
 
     return _retried(url, look)
 
 
-def size_of(url: str, options: Mapping[str, Any]) -> int | None:
-    return _retried(url, lambda: _info(*_file_system(url, options))["size"])
+def _version(info: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={info[key]}" for key in sorted(info) if _VERSION_KEY.search(key))
 
 
 class RemoteFile(io.RawIOBase):
     """A file behind a URL.
 
     Each read of a seekable file asks for its own range. Any other file is read as one stream, which after a break is
-    opened again and read up to the same place.
+    opened again and read up to the same place. After each request, the file is checked to be still the same.
     """
 
-    def __init__(self, url: str, options: Mapping[str, Any], size: int | None, is_seekable: bool) -> None:
-        self._url, self._options, self._size, self._is_seekable = url, options, size, is_seekable
+    def __init__(
+        self,
+        url: str,
+        access: Access,
+        size: int | None,
+        version: str,
+        is_seekable: bool,
+        on_read: Callable[[int], None] | None = None,
+    ) -> None:
+        self._url, self._access, self._size, self._version = url, access, size, version
+        self._is_seekable, self._on_read = is_seekable, on_read
+        self._held: list[tuple[int, bytes]] = []  # ranges that were fetched ahead, by their first byte
         self._position = 0
         self._stream: Any = None
 
@@ -115,8 +195,9 @@ class RemoteFile(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         count = len(buffer) if self._size is None else min(len(buffer), self._size - self._position)
-        read = self._read_range if self._is_seekable else self._read_stream
-        data = _retried(self._url, lambda: read(count)) if count > 0 else b""
+        data = self._read(count) if count > 0 else b""
+        if self._on_read:
+            self._on_read(len(data))
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
@@ -125,11 +206,42 @@ class RemoteFile(io.RawIOBase):
         self._drop_stream()
         super().close()
 
-    def _read_range(self, count: int) -> bytes:
-        fs, path = _file_system(self._url, self._options)
-        if len(data := fs.cat_file(path, start=self._position, end=self._position + count)) != count:
-            raise OSError(f"{len(data):,} bytes came of the {count:,} at {self._position:,}")
+    def hold(self, ranges: Sequence[tuple[int, int]]) -> None:
+        """Fetches ranges that will be read in many small parts, and forgets those that it held before."""
+        self._held = []
+        for start, stop in ranges:
+            self._held.append((start, _retried(self._url, functools.partial(self._read_range, start, stop - start))))
+
+    def _read(self, count: int) -> bytes:
+        if not self._is_seekable:
+            return _retried(self._url, lambda: self._read_stream(count))
+        for start, data in self._held:
+            if start <= self._position < start + len(data):
+                return data[self._position - start : self._position - start + count]
+        return _retried(self._url, lambda: self._read_range(self._position, count))
+
+    def _read_range(self, start: int, count: int) -> bytes:
+        fs, path = _file_system(self._url, self._access)
+        try:
+            data = fs.cat_file(path, start=start, end=start + count)
+        except Exception as error:
+            if getattr(error, "status", None) == _PAST_THE_END:
+                self._check_unchanged(fs, path)
+            raise
+        self._check_unchanged(fs, path)
+        if len(data) != count:
+            raise OSError(f"{len(data):,} bytes came of the {count:,} at {start:,}")
         return data
+
+    def _check_unchanged(self, fs: Any, path: str) -> None:
+        """An answer may lack the size or the version by a fault, which is no change."""
+        fs.invalidate_cache()
+        info = _info(fs, path)
+        size, version = info["size"], _version(info)
+        if (size != self._size and None not in (size, self._size)) or (
+            version and self._version and version != self._version
+        ):
+            raise FileChanged.of(self._url, self._size, size)
 
     def _read_stream(self, count: int) -> bytes:
         try:
@@ -143,10 +255,11 @@ class RemoteFile(io.RawIOBase):
         return data
 
     def _open_stream(self) -> None:
-        fs, path = _file_system(self._url, self._options)
+        fs, path = _file_system(self._url, self._access)
         self._fs = fs  # An archive would be closed if its file system were freed.
         # Given a size, even a wrong one, fsspec makes no request but the one for the stream.
         self._stream = fs.open(path, "rb", **({"block_size": 0, "size": 1} if _is_http(fs) else {}))
+        self._check_unchanged(fs, path)
         left = self._position
         while left:
             if not (passed := len(self._stream.read(min(left, _SKIPPED_BYTES)))):
@@ -160,10 +273,25 @@ class RemoteFile(io.RawIOBase):
                 stream.close()
 
 
-def _file_system(url: str, options: Mapping[str, Any]) -> tuple[Any, str]:
+def _file_system(url: str, access: Access) -> tuple[Any, str]:
+    core = require("fsspec.core", "remote")
     # fsspec changes the dicts that hold the options of a chain's links.
-    copied = {name: dict(value) if isinstance(value, dict) else value for name, value in options.items()}
-    return require("fsspec.core", "remote").url_to_fs(url, **copied)
+    options = {name: dict(value) if isinstance(value, dict) else value for name, value in access.options.items()}
+    last_link = url.rpartition("::")[2] if re.search(r"::https?://", url) else url
+    if (protocol := last_link.partition("://")[0]) in ("http", "https"):
+        own = options.setdefault(protocol, {}) if last_link != url or protocol in options else options
+        own["client_kwargs"] = _session_options(last_link) | own.get("client_kwargs", {})
+    return core.url_to_fs(access.signed(url), **options)
+
+
+def _session_options(url: str) -> dict[str, Any]:
+    """Ranges count bytes as they are sent, so the server is asked not to compress them.
+
+    One that has the file stored compressed says so with Content-Encoding all the same, and it is then read as a stream.
+    If the file's name tells of that compression too, the reader undoes it, and the session must not.
+    """
+    timeout = require("aiohttp", "remote").ClientTimeout(total=None, sock_connect=SILENCE_S, sock_read=SILENCE_S)
+    return {"headers": {"Accept-Encoding": "identity"}, "auto_decompress": not compression_of(url), "timeout": timeout}
 
 
 def _is_http(fs: Any) -> bool:
@@ -204,7 +332,9 @@ def _retried(url: str, attempt: Callable[[], Result]) -> Result:
     tries = len(WAITS_S) + 1
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(lambda error: isinstance(error, Exception) and not _lasting(url, error)),
-        wait=tenacity.wait_chain(*map(tenacity.wait_fixed, WAITS_S)),
+        wait=lambda state: max(
+            WAITS_S[min(state.attempt_number, tries - 1) - 1], _asked_wait(state.outcome.exception())
+        ),
         stop=tenacity.stop_after_attempt(tries),
         reraise=True,
     )
@@ -213,19 +343,35 @@ def _retried(url: str, attempt: Callable[[], Result]) -> Result:
     except Exception as error:
         if lasting := _lasting(url, error):
             raise lasting from None
-        reason = f"{type(error).__name__}: {error}".removesuffix(": ")
-        raise Unreachable(f"{brief(url)} could not be read in {tries} tries ({brief(reason)}).") from error
+        reason = without_secrets(f"{type(error).__name__}: {error}".removesuffix(": "))
+        # The error itself is left out of the traceback, as it may show the URL's signature.
+        raise Unreachable(f"{brief(url)} could not be read in {tries} tries ({brief(reason)}).") from None
+
+
+def _asked_wait(error: BaseException) -> float:
+    """The seconds in the answer's Retry-After, which is a number or a date."""
+    asked = str((getattr(error, "headers", None) or {}).get("Retry-After", 0))
+    try:
+        seconds = (
+            int(asked) if asked.isdecimal() else email.utils.parsedate_to_datetime(asked).timestamp() - time.time()
+        )
+    except ValueError:
+        return 0
+    return min(seconds, LONGEST_WAIT_S)
 
 
 def _lasting(url: str, error: Exception) -> Exception | None:
-    """The error to raise at once if trying again cannot help, or else None."""
+    """The error to raise at once if trying again cannot help, or else None. It is never skipped as bad data."""
+    if isinstance(error, FileChanged):
+        return error
     status = getattr(error, "status", None)
     if status in (404, 410) or isinstance(error, FileNotFoundError):
         hint = " Workers do not share memory://, so pass workers=0." if url.startswith("memory://") else ""
-        return FileNotFoundError(f"There is no file {brief(url)}.{hint}")
+        return refusal(f"There is no file {brief(url)}.{hint}", FileNotFoundError)
     if isinstance(status, int) and 400 <= status < 500 and status not in _PASSING_STATUSES:
-        return PermissionError(f"{brief(url)}: the server refuses it with status {status}. Check storage_options=.")
+        cure = "Check storage_options=, and whether the URL's signature has expired"
+        return refusal(f"{brief(url)}: the server refuses it with status {status}. {cure}.", PermissionError)
     if isinstance(error, ValueError) and str(error).startswith("Protocol not known"):
         return ValueError(f"{brief(url)}: {error}.")
     kind = next((kind for kind in _LASTING_ERRORS if isinstance(error, kind)), None)
-    return kind and kind(f"{brief(url)}: {str(error).rstrip('.')}.")
+    return kind and refusal(f"{brief(url)}: {without_secrets(str(error)).rstrip('.')}.", kind)

@@ -4,11 +4,13 @@
 """
 
 import contextlib
+import io
 import itertools
+import json
 import re
 import tarfile
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +18,20 @@ from genloader.errors import brief
 from genloader.pipeline.failures import Failed
 from genloader.sources.adapters.guessed_signature import FEW_SAMPLES
 from genloader.sources.columns import Columns, shaped
-from genloader.sources.files import LocatedBytes, Location, MemoryFile, bad_file, compression_of, decompressed
+from genloader.sources.files import (
+    ACCESS_ERRORS,
+    LocatedBytes,
+    Location,
+    MemoryFile,
+    bad_file,
+    compression_of,
+    decompressed,
+)
 from genloader.sources.folders.audio import AUDIO_SUFFIXES, rate_of
-from genloader.sources.records.pieces import Paths, Piece, StoredFiles
+from genloader.sources.records.index import Found, Unpacked
+from genloader.sources.records.items import Record, RecordFile
+from genloader.sources.records.pieces import Paths, Piece
+from genloader.sources.records.source import RecordSource
 from genloader.spec.field import Field
 from genloader.spec.signature import Slot
 
@@ -40,8 +53,15 @@ _FIRST_DOT = "A sample's name ends at the first dot, so cat.7.jpg would have to 
 Group = dict[str, Any]  # a sample's members by extension
 
 
-class TarShards(StoredFiles):
-    """The samples of WebDataset shards. An item is a shard, so have several for each worker.
+class _Span(NamedTuple):
+    """Where a member's contents lie in a shard."""
+
+    start: int
+    size: int
+
+
+class TarShards(RecordSource):
+    """The samples of WebDataset shards.
 
     By default a sample is a dict by the first sample's extensions, in lower case, with its name as `"__key__"`. `cls`
     is an integer, and the rest are bytes, for `DecodeImage`, `DecodeAudio` or a function of yours.
@@ -50,13 +70,19 @@ class TarShards(StoredFiles):
         paths: A path, a glob, a range such as `"train-{000..099}.tar"`, an fsspec URL, or a list of those.
         columns: The parts of the sample, such as `["jpg", "cls"]`. A part is an extension, `"__key__"`, or a dict of
             those. `"jpg;png"` takes the first of them that a sample has.
+        stream: Whether to read each shard from its start, with no index. By default only URLs are read so.
         storage_options: What fsspec needs to reach the URLs, such as credentials.
     """
 
     def __init__(
-        self, paths: Paths, columns: Columns | None = None, *, storage_options: Mapping[str, Any] | None = None
+        self,
+        paths: Paths,
+        columns: Columns | None = None,
+        *,
+        stream: bool | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(paths, storage_options)
+        super().__init__(paths, stream, storage_options)
         self.columns = columns
         self._choices: list[list[str]] = []  # for each field, the extensions that may fill it
         groups = (group for file in self._whole_files() for group in self._groups(file, None))
@@ -73,16 +99,75 @@ class TarShards(StoredFiles):
             else:
                 self.signature = shaped(columns, single, _refuse_vector)
 
-    def items(self) -> list[Piece]:
-        return self._for_each_file(lambda file: file)
+    def sample(self, item: Record, rng: np.random.Generator) -> Any:
+        # It is written again to say that samples are read singly, as a block of large files would gain nothing.
+        return super().sample(item, rng)
 
-    def generate(self, item: Piece, rng: np.random.Generator) -> Iterator[Any]:
-        for group in self._groups(item, set(itertools.chain(*self._choices))):
+    @property
+    def _wanted(self) -> set[str]:
+        return set(itertools.chain(*self._choices))
+
+    def _samples_in(self, piece: Piece) -> Iterator[Any]:
+        for group in self._groups(piece, self._wanted):
             try:
-                sample = Slot.fill(self.signature, [_value(item, group, choices) for choices in self._choices])
+                sample = Slot.fill(self.signature, [_value(piece, group, choices) for choices in self._choices])
             except ValueError as error:
                 sample = Failed(error)
             yield sample
+
+    def _recipe(self) -> str:
+        return ascii(("tar", self._choices))
+
+    def _compression(self, file: Piece) -> str | None:
+        with self._open(file, tarfile.BLOCKSIZE) as opened:
+            return _compression_of(file, opened)
+
+    def _scan(self, file: Piece) -> Iterator[Found]:
+        """A record is a line of JSON, and then the contents of the sample's members if they had to be unpacked.
+
+        The JSON has the sample's name, whether it is in place, and each field's extension, first byte and size.
+        """
+        is_in_place = self._is_in_place(file)
+        for row, group in enumerate(self._groups(file, self._wanted, is_in_place)):
+            members, contents = [], list[bytes]()
+            try:
+                for choices in self._choices:
+                    extension, value = _member(file, group, choices)
+                    if isinstance(value, bytes):
+                        contents.append(value)
+                        value = _Span(sum(map(len, contents[:-1])), len(value))
+                    members.append([extension, *(value if extension != KEY else (0, 0))])
+            except ValueError as error:
+                yield Failed(error)
+            else:
+                head = json.dumps([group[KEY], is_in_place, members]).encode()
+                yield Unpacked([b"".join([head, b"\n", *contents])], [row])
+
+    def _decode(self, records: list[bytes], items: Sequence[Record]) -> list:
+        return list(map(list, zip(*map(self._fields_in, records, items))))
+
+    def _fields_in(self, record: bytes, item: Record) -> list:
+        piece, end = item._file.piece, record.index(b"\n")
+        key, is_in_place, members = json.loads(record[:end])
+        group: Group = {KEY: key}
+        with self._open(piece) if is_in_place else io.BytesIO(record) as file:
+            for extension, start, size in members:
+                if extension != KEY:
+                    file.seek(start if is_in_place else end + 1 + start)
+                    place = f"member {brief(f'{key}.{extension}')}"
+                    group[extension] = LocatedBytes.of(file.read(size), piece.path, place)
+        return [_value(piece, group, choices) for choices in self._choices]
+
+    def _column_names(self, file: Piece) -> list[str]:
+        groups = itertools.islice(self._groups(file, set()), FEW_SAMPLES)
+        return list(dict.fromkeys(name for group in groups for name in group))
+
+    def _values(self, file: RecordFile, length: int, name: str) -> Iterator[Any]:
+        for group in self._groups(file.piece, {name}):
+            try:
+                yield _value(file.piece, group, [name])
+            except ValueError:
+                yield None
 
     def _field(self, choices: list[str], seen: list[Group], later: Iterator[Group]) -> Field:
         """The field for one of these extensions. It adds `later` samples to those `seen` until one has it."""
@@ -102,11 +187,11 @@ class TarShards(StoredFiles):
                 meta["sample_rate"] = rate_of(MemoryFile(data, extension))
         return Field((), "int64") if _is_class(choices[0]) else Field((), "string", meta=meta)
 
-    def _groups(self, piece: Piece, wanted: set[str] | None) -> Iterator[Group]:
+    def _groups(self, piece: Piece, wanted: set[str] | None, gives_spans: bool = False) -> Iterator[Group]:
         """The samples of a shard. Only members with a wanted extension are read, or all if `wanted` is None."""
         group: Group = {}
         try:
-            for name, data in self._members(piece, wanted):
+            for name, data in self._members(piece, wanted, gives_spans):
                 if not (parts := _NAME.fullmatch(name)):
                     continue
                 key, extension = parts[1], parts[2].lower()
@@ -122,6 +207,8 @@ class TarShards(StoredFiles):
                 if isinstance(data, bytes):
                     data = LocatedBytes.of(data, piece.path, f"member {brief(name)}")
                 group[extension] = data
+        except ACCESS_ERRORS:
+            raise
         except ValueError:
             if wanted and group and all(not group.keys().isdisjoint(choices) for choices in self._choices):
                 yield group  # The damage lies after this sample.
@@ -129,24 +216,35 @@ class TarShards(StoredFiles):
         if group:
             yield group
 
-    def _members(self, piece: Piece, wanted: set[str] | None) -> Iterator[tuple[str, bytes | ValueError | None]]:
+    def _members(self, piece: Piece, wanted: set[str] | None, gives_spans: bool) -> Iterator[tuple[str, Any]]:
         def is_wanted(name: str) -> bool:
             parts = _NAME.fullmatch(name)
             return parts is not None and (wanted is None or parts[2].lower() in wanted)
 
         with self._open(piece) as file:
-            # Shards are often gzipped under a plain name, as the programs that read them do not mind.
-            compression = compression_of(piece.path) or (".gz" if file.peek(2).startswith(_GZIP_START) else None)
+            compression = _compression_of(piece, file)
             with decompressed(piece.path, file, compression) as stream:
-                yield from _read_members(piece.path, stream, piece.is_seekable and not compression, is_wanted)
+                can_seek = piece.is_seekable and not compression
+                yield from _read_members(piece.path, _TarInput(stream, can_seek), is_wanted, gives_spans)
+
+
+def _compression_of(piece: Piece, file: io.BufferedReader) -> str | None:
+    """Shards are often gzipped under a plain name, as the programs that read them do not mind."""
+    return compression_of(piece.path) or (".gz" if file.peek(2).startswith(_GZIP_START) else None)
+
+
+def _member(piece: Piece, group: Group, choices: list[str]) -> tuple[str, Any]:
+    """The first of these extensions that the sample has, and what it holds."""
+    if (extension := next((one for one in choices if one in group), None)) is None:
+        cause = f"the sample {brief(group[KEY])} has no {brief(';'.join(choices))}, only {brief(list(group)[1:])}"
+        raise bad_file(piece.path, f"{cause}. A sample's files must be neighbours, as with tar --sort=name")
+    if isinstance(value := group[extension], ValueError):
+        raise value
+    return extension, value
 
 
 def _value(piece: Piece, group: Group, choices: list[str]) -> Any:
-    if (value := next((group[one] for one in choices if one in group), None)) is None:
-        cause = f"the sample {brief(group[KEY])} has no {brief(';'.join(choices))}, only {brief(list(group)[1:])}"
-        raise bad_file(piece.path, f"{cause}. A sample's files must be neighbours, as with tar --sort=name")
-    if isinstance(value, ValueError):
-        raise value
+    _, value = _member(piece, group, choices)
     if not _is_class(choices[0]):
         return value
     if not (number := _INTEGER.fullmatch(value)):
@@ -219,18 +317,21 @@ class _TarInput:
 
 
 def _read_members(
-    path: Location, stream: Any, can_seek: bool, is_wanted: Callable[[str], bool]
-) -> Iterator[tuple[str, bytes | ValueError | None]]:
+    path: Location, file: _TarInput, is_wanted: Callable[[str], bool], gives_spans: bool
+) -> Iterator[tuple[str, bytes | _Span | ValueError | None]]:
     """Yields a name and a value for each member that is no folder.
 
-    The value is the member's contents, or the error that says why they cannot be had, or None if it is not wanted.
+    The value is the member's contents or their span, the error that says why they cannot be had, or None if the
+    member is not wanted.
     """
-    file, name = _TarInput(stream, can_seek), None
+    name = None
     try:
         for member in _headers(file):
             if not member.isdir():
                 name = member.name
-                yield name, _contents(path, file, member) if is_wanted(name) else None
+                yield name, _contents(path, file, member, gives_spans) if is_wanted(name) else None
+    except ACCESS_ERRORS:
+        raise
     except (_Damage, tarfile.TarError, RecursionError, ValueError, IndexError, OverflowError) as error:
         what = f"truncated or damaged at or after {brief(name)}" if name else "truncated or damaged, or not a tar file"
         raise bad_file(path, f"it is {what} ({error})") from None
@@ -249,11 +350,17 @@ def _headers(file: _TarInput) -> Iterator[tarfile.TarInfo]:
             raise _Damage("a header is invalid")
 
 
-def _contents(path: Location, file: _TarInput, member: tarfile.TarInfo) -> bytes | ValueError:
+def _contents(path: Location, file: _TarInput, member: tarfile.TarInfo, gives_span: bool) -> bytes | _Span | ValueError:
     if not member.isreg() or member.issparse():
         cause = "is a link, a device or a sparse file. Make the shard with tar --dereference --hard-dereference"
     elif not 0 <= member.size <= MAX_MEMBER_BYTES:
         cause = f"is over the limit of {MAX_MEMBER_BYTES:,} bytes"
+    elif gives_span:
+        span = _Span(file.tell(), member.size)
+        if member.size:  # Its last byte shows that the member is whole.
+            file.seek(span.start + span.size - 1)
+            file.take(1)
+        return span
     else:
         return file.take(member.size)
     return bad_file(path, f"{brief(member.name)} {cause}")

@@ -52,11 +52,17 @@ class Classes:
         return index
 
     def _find(self, labels: Iterable[tuple[int, str]], other_reading: str | None) -> list[str]:
-        counts, first_lines = Counter[str](), dict[str, int]()
+        written, lines = dict[str, int](), list[int]()  # how often each cell comes, and where it first does
         for line, cell in labels:
-            name = _composed(cell)
-            counts[name] += 1
-            first_lines.setdefault(name, line)
+            if cell in written:
+                written[cell] += 1
+            else:
+                written[cell] = 1
+                lines.append(line)
+        counts, first_lines = Counter[str](), dict[str, int]()
+        for line, (cell, count) in zip(lines, written.items()):
+            counts[_composed(cell)] += count
+            first_lines.setdefault(_composed(cell), line)
         names = _sorted_names(counts)
         are_numbers = all(whole_number(name) is not None for name in names)
         if other_reading and (other := _other_contents(counts, self._has_label_name)):

@@ -49,6 +49,7 @@ from genloader.sources.text import checked_encoding
 from genloader.spec.field import Field
 
 _IDENTIFIER = re.compile(r"(.*[ _])?(id|index|fold)")  # A number by such a name describes the row, and is no data.
+_LEAST_KEPT_ROWS = 50_000
 _LARGEST_FLOAT32 = 2.0**128 - 2.0**103  # from here on, numbers round to infinity
 
 
@@ -69,6 +70,60 @@ class ManifestItem:
     def __repr__(self) -> str:
         shown = {name: str(value) if isinstance(value, Path) else value for name, value in self._values.items()}
         return f"ManifestItem({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
+
+
+class ManifestItems(Sequence):
+    """The rows, which are kept as columns of text and made on demand. `pipeline/items.py` describes `_gl_` methods."""
+
+    _is_shared_by_threads = True
+
+    def __init__(self, columns: dict[str, Column], cells: Cells, chosen: np.ndarray | range) -> None:
+        self._columns, self._cells, self._chosen = columns, cells, chosen
+
+    def __len__(self) -> int:
+        return len(self._chosen)
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return [self[place] for place in range(len(self))[at]]
+        row, cells = self._chosen[at], self._cells.columns
+        values = {key: column.value(cells[key][row]) for key, column in self._columns.items()}
+        return ManifestItem(self._cells.lines[row], values)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | ManifestItems) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} rows of a manifest>"
+
+    def _gl_take(self, places: np.ndarray) -> "ManifestItems":
+        return ManifestItems(self._columns, self._cells, np.asarray(self._chosen)[places])
+
+    def _gl_values(self, name: str) -> list | None:
+        if (key := column_key(name)) not in self._columns:
+            return None
+        return self._columns[key].values(self._cells_of(key))
+
+    def _gl_parts(self) -> list:
+        return [self._cells_of(key) for key in self._columns]
+
+    def _cache_facts(self) -> dict[str, Any]:
+        return {"items": list(self)}
+
+    def _cells_of(self, key: str) -> Sequence[str]:
+        cells = self._cells.columns[key]
+        return cells if isinstance(self._chosen, range) else [cells[row] for row in self._chosen.tolist()]
+
+
+@dataclasses.dataclass
+class _LatestReading:
+    """The cells that the constructor read, so that `items()` need not parse an unchanged file again."""
+
+    _is_shared_by_threads = True
+
+    stamp: tuple
+    table: Table | FrameTable
+    cells: Cells
 
 
 class Manifest(Source):
@@ -97,7 +152,8 @@ class Manifest(Source):
     """
 
     class_names: list[str]
-    _parent_only = ("_frame",)
+    _parent_only = "_frame", "_latest"
+    _latest: _LatestReading | None = None
 
     def __init__(
         self,
@@ -138,12 +194,22 @@ class Manifest(Source):
             self._frame = FrameTable(path)
         self._declare(class_names)
 
-    def items(self) -> list[ManifestItem]:
-        table = self._table()
-        cells = read_cells(table, self.path_templates or {})
-        # The file is read afresh, so it may have lost a column by now.
-        values = [map(column.value, cells.columns[_key(table, cells, key)]) for key, column in self._columns.items()]
-        return [ManifestItem(line, dict(zip(self._columns, row))) for line, row in zip(cells.lines, zip(*values))]
+    def items(self) -> Sequence[ManifestItem]:
+        latest = self._latest if self._latest and self._latest.stamp == self._stamp() else self._read()
+        for key in self._columns:  # A file that has changed may have lost a column.
+            _key(latest.table, latest.cells, key)
+        items = ManifestItems(self._columns, latest.cells, range(len(latest.cells.lines)))
+        return items if type(self).items is Manifest.items else list(items)  # A subclass may well sort or extend them.
+
+    def _stamp(self) -> tuple:
+        """It changes with the file, and with the arguments that say how the file is read."""
+        status = self.path and self.path.stat()
+        version = status and (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+        return self.path, version, repr((self.encoding, self.quotes, self.header, self.path_templates))
+
+    def _read(self) -> _LatestReading:
+        table, stamp = self._table(), self._stamp()
+        return _LatestReading(stamp, table, read_cells(table, self.path_templates or {}))
 
     def sample(self, item: ManifestItem, rng: np.random.Generator) -> Any:
         values = {column.key: column.read(item._values[column.key], item._line) for column in self._used}
@@ -179,8 +245,10 @@ class Manifest(Source):
 
     def _declare(self, class_names: Sequence[str | int] | None) -> None:
         """Reads the whole table, to find what each column holds, and from that the signature."""
-        table = self._table()
-        cells = read_cells(table, self.path_templates or {})
+        latest = self._read()
+        table, cells = latest.table, latest.cells
+        # A small file is read again. It may be rewritten within one tick of the clock, which no stamp would show.
+        self._latest = latest if len(cells.lines) >= _LEAST_KEPT_ROWS else None
         stated = {_key(table, cells, name): kind for name, kind in (self.kinds or {}).items()}
         kinds = find_kinds(cells, stated)
         if class_names is None:

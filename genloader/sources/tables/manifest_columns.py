@@ -53,14 +53,17 @@ def find_kinds(cells: Cells, stated: Mapping[str, Kind]) -> dict[str, Kind]:
 
 def _guess_kind(key: str, cells: Sequence[str]) -> Kind:
     """Most cells decide, so that a faulty one fails as its own row instead of changing what the column is."""
-    present = [cell for cell in cells if not is_missing(cell)]
+    gaps = set(filter(is_missing, set(cells)))
+    present = [cell for cell in cells if cell not in gaps] if gaps else cells
     votes = Counter(map(_kind_of_cell, present[:: len(present) // _VOTING_CELLS + 1]))
     candidates: tuple[Kind, ...] = "image", "audio", "number", "text"
     kind: Kind = max(candidates, key=votes.__getitem__) if votes else "text"
     if kind == "image" and ("mask" in key or "segmentation" in key or key in LABEL_HEADINGS):
         return "mask"
     if key in LABEL_HEADINGS and kind in ("number", "text"):
-        has_fractions = kind == "number" and any(is_number(cell) and whole_number(cell) is None for cell in present)
+        has_fractions = kind == "number" and any(
+            is_number(cell) and whole_number(cell) is None for cell in set(present)
+        )
         are_prices = kind == "number" and any(sign in present[0] for sign in "$€£¥")
         return "number" if has_fractions or are_prices else "label"
     return kind
@@ -84,11 +87,11 @@ def _kind_of_cell(cell: str) -> Kind:
     return "number" if is_number(cell) or (len(cell) < 40 and _DRESSED_NUMBER.fullmatch(cell)) else "text"
 
 
-def _are_lists_of_names(cells: Iterable[str]) -> bool:
+def _are_lists_of_names(cells: Sequence[str]) -> bool:
     """Lists of numbers do not count, as they may as well be one-hot vectors or boxes."""
-    present = [cell for cell in cells if cell]
+    present = filter(None, cells)
     are_names = (isinstance(cell, ListCell) and all(isinstance(part, str) for part in cell.parts) for cell in present)
-    return bool(present) and all(are_names)
+    return any(cells) and all(are_names)
 
 
 class Column:
@@ -124,7 +127,7 @@ class Column:
         self._class_names = class_names
         self._fill = fill
         self._may_be_lossy = True  # for masks, if the user has stated their kind
-        self._is_whole = kind == "number" and _are_integers(cells.columns[key])
+        self._is_whole = kind == "number" and _are_integers(set(cells.columns[key]))
         if self._is_whole and isinstance(fill, float) and not fill.is_integer():
             self._is_whole = not any(map(is_missing, cells.columns[key]))
         self._is_spaced = kind == "multi_label" and _do_spaces_separate(cells.columns[key], class_names)
@@ -156,6 +159,12 @@ class Column:
             except ValueError:
                 return cell
         return _split_labels(cell, self._is_spaced) if self.kind == "multi_label" else str(cell)
+
+    def values(self, cells: Sequence[str]) -> list:
+        """The value of each cell. A cell that is repeated is worked out once."""
+        if self.kind == "multi_label":  # Cells of equal text may hold different lists.
+            return list(map(self.value, cells))
+        return list(map({cell: self.value(cell) for cell in set(cells)}.__getitem__, cells))
 
     def read(self, value: Any, line: int) -> Any:
         """The item's value as the sample holds it."""
@@ -200,7 +209,7 @@ class Column:
                 f"Pass {self._kinds_argument('text')} to get them as written, 'number' to keep their values, "
                 "'multi_label' if a cell may list several, or 'label' if they are classes"
             )
-            labels = ((line, self.value(cell)) for line, cell in cells.with_lines(self.key))
+            labels = zip(cells.lines, self.values(cells.columns[self.key]))
             advice = other_reading if is_guessed else None
             self.classes = Classes(self.path, labels, self._class_names, advice, self.key in LABEL_HEADINGS)
             return
@@ -243,7 +252,7 @@ class Column:
 
     def numbers(self, cells: Cells) -> np.ndarray:
         """The values of a column of numbers, with NaN for each faulty cell."""
-        values = map(self.value, cells.columns[self.key])
+        values = self.values(cells.columns[self.key])
         return np.array([np.nan if isinstance(value, str) else value for value in values])
 
     def _error(self, problem: str, line: int | None = None) -> ValueError:

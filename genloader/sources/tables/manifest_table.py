@@ -1,5 +1,7 @@
 """Gets a manifest's cells: from a CSV file or a DataFrame, and with its path templates filled in."""
 
+import array
+import itertools
 import os
 import re
 import string
@@ -20,6 +22,8 @@ from genloader.sources.tables.table import Headings, Table, bad_table
 
 _USUAL_HEADINGS = {"path", "file", "filename", "filepath", "image", "img", "photo", "mask", "audio", *LABEL_HEADINGS}
 _FLOAT_ID_OR_EMPTY = re.compile(r"(\d+\.0)?")
+_ROWS_AT_ONCE = 256
+_MOST_SHARED_CELLS = 2**16  # distinct ones of a column
 _TEMPLATE_EXAMPLE = "{'id': 'train/{}.jpg'}"
 
 
@@ -137,8 +141,14 @@ class Cells(NamedTuple):
 
 def read_cells(table: Table | FrameTable, templates: Mapping[str, str]) -> Cells:
     """The named columns, and those that the path templates make."""
-    lines, rows = zip(*table.rows())
-    by_position = list(zip(*rows))
+    rows, lines = table.rows(), array.array("q")
+    by_position: list[list[str]] = [[] for _ in table.names]
+    shared: list[dict[str, str]] = [{} for _ in table.names]  # Equal cells of a file, such as labels, share one object.
+    while some := list(itertools.islice(rows, _ROWS_AT_ONCE)):
+        lines.extend([row.line for row in some])
+        for column, known, cells in zip(by_position, shared, zip(*[row.cells for row in some])):
+            is_shared = table.path is not None and len(known) < _MOST_SHARED_CELLS
+            column += map(known.setdefault, cells, cells) if is_shared else cells
     written = {column_key(name): by_position[table.position(name)] for name in table.names if name}
     made = {column_key(name): _fill_template(table, name, text, by_position) for name, text in templates.items()}
     return Cells(lines, {**written, **made})

@@ -367,7 +367,8 @@ def _spanning_rows(rows: list[Row]) -> tuple[list[Row], Row | None]:
             nearly_full.append(row)
         elif not gaps and all(is_number(cell) or is_missing(cell) for cell in row.cells):
             # With one column, only its place tells the header from a title: it is the last row above the numbers.
-            return full[-1:] if len(used) == 1 else full + nearly_full, row
+            is_one_column = len(used) == 1 and not (full and sum(map(bool, full[-1].cells)) > 1)
+            return full[-1:] if is_one_column else full + nearly_full, row
         elif not gaps:
             full.append(row)
     return full + nearly_full, None

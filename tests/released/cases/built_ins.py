@@ -166,15 +166,15 @@ SOURCES = {
     ),
 }
 
-REACH, LINE = {"storage_options": {"anon": True}}, {"n": user.NUMBER, "t": gl.Field((), "string")}
-shard = call(S.TarShards, "shard.tar")
+REACH, LINE = {"storage_options": {"anon": True}, "stream": True}, {"n": user.NUMBER, "t": gl.Field((), "string")}
+shard = call(S.TarShards, "shard.tar", stream=True)
 
 STORED = {
-    "TextLines": source(call(S.TextLines, "rows.jsonl")),
+    "TextLines": source(call(S.TextLines, "rows.jsonl", stream=True)),
     "TextLines, arguments": source(call(S.TextLines, ["other.csv", "reads.f*"], encoding="cp1252", **REACH)),
-    "JsonLines": source(call(S.JsonLines, "rows.jsonl", LINE)),
+    "JsonLines": source(call(S.JsonLines, "rows.jsonl", LINE, stream=True)),
     "JsonLines, arguments": source(call(S.JsonLines, "rows.jsonl", LINE, encoding="latin-1", **REACH)),
-    "Parquet": source(call(S.Parquet, "rows.parquet", missing="")),
+    "Parquet": source(call(S.Parquet, "rows.parquet", missing="", stream=True)),
     "Parquet, arguments": source(call(S.Parquet, "rows.parquet", ["tokens", ["label"]], dtype="float64", **REACH)),
     "TarShards": source(shard),
     "TarShards, arguments": source(call(shard, ["png", "cls"], **REACH)),
@@ -343,6 +343,27 @@ NEWER_READERS = {
     "Voc": source(call(S.Voc, "voc")),
     "Voc, arguments": source(call(S.Voc, "voc", "val", class_names=["dog", "cat"])),
     "Coco, masks and keypoints": source(call(S.Coco, "shapes.json", "scenes", masks=True, keypoints=True)),
+    "TextLines, records": source(call(S.TextLines, "rows.jsonl")),
+    "JsonLines, records": source(call(S.JsonLines, "rows.jsonl", LINE | {"none": user.NUMBER}, missing=-1)),
+    "Parquet, records": source(call(S.Parquet, "rows.parquet", missing="")),
+    "TarShards, records": source(call(S.TarShards, "shard.tar")),
+    "split of records": Case(lambda: gl.split(S.JsonLines("rows.jsonl", LINE), {"a": 0.6, "b": 0.4})["a"], OPTIONS),
+    "Csv": source(call(S.Csv, "photos.csv")),
+    "Csv, arguments": source(
+        call(
+            S.Csv,
+            "gaps/run/a.tsv",
+            ["é"],
+            missing=-1,
+            types={"é": "float64"},
+            dtype="float64",
+            encoding="cp1252",
+            quotes=True,
+            **REACH,
+        )
+    ),
+    "TFRecords": source(call(S.TFRecords, "numbers.tfrecord", {"n": user.NUMBER})),
+    "TFRecords, arguments": source(call(S.TFRecords, "numbers.tfrecord", {"n": user.NUMBER}, **REACH)),
     "ImageFolder, channels, dtype and ignore": source(call(images, channels=4, dtype="uint16", ignore=["more"])),
     "MaskFolder, channels and dtype": source(call(S.MaskFolder, "scenes", "masks", channels=1, dtype="float32")),
     "AudioFolder, ignore": source(call(sounds, ignore=["1.wav"])),

@@ -1,4 +1,4 @@
-"""Wrote the files beside it, with datasets 5.2.0 and webdataset 1.0.2, under `tests/isolation.py`.
+"""Wrote the files beside it, with datasets 5.2.0, webdataset 1.0.2 and TensorFlow 2.22, under `tests/isolation.py`.
 
 The pins of `tests/released` hold the size of datasets.parquet, so keep that file as it is.
 """
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import datasets
 import numpy as np
+import tensorflow as tf
 import webdataset
 from PIL import Image
 
@@ -37,3 +38,8 @@ with webdataset.TarWriter("webdataset.tar.gz") as shard:
     for n, image in enumerate(images):
         mask = np.full((2, 3 + n), n, "uint8")
         shard.write({"__key__": f"v1.0/é{n}", "png": image, "seg.png": mask, "cls": n, "json": {"n": n}})
+
+with tf.io.TFRecordWriter("tensorflow.tfrecord") as writer:
+    for n in range(7):
+        example = tf.train.Example(features={"feature": {"n": {"int64_list": {"value": [50 * n]}}}})
+        writer.write(example.SerializeToString())

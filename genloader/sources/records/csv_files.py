@@ -1,0 +1,295 @@
+"""CSV files of any size. Their layout is found by the rules of `tables/table.py`, as a manifest's is."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from genloader.arguments import choice, flag, require
+from genloader.errors import brief
+from genloader.pipeline.failures import Failed
+from genloader.sources import text
+from genloader.sources.columns import Columns, FloatType, blurred_columns, float_type, needs_float64, shaped
+from genloader.sources.files import ACCESS_ERRORS, bad_file, compression_of, decompressed
+from genloader.sources.records.blocks import (
+    BadRecord,
+    Missing,
+    cast_exactly,
+    checked_missing,
+    fill_for,
+    objects,
+    sift_rows,
+)
+from genloader.sources.records.items import RecordFile
+from genloader.sources.records.packed_rows import TableSource
+from genloader.sources.records.pieces import Paths, Piece
+from genloader.sources.tables.cells import column_key, doubtful_thousands, is_missing, is_number, to_number
+from genloader.sources.tables.rows import NumberedLines, Row
+from genloader.sources.tables.table import Table
+from genloader.spec.field import Field
+
+CellType = Literal["int64", "float32", "float64", "string"]
+
+# The columns' types follow from the first file's first rows: so many, or fewer if they have more cells than this.
+TYPED_ROWS, _TYPED_CELLS = 10_000, 500_000
+_BLOCK_CELLS, _LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 2**16, 64, 2048
+
+_WHOLE = re.compile(r"[-+]?[0-9]+")
+_CODE = re.compile(r"0[0-9]+|[0-9]{19,}")  # such as a postcode, which would lose digits as a number
+_PLAIN_NUMBERS = re.compile(r"[-+.0-9eE]*")
+
+
+class _Part(NamedTuple):
+    """How one field of the signature is made: from one column, or as a vector of several."""
+
+    names: list[str]
+    dtype: str
+    is_vector: bool
+
+
+class _FileTable(Table):
+    """A table in a file that may be behind a URL. A row of the wrong width is passed on, to fail on its own."""
+
+    def __init__(self, file: Piece, lines: Callable[[], Iterator[str]], source: "Csv", names: list[str]) -> None:
+        self._read_lines = lines
+        keys = set(map(column_key, names))
+
+        def is_header(cells: list[str]) -> bool:
+            return keys <= set(map(column_key, cells))
+
+        super().__init__(file.path, source.encoding, is_header, source.quotes)  # type: ignore[arg-type]
+        if not self.header_line:
+            raise bad_file(file.path, "a header must come first, with a name for each column")
+
+    def _lines(self) -> NumberedLines:
+        return enumerate(self._read_lines(), 1)
+
+    def _fit_to_width(self, row: Row) -> None:
+        with contextlib.suppress(ValueError):
+            super()._fit_to_width(row)
+
+
+class Csv(TableSource):
+    """Each row of some CSV files. The separator, the header and the decimal mark are found as for `Manifest`.
+
+    By default a sample is a dict of all named columns. A column is int64, float32 or a string, as its first 10,000
+    cells suggest.
+
+    Args:
+        paths: A path, a glob, a range such as `"part-{000..099}.csv.gz"`, an fsspec URL, or a list of those.
+        columns: The parts of the sample, such as `[["age", "income"], "label"]`. A part is a column's name, a list of
+            columns of numbers to make one vector of, or a dict of those two.
+        missing: What fills an empty or `NA` cell: one value for every column that can hold it, or a dict of values by
+            column. Without it, a missing number is an error.
+        types: The types of columns whose first cells mislead, such as `{"price": "float32", "zip": "string"}`.
+        dtype: The type of fractions and vectors. By default it is float32, and values that float32 cannot tell apart,
+            such as time stamps or ids, are an error.
+        encoding: The encoding of the files.
+        quotes: Whether quotation marks enclose cells, or are plain text. By default each file tells.
+        stream: Whether to read each file from its start, with no index. By default only URLs are read so.
+        storage_options: What fsspec needs to reach the URLs, such as credentials.
+    """
+
+    def __init__(
+        self,
+        paths: Paths,
+        columns: Columns | None = None,
+        *,
+        missing: Missing | None = None,
+        types: Mapping[str, CellType] | None = None,
+        dtype: FloatType | None = None,
+        encoding: str = "utf-8",
+        quotes: bool | None = None,
+        stream: bool | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        require(isinstance(types, Mapping | None), "types", "a dict by column, such as {'zip': 'string'}", types)
+        self.columns, self.missing, self.types, self.dtype = columns, checked_missing(missing), types, float_type(dtype)
+        self.encoding, self.quotes = text.checked_encoding(encoding), None if quotes is None else flag("quotes", quotes)
+        super().__init__(paths, stream, storage_options)
+        self._names: list[str] = []
+        if columns is not None:
+            shaped(columns, self._names.append, self._names.extend)
+        table = self._table(next(self._whole_files()))
+        self._names = self._names or [name for name in table.names if name]
+        self._declare(table)
+
+    def _declare(self, table: Table) -> None:
+        lines, cells = _first_cells(table)
+        stated = {table.position(name): choice("types", kind, CellType) for name, kind in (self.types or {}).items()}
+        fills = self.missing if isinstance(self.missing, Mapping) else {}
+        fill_at = {table.position(name): fill for name, fill in fills.items()}
+        self._fills = {name: fill_at.get(table.position(name), None if fills else self.missing) for name in self._names}
+        self._types = {  # of the columns on their own, for samples and for keys
+            name: stated.get(at)
+            or _type_of(cells[at], fill_at.get(at) if fills else self.missing, self.dtype or "float32")
+            for at, name in enumerate(table.names)
+            if name
+        }
+        self._parts: list[_Part] = []
+
+        def type_of(name: str, is_in_vector: bool) -> str:
+            at = table.position(name)
+            dtype = self._types[table.names[at]]
+            if is_in_vector and dtype == "string":
+                words = (cell for cell in cells[at] if not (is_number(cell) or is_missing(cell)))
+                example = f" holds {brief(word)}" if (word := next(words, None)) else " is read as text"
+                raise table.bad_header(f"a list inside columns makes a vector of numbers, but {brief(name)}{example}")
+            dtype = (self.dtype or "float32") if is_in_vector else dtype
+            if at in fill_at and fill_for(fill_at[at], Field((), dtype)) is None:
+                raise ValueError(f"missing gives {brief(fill_at[at])} for {brief(name)}, which is {dtype}.")
+            if dtype != "string" and at not in stated:
+                self._check_numbers(table, name, dtype, lines, cells[at])
+            return dtype
+
+        def single(name: str) -> Field:
+            self._parts.append(_Part([name], type_of(name, False), is_vector=False))
+            return Field((), self._parts[-1].dtype)
+
+        def vector(names: list[str]) -> Field:
+            (dtype,) = {type_of(name, True) for name in names}
+            self._parts.append(_Part(names, dtype, is_vector=True))
+            return Field((len(names),), dtype)
+
+        if self.columns is None:
+            self.signature = {name: single(name) for name in self._names}
+        else:
+            self.signature = shaped(self.columns, single, vector)
+
+    def _check_numbers(self, table: Table, name: str, dtype: str, lines: Sequence[int], cells: Sequence[str]) -> None:
+        if not table.has_decimal_commas and (doubt := doubtful_thousands(zip(lines, cells))):
+            cure = f"Remove such points or, if they are decimal, pass types={{{brief(name)}: 'float32'}}"
+            raise bad_file(table.path, f"in column {brief(name)}, {doubt[1]}. {cure}", doubt[0])
+        if dtype == "float32" and self.dtype is None:
+            values = np.array([float(cell.replace(",", ".")) for cell in cells if is_number(cell)])
+            if blurred_columns(values[:, None]):
+                raise bad_file(table.path, needs_float64(name))
+
+    def _table(self, file: Piece) -> Table:
+        def lines() -> Iterator[str]:
+            with self._open(file) as opened, decompressed(file.path, opened, compression_of(file.path)) as stream:
+                yield from text.lines_in(file.path, stream, self.encoding)
+
+        return _FileTable(file, lines, self, self._names)
+
+    def _blocks(self, piece: Piece) -> Iterator[list | Failed]:
+        table = self._table(piece)
+        positions = {name: table.position(name) for name in self._names}
+        fills = [[fill_for(self._fills[name], Field((), dtype)) for name in names] for names, dtype, _ in self._parts]
+
+        def sifted(run: list[Row]) -> Iterator[list | Failed]:
+            def columns_of(rows: range) -> list:
+                some = [row.cells for row in run[rows.start : rows.stop]]
+                if set(map(len, some)) != {width := len(table.names)}:
+                    cure = f"Fill in every cell, and put quotes around those that hold {table.separator!r}"
+                    raise BadRecord(f"{len(some[0])} cell(s) for {width} column(s). {cure}")
+                cells, columns = list(zip(*some)), []
+                for (names, dtype, is_vector), own_fills in zip(self._parts, fills):
+                    read = [
+                        _column(name, cells[positions[name]], dtype, fill, table.has_decimal_commas)
+                        for name, fill in zip(names, own_fills)
+                    ]
+                    columns.append(np.stack(read, axis=1) if is_vector else read[0])
+                return columns
+
+            return sift_rows(range(len(run)), columns_of, lambda at, cause: bad_file(piece.path, cause, run[at].line))
+
+        size, run = min(max(_BLOCK_CELLS // len(table.names), _LEAST_BLOCK_ROWS), _MOST_BLOCK_ROWS), list[Row]()
+        try:
+            for row in table.rows():
+                run.append(row)
+                if len(run) == size:
+                    yield from sifted(run)
+                    run = []
+        except ValueError:
+            yield from sifted(run) if run else ()
+            raise
+        yield from sifted(run) if run else ()
+        for part in self._parts:
+            if part.dtype == "string":
+                table.check_quotes(positions[part.names[0]])
+
+    def _recipe(self) -> str:
+        return ascii(("csv", self._parts, self._fills, self._types, self.encoding, self.quotes))
+
+    def _is_in_place(self, file: Piece) -> bool:
+        return False
+
+    def _column_names(self, file: Piece) -> list[str]:
+        return list(dict.fromkeys([*self._types, *self._names]))
+
+    def _values(self, file: RecordFile, length: int, name: str) -> Iterator[Any]:
+        table = self._table(file.piece)
+        at, types = table.position(name), {column_key(one): dtype for one, dtype in self._types.items()}
+        dtype = self._types.get(name) or types[column_key(name)]
+        for _, cells in table.rows():
+            cell = cells[at] if len(cells) == len(table.names) else ""
+            if dtype == "string" or not cell:
+                yield cell or None
+            elif _WHOLE.fullmatch(cell) and dtype == "int64":
+                yield int(cell)
+            else:
+                yield None if is_missing(cell) else float(cell.replace(",", ".")) if is_number(cell) else cell
+
+
+def _first_cells(table: Table) -> tuple[list[int], list[Sequence[str]]]:
+    """The lines of the first whole rows, and their cells by column."""
+    width, rows = len(table.names), list[Row]()
+    try:
+        for row in itertools.islice(table.rows(), min(TYPED_ROWS, max(100, _TYPED_CELLS // width))):
+            if len(row.cells) == width:
+                rows.append(row)
+    except ACCESS_ERRORS:
+        raise
+    except ValueError:  # Damage is reported when the loader reaches it.
+        if not rows:
+            raise
+    return [row.line for row in rows], list(zip(*(row.cells for row in rows))) or [()] * width
+
+
+def _type_of(cells: Sequence[str], fill: Any, floats: str) -> str:
+    present = [cell for cell in set(cells) if not is_missing(cell)]
+    if not present:
+        return "string" if fill is None or isinstance(fill, str | bytes) else floats
+    if not all(map(is_number, present)) or any(map(_CODE.fullmatch, present)):
+        return "string"
+    has_gap = len(present) < len(set(cells))
+    has_fraction = has_gap and isinstance(fill, float) and not fill.is_integer()  # as NaN is
+    return "int64" if all(map(_WHOLE.fullmatch, present)) and not has_fraction else floats
+
+
+def _column(name: str, cells: Sequence[str], dtype: str, fill: Any, has_decimal_commas: bool) -> np.ndarray:
+    if dtype == "string":
+        return objects(cells if fill is None else [fill if is_missing(cell) else cell for cell in cells])
+    joined, is_whole = "".join(cells), dtype == "int64"
+    try:
+        if _PLAIN_NUMBERS.fullmatch(joined) and not (has_decimal_commas and "." in joined):
+            with contextlib.suppress(ValueError):  # The slower way below names the cause.
+                return cast_exactly(np.array(list(map(int if is_whole else float, cells)), _wide(dtype)), dtype)
+        numbers = [_number(name, cell, is_whole, fill, has_decimal_commas) for cell in cells]
+        return cast_exactly(np.array(numbers, _wide(dtype)), dtype)
+    except OverflowError:
+        raise BadRecord(f"column {brief(name)} holds {brief(cells[0])}, which int64 cannot hold") from None
+    except (BadRecord, ValueError) as error:
+        raise BadRecord(f"column {brief(name)} {error}") from None
+
+
+def _wide(dtype: str) -> str:
+    return "int64" if dtype == "int64" else "float64"
+
+
+def _number(name: str, cell: str, is_whole: bool, fill: Any, has_decimal_commas: bool) -> Any:
+    if is_missing(cell):
+        if fill is None:
+            raise BadRecord(f"has no value. To fill it, pass missing={{{brief(name)}: 0}}")
+        return fill
+    if is_whole and _WHOLE.fullmatch(cell):
+        return int(cell)
+    number = to_number(cell, has_decimal_commas)
+    if is_whole and not (number.is_integer() and abs(number) < 2**53):
+        cure = f"Pass types={{{brief(name)}: 'float32'}}"
+        raise BadRecord(f"holds {brief(cell)}, but its first rows have only whole numbers. {cure}")
+    return int(number) if is_whole else number
