@@ -154,6 +154,16 @@ def test_a_tensor_keeps_the_order_of_its_axes(table):
     assert whole(Parquet(table({"x": array}), ["x"])).tolist() == tensors.tolist()
 
 
+def test_a_subclass_may_declare_another_dtype_and_share_the_index(table):
+    class Single(Parquet):
+        def __init__(self, path):
+            super().__init__(path, ["x"])
+            self.signature = gl.Field((), "float32")
+
+    path = table({"x": [0.5, 1.5]})
+    assert whole(Parquet(path, ["x"])).tolist() == whole(Single(path)).tolist() == [0.5, 1.5]
+
+
 def test_a_whole_decimal_is_never_rounded(table):
     numbers, (reason,) = skipping(Parquet(table({"id": pa.array([1, 2**63, None], pa.decimal128(38, 0))}), missing=0))
     assert numbers["id"].tolist() == [1, 0]

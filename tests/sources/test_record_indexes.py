@@ -197,3 +197,17 @@ def test_an_earlier_state_is_told_how_to_get_its_pieces_back(write):
     del state["loader"]["checksum of all items"]
     with pytest.raises(ValueError, match="stream=True gives the earlier pieces"):
         gl.Batches(TextLines(path)).load_state_dict(state)
+
+
+@pytest.mark.parametrize("group", [None, np.arange(997) // 3])
+@pytest.mark.parametrize("stratify", [None, np.arange(997) % 7 // 2])
+def test_records_are_dealt_in_their_shares_however_many_are_taken_at_once(write, monkeypatch, stratify, group):
+    def rows():
+        parts = gl.split(source, {"a": 0.6, "b": 0.3, "c": 0.1}, 3, stratify, group)
+        return [[item.row for item in part.items()] for part in parts.values()]
+
+    source = TextLines(write("a.txt", "\n" * 997))
+    at_once = rows()
+    monkeypatch.setattr("genloader.pipeline.dealing._ROWS_AT_ONCE", 100)
+    assert rows() == at_once
+    np.testing.assert_allclose(list(map(len, at_once)), [598, 299, 100], atol=0 if group is None else 2)

@@ -5,10 +5,12 @@ import gzip
 import http.server
 import io
 import itertools
+import json
 import re
 import threading
 import time
 import traceback
+import zipfile
 import zlib
 
 import numpy as np
@@ -234,6 +236,30 @@ def test_a_password_serves_the_files_that_a_glob_finds(server):
     server.fault_of = lambda request: passwords.append(request.headers["Authorization"])
     assert epoch(TextLines(server.url.replace("//", "//ann:made-up@") + "/data/*.txt")) == [0, 1]
     assert all(passwords)
+
+
+def test_a_password_is_not_sent_for_another_url(server):
+    server.files, passwords = {"/a": b"1", "/ab": b"2"}, {}
+    server.fault_of = lambda request: passwords.update({request.path: bool(request.headers["Authorization"])})
+    assert epoch(TextLines([server.url.replace("//", "//ann:made-up@") + "/a", f"{server.url}/ab"])) == [1, 2]
+    assert passwords == {"/a": True, "/ab": False}
+
+
+def test_a_signature_serves_the_files_within_an_archive(server):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("1.txt", "1")
+    server.files["/a.zip"], paths = file.getvalue(), set()
+    server.fault_of = lambda request: paths.add(request.path)
+    source = TextLines(f"zip://*.txt::{server.url}/a.zip?sig=made-up")
+    assert (epoch(source), paths) == ([1], {"/a.zip?sig=made-up"})
+    assert "made-up" not in repr(source.items())
+
+
+def test_a_config_that_fails_does_not_show_a_secret(server, write):
+    config = {"source": {"type": "text_lines", "paths": f"{server.url}/none?sig=made-up"}}
+    with pytest.raises((gl.ConfigError, FileNotFoundError), match="There is no file") as caught:
+        gl.Batches.from_config(write("a.json", json.dumps(config)))
+    assert "made-up" not in "".join(traceback.format_exception(caught.value))
 
 
 @pytest.mark.parametrize("suffix", FORMATS)

@@ -218,6 +218,7 @@ def test_the_signature_chooses_the_keys(write):
         ('[["a"], ["b"]]', gl.Field((2, 1), "string"), [["a"], ["b"]]),
         ("[]", gl.Field((None, None, 2), "int8"), np.empty((0, 0, 2))),
         (f"{2**64 - 1}", gl.Field((), "uint64"), 2**64 - 1),
+        (" [-0.0, 1E2, 5e-324, -Infinity] ", gl.Field((4,), "float64"), [-0.0, 100, 5e-324, -np.inf]),
         (f"{2**53 + 1}", INT, 2**53 + 1),
         (f"[3.0, {2**53 + 1}]", gl.Field((2,), "int64"), [3, 2**53 + 1]),
         ("[NaN, 1, 0.5]", gl.Field((3,), "float16"), [np.nan, 1, 0.5]),

@@ -155,9 +155,9 @@ class Csv(TableSource):
             return Field((len(names),), dtype)
 
         if self.columns is None:
-            self.signature = {name: single(name) for name in self._names}
+            self._declare_samples({name: single(name) for name in self._names})
         else:
-            self.signature = shaped(self.columns, single, vector)
+            self._declare_samples(shaped(self.columns, single, vector))
 
     def _check_numbers(self, table: Table, name: str, dtype: str, lines: Sequence[int], cells: Sequence[str]) -> None:
         if not table.has_decimal_commas and (doubt := doubtful_thousands(zip(lines, cells))):

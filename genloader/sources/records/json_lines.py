@@ -77,15 +77,15 @@ class JsonLines(LineSource):
         return self._columns_of(self._texts(records))
 
     def _columns_of(self, lines: list[str]) -> list:
-        return list(_columns(self.signature, list(map(_parsed, lines)), (), self.missing))
+        return list(_columns(self.signature, _all_parsed(lines), (), self.missing))
 
     def _column_names(self, file: Piece) -> list[str]:
         records = itertools.islice(self._records_or_errors(), _NAMING_RECORDS)
         names = [name for name, _ in _dotted_fields(self.signature, "") if name]
         return list(dict.fromkeys([*names, *(name for record in records for name in _dotted_keys(record))]))
 
-    def _value_in(self, record: bytes, name: str) -> Any:
-        return _value_at(_parsed(self._texts([record])[0]), name)
+    def _values_in(self, records: list[bytes], name: str) -> list:
+        return [_value_at(record, name) for record in _all_parsed(self._texts(records))]
 
     def _blocks(self, piece: Piece) -> Iterator[list | Failed]:
         for found in self._lines(piece):
@@ -131,12 +131,18 @@ class JsonLines(LineSource):
                         yield self._bad_line(file, number, str(bad))
 
 
+def _all_parsed(lines: list[str]) -> list:
+    """msgspec is several times as quick as Python's parser, which is left to accept NaN and to word the errors."""
+    import msgspec.json
+
+    try:
+        return list(map(msgspec.json.decode, lines))
+    except (msgspec.DecodeError, RecursionError):
+        return list(map(_parsed, lines))
+
+
 def _parsed(line: str) -> Any:
     try:
-        if line[0] == "{":  # The usual line needs no search for spaces around it.
-            record, end = _DECODER.raw_decode(line)
-            if end == len(line):
-                return record
         return _DECODER.decode(line)
     except json.JSONDecodeError as error:
         hint = f". {_ONE_TO_A_LINE}" if line.strip() in ("[", "{") or line.rstrip().endswith(",") else ""

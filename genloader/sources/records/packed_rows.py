@@ -26,9 +26,11 @@ _TEXT, _BINARY = b"t", b"b"  # One of them comes before each string.
 class TableSource(RecordSource):
     """A source whose index holds its finished samples."""
 
-    @property
-    def _fields(self) -> list[Field]:
-        return [slot.field for slot in Slot.all(self.signature)]
+    _fields: list[Field]
+
+    def _declare_samples(self, signature: Any) -> None:
+        """The index keeps to these fields, even if a subclass then declares other dtypes for the loader to cast to."""
+        self.signature, self._fields = signature, [slot.field for slot in Slot.all(signature)]
 
     def _scan(self, file: Piece) -> Iterator[Found]:
         fields = self._fields

@@ -81,9 +81,9 @@ class Parquet(TableSource):
         if columns is None:
             # The folders that `paths` spells out lie above the table, and may be named like partitions by chance.
             above = schema.partitions & _partitions_in(self.paths[0], is_pattern=True).keys()
-            self.signature = {name: single(name) for name in schema.default_names() if name not in above}
+            self._declare_samples({name: single(name) for name in schema.default_names() if name not in above})
         else:
-            self.signature = shaped(columns, single, vector)
+            self._declare_samples(shaped(columns, single, vector))
         self._fills = self._chosen_fills(schema)
         if dtype is None:
             self._check_precision(first)

@@ -91,14 +91,23 @@ class Access(NamedTuple):
     def signed(self, url: str) -> str:
         if url in self.signed_urls:
             return self.signed_urls[url]
-        for public, signed in self.signed_urls.items():  # A glob's matches share all of it but their names.
-            before = re.split(r"[*\[?]", public)[0]
-            if url.startswith(before) and (user := _USER_INFO.search(signed)):
-                at = len(url) - len(public) + user.start() if "::" in signed[: user.start()] else user.start()
-                return url[:at] + user[0] + url[at:]
-            if url.startswith(before) and "::" in public and url.endswith(public[public.index("::") :]):
-                return url[: url.index("::")] + signed[signed.index("::") :]
+        first, chain = _first_link(url)
+        for public, signed in self.signed_urls.items():
+            pattern, same_chain = _first_link(public)
+            magic = re.search(r"[*\[]|\?(?!.*=)", pattern)
+            folder = pattern[: pattern.rfind("/", 0, magic.start()) + 1] if magic else f"{pattern.rstrip('/')}/"
+            if first.startswith(folder) and chain == same_chain:  # The file was found there, so it has those secrets.
+                signed_pattern, signed_chain = _first_link(signed)
+                if user := _USER_INFO.search(signed_pattern):
+                    first = first[: user.start()] + user[0] + first[user.start() :]
+                return first + signed_chain
         return url
+
+
+def _first_link(url: str) -> tuple[str, str]:
+    """A chain such as "zip://a.txt::https://host/b.zip", cut after the link that names the file."""
+    at = url.find("::", url.find("://"))
+    return (url, "") if at < 0 else (url[:at], url[at:])
 
 
 def is_folder(url: str, access: Access) -> bool:

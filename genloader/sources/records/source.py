@@ -185,14 +185,14 @@ class RecordSource(StoredFiles):
 
     def _values_in_rows(self, file: RecordFile, recipe: str, rows: range, name: str) -> list:
         try:
-            return [self._value_in(record, name) for record in self._stored(file, recipe, rows)[0]]
+            return self._values_in(self._stored(file, recipe, rows)[0], name)
         except ACCESS_ERRORS:
             raise
         except (ValueError, BadRecord):
             halves = (rows[: len(rows) // 2], rows[len(rows) // 2 :]) if len(rows) > 1 else ()
             return [value for half in halves for value in self._values_in_rows(file, recipe, half, name)] or [None]
 
-    def _value_in(self, record: bytes, name: str) -> Any:
+    def _values_in(self, records: list[bytes], name: str) -> list:
         raise NotImplementedError
 
 

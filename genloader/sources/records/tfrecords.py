@@ -174,9 +174,10 @@ class TFRecords(RecordSource):
     def _column_names(self, file: Piece) -> list[str]:
         return list(dict.fromkeys(name for example in self._first_examples(file) for name in example))
 
-    def _value_in(self, record: bytes, name: str) -> Any:
-        feature = _features_in([record])[0].get(name)
-        return None if feature is None else _plain(feature)
+    def _values_in(self, records: list[bytes], name: str) -> list:
+        features = [example.get(name) for example in _features_in(records)]
+        values = {feature: None if feature is None else _plain(feature) for feature in set(features)}
+        return list(map(values.__getitem__, features))
 
 
 def _named_fields(signature: Any, name: str) -> Iterator[tuple[str, Field]]:
