@@ -250,10 +250,12 @@ def _joined(lists: Iterable[list]) -> np.ndarray:
         if kinds in ({int}, {float}, {bool}):
             with contextlib.suppress(OverflowError):
                 array = np.array(values, kinds.pop())
+        if array is not None and array.dtype.kind == "i":  # Ten million labels then take 10 MB, and not 80.
+            array = array.astype(np.min_scalar_type(min(int(array.min()), ~int(array.max()), -1)))
         if array is None:
             shared = (texts.setdefault(value, value) if type(value) is str else value for value in values)
             array = np.fromiter(shared, object, len(values))
         arrays.append(array)
-    joined = np.concatenate(arrays, dtype=object if len({array.dtype for array in arrays}) > 1 else None)
+    joined = np.concatenate(arrays, dtype=object if len({array.dtype.kind for array in arrays}) > 1 else None)
     joined.flags.writeable = False
     return joined
