@@ -22,6 +22,8 @@ import numpy as np
 from genloader.pipeline.items import RowsOfFiles
 from genloader.pipeline.mixing import Mix, Mixed
 from genloader.pipeline.source import Source
+from genloader.pipeline.wrapper import SourceWrapper
+from genloader.user_code import is_ours
 
 Name = tuple[str, ...]  # It is empty for an item that has no name.
 
@@ -106,10 +108,19 @@ def _origins(source: Source, positions: Sequence[int], items: Sequence) -> Itera
         for number, one in enumerate(inner):
             if own := [at for at, item in enumerate(items) if item.source == number]:
                 yield from _origins(one, [positions[at] for at in own], [items[at].item for at in own])
-    elif len(inner) == 1:
+    elif len(inner) == 1 and not _has_items_of_its_own(source):
         yield from _origins(inner[0], positions, items)
     else:
         yield _Origin(source, positions, items)
+
+
+def _has_items_of_its_own(source: Source) -> bool:
+    """Whether it is a wrapper whose items are of another kind than its source's, which then knows nothing of them."""
+    kind = type(source)
+    if not isinstance(source, SourceWrapper) or is_ours(kind) or kind.items is SourceWrapper.items:
+        return False
+    own, inner = (next(iter(one.items()), None) for one in (source, source.source))
+    return type(own) is not type(inner)
 
 
 def _has(source: Source, method: str) -> bool:

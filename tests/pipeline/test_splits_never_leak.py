@@ -179,3 +179,14 @@ def test_by_position_divides_files_as_it_does_numbers(tmp_path):
         save_picture(tmp_path / "cat" / f"{number:02}.png")
     files = gl.split(ImageFolder(tmp_path), SHARES, by="position")["test"].items()
     assert [int(item.path.stem) for item in files] == gl.split(Arrays(np.arange(20)), SHARES)["test"].items()
+
+
+def test_a_wrapper_with_items_of_its_own_is_split_by_those():
+    class Named(gl.SourceWrapper):
+        def items(self):
+            return [f"from {start}" for start in super().items()[::5]]
+
+        def sample(self, item, rng):
+            return super().sample(int(item.removeprefix("from ")), rng)
+
+    assert [len(part.items()) for part in gl.split(Named(TimeSeries(np.arange(50.0), 5)), SHARES).values()] == [8, 2]
