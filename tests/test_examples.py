@@ -2,9 +2,11 @@
 
 import functools
 import gc
+import json
 import re
 import runpy
 import shutil
+import subprocess
 import sys
 import wave
 from pathlib import Path
@@ -147,3 +149,25 @@ def test_the_character_model_beats_its_baseline(run_script):
 @pytest.mark.slow
 def test_three_epochs_on_real_data_reach_the_target(name, least, shared_data, run_script):
     assert accuracy(run_script(name, shared_data / FOLDERS[name], "--epochs", 3)) >= least
+
+
+@pytest.mark.slow
+def test_a_second_process_predicts_the_same_numbers_without_the_table(tmp_path, definitions):
+    import keras
+    import pandas as pd
+
+    def run(*arguments, rows=()):
+        command = [sys.executable, EXAMPLES / "tabular_serving.py", *arguments]
+        lines = "\n".join(map(json.dumps, rows))
+        return subprocess.run(command, input=lines, capture_output=True, text=True, check=True, timeout=200).stdout
+
+    table, folder = tmp_path / "table.parquet", tmp_path / "model"
+    score, baseline = score_and_baselines(run("train", table, folder, "--generate", "--epochs", "2"))
+    assert score > 0.85 > baseline
+    _, test, _ = definitions("tabular_serving")["make_sources"](table)
+    ((items, (inputs, _)),) = gl.Batches(test, 9999, workers=0).with_items()
+    expected = keras.saving.load_model(folder / "model.keras").predict_on_batch(inputs).ravel().tolist()
+    frame = pd.read_parquet(table).iloc[[item.row for item in items]].drop(columns="left")
+    assert frame.isna().any().to_dict() == {"age": True, "visits": False, "city": True, "plan": False}
+    table.unlink()
+    assert json.loads(run("predict", folder, rows=frame.to_dict("records"))) == expected
