@@ -3,6 +3,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import threadpoolctl
 from hypothesis import given
 from hypothesis import strategies as st
 from transforms.piping import after, noise, quick, run
@@ -152,3 +153,13 @@ def test_skipping_the_zeros_around_a_sound_changes_nothing(convention, start, st
     mfcc = T.MFCC(convention, n_mels=20, n_fft=256, hop_length=80, preemphasis=0, sample_rate=8000)
     # Too faint for its square to be anything but 0, and yet no zero.
     np.testing.assert_allclose(run(sound, mfcc), run(sound + 1e-200, mfcc), atol=1e-5)
+
+
+@pytest.mark.parametrize("step", [T.LogMel, T.MFCC])
+def test_the_bits_do_not_depend_on_the_number_of_blas_threads(step):
+    """A worker has one thread, while `workers=0` and a `Preprocessor` have as many as the program does."""
+    results = []
+    for threads in 1, 2, 5:
+        with threadpoolctl.threadpool_limits(threads):
+            results.append(ours(SOUNDS["noise"], step(n_mels=40, n_fft=256, hop_length=80), 8000).tobytes())
+    assert len(set(results)) == 1

@@ -36,7 +36,6 @@ _LEAST_POWER, _FLOOR_DB = 1e-10, -100.0  # librosa.power_to_db's amin, and the s
 _LEAST_SHARE = 1e-8  # of the loudest band's power, which is that function's top_db of 80
 _EPSILON = float(np.finfo(float).eps)  # what python_speech_features puts in the place of no power
 _BLOCK_VALUES = 2**16  # long recordings go through the FFT in blocks that stay in the processor's cache
-_DENSE_VALUES = 2**13  # up to this size, a dense product with the filters is quicker than a sparse one
 
 
 class MelTransform(FieldTransform):
@@ -120,7 +119,6 @@ class MelTransform(FieldTransform):
         # python_speech_features has no floor, so its powers may be too small for float32.
         filters = filters.astype(np.float32 if self._librosa and slot.field.dtype != "float64" else np.float64)
         self._filters = require("scipy.sparse", "audio").csr_array(filters)
-        self._dense_filters = filters.T.copy() if filters.size <= _DENSE_VALUES else None
         samples = slot.field.shape[0]
         frames = None if samples is None else self._frame_count(samples)
         return Field((frames, self._n_mels), "float32", pad=_FLOOR_DB, meta={"kind": "spectrogram"})
@@ -181,7 +179,8 @@ class MelTransform(FieldTransform):
         parts = np.fft.rfft(windowed).view(float).astype(self._filters.dtype, copy=False)
         np.square(parts, out=parts)
         power = parts[:, ::2] + parts[:, 1::2]
-        return (self._filters @ power.T).T if self._dense_filters is None else power @ self._dense_filters
+        # The filters are sparse. A dense product in float32 would round differently with each number of BLAS threads.
+        return (self._filters @ power.T).T
 
 
 def _sounding(sound: np.ndarray) -> tuple[int, int]:
