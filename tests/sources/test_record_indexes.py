@@ -158,7 +158,9 @@ def test_a_key_may_name_a_member_of_a_shard(write):
     assert [(item.cls, item.__key__) for item in items] == [(7, "7"), (8, "8")]
 
 
-@pytest.mark.parametrize("values", [[1, 127, 128], [-129, 0, 5], [1, 2, 2**63 - 1], [1, 2, 2**70], [1, 2, 0.5], [1, 0, True]])
+@pytest.mark.parametrize(
+    "values", [[1, 127, 128], [-129, 0, 5], [1, 2, 2**63 - 1], [1, 2, 2**70], [1, 2, 0.5], [1, 0, True]]
+)
 def test_a_columns_values_stay_as_they_are(write, monkeypatch, values):
     monkeypatch.setattr("genloader.sources.records.source._VALUES_AT_ONCE", 2)
     path = write("a.jsonl", "".join(f'{{"n": 0, "v": {json.dumps(value)}}}\n' for value in values))
