@@ -123,6 +123,18 @@ def test_the_detector_beats_its_baseline(tmp_path, run_script):
     assert score > 0.4 > 0.1 > baseline
 
 
+@pytest.mark.slow
+def test_the_video_classifier_beats_its_baseline(tmp_path, run_script):
+    score, baseline = score_and_baselines(run_script("video_classifier", tmp_path, "--generate"))
+    assert score > 0.7 > 0.4 > baseline
+
+
+@pytest.mark.slow
+def test_the_segmenter_beats_its_baseline(tmp_path, run_script):
+    score, baseline = score_and_baselines(run_script("volume_segmenter", tmp_path, "--generate", "--epochs", 10))
+    assert score > 0.65 > 0.5 > baseline
+
+
 def test_the_detectors_grid_gives_back_its_boxes(definitions):
     example = definitions("shape_detector")
     truth = {"boxes": np.float32([[3, 5, 21, 30], [40, 30, 60, 44]]), "labels": np.array([2, 0])}

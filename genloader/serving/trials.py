@@ -156,9 +156,9 @@ class _Trial:
     def stand_ins(self) -> dict[int, StandIn]:
         """One for each field that the model's inputs do not depend on."""
         fields, is_file = self._runner.layout.fields, isinstance(self._recipe.reader, FileReader)
-        found = {}
+        found = self._without_objects()
         for number in range(is_file or len(fields) == 1, len(fields)):
-            if stand_in := self._stand_in_for(number, fields[number]):
+            if stand_in := found.get(number) or self._stand_in_for(number, fields[number]):
                 found[number] = stand_in
             elif is_file:
                 self.refuse_random_steps()  # That would be the likelier cause.
@@ -167,6 +167,18 @@ class _Trial:
                     "Make the Preprocessor from a pipe that leaves them independent of the labels."
                 )
         return found
+
+    def _without_objects(self) -> dict[int, StandIn]:
+        """Blanks for the boxes and the fields beside them, which steps take only if all have equally many rows."""
+        slots, example = Slot.all(self._runner.layout.signature), self.examples[0]
+        boxes = (slot for slot in slots if slot.field.meta.get("kind") == "boxes")
+        holders = {slot.path[:-1] for slot in boxes if len(slot.path) > 1}
+        blanks = {
+            number: self._blank(slot.field, example[number][:0], example[0])
+            for number, slot in enumerate(slots)
+            if number and slot.path[:-1] in holders and slot.field.shape[:1] == (None,)
+        }
+        return blanks if blanks and self._is_same(self._runner, blanks) else {}
 
     def _stand_in_for(self, number: int, field: Field) -> StandIn | None:
         """A blank one if the steps take it, and otherwise a real label. A change that makes them fail shows nothing."""

@@ -10,6 +10,7 @@ from pycocotools import mask as coco_masks
 from pycocotools.coco import COCO
 
 import genloader as gl
+from genloader import transforms as T
 from genloader.sources import Coco, MaskFolder, Voc, Yolo
 
 Image.new("L", (200, 100)).save(_file := io.BytesIO(), "png")
@@ -268,3 +269,10 @@ def test_only_the_file_without_a_partner_is_named(lay_out):
     lay_out({"i/3.png": PNG})
     with pytest.raises(ValueError, match=r" 1 image\(s\) have no mask: '3.png'\."):
         mask_folder(lay_out, "{}", "{}_mask")
+
+
+def test_a_preprocessor_needs_no_objects(lay_out, tmp_path):
+    annotation = {"segmentation": [[0, 0, 4, 0, 4, 2]], "keypoints": [3, 4, 2]}
+    source = coco(lay_out, [annotation], masks=True, keypoints=True).pipe(T.Resize(8), T.FilterBoxes())
+    gl.Preprocessor(source).save(tmp_path / "model")
+    assert gl.Preprocessor.load(tmp_path / "model")([PNG]).shape == (1, 8, 8, 3)

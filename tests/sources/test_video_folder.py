@@ -173,3 +173,23 @@ def test_a_saved_preprocessor_reads_a_new_video(clips, starts, tmp_path):
     gl.Preprocessor(VideoFolder(tmp_path / "videos", 4, clips=clips)).save(tmp_path / "model")
     batch = gl.Preprocessor.load(tmp_path / "model")([path, path.read_bytes()])
     np.testing.assert_array_equal(batch, [frames[start : start + 4] for start in starts] * 2)
+
+
+def test_a_plain_mp4_is_not_read_whole(tmp_path, read, monkeypatch):
+    frames = all_frames(write_video(tmp_path / "a.mp4"))
+    monkeypatch.delattr(videos, "_packet_index")
+    np.testing.assert_array_equal(read(VideoFolder(tmp_path, 3, fps=5, clips=2)), frames[[[0, 5, 10], [29, 34, 39]]])
+
+
+@pytest.mark.parametrize(
+    ("ticks", "muxing"),
+    [
+        ([*range(38), 45, 50], {}),
+        (range(7, 47), {}),
+        (range(40), {"movflags": "frag_keyframe"}),
+        (range(40), {"use_editlist": "0"}),
+    ],
+)
+def test_an_mp4_whose_header_could_mislead_gives_the_right_clips(ticks, muxing, tmp_path, read):
+    frames = all_frames(write_video(tmp_path / "a.mp4", ticks, **muxing))
+    np.testing.assert_array_equal(read(VideoFolder(tmp_path, 5, clips=36)), every_clip(frames, 5))

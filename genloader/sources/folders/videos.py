@@ -1,8 +1,11 @@
 """Clips from video files, decoded by PyAV.
 
-A file's packets are listed once, without decoding, which gives the time of every frame. A clip's frames are chosen from
-that list and recognised by their times, so a seek only saves work and never decides which frames come. Where packets
-do not tell the frames' times, the file is decoded from its start, and the frames are counted.
+A clip's frames are chosen from a list of all frames' times, and are recognised by those times. So a seek only saves
+work, and never decides which frames come. The list is made in the first of three ways that leads to the clip:
+
+1. From the header of an MP4 file that has a constant rate.
+2. From the file's packets, without decoding them.
+3. By decoding the whole file. The clip's frames are then counted from its start.
 """
 
 import contextlib
@@ -101,6 +104,12 @@ def read_clip(path: Path, frames: int, fps: float | None, place: float) -> np.nd
     refuse_empty(path)
     status = path.stat()
     version = status.st_size, status.st_mtime_ns
+    if _is_mp4(path):
+        with _opened(path, frames, needs_probing=False) as stream:
+            if index := _header_index(stream, status.st_size):
+                wanted = _chosen_frames(index.seconds, frames, fps, place)
+                if found := _decode_after_seek(stream, index, wanted):
+                    return _as_clip(path, found, wanted)
     if index := _packet_index(path, version):
         with _opened(path, frames, index.needs_probing) as stream:
             wanted = _chosen_frames(index.seconds, frames, fps, place)
@@ -167,6 +176,30 @@ def _check_size(path: Path, frames: int, height: int, width: int) -> None:
     if frames * height * width * 3 > MAX_CLIP_BYTES:
         cause = f"{frames:,} frames of {width} x {height} are over the limit of {MAX_CLIP_BYTES:,} bytes for a clip"
         raise bad_file(path, f"{cause}. Take fewer frames, or scale the video down")
+
+
+def _is_mp4(path: Path) -> bool:
+    """Or a QuickTime file, which is laid out alike."""
+    with open(path, "rb") as file:
+        return file.read(8)[4:] == b"ftyp"
+
+
+def _header_index(stream: Any, file_bytes: int) -> _Index | None:
+    """Lists the frames of a whole file that hides none, if they are decoded at a constant rate.
+
+    They are then shown at that rate too, and each key frame in its turn. Decoding notices a file in which they are not.
+    """
+    entries = list(stream.index_entries)
+    if not 1 < len(entries) == stream.frames or stream.start_time is None:
+        return None
+    gaps = np.diff([entry.timestamp for entry in entries])
+    is_whole = entries[-1].pos + entries[-1].size <= file_bytes and not any(entry.is_discard for entry in entries)
+    if not (is_whole and entries[0].is_keyframe and gaps[0] > 0 and (gaps == gaps[0]).all()):
+        return None
+    ticks = gaps[0] * np.arange(len(entries))
+    stamps = stream.start_time + ticks
+    keys = [number for number, entry in enumerate(entries) if entry.is_keyframe]
+    return _Index(stamps, stamps[keys], ticks * float(stream.time_base), needs_probing=False)
 
 
 @functools.lru_cache(1024)
@@ -239,6 +272,8 @@ def _decode_after_seek(stream: Any, index: _Index, wanted: list[int]) -> dict[in
     for packet in stream.container.demux(stream):
         has_begun = has_begun or packet.pts == key_stamp
         if not has_begun:
+            if packet.is_keyframe and (packet.pts or 0) > key_stamp:
+                return None
             continue
         if may_skip:  # A frame that no other refers to need be decoded only if it is wanted.
             decoder.skip_frame = "DEFAULT" if packet.pts in numbers else "NONREF"
@@ -247,6 +282,8 @@ def _decode_after_seek(stream: Any, index: _Index, wanted: list[int]) -> dict[in
                 return None
             if frame.pts in numbers:
                 found[numbers[frame.pts]] = frame
+            elif min(numbers) < (frame.pts or 0) < last_stamp and frame.pts not in index.stamps:
+                return None
             if frame.pts is None or frame.pts >= last_stamp:
                 return found if len(found) == len(numbers) else None
     return None

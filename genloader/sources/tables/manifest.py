@@ -26,6 +26,7 @@ from genloader.sources.columns import (
 from genloader.sources.files import full_path
 from genloader.sources.folders.audio import chosen_rate
 from genloader.sources.tables.cells import are_commas_decimal, column_key
+from genloader.sources.tables.manifest_boxes import Boxes, default_box_parts
 from genloader.sources.tables.manifest_columns import (
     FILE_KINDS,
     LABEL_KINDS,
@@ -70,6 +71,13 @@ class ManifestItem:
     def __repr__(self) -> str:
         shown = {name: str(value) if isinstance(value, Path) else value for name, value in self._values.items()}
         return f"ManifestItem({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class GatheredItem(ManifestItem):
+    """The rows of one image. A column of its objects is a tuple, with a value for each."""
+
+    _object_lines: tuple[int, ...]
 
 
 class ManifestItems(Sequence):
@@ -130,7 +138,8 @@ class Manifest(Source):
     """Samples listed in a CSV file or a DataFrame: paths of images, masks or audio, with labels and numbers.
 
     By default a sample holds the files, then the labels and numbers: as a pair if there are two, or else as a dict by
-    lower-case name. Items have every column as an attribute, for `split`.
+    lower-case name. Items have every column as an attribute, for `split`. If four columns are the corners of boxes, a
+    sample holds all the rows of its image.
 
     Args:
         path: The CSV file, or a pandas DataFrame, which is read as it is now.
@@ -154,6 +163,7 @@ class Manifest(Source):
     class_names: list[str]
     _parent_only = "_frame", "_latest"
     _latest: _LatestReading | None = None
+    _boxes: Boxes | None = None
 
     def __init__(
         self,
@@ -199,6 +209,8 @@ class Manifest(Source):
         for key in self._columns:  # A file that has changed may have lost a column.
             _key(latest.table, latest.cells, key)
         items = ManifestItems(self._columns, latest.cells, range(len(latest.cells.lines)))
+        if self._boxes and self._boxes.gathers:
+            return [GatheredItem(*parts) for parts in self._boxes.gathered(items, self._used)]
         return items if type(self).items is Manifest.items else list(items)  # A subclass may well sort or extend them.
 
     def _stamp(self) -> tuple:
@@ -212,7 +224,10 @@ class Manifest(Source):
         return _LatestReading(stamp, table, read_cells(table, self.path_templates or {}))
 
     def sample(self, item: ManifestItem, rng: np.random.Generator) -> Any:
-        values = {column.key: column.read(item._values[column.key], item._line) for column in self._used}
+        if self._boxes and self._boxes.gathers:
+            values = self._boxes.read(item, self._used)
+        else:
+            values = {column.key: column.read(item._values[column.key], item._line) for column in self._used}
         images = [values[column.key] for column in self._used if column.kind == "image"]
         for key in (column.key for column in self._used if column.kind == "mask" and len(images) == 1):
             mask_size, image_size = values[key].shape, images[0].shape[:2]
@@ -222,6 +237,8 @@ class Manifest(Source):
 
         def vector(keys: list[str]) -> np.ndarray:
             numbers = [values[key] for key in keys]
+            if self._boxes and keys[0] in self._boxes.object_keys:
+                return np.array(numbers, self.dtype or "float32").T
             if self.dtype != "float64" and any(_LARGEST_FLOAT32 <= abs(number) < math.inf for number in numbers):
                 cause = f"{brief(numbers)} is too large for float32. Pass dtype='float64'"
                 raise bad_table(self.path, cause, item._line)
@@ -260,6 +277,8 @@ class Manifest(Source):
 
         # This is the sample's structure, with the key of a column in place of each value.
         self._parts = _default_parts(table, kinds) if self.columns is None else _given_parts(table, cells, self.columns)
+        if self.columns is None:
+            self._parts = default_box_parts(kinds, cells) or self._parts
         used_keys, vector_keys = list[str](), set[str]()
         shaped([self._parts], used_keys.append, used_keys.extend)
         shaped([self._parts], str, vector_keys.update)
@@ -279,6 +298,13 @@ class Manifest(Source):
             self._prepare(column, table, cells, is_guessed=column.key not in stated)
         floats = self.dtype or "float32"
         self.signature = shaped([self._parts], lambda key: self._columns[key].field(floats), self._vector_field)
+        if boxes := Boxes.among(self._parts, self._columns, cells):
+            self._boxes = boxes
+            self.signature = shaped(
+                [self._parts],
+                lambda key: boxes.field([key], self._columns[key].field(floats)),
+                lambda keys: boxes.field(keys, self._vector_field(keys)),
+            )
         if first_label is not None:
             self.class_names = self._columns[first_label].classes.names
         self._check_numbers(cells, vector_keys)
