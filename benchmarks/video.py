@@ -101,7 +101,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             (folder / "pan").mkdir()
-            paths = [folder / f"pan/{number}.mp4" for number in range(BATCH_SIZE * max(2, round(16 * options.scale)))]
+            paths = [folder / f"pan/{number}.mp4" for number in range(BATCH_SIZE * max(2, round(24 * options.scale)))]
             write_video(paths[0], key_interval)
             for path in paths[1:]:
                 shutil.copy(paths[0], path)
