@@ -106,7 +106,9 @@ def read_clip(path: Path, frames: int, fps: float | None, place: float) -> np.nd
     version = status.st_size, status.st_mtime_ns
     if _is_mp4(path):
         with _opened(path, frames, needs_probing=False) as stream:
-            if index := _header_index(stream, status.st_size):
+            if not (known := _header_indexes(path, version)):
+                known.append(_header_index(stream, status.st_size))
+            if index := known[0]:
                 wanted = _chosen_frames(index.seconds, frames, fps, place)
                 if found := _decode_after_seek(stream, index, wanted):
                     return _as_clip(path, found, wanted)
@@ -182,6 +184,12 @@ def _is_mp4(path: Path) -> bool:
     """Or a QuickTime file, which is laid out alike."""
     with open(path, "rb") as file:
         return file.read(8)[4:] == b"ftyp"
+
+
+@functools.lru_cache(1024)
+def _header_indexes(path: Path, version: tuple) -> list[_Index | None]:
+    """A place to keep the file's `_header_index`, which takes as long to make as ten frames do to decode."""
+    return []
 
 
 def _header_index(stream: Any, file_bytes: int) -> _Index | None:
