@@ -21,7 +21,7 @@ from genloader.sources.files import MemoryFile
 from genloader.sources.folders.audio import decode_audio, read_audio
 from genloader.sources.folders.images import decode_image, read_image
 from genloader.sources.folders.videos import even_places, read_clip
-from genloader.sources.tables.cells import column_key
+from genloader.sources.tables.cells import column_key, is_missing
 from genloader.spec.field import Field
 from genloader.spec.layout import Layout
 from genloader.spec.signature import Slot
@@ -174,12 +174,14 @@ class RowReader(Reader):
         missing: What fills a gap, as the source's argument of that name says.
         files: The readers of the fields whose values are files, by the fields' numbers.
         holds_bytes: Whether a `Path` for a string field stands for the file's bytes, and not for its name.
+        table: "Csv" or "Manifest" if text is to be read as that source reads a cell.
     """
 
     columns: list[str | list[str]]
     missing: Any = None
     files: dict[int, FileReader] = dataclasses.field(default_factory=dict)
     holds_bytes: bool = False
+    table: str | None = None
 
     def read(self, given: Any, layout: Layout, needed: Sequence[int]) -> Iterable[Values]:
         if not isinstance(given, Mapping) and hasattr(given, "iloc") and given.ndim == 1 and self.columns[needed[0]]:
@@ -189,22 +191,36 @@ class RowReader(Reader):
         elif len(needed) == 1:
             found = [self._filled(given, self.columns[needed[0]], layout.fields[needed[0]])]
         elif isinstance(given, tuple) and len(given) == len(needed):
-            found = list(given)
+            found = [self._filled(part, self.columns[at], layout.fields[at]) for at, part in zip(needed, given)]
         else:
             wanted = ", ".join(brief(self.columns[number] or layout.names[number]) for number in needed)
             raise TypeError(f"The input must be a dict or a tuple with {wanted}; got {brief(given)}.")
         return [{number: self._value(value, number, layout.fields[number]) for number, value in zip(needed, found)}]
 
     def _picked(self, row: Mapping, column: str | list[str], field: Field) -> Any:
+        if not column:
+            raise TypeError(
+                f"The model takes an array without the names of columns, but the input has the columns "
+                f"{brief(list(row))}. Pass the values in the order of the training data, as in table[names].to_numpy()."
+            )
         if isinstance(column, str):
             return self._filled(_cell(row, column), column, field)
         cells = [self._filled(_cell(row, name), name, field) for name in column]
         return [number for cell in cells for number in (cell.values() if isinstance(cell, Mapping) else [cell])]
 
     def _filled(self, cell: Any, name: Any, field: Field) -> Any:
-        """A gap is None, or NaN as pandas gives it."""
+        """A gap is None, NaN as pandas gives it, or text that the source takes for a gap."""
+        if not isinstance(name, str):  # The field is a vector, with a number for each of these columns.
+            is_listed = isinstance(cell, list | tuple) or (isinstance(cell, np.ndarray) and cell.ndim == 1)
+            if is_listed and len(cell) == len(name) and self.missing is not None:
+                return [self._filled(number, column, field) for number, column in zip(cell, name)]
+            return cell
+        is_blank = False
+        if self.table and isinstance(cell, str):
+            cell = cell.strip()
+            is_blank = not cell if self.table == "Manifest" and field.dtype == "string" else is_missing(cell)
         is_nan = isinstance(cell, float | np.floating) and cell != cell
-        if not (cell is None or is_nan or type(cell).__name__ == "NAType") or not isinstance(name, str):
+        if not (cell is None or is_nan or is_blank or type(cell).__name__ == "NAType"):
             return cell
         fill = self.missing
         if isinstance(fill, Mapping):
@@ -212,7 +228,7 @@ class RowReader(Reader):
             fill = next((value for key, value in fill.items() if column_key(key) in names), None)
         if fill is not None and isinstance(fill, str | bytes) == (field.dtype == "string"):
             return fill
-        if is_nan and field.dtype.startswith("float"):
+        if is_blank or (is_nan and field.dtype.startswith("float")):
             return cell
         raise ValueError(f"The input has no value for {brief(name)}, and the source has no missing= that fills it.")
 
@@ -272,10 +288,11 @@ def reader_for(source: Any) -> Reader:
     slots = Slot.all(source.signature)
     if kind == "Manifest":
         files = {at: reader for at, slot in enumerate(slots) if (reader := _file_reader_for(slot.field))}
-        return RowReader(_columns_of(slots, [source._parts]), source.missing, files)
+        return RowReader(_columns_of(slots, [source._parts]), source.missing, files, table=kind)
     if kind in ("Parquet", "Csv", "TarShards", "JsonLines", "TFRecords"):
         columns = _columns_of(slots, getattr(source, "columns", None))
-        return RowReader(columns, getattr(source, "missing", None), holds_bytes=True)
+        table = kind if kind == "Csv" else None
+        return RowReader(columns, getattr(source, "missing", None), holds_bytes=True, table=table)
     return RowReader(_columns_of(slots, None))
 
 

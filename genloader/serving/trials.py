@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import pickle
 import random
@@ -189,7 +190,24 @@ class _Trial:
             outcomes.append(self._is_same(self._runner, {number: stand_in}))
             if outcomes[-1] is False:
                 return None
-        return blank if outcomes[0] else StandIn(real) if any(outcomes) and not field.shape else None
+        chosen = blank if outcomes[0] else StandIn(real) if any(outcomes) and not field.shape else None
+        return chosen if chosen and self._suits_all_examples({number: chosen}) else None
+
+    def _suits_all_examples(self, stand_ins: dict[int, StandIn]) -> bool:
+        """A step may read a field only in some rows, which need not be among the first few."""
+        for example, result in self._all_results:
+            with _noting([]), np.errstate(all="ignore"):
+                if result_of(self._runner, example, stand_ins) != result:
+                    return False
+        return True
+
+    @functools.cached_property
+    def _all_results(self) -> list[tuple[Values, list]]:
+        results = []
+        for example in self._all:
+            with _noting([]):
+                results.append((example, result_of(self._runner, example, {})))
+        return results
 
     def _blank(self, field: Field, real: Any, first: Any) -> StandIn:
         """A free axis is as long as an equally long one of the first field, as with a mask, and is otherwise empty."""

@@ -147,8 +147,8 @@ def class_weights(source: Source, field: Key | None = None, **options: Any) -> d
 
     Args:
         source: The training data.
-        field: The labels, as numbers of classes, as a mask of them, or one-hot. By default it is the field that is
-            marked as labels, or else the second part of the sample.
+        field: The labels, as numbers of classes, as a mask of them, or one-hot. By default it is the second part
+            of the sample, or else the field that is marked as labels.
         options: The loader's `workers`, `backend`, `memory_limit`, `timeout_s`, `on_error` and `max_errors`.
     """
     source = source.pipe() if isinstance(source, Source) else Source.pipe(source)
@@ -161,6 +161,11 @@ def class_weights(source: Source, field: Key | None = None, **options: Any) -> d
     counts = counts_of(source, slot, "class_weights", options)
     if fractions := [value for value in counts if not float(value).is_integer()]:
         raise ValueError(f"class_weights needs the numbers of classes, but {slot} has the value {fractions[0]}.")
+    if _may_be_one_hot(slot.field, counts):
+        raise ValueError(
+            f"class_weights cannot tell whether the integers of {slot} are one-hot rows or a class for each place. "
+            "If they are one-hot, make them floats. Otherwise declare the field with meta={'kind': 'mask'}."
+        )
     found = {int(value): counts[value] for value in sorted(counts) if value >= 0}
     return {number: sum(found.values()) / (len(found) * count) for number, count in found.items()}
 
@@ -180,6 +185,12 @@ def _is_one_hot(field: Field) -> bool:
     """As Keras sees it, a last axis of several floats has a value for each class."""
     is_float = np.dtype(field.dtype).kind in "fb"
     return bool(field.shape and (field.shape[-1] or 0) > 1 and is_float and field.meta.get("kind") != "mask")
+
+
+def _may_be_one_hot(field: Field, counts: Counter) -> bool:
+    """Whether it has only zeros and ones, with just as many ones as it has rows."""
+    width = (field.shape[-1] or 0) if field.shape and field.meta.get("kind") != "mask" else 0
+    return width > 1 and set(counts) == {0, 1} and counts[0] == counts[1] * (width - 1)
 
 
 class _ClassNumbers(Transform):

@@ -122,6 +122,35 @@ def test_the_rows_of_a_table_have_their_gaps_filled():
     assert contents(preprocessor(TABLE)) == contents(preprocessor(ROWS))
 
 
+@pytest.mark.parametrize("kind", [S.Csv, S.Manifest])
+def test_text_is_read_as_the_cells_of_the_table_were(kind):
+    cities = [" Rome", "", "NA", "Oslo "]
+    Path("table.csv").write_text("city,label\n" + "".join(f"{city},{at % 2}\n" for at, city in enumerate(cities)))
+    source = kind("table.csv", columns=["city", "label"], missing={"city": "none"})
+    check(source, [{"city": city} for city in cities])
+
+
+@pytest.mark.parametrize(("inputs", "row"), [(["a", "b"], [np.nan, 3]), ({"a": "a", "b": "b"}, (np.nan, 3))])
+def test_gaps_are_filled_in_a_row_without_names(inputs, row):
+    pd.DataFrame({"a": [np.nan], "b": [3], "label": [0]}).to_parquet("table.parquet")
+    check(S.Parquet("table.parquet", [inputs, "label"], missing=-1), [row])
+
+
+def test_a_table_is_refused_where_the_model_takes_a_plain_array():
+    table = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0]})
+    with pytest.raises(TypeError, match="to_numpy"):
+        gl.Preprocessor(S.Arrays(table, [0, 1]))(table)
+
+
+def first_or_second(first, second, label):
+    return second if first > 50 else first, label
+
+
+def test_a_column_that_only_later_rows_depend_on_is_needed():
+    source = S.Arrays(np.arange(100), np.arange(100) + 7, np.zeros(100, int))
+    check(source.pipe(gl.Map(first_or_second, (INT, INT))), [(number, number + 7) for number in range(100)])
+
+
 def test_a_column_that_only_becomes_the_label_is_not_needed():
     source = S.Arrays(TABLE.fillna({"age": 0, "city": "c"}))
     paired = source.pipe(gl.Map(as_pair, ({"numbers": FLOATS, "city": gl.Field((), "string")}, INT)))

@@ -124,6 +124,11 @@ def test_class_weights_refuses_what_is_no_class(labels, words):
         gl.class_weights(Arrays(np.zeros(2), labels), **HERE)
 
 
+def test_class_weights_does_not_count_the_zeros_and_ones_of_one_hot_integers():
+    with pytest.raises(ValueError, match="make them floats"):
+        gl.class_weights(Arrays(LABELS, np.eye(3, dtype="uint8")[LABELS]), **HERE)
+
+
 def test_class_weights_asks_for_the_field_where_it_cannot_tell():
     table = Arrays({"x": LABELS[::-1] * 0, "y": LABELS})
     with pytest.raises(gl.SignatureError, match="field="):
