@@ -3,6 +3,7 @@
 A reader's attributes are plain, and are what a saved preprocessor stores. None refers to the training data.
 """
 
+import contextlib
 import dataclasses
 import os
 import tempfile
@@ -15,13 +16,14 @@ import numpy as np
 from genloader import sources
 from genloader.errors import brief
 from genloader.pipeline.source import Source, samples_of, traits_of
-from genloader.serving.recipe import NoDraws, Reader, Values, copied
+from genloader.serving.recipe import NoDraws, Reader, Values, copied, is_label
 from genloader.sources.columns import shaped
 from genloader.sources.files import MemoryFile
 from genloader.sources.folders.audio import decode_audio, read_audio
 from genloader.sources.folders.images import decode_image, read_image
 from genloader.sources.folders.videos import even_places, read_clip
 from genloader.sources.tables.cells import column_key, is_missing
+from genloader.spec.casting import Mismatch, caster
 from genloader.spec.field import Field
 from genloader.spec.layout import Layout
 from genloader.spec.signature import Slot
@@ -195,7 +197,18 @@ class RowReader(Reader):
         else:
             wanted = ", ".join(brief(self.columns[number] or layout.names[number]) for number in needed)
             raise TypeError(f"The input must be a dict or a tuple with {wanted}; got {brief(given)}.")
-        return [{number: self._value(value, number, layout.fields[number]) for number, value in zip(needed, found)}]
+        values = {number: self._value(value, number, layout.fields[number]) for number, value in zip(needed, found)}
+        return [values | self._others_in(given, layout, values) if isinstance(given, Mapping) else values]
+
+    def _others_in(self, row: Mapping, layout: Layout, found: Values) -> Values:
+        """The row's sound values for fields that seemed not to be needed, as a step may read one only in rare rows."""
+        others = {}
+        for number, field in enumerate(layout.fields):
+            if not (number in found or number in self.files or is_label(field)):
+                with contextlib.suppress(KeyError, TypeError, ValueError, Mismatch):
+                    value = self._value(self._picked(row, self.columns[number], field), number, field)
+                    others[number] = caster(field)(value)
+        return others
 
     def _picked(self, row: Mapping, column: str | list[str], field: Field) -> Any:
         if not column:

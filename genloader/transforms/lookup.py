@@ -71,6 +71,8 @@ class Lookup(FieldTransform):
         Source.pipe(source, empty := cls([], field))  # It raises now if the field does not suit.
         counts = counts_of(source, find_operand(empty, Source.pipe(source).signature, field), "Lookup.adapt", options)
         kept = [value for value, count in counts.items() if count >= least and value != b""]
+        if not kept:
+            raise ValueError(f"Lookup.adapt found no value that occurs at least min_count={least} times.")
         return cls(sorted(kept, key=lambda value: (-counts[value], value))[:most], field)
 
     @property

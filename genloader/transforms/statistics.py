@@ -18,10 +18,17 @@ from genloader.spec.field import Field
 from genloader.spec.signature import Slot
 from genloader.transforms.attributes import Key
 
+_IMAGE_SIDE = 16  # A square field that is smaller is hardly an image.
+
 
 def moments_of(source: Source, slot: Slot, purpose: str, options: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the standard deviation of each channel. NaN is a gap, and does not count."""
-    step = _Moments(slot)
+    step, shape = _Moments(slot), slot.field.shape
+    if step.channels >= _IMAGE_SIDE and shape == (step.channels,) * 2 and "kind" not in slot.field.meta:
+        raise SignatureError(
+            f"{purpose} cannot tell whether {slot}, of shape {shape}, is a grey image or a series of channels. Give an "
+            "image a last axis of size 1, or declare the field with meta={'kind': 'image'} or meta={'kind': 'signal'}."
+        )
     total = np.zeros((3, 1, step.channels))
     for summaries in scan(source.pipe(step), purpose, options):
         total = _pooled(*np.concatenate([total, summaries.transpose(1, 0, 2)], axis=1))

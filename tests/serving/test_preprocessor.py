@@ -372,3 +372,9 @@ def test_version_1_opens():
     preprocessor = gl.Preprocessor.load(Path(__file__).parent / "version_1")
     batch = preprocessor([{"age": None, "Size": 3, "city": "b"}])
     assert {name: column.tolist() for name, column in batch.items()} == {"numbers": [[-1, 0.5]], "city": [3]}
+
+
+def test_a_column_that_only_rare_rows_read_is_used_if_it_is_given():
+    source = S.Arrays({"x": np.ones(4), "spare": np.ones(4), "y": np.arange(4)})
+    paired = source.pipe(gl.Map(lambda row: ([row["x"] or row["spare"], 0], row["y"]), (FLOATS, INT)))
+    assert gl.Preprocessor(paired)([{"x": 0, "spare": 7, "y": "unknown"}]).tolist() == [[7, 0]]

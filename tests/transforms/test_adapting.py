@@ -213,3 +213,14 @@ def test_a_row_that_fails_a_vectorized_filter_is_skipped_alone():
 def test_a_vectorized_filter_must_give_a_bool_for_each_row():
     with pytest.raises(gl.SignatureError, match="one bool for each"):
         all_of(Arrays(np.arange(4)).pipe(gl.Filter(lambda n: n.any(), vectorized=True)))
+
+
+def test_a_square_of_floats_may_be_an_image_or_a_series_and_is_refused():
+    with pytest.raises(gl.SignatureError, match="grey image or a series"):
+        adapted(np.ones((2, 28, 28)))
+    assert len(adapted(np.ones((2, 28, 28, 1))).mean) == 1
+
+
+def test_an_empty_vocabulary_is_not_learnt():
+    with pytest.raises(ValueError, match="min_count=9"):
+        T.Lookup.adapt(SENTENCES, min_count=9, **HERE)
