@@ -30,7 +30,7 @@ from genloader.sources.files import (
 from genloader.sources.folders.audio import AUDIO_SUFFIXES, rate_of
 from genloader.sources.records.index import Found, Unpacked
 from genloader.sources.records.items import Record, RecordFile
-from genloader.sources.records.pieces import Paths, Piece
+from genloader.sources.records.pieces import Paths, Piece, open_local
 from genloader.sources.records.source import RecordSource
 from genloader.spec.field import Field
 from genloader.spec.signature import Slot
@@ -150,11 +150,11 @@ class TarShards(RecordSource):
         piece, end = item._file.piece, record.index(b"\n")
         key, is_in_place, members = json.loads(record[:end])
         group: Group = {KEY: key}
-        with self._open(piece) if is_in_place else io.BytesIO(record) as file:
+        with open_local(piece) if is_in_place else io.BytesIO(record) as file:
             for extension, start, size in members:
                 if extension != KEY:
                     file.seek(start if is_in_place else end + 1 + start)
-                    place = f"member {brief(f'{key}.{extension}')}"
+                    place = f"member {f'{key}.{extension}'[-200:]!r}"
                     group[extension] = LocatedBytes.of(file.read(size), piece.path, place)
         return [_value(piece, group, choices) for choices in self._choices]
 
