@@ -81,3 +81,11 @@ def test_types_overrule_the_first_cells(write, read):
 def test_what_is_in_doubt_is_refused(write, read, text, arguments, words):
     with pytest.raises(ValueError, match=words):
         read(Csv(write("a.csv", text), **arguments))
+
+
+@pytest.mark.parametrize("cells", [["1.5", "#DIV/0!", "2"], ["800.5", '"1,200.5"', '"3,300.5"'], ["9", "$12", "$3"]])
+def test_faulty_numbers_do_not_turn_a_column_into_text(write, cells):
+    path = write("a.csv", "id,price\n" + "".join(f"{number},{cell}\n" for number, cell in enumerate(cells)))
+    with pytest.raises(ValueError, match=r"line 3: the column 'price' seems to hold numbers.*types="):
+        Csv(path)
+    assert Csv(path, types={"price": "string"}).signature["price"] == TEXT

@@ -26,7 +26,14 @@ from genloader.sources.records.blocks import (
 from genloader.sources.records.items import RecordFile
 from genloader.sources.records.packed_rows import TableSource
 from genloader.sources.records.pieces import Paths, Piece
-from genloader.sources.tables.cells import column_key, doubtful_thousands, is_missing, is_number, to_number
+from genloader.sources.tables.cells import (
+    column_key,
+    doubtful_thousands,
+    is_meant_as_number,
+    is_missing,
+    is_number,
+    to_number,
+)
 from genloader.sources.tables.rows import NumberedLines, Row
 from genloader.sources.tables.table import Table
 from genloader.spec.field import Field
@@ -143,6 +150,8 @@ class Csv(TableSource):
                 raise ValueError(f"missing gives {brief(fill_at[at])} for {brief(name)}, which is {dtype}.")
             if dtype != "string" and at not in stated:
                 self._check_numbers(table, name, dtype, lines, cells[at])
+            elif at not in stated:
+                _refuse_faulty_numbers(table, name, lines, cells[at])
             return dtype
 
         def single(name: str) -> Field:
@@ -248,6 +257,16 @@ def _first_cells(table: Table) -> tuple[list[int], list[Sequence[str]]]:
         if not rows:
             raise
     return [row.line for row in rows], list(zip(*(row.cells for row in rows))) or [()] * width
+
+
+def _refuse_faulty_numbers(table: Table, name: str, lines: Sequence[int], cells: Sequence[str]) -> None:
+    """A few cells such as "#DIV/0!" or "1,200.5" must not turn a column of numbers into text."""
+    present = [(line, cell) for line, cell in zip(lines, cells) if not is_missing(cell)]
+    faulty = next(((line, cell) for line, cell in present if not is_number(cell)), None)
+    if faulty and 2 * sum(is_meant_as_number(cell) for _, cell in present) > len(present):
+        cause = f"the column {brief(name)} seems to hold numbers, but {brief(faulty[1])} is not a plain one"
+        cure = f"Correct it, or pass types={{{brief(name)}: 'string'}} if the column is text"
+        raise bad_file(table.path, f"{cause}. {cure}", faulty[0])
 
 
 def _type_of(cells: Sequence[str], fill: Any, floats: str) -> str:

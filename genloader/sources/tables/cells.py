@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from genloader.errors import brief
 
 LABEL_HEADINGS = ("label", "labels", "class", "target", "category")
+_DRESSED_NUMBER = re.compile(r"[-+\u2212]?[$€£¥]? ?[-+]?\d+([.,'\s]\d{3})*([.,]\d+)?(\s?[$€£¥%°]\w?|\s[^\W\d]{1,3})?")
 
 
 def _spellings(words: str) -> frozenset[str]:
@@ -79,3 +80,8 @@ def doubtful_thousands(column: Iterable[tuple[int, str]]) -> tuple[int, str] | N
         if "," not in cell and (3 in digits or (cell.endswith("0") and digits & {1, 2})):
             return line, f"{brief(cell)} stands among whole numbers, so its point may separate thousands"
     return None
+
+
+def is_meant_as_number(cell: str) -> bool:
+    """Also with a currency, a unit or thousands separators. A column of such cells must not pass for text."""
+    return is_number(cell) or (len(cell) < 40 and bool(_DRESSED_NUMBER.fullmatch(cell)))

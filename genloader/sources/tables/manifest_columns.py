@@ -15,7 +15,14 @@ from genloader.sources.folders.audio import AUDIO_SUFFIXES, audio_field, read_au
 from genloader.sources.folders.images import IMAGE_FIELD, IMAGE_SUFFIXES, read_image
 from genloader.sources.folders.masks import MASK_FIELD, read_mask
 from genloader.sources.labels import label_field, whole_number
-from genloader.sources.tables.cells import LABEL_HEADINGS, doubtful_thousands, is_missing, is_number, to_number
+from genloader.sources.tables.cells import (
+    LABEL_HEADINGS,
+    doubtful_thousands,
+    is_meant_as_number,
+    is_missing,
+    is_number,
+    to_number,
+)
 from genloader.sources.tables.classes import MAX_CLASS_NUMBER, Classes
 from genloader.sources.tables.manifest_table import Cells, ListCell
 from genloader.sources.tables.table import bad_table
@@ -28,8 +35,6 @@ LABEL_KINDS = ("label", "multi_label")
 
 _VOTING_CELLS = 1000  # About so many cells, spread over the column, decide its kind.
 _LABEL_SEPARATOR = re.compile(r"[,;|]")
-# A number with a currency, a unit or thousands separators. Its column counts as numbers, so that it fails as such.
-_DRESSED_NUMBER = re.compile(r"[-+\u2212]?[$€£¥]? ?[-+]?\d+([.,'\s]\d{3})*([.,]\d+)?(\s?[$€£¥%°]\w?|\s[^\W\d]{1,3})?")
 _QUOTED_NAME = re.compile(r"'([^']*)'|\"([^\"]*)\"")
 _BRACKETED_NUMBERS = re.compile(r"[({][-\d\s,]*[)}]")
 
@@ -84,7 +89,7 @@ def _kind_of_cell(cell: str) -> Kind:
         return "image"
     if cell.lower().endswith(AUDIO_SUFFIXES):
         return "audio"
-    return "number" if is_number(cell) or (len(cell) < 40 and _DRESSED_NUMBER.fullmatch(cell)) else "text"
+    return "number" if is_meant_as_number(cell) else "text"
 
 
 def _are_lists_of_names(cells: Sequence[str]) -> bool:
