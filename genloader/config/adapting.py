@@ -10,7 +10,7 @@ from genloader.loading.scans import SCAN_OPTIONS
 from genloader.pipeline.source import Source
 
 
-class Recipe(NamedTuple):
+class SplitRecipe(NamedTuple):
     """One split of a config, before its steps are joined to its source."""
 
     source: Source
@@ -21,11 +21,11 @@ class Recipe(NamedTuple):
 class Adapter:
     """`recipe_of` builds the split of a name. `splits` are the names, and a config without splits has none."""
 
-    def __init__(self, builder: Builder, splits: list[str], recipe_of: Callable[[str], Recipe]) -> None:
+    def __init__(self, builder: Builder, splits: list[str], recipe_of: Callable[[str], SplitRecipe]) -> None:
         self._builder, self._splits, self._recipe_of = builder, splits, recipe_of
         self._learnt: dict[str, Any] = {}  # by the step's key path
 
-    def adapted(self, steps: Steps, own: Recipe) -> Steps:
+    def adapted(self, steps: Steps, own: SplitRecipe) -> Steps:
         """These first steps of a split, with a real step in the place of each that has yet to learn."""
         for at, (path, step) in enumerate(steps):
             if isinstance(step, Unadapted) and path not in self._learnt:
@@ -33,7 +33,7 @@ class Adapter:
                 self._learnt[path] = self._learn(path, step, steps[:at], own)
         return [(path, self._learnt.get(path, step)) for path, step in steps]
 
-    def _learn(self, path: str, step: Unadapted, before: Steps, own: Recipe) -> Any:
+    def _learn(self, path: str, step: Unadapted, before: Steps, own: SplitRecipe) -> Any:
         """It learns from what reaches the same step in the teaching split, so that all splits get one result.
 
         If that split has no such step, the steps before this one are applied to that split's source.

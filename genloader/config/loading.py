@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from genloader.config.adapting import Adapter, Recipe
+from genloader.config.adapting import Adapter, SplitRecipe
 from genloader.config.building import UNBUILT, Builder, Unadapted, class_names_of
 from genloader.config.catalog import CacheStep, parameters_of
 from genloader.config.reading import Faults, key_path, read, suggest
@@ -47,7 +47,7 @@ def load(config: Config, split: str | None = None, **overrides: Any) -> tuple[So
     overriding = _options(overrides, builder, "")
 
     @functools.cache
-    def recipe_of(name: str) -> Recipe:
+    def recipe_of(name: str) -> SplitRecipe:
         recipe = picked if name == str(split) else _recipe(top, splits, name, builder, common)
         return recipe._replace(options=recipe.options | overriding)
 
@@ -61,7 +61,9 @@ def load(config: Config, split: str | None = None, **overrides: Any) -> tuple[So
     return source, {name: [step for _, step in v] if name == "batch_transforms" else v for name, v in options.items()}
 
 
-def _recipe(top: Mapping[str, Any], splits: dict[str, dict], picked: str, builder: Builder, options: dict) -> Recipe:
+def _recipe(
+    top: Mapping[str, Any], splits: dict[str, dict], picked: str, builder: Builder, options: dict
+) -> SplitRecipe:
     """Builds one split. Of the others it only checks the arguments."""
     sharing = dataclasses.replace(builder, shared_classes=_shared_classes(top, splits, picked, builder))
     source = _shared_source(top, splits, picked, sharing)
@@ -74,7 +76,7 @@ def _recipe(top: Mapping[str, Any], splits: dict[str, dict], picked: str, builde
         own_options = _options(entry, own, path)
         if not own.dry:
             source, steps, options = own_source, steps + own_steps, options | own_options
-    return Recipe(source, steps, options)
+    return SplitRecipe(source, steps, options)
 
 
 def split_names(config: Config) -> list[str]:

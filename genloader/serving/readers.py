@@ -201,7 +201,7 @@ class RowReader(Reader):
         return [values | self._others_in(given, layout, values) if isinstance(given, Mapping) else values]
 
     def _others_in(self, row: Mapping, layout: Layout, found: Values) -> Values:
-        """The row's sound values for fields that seemed not to be needed, as a step may read one only in rare rows."""
+        """The row's usable values for the fields that seemed not to be needed. A step may read one in rare rows."""
         others = {}
         for number, field in enumerate(layout.fields):
             if not (number in found or number in self.files or is_label(field)):

@@ -85,7 +85,7 @@ def recipe_in(text: str | bytes, modules: Mapping[str, ModuleType], origin: str)
         if stored["version"] != VERSION:
             raise _Refused(f"it has version {brief(stored['version'])}, but this genloader reads only {VERSION}")
         if unlisted := [name for name in stored["imports"] if name not in modules]:
-            raise _Refused(f"it uses code from {brief(unlisted)}. If you trust the file, list that in imports=")
+            raise _not_listed(unlisted)
         if not isinstance(recipe := _Loader(modules).value(stored["recipe"]), Recipe):
             raise KeyError("recipe")
     except _Refused as error:
@@ -97,6 +97,10 @@ def recipe_in(text: str | bytes, modules: Mapping[str, ModuleType], origin: str)
 
 class _Refused(Exception):
     """The file is sound, but may not be loaded."""
+
+
+def _not_listed(modules: list[str]) -> _Refused:
+    return _Refused(f"it uses code from {brief(modules)}. If you trust the file, list that in imports=")
 
 
 class _Writer:
@@ -235,7 +239,7 @@ class _Loader:
     def _code(self, names: list[str]) -> Any:
         module, name = names
         if module not in self._modules:
-            raise _Refused(f"it uses code from {brief([module])}. If you trust the file, list that in imports=")
+            raise _not_listed([module])
         if (code := _defined_in(self._modules[module], name)) is None:
             raise _Refused(f"{brief(module)} defines no function or class {brief(name)}")
         return code

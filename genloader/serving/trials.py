@@ -6,7 +6,7 @@ import functools
 import itertools
 import pickle
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -30,8 +30,11 @@ from genloader.spec.signature import Slot, nominal_bytes
 from genloader.transforms.fields import FieldTransform
 from genloader.user_code import is_ours
 
-_ROWS, _LARGE_SAMPLES, _LARGE_BYTES = 64, 3, 1 << 12  # So many samples are read, by their size.
-_TRIED, _OTHER_VALUES = 3, 8  # So many of them are each tried with so many other values of a field.
+_ROWS = 64  # How many samples are read if they are small, as a table's rows are.
+_LARGE_SAMPLES = 3  # How many are read if each takes `_LARGE_BYTES` or more.
+_LARGE_BYTES = 1 << 12
+_TRIED = 3  # How many of those samples are tried with changed values.
+_OTHER_VALUES = 8  # How many values from other samples are tried in a field.
 
 
 def recipe_for(source: Source, batch_steps: list[Transform], multiple: int | None) -> tuple[Recipe, list[Values]]:
@@ -124,6 +127,17 @@ def result_of(runner: Runner, values: Values, stand_ins: dict[int, StandIn]) -> 
     return as_bytes(runner.batch_of_samples([runner.completed(given, stand_ins)]), runner.signature)
 
 
+def _agrees(runner: Runner, stand_ins: dict[int, StandIn], expected: Iterable[tuple[Values, list]]) -> bool | None:
+    """Whether each example still gives its result with the stand-ins. It is None if the steps fail for all of them."""
+    verdict = None
+    for example, result in expected:
+        with _noting([]), np.errstate(all="ignore"):
+            if result_of(runner, example, stand_ins) != result:
+                return False
+            verdict = True
+    return verdict
+
+
 class _Trial:
     """Compares the model's inputs for some real samples with those for changed ones.
 
@@ -148,10 +162,10 @@ class _Trial:
             runner.completed({number: copied(value) for number, value in one.items()}, {}) for one in self.examples
         ]
         with _no_other_draws("A batch step", runner.batch_steps):
-            first = samples
+            so_far = samples
             for step in runner.steps:
                 with _no_other_draws(step.name, step.actor):
-                    first = list(runner.through(step, first))
+                    so_far = list(runner.through(step, so_far))
             runner.batch_of_samples(samples)
 
     def stand_ins(self) -> dict[int, StandIn]:
@@ -195,11 +209,7 @@ class _Trial:
 
     def _suits_all_examples(self, stand_ins: dict[int, StandIn]) -> bool:
         """A step may read a field only in some rows, which need not be among the first few."""
-        for example, result in self._all_results:
-            with _noting([]), np.errstate(all="ignore"):
-                if result_of(self._runner, example, stand_ins) != result:
-                    return False
-        return True
+        return _agrees(self._runner, stand_ins, self._all_results) is not False
 
     @functools.cached_property
     def _all_results(self) -> list[tuple[Values, list]]:
@@ -220,13 +230,7 @@ class _Trial:
 
     def _is_same(self, runner: Runner, stand_ins: dict[int, StandIn]) -> bool | None:
         """Whether the results stay as they are, or None if the steps fail for every example."""
-        outcomes, errors = [], list[Exception]()
-        for example, result in zip(self.examples, self._results):
-            with _noting(errors), np.errstate(all="ignore"):
-                if not (is_same := result_of(runner, example, stand_ins) == result):
-                    return False
-                outcomes.append(is_same)
-        return True if outcomes else None
+        return _agrees(runner, stand_ins, zip(self.examples, self._results))
 
     def without_steps_on_labels(self) -> list[Transform]:
         """The steps, with `PassedOver` for each that is given a label as its `field`."""

@@ -57,7 +57,7 @@ class Shards:
                 return
 
     def _seat(self, shard: int, rounds: Any) -> Any:
-        """The seats turn by multiples of the golden ratio, which falls into step with no pattern."""
+        """The shard's place within each round. It moves by multiples of the golden ratio, so it repeats no pattern."""
         return (shard + ((rounds * 0x9E3779B9 & 0xFFFFFFFF) * self.number >> 32)) % self.number if self.turns else shard
 
 

@@ -158,7 +158,7 @@ def class_weights(source: Source, field: Key | None = None, **options: Any) -> d
             of the sample, or else the field that is marked as labels.
         options: The loader's `workers`, `backend`, `memory_limit`, `timeout_s`, `on_error` and `max_errors`.
     """
-    source = source.pipe() if isinstance(source, Source) else Source.pipe(source)
+    source = Source.pipe(source)  # It raises if this is no source, and makes each part of the signature a `Field`.
     slot = _labels_in(source.signature) if field is None else Slot.find(source.signature, field)
     if slot.field.dtype == "string":
         raise SignatureError(f"class_weights needs the numbers of classes, but {slot} holds strings.")
