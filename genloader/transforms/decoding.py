@@ -57,13 +57,15 @@ class DecodeImage(Decode):
     Args:
         min_size: Lets a JPEG be decoded at 1/2, 1/4 or 1/8 of its size, if both sides are then at least this long.
             It is refused beside boxes or keypoints in pixels, which would not shrink with the image.
-        channels: 1 for grey, 3 for RGB, 4 for RGBA, or None for those that each file stores. No file is at hand when
-            the pipe is built, so None makes the channels a free axis.
+        channels: 1 for grey, 3 for RGB, 4 for RGBA, or None for those that the files store.
+        bands: How many channels the files store. `channels=None` needs it, as no file is at hand when the pipe is
+            built. A file with another number is an error.
         dtype: As in `ImageFolder`: any type but `"uint8"` gives the stored values, unscaled.
     """
 
     min_size = Checked(optional_whole)
     channels = Checked(lambda name, channels: checked_form(channels, None)[0])
+    bands = Checked(optional_whole)
     dtype = Checked(lambda name, dtype: checked_form(None, dtype)[1])
 
     def __init__(
@@ -71,11 +73,12 @@ class DecodeImage(Decode):
         *,
         min_size: int | None = None,
         channels: Channels = 3,
+        bands: int | None = None,
         dtype: PixelType | None = None,
         field: Key | None = None,
     ) -> None:
         super().__init__(field)
-        self.min_size, self.channels, self.dtype = min_size, channels, dtype
+        self.min_size, self.channels, self.bands, self.dtype = min_size, channels, bands, dtype
 
     def output_signature(self, signature: Any) -> Any:
         after = super().output_signature(signature)
@@ -90,10 +93,21 @@ class DecodeImage(Decode):
 
     def _prepare(self, slot: Operand) -> Field:
         super()._prepare(slot)
-        return Field((None, None, self.channels), self.dtype or "uint8", meta={"kind": "image"})
+        if (self.channels is None) == (self.bands is None):
+            raise SignatureError(
+                "DecodeImage takes channels=None and bands= only together. To get the channels that the files store, "
+                "say how many they are, as in DecodeImage(channels=None, bands=13). To convert files that differ, pass "
+                "channels=1, 3 or 4 alone."
+            )
+        return Field((None, None, self.channels or self.bands), self.dtype or "uint8", meta={"kind": "image"})
 
     def _change(self, value: Any, rng: np.random.Generator) -> np.ndarray:
-        return decode_image(self._file(value), value, self.min_size, self.channels, self.dtype)
+        file = self._file(value)
+        image = decode_image(file, value, self.min_size, self.channels, self.dtype)
+        if self.bands not in (None, image.shape[2]):
+            cause = f"it has {image.shape[2]} channel(s), but DecodeImage has bands={self.bands}"
+            raise bad_file(file, f"{cause}. To convert files that differ, pass channels=1, 3 or 4 instead")
+        return image
 
 
 def _may_be_in_pixels(slot: Operand) -> bool:

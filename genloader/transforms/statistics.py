@@ -17,6 +17,8 @@ from genloader.pipeline.transform import Transform
 from genloader.spec.field import Field
 from genloader.spec.signature import Slot
 from genloader.transforms.attributes import Key
+from genloader.transforms.fields import PICTURES
+from genloader.transforms.image.space import space_of_kind
 
 _IMAGE_SIDE = 16  # A square field that is smaller is hardly an image.
 
@@ -92,10 +94,11 @@ class _Moments(Transform):
 
 
 def _has_channels(field: Field) -> bool:
-    """Whether the last axis holds channels or features. In a sound it is time, and in a grey image it is the width."""
+    """Whether the last axis holds channels or features. In a sound it is time, and in grey pixels it is the width."""
     kind, axes = field.meta.get("kind"), len(field.shape)
     is_sound = axes == 1 and ("sample_rate" in field.meta or bool(field.meta.get("padded")))
-    is_grey = axes == 2 and (kind == "image" or (kind is None and field.dtype == "uint8"))
+    is_picture = kind in PICTURES or (kind is None and field.dtype == "uint8")
+    is_grey = is_picture and axes == space_of_kind(kind).end
     return bool(axes and field.shape[-1] and not (is_sound or is_grey))
 
 
@@ -189,7 +192,9 @@ def _labels_in(signature: Any) -> Slot:
 
 
 def _is_one_hot(field: Field) -> bool:
-    """As Keras sees it, a last axis of several floats has a value for each class."""
+    """Whether `OneHot` made the field, or its last axis has several floats, which Keras takes for one of each class."""
+    if "categories" in field.meta and field.shape[-1:] == (len(field.meta["categories"]),):
+        return True
     is_float = np.dtype(field.dtype).kind in "fb"
     return bool(field.shape and (field.shape[-1] or 0) > 1 and is_float and field.meta.get("kind") != "mask")
 

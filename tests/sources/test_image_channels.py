@@ -198,5 +198,20 @@ def test_a_mask_that_would_lose_values_is_refused(tmp_path, write, read, name, o
 def test_decode_image_gives_what_image_folder_does(tmp_path, form):
     Image.fromarray(np.arange(0, 4096, 128, dtype="uint16").reshape(4, 8)).save(tmp_path / "scan.png")
     (expected,) = gl.Batches(ImageFolder(tmp_path, **form), workers=0)
-    decoded = gl.sources.Arrays([(tmp_path / "scan.png").read_bytes()]).pipe(gl.transforms.DecodeImage(**form))
+    step = gl.transforms.DecodeImage(**form, bands=None if form["channels"] else 1)
+    decoded = gl.sources.Arrays([(tmp_path / "scan.png").read_bytes()]).pipe(step)
     np.testing.assert_array_equal(*gl.Batches(decoded, workers=0), expected, strict=True)
+
+
+@pytest.mark.parametrize("form", [{"channels": None}, {"bands": 3}])
+def test_decode_image_must_be_told_how_many_channels_the_files_store(form):
+    with pytest.raises(gl.SignatureError, match="channels=None, bands="):
+        gl.sources.Arrays([b"?"]).pipe(gl.transforms.DecodeImage(**form))
+
+
+def test_a_grey_file_among_colour_files_is_not_padded_to_red(tmp_path):
+    for mode in "RGB", "L":
+        Image.new(mode, (4, 4), "white").save(tmp_path / f"{mode}.png")
+    files = gl.sources.Arrays([path.read_bytes() for path in tmp_path.iterdir()])
+    with pytest.raises(ValueError, match=r"1 channel\(s\), but DecodeImage has bands=3"):
+        list(gl.Batches(files.pipe(gl.transforms.DecodeImage(channels=None, bands=3)), workers=0))

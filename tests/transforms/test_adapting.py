@@ -224,3 +224,17 @@ def test_a_square_of_floats_may_be_an_image_or_a_series_and_is_refused():
 def test_an_empty_vocabulary_is_not_learnt():
     with pytest.raises(ValueError, match="min_count=9"):
         T.Lookup.adapt(SENTENCES, min_count=9, **HERE)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_class_weights_are_the_same_after_one_hot_of_a_mask(dtype):
+    marked = gl.Map(np.asarray, gl.Field((2, 3), "int64", meta={"kind": "mask"}), field=1)
+    source = Arrays([0], [[[0, 0, 0], [1, 1, 2]]]).pipe(marked, T.OneHot(3, dtype=dtype, field=1))
+    assert gl.class_weights(source, workers=0) == pytest.approx({0: 2 / 3, 1: 1, 2: 2})
+
+
+@pytest.mark.parametrize("kind", ["video", "volume"])
+def test_the_width_of_a_grey_clip_or_volume_is_not_its_channels(kind):
+    marked = gl.Map(np.asarray, gl.Field((2, 3, 4), "float32", meta={"kind": kind}))
+    source = Arrays(np.arange(24, dtype="float32").reshape(1, 2, 3, 4)).pipe(marked)
+    assert T.Normalize.adapt(source, workers=0).mean == [11.5]

@@ -52,6 +52,35 @@ def test_a_box_that_is_cropped_away_loses_its_further_columns(crop):
     assert boxes[:, 4].tolist() == [-1, 4]
 
 
+@pytest.mark.parametrize("dtype", ["int32", "uint8", "float32"])
+def test_a_lost_label_is_no_class_if_its_field_has_the_default_pad(crop, dtype):
+    sample = IMAGE, {"boxes": CORNER_AND_MIDDLE, "labels": np.array([3, 0], dtype)}
+    assert run(sample, crop(boxes="boxes"))[1]["labels"].tolist() == [-1, 0]
+
+
+def test_a_lost_class_in_a_further_column_is_no_class_either(crop):
+    _, boxes = run((IMAGE, np.c_[CORNER_AND_MIDDLE, [3, 0]]), crop(boxes=1))
+    assert boxes[:, 4].tolist() == [-1, 0]
+
+
+def test_a_batch_is_padded_with_the_label_of_a_lost_box():
+    samples = [(IMAGE, CORNER_AND_MIDDLE[:count], [3, 4][:count]) for count in (1, 2)]
+    source = Given((PHOTO, BOXES, gl.Field((None,), "int64")), *samples).pipe(T.CenterCrop(8, boxes=1, aligned=[2]))
+    assert next(iter(gl.Batches(source, workers=0)))[2].tolist() == [[-1, -1], [-1, 4]]
+
+
+def test_a_field_that_is_declared_to_be_padded_with_zeros_keeps_that_pad():
+    signature = PHOTO, BOXES, gl.Field((2,), "uint8", meta={"padded": True})
+    step = T.CenterCrop(8, boxes=1, aligned=[2])
+    assert run((IMAGE, CORNER_AND_MIDDLE, [3, 4]), step, signature=signature)[2].tolist() == [0, 4]
+
+
+@pytest.mark.parametrize("step", [T.RandomFlip(p=1, boxes="boxes"), T.Resize(8, boxes="boxes")])
+def test_the_padding_that_a_source_gives_its_labels_does_not_become_a_class(step):
+    objects = {"boxes": np.float32([[2, 2, 9, 9], [-1] * 4]), "labels": np.array([3, -1])}
+    assert run((IMAGE, objects), step)[1]["labels"].tolist() == [3, -1]
+
+
 def test_every_aligned_field_gets_its_own_pad(crop):
     sample = IMAGE, CORNER_AND_MIDDLE, np.eye(2), np.array([b"cat", b"dog"], object), [0.5, 0.25]
     signature = PHOTO, BOXES, gl.Field((2, 2), "float32"), gl.Field((None,), "string"), gl.Field((None,), "float32", -9)
@@ -79,8 +108,9 @@ def test_labels_that_were_named_once_follow_in_later_steps():
     assert run((IMAGE, CORNER_AND_MIDDLE, np.array([3, 4])), *steps)[2].tolist() == [4]
 
 
-def test_a_lost_label_is_a_row_of_zeros_after_one_hot():
-    sample, signature = (IMAGE, CORNER_AND_MIDDLE, [0, 1]), (PHOTO, BOXES, LABELS)
+@pytest.mark.parametrize("labels", [LABELS, gl.Field((2,), "int64")])
+def test_a_lost_label_is_a_row_of_zeros_after_one_hot(labels):
+    sample, signature = (IMAGE, CORNER_AND_MIDDLE, [0, 1]), (PHOTO, BOXES, labels)
     steps = T.CenterCrop(8, boxes=1, aligned=[2]), T.OneHot(2, field=2)
     assert run(sample, *steps, signature=signature)[2].tolist() == [[0, 0], [0, 1]]
 
@@ -88,7 +118,7 @@ def test_a_lost_label_is_a_row_of_zeros_after_one_hot():
 def test_labels_follow_in_blocks_and_workers():
     source = Arrays([IMAGE] * 3, np.stack([CORNER_AND_MIDDLE] * 3), np.array([[3, 4]] * 3))
     with gl.Batches(source.pipe(T.CenterCrop(8, boxes=1, aligned=[2])), workers=1) as batches:
-        assert next(iter(batches))[2].tolist() == [[0, 4]] * 3
+        assert next(iter(batches))[2].tolist() == [[-1, 4]] * 3
 
 
 def test_the_label_of_a_single_box_can_be_aligned():

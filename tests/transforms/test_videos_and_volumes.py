@@ -211,3 +211,23 @@ def test_what_a_step_cannot_serve_is_refused_when_the_pipe_is_built(signature, s
 def test_a_mask_of_another_depth_is_an_error():
     with pytest.raises(ValueError, match=r"is \(5, 8, 10\), but its image is \(6, 8, 10\)"):
         run((VOXELS, LABELS[1:]), T.RandomRotation(10), signature=SCAN)
+
+
+@pytest.mark.parametrize("named", [{}, {"field": 0}, {"aligned": []}])
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda **named: T.TimeShift((0.5, 0.5), **named),
+        lambda **named: T.PadOrTrim(2, position="center", **named),
+        lambda **named: T.Window(5, **named),
+    ],
+)
+def test_a_clips_mask_moves_with_it_in_time(step, named):
+    clip, moved = run(NUMBERED, step(**named), signature=(video(6, 8, 10, 1, dtype="float32"), mask(6, 8, 10)))
+    np.testing.assert_array_equal(moved, clip[..., 0])
+
+
+@pytest.mark.parametrize(("kind", "shape"), [("boxes", (6, 4)), ("keypoints", (None, 17, 2))])
+def test_coordinates_that_may_belong_to_each_frame_are_not_left_behind_in_time(kind, shape):
+    with pytest.raises(gl.SignatureError, match=r"pass aligned=\[1\]"):
+        after((video(6, 8, 10), gl.Field(shape, "float32", meta={"kind": kind})), T.TimeShift())

@@ -24,7 +24,7 @@ from genloader.transforms.fields import (
     all_operands,
     find_operand,
 )
-from genloader.transforms.image.coordinates import has_area, is_missing
+from genloader.transforms.image.coordinates import erase_boxes, has_area, is_missing
 from genloader.transforms.image.objects import Pairs, index_pairs
 from genloader.transforms.image.scene import Companion, SceneTransform
 from genloader.transforms.image.space import IMAGE
@@ -392,5 +392,8 @@ def _in_their_rows(slot: Operand, before: np.ndarray, given: np.ndarray, survivo
                 "to boxes, so leave that transform out."
             )
         after[rows, :columns], is_gone[rows] = survivors[:, :columns], False
-    after[is_gone] = slot.field.pad
+    if columns == _BOX_COLUMNS:
+        erase_boxes(slot, after, is_gone)
+    else:
+        after[is_gone] = slot.field.pad
     return after.reshape(before.shape)

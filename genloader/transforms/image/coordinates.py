@@ -12,6 +12,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from genloader.errors import SignatureError
+from genloader.spec.field import Field
 from genloader.transforms.fields import Operand
 
 # These are Keras' names. `rel_` means shares of the image's size instead of pixels.
@@ -74,8 +75,20 @@ def moved_boxes(slot: Operand, boxes: np.ndarray, matrix: np.ndarray, size: tupl
     reach = (end - start) / 2 @ np.abs(matrix[:, :2].T)
     corners = np.concatenate([centre - reach, centre + reach], axis=-1)
     moved[..., :4] = np.minimum(np.maximum(corners, 0), (size[1], size[0]) * 2)
-    moved[~(has_area(boxes) & has_area(moved))] = slot.field.pad
+    erase_boxes(slot, moved, ~(has_area(boxes) & has_area(moved)))
     return moved
+
+
+def erase_boxes(slot: Operand, boxes: np.ndarray, is_gone: np.ndarray) -> None:
+    """Turns the rows that are gone into padding, in place. A further column may hold a class, and so loses it."""
+    if is_gone.any():
+        boxes[..., :4][is_gone] = slot.field.pad
+        boxes[..., 4:][is_gone] = no_label(slot.field)
+
+
+def no_label(field: Field) -> float:
+    """What a box that is gone has in place of a label. 0 is a class, unless the field is known to be padded with it."""
+    return field.pad if field.pad or field.meta.get("padded") else -1
 
 
 def is_missing(slot: Operand, keypoints: np.ndarray, is_batch: bool = False) -> np.ndarray:

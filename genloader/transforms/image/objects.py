@@ -5,11 +5,13 @@ The rules are settled when the pipe is built:
 - A field follows boxes or keypoints if `aligned=` names it, or if its meta has them as `aligned_with`. A step marks
   the fields that it names. The `"labels"`, the instance masks and each object's keypoints in the boxes' own dict need
   no naming.
-- Where a box vanishes, such a field gets its pad. Where a mirror makes keypoints change places, so do their values.
+- Where a box vanishes, such a field gets its pad. A field of one number for each box gets the pad -1 in place of 0,
+  because 0 is a class. Where a mirror makes keypoints change places, so do their values.
 - A step that may do either refuses any other field with as many rows, unless `aligned=` is given. Then it stays.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -18,7 +20,7 @@ import numpy as np
 from genloader.arguments import require
 from genloader.errors import SignatureError
 from genloader.transforms.fields import Operand, aligned_by_mark, all_operands, find_operand, may_be_equal
-from genloader.transforms.image.coordinates import has_area
+from genloader.transforms.image.coordinates import has_area, no_label
 
 Pairs = Sequence[Sequence[int]]  # the numbers of the keypoints that change places in a mirror
 
@@ -115,11 +117,23 @@ def _are_rivals(leader: Any, other: Any) -> bool:
     return len(leader.field.shape) == len(other.field.shape)
 
 
+def ready_for_losses(aligned: Aligned) -> Aligned:
+    """The same pair, with a pad and a dtype for the field that can tell a lost label from a real one."""
+    slot, field = aligned.slot, aligned.slot.field
+    has_one_value = set(field.shape[len(aligned.leader.field.shape) - 1 :]) <= {1}
+    if not (has_one_value and slot.holds("iuf") and slot.kind in (None, "label")) or field.pad:
+        return aligned
+    pad = no_label(field)
+    dtype = "int64" if pad and slot.holds("u") else field.dtype
+    return Aligned(replace(slot, field=replace(field, dtype=dtype, pad=pad)), aligned.leader)
+
+
 def without_vanished(aligned: Aligned, sample: Any) -> Any:
     """The field's values, with its pad for each box that has no area."""
     values, is_gone = aligned.values(sample), ~has_area(aligned.leader.get(sample))
     if is_gone.any():
-        values = values.copy()
+        # Labels that were unsigned have a signed dtype from here on.
+        values = values.astype(aligned.slot.field.dtype) if aligned.slot.holds("i") else values.copy()
         values[is_gone] = aligned.slot.field.pad
     return values[()]
 

@@ -158,7 +158,10 @@ class SceneTransform(Transform):
         return None in (*mask, *image) or all(one * image[0] == other * mask[0] for one, other in zip(mask, image))
 
     def _find_aligned(self, signature: Any) -> None:
-        """Sets `_swapped`, the keypoints that change places, and `_aligned`, the fields that follow their rows."""
+        """Sets `_swapped`, the keypoints that change places, and `_aligned`, the fields that follow their rows.
+
+        `_erased` has the aligned fields that get their pad where a box has vanished.
+        """
         self._swapped = objects.keypoints_to_swap(self, self._keypoints) if self._may_mirror() else []
         self._cropped = self._boxes if self._may_crop() else []
         leaders = self._boxes + self._keypoints
@@ -168,6 +171,11 @@ class SceneTransform(Transform):
         for slot, _ in self._aligned:
             has_rows = slot.kind == "instance_masks" or slot not in (self._image, *self._masks)
             slot.require(has_rows, "no image or mask in aligned=", "Check aligned=.")
+        of_boxes = [one for one in self._aligned if one.leader in self._boxes]
+        if self._cropped:
+            self._erased = [objects.ready_for_losses(one) for one in of_boxes]
+        else:  # Only a box that lay outside the image can vanish. That is no reason to give a field another pad.
+            self._erased = [one for one in of_boxes if objects.ready_for_losses(one) == one]
 
     def _refuse_unaligned(self, signature: Any, others: list[Operand]) -> None:
         others = [
@@ -199,9 +207,10 @@ class SceneTransform(Transform):
         for slot, leader in self._named_aligned:
             if not slot.linked(signature, "aligned_with"):
                 signature = slot.marked(signature, aligned_with=leader.key)
-        for slot, leader in self._aligned:
-            if leader in self._cropped:
-                signature = slot.padded(signature)
+        for slot, _ in self._erased if self._cropped else ():
+            if slot.field.pad != slot.get(signature).pad:
+                signature = slot.changed(signature, dtype=slot.field.dtype, pad=slot.field.pad)
+            signature = slot.padded(signature)
         for kind, slots in zip(_ROLES, (self._masks, self._boxes, self._keypoints)):
             for slot in slots:
                 own_kind = slot.kind if slot.kind == "instance_masks" else kind
@@ -221,9 +230,8 @@ class SceneTransform(Transform):
             for aligned in objects.Aligned(leader, leader), *self._aligned:
                 if aligned.leader == leader:
                     sample = aligned.slot.put(sample, objects.swapped(aligned.values(sample), self.swap, axis, leader))
-        for aligned in self._aligned:
-            if aligned.leader in self._boxes:
-                sample = aligned.slot.put(sample, objects.without_vanished(aligned, sample))
+        for aligned in self._erased:
+            sample = aligned.slot.put(sample, objects.without_vanished(aligned, sample))
         return sample
 
     def _get_mask(self, slot: Operand, sample: Any, image: np.ndarray) -> np.ndarray:

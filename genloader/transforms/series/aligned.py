@@ -3,7 +3,7 @@
 The rules are settled when the pipe is built:
 
 - A field moves with the series if `aligned=` names it, or if its meta has the series as `aligned_with`. A step marks
-  the arrays that it names.
+  the arrays that it names. The marked mask of a video, a volume or an image moves with it too.
 - Any other field that could be as long as the series, or has several axes, is refused unless `aligned=` or `field=` is
   given. Then it stays.
 """
@@ -17,11 +17,13 @@ from genloader.errors import SignatureError
 from genloader.spec.field import Field
 from genloader.transforms.attributes import Checked, Key, key_list, optional
 from genloader.transforms.fields import (
+    PICTURES,
     FieldTransform,
     Operand,
     aligned_by_mark,
     all_operands,
     find_operand,
+    may_be_equal,
     row_by_row,
 )
 
@@ -35,6 +37,7 @@ def find_aligned(step: Any, signature: Any, series: Operand) -> list[Operand]:
     if len({slot.path for slot in (series, *named)}) <= len(named):
         raise SignatureError(f"{series.step}: field= and aligned= must name different fields.")
     aligned = named + aligned_by_mark(step, signature, [series, *named])
+    aligned += [slot for slot in _masks_of(step, signature, series) if slot not in aligned]
     lengths: set[int | None] = set()
     for slot in series, *aligned:
         slot.require(slot.field.shape or slot.field.dtype == "string", "text, or an array whose first axis is time")
@@ -50,8 +53,24 @@ def find_aligned(step: Any, signature: Any, series: Operand) -> list[Operand]:
     return aligned
 
 
+def _masks_of(step: Any, signature: Any, series: Operand) -> list[Operand]:
+    """The marked masks of a series that is a picture: those that belong to it, or all if it is the only picture."""
+    slots = all_operands(step, signature)
+    pictures = [slot.path for slot in slots if slot.kind in PICTURES]
+    masks = []
+    for slot in slots:
+        if series.kind in PICTURES and slot.kind == "mask" and "aligned_with" not in slot.field.meta:
+            owner = slot.linked(signature, "belongs_to")
+            possible_owners = [owner.path] if owner else pictures
+            if possible_owners == [series.path]:
+                masks.append(slot)
+    return masks
+
+
 def _may_be_aligned(slot: Operand, series: Operand) -> bool:
     shape = slot.field.shape
+    if series.kind in PICTURES and slot.kind in ("boxes", "keypoints", "volume"):  # It may have a row for each frame.
+        return bool(shape) and may_be_equal(shape[:1], series.field.shape)
     if not shape or ("kind" in slot.field.meta and slot.kind not in _KINDS_OVER_TIME):
         return False
     if slot.kind == "one_hot" and len(shape) == 1:  # one label for the whole series

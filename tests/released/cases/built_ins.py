@@ -375,6 +375,7 @@ NEWER_STEPS = {
     "Lookup": transform(lambda: S.Arrays({"word": list("abcab")}), call(T.Lookup, ["b", "a"], "word")),
     "RandomCrop, foreground": transform(scenes, call(T.RandomCrop, 4, foreground=0.6, **SCENE), SUMS),
     "DecodeImage, channels and dtype": transform(shard, call(T.DecodeImage, channels=4, dtype="uint16")),
+    "DecodeImage, bands": transform(shard, call(T.DecodeImage, channels=None, bands=3)),
     "Tiles": transform(scenes, call(T.Tiles, (5, 11), (2, 1), fill=9, **SCENE), SUMS),
     "RandomRot90": transform(scenes, call(T.RandomRot90, **SCENE), SUMS),
 }
