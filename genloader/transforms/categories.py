@@ -10,10 +10,7 @@ import numpy as np
 from genloader.arguments import choice, optional_whole, whole
 from genloader.errors import brief
 from genloader.spec.field import Field
-from genloader.transforms.attributes import (
-    Checked,
-    Key,
-)
+from genloader.transforms.attributes import Checked, Key
 from genloader.transforms.fields import FieldTransform, Operand
 
 Unknown = Literal["error", "zeros"]

@@ -14,15 +14,8 @@ from genloader.sources.folders.audio import audio_field, decode_audio, rate_of
 from genloader.sources.folders.images import decode_image
 from genloader.sources.folders.pixels import Channels, PixelType, checked_form
 from genloader.spec.field import Field
-from genloader.transforms.attributes import (
-    Checked,
-    Key,
-)
-from genloader.transforms.fields import (
-    FieldTransform,
-    Operand,
-    all_operands,
-)
+from genloader.transforms.attributes import Checked, Key
+from genloader.transforms.fields import FieldTransform, Operand, all_operands
 
 
 class Decode(FieldTransform):

@@ -10,12 +10,7 @@ import numpy as np
 from genloader.arguments import number, positive
 from genloader.errors import SignatureError
 from genloader.pipeline.transform import Transform
-from genloader.transforms.attributes import (
-    Checked,
-    Key,
-    key_list,
-    optional,
-)
+from genloader.transforms.attributes import Checked, Key, key_list, optional
 from genloader.transforms.fields import (
     COMPANIONS,
     PICTURES,

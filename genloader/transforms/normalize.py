@@ -9,17 +9,8 @@ import numpy as np
 from genloader.arguments import number, positive
 from genloader.pipeline.source import Source
 from genloader.spec.field import Field
-from genloader.transforms.attributes import (
-    Checked,
-    Key,
-    optional,
-)
-from genloader.transforms.fields import (
-    FieldTransform,
-    Operand,
-    find_operand,
-    refuse_annotation_as_default,
-)
+from genloader.transforms.attributes import Checked, Key, optional
+from genloader.transforms.fields import FieldTransform, Operand, find_operand, refuse_annotation_as_default
 from genloader.transforms.statistics import moments_of
 
 _FULL_SCALE = {"uint8": 255, "uint16": 65535}

@@ -276,3 +276,38 @@ def test_a_preprocessor_needs_no_objects(lay_out, tmp_path):
     source = coco(lay_out, [annotation], masks=True, keypoints=True).pipe(T.Resize(8), T.FilterBoxes())
     gl.Preprocessor(source).save(tmp_path / "model")
     assert gl.Preprocessor.load(tmp_path / "model")([PNG]).shape == (1, 8, 8, 3)
+
+
+def with_class(kind, name, lay_out, **options):
+    if kind == "coco":
+        return coco(lay_out, [{}], {"name": name}, **options)
+    if kind == "yolo":
+        return yolo(lay_out, "0 .5 .5 .1 .1", f"names: ['{name}']", **options)
+    return Voc(lay_out({"a.png": PNG, "a.xml": xml(name)}), **options)
+
+
+@pytest.mark.parametrize("kind", ["coco", "yolo", "voc"])
+@pytest.mark.parametrize("name", ["caf\xe9\xa0sign", "cafe\u0301 sign", " caf\xe9  sign "])
+def test_a_class_is_the_same_whatever_its_spaces_and_the_encoding_of_its_accents(kind, name, lay_out, read):
+    assert with_class(kind, name, lay_out).class_names == ["caf\xe9 sign"]
+    for given in name, "caf\xe9 sign":
+        assert objects_of(read(with_class(kind, name, lay_out, class_names=["other", given])))[0][1] == [1]
+
+
+@pytest.mark.parametrize(("stored", "listed"), [("\xe9.png", "e\u0301.png"), ("e\u0301.png", "\xe9.png")])
+def test_a_listed_image_is_found_whatever_the_encoding_of_its_accents(stored, listed, lay_out, read):
+    content = json.dumps({"images": [{"id": 1, "file_name": listed}], "categories": []})
+    lists = {"a.json": content, "data.yaml": NAMES + "train: t.txt", "t.txt": listed}
+    root = lay_out({stored: PNG, "\xe9.txt": LINE, **lists})
+    assert objects_of(read(Coco(root / "a.json", root)) + read(Yolo(root))) == [([], []), ([BOX], [1])]
+
+
+def test_voc_objects_may_be_gathered_in_a_tag(lay_out, read):
+    gathered = xml().replace("<object>", "<objects><object>").replace("</object>", "</object></objects>")
+    assert objects_of(read(Voc(lay_out({"a.png": PNG, "a.xml": gathered})))) == [([BOX], [0])]
+
+
+def test_coco_takes_run_lengths_with_a_point_and_keypoints_as_text(lay_out, read):
+    annotation = {"segmentation": {"size": [100.0, 200.0], "counts": [9.0, 7.0, 19984.0]}, "keypoints": ["3", "4", "2"]}
+    (_, objects), _ = read(coco(lay_out, [annotation], masks=True, keypoints=True))
+    assert (objects["masks"].sum(), objects["keypoints"].tolist()) == (7, [[[3, 4, 2]]])

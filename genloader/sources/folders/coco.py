@@ -18,12 +18,15 @@ from genloader.sources.folders.images import IMAGE_FIELD, read_image
 from genloader.sources.folders.objects import (
     LARGEST_COORDINATE,
     check_stated_size,
+    choose_classes,
+    listed_path,
     object_arrays,
     object_fields,
+    plain_name,
     turned_box,
 )
 from genloader.sources.folders.outlines import mask_of
-from genloader.sources.labels import given_class_names, whole_number
+from genloader.sources.labels import whole_number
 from genloader.spec.field import Field
 
 MAX_BYTES = 2**32  # nine times COCO's own training file
@@ -72,7 +75,7 @@ class Coco(Source):
         keypoints: Adds `"keypoints"`, of shape (n, k, 3): x, y and the visibility, which is 0 for a missing point.
     """
 
-    _parent_only = ("_items",)  # each item carries its own annotations to the worker that needs them
+    _parent_only = ("_items",)  # Each item carries its own annotations to the worker that needs them.
 
     def __init__(
         self,
@@ -91,11 +94,8 @@ class Coco(Source):
             raise FileNotFoundError(f"root must be the folder of the images, but {brief(self.root)} is no folder.")
         file = _File(self.annotations, self.masks)
         names = file.category_names()
-        if class_names is None or list(class_names) == list(names.values()):  # some exports repeat a name
-            self.class_names, labels = list(names.values()), {key: label for label, key in enumerate(names)}
-        else:
-            self.class_names = given = given_class_names(class_names)
-            labels = {key: given.index(name) for key, name in names.items() if name in given}
+        self.class_names, numbers = choose_classes(list(names.values()), class_names)
+        labels = {key: label for key, label in zip(names, numbers) if label is not None}
         fields = object_fields(self.class_names)
         if masks:
             fields["masks"] = _MASKS
@@ -148,14 +148,14 @@ class _File:
             self.content = json.loads(
                 _OUTLINE.sub(_as_text if keeps_outlines else b'"segmentation":1', path.read_bytes())
             )
-        except json.JSONDecodeError as error:  # its position would not count the outlines
+        except json.JSONDecodeError as error:  # Its position would be wrong, as the outlines were replaced.
             near = error.doc[max(error.pos - 40, 0) : error.pos + 20]
             raise bad_file(path, f"it is truncated, or is not JSON ({error.msg}, in {brief(near)})") from None
         except (ValueError, RecursionError) as error:
             raise bad_file(path, f"it is not in COCO's format, which is JSON in UTF-8 ({error})") from None
 
     def category_names(self) -> dict[Any, str]:
-        """By id, in the ids' order."""
+        """The name of each category by its id, in the order of the ids."""
         found = self._by_id("categories", "category")
         for category in found.values():
             if not isinstance(category.get("name"), str | int):
@@ -165,7 +165,8 @@ class _File:
     def keypoints_field(self) -> Field:
         """Has room for the category with the most keypoints, and their names if all categories agree on them."""
         lists = [category.get("keypoints") for category in self._entries("categories")]
-        named = {tuple(map(str, names)) for names in lists if names and isinstance(names, list)}
+        lists = [names for names in lists if names and isinstance(names, list)]
+        named = {tuple(plain_name(str(name)) for name in names) for names in lists}
         given = (one.get("keypoints") for one in self._annotations())
         counts = [len(names) for names in named] or [len(values) // 3 for values in given if isinstance(values, list)]
         if not any(counts):
@@ -174,7 +175,7 @@ class _File:
         return Field((None, max(counts), 3), "float32", meta={"kind": "keypoints", **names})
 
     def items(self, root: Path, names: dict[Any, str], labels: dict[Any, int], points: int) -> list:
-        """With `points` keypoints for each object, if that is not 0."""
+        """An item for each image. `names` and `labels` go by a category's id, and an object has `points` keypoints."""
         images, categories = self._by_id("images", "image"), self._by_id("categories", "category")
         objects: dict[Any, list[dict]] = {key: [] for key in images}
         for one in self._annotations():
@@ -198,9 +199,9 @@ class _File:
             if not (self.keeps_outlines or points):
                 items.append(item)
                 continue
-            outlines = tuple(self._outline(one) for one in own if self.keeps_outlines)
-            keypoints = tuple(self._keypoints(one, categories[one["category_id"]], points) for one in own if points)
-            items.append(CocoShapesItem(*item, outlines, keypoints))
+            outlines = [self._outline(one) for one in own] if self.keeps_outlines else []
+            keypoints = [self._keypoints(one, categories[one["category_id"]], points) for one in own] if points else []
+            items.append(CocoShapesItem(*item, tuple(outlines), tuple(keypoints)))
         return items
 
     def _annotations(self) -> list[dict]:
@@ -216,21 +217,18 @@ class _File:
         """An object's x, y and visibility in turn. The points that it lacks are 0."""
         names = category.get("keypoints")
         count = len(names) if names and isinstance(names, list) else points
-        values = annotation.get("keypoints") or [0] * (3 * count)
-        is_numbers = isinstance(values, list) and all(
-            type(value) in (int, float) and abs(value) < LARGEST_COORDINATE for value in values
-        )
-        if not (is_numbers and len(values) == 3 * count and set(values[2::3]) <= {0, 1, 2}):
+        written = annotation.get("keypoints") or [0] * (3 * count)
+        values = _numbers(written)
+        are_in_range = all(abs(value) < LARGEST_COORDINATE for value in values)
+        if not (are_in_range and len(values) == 3 * count and set(values[2::3]) <= {0, 1, 2}):
             wanted = f"x, y and a visibility of 0, 1 or 2 for each of {count} points"
-            raise self._fault("annotation", annotation, f"has the keypoints {brief(values)}, which are not {wanted}")
+            raise self._fault("annotation", annotation, f"has the keypoints {brief(written)}, which are not {wanted}")
         return (*values, *[0] * (3 * (points - count)))
 
     def _corners(self, annotation: dict) -> tuple[float, ...]:
         box = annotation.get("bbox")
-        try:
-            x, y, width, height = map(float, box if isinstance(box, list) else ())
-        except (TypeError, ValueError, OverflowError):
-            x = y = width = height = math.nan
+        numbers = _numbers(box)
+        x, y, width, height = numbers if len(numbers) == 4 else [math.nan] * 4
         if not (width >= 0 and height >= 0 and abs(x) + abs(y) + width + height < LARGEST_COORDINATE):
             wanted = "[x, y, width, height] in pixels, with no negative size"
             raise self._fault("annotation", annotation, f"has the bbox {brief(box)}, which is not {wanted}")
@@ -244,7 +242,7 @@ class _File:
 
     def _image_path(self, root: Path, image: dict) -> Path:
         if isinstance(name := image.get("file_name"), str) and name:
-            return root / name.replace("\\", "/")
+            return listed_path(root, name.replace("\\", "/"))
         # LVIS has only the address of each image, which ends in COCO's folder and the file's name.
         if not (isinstance(address := image.get("coco_url"), str) and "/" in address.strip("/")):
             raise self._fault("image", image, "has no file_name")
@@ -270,6 +268,14 @@ class _File:
         return bad_file(self.path, f"{noun} {brief(entry['id'] if _is_id(entry.get('id')) else entry)} {problem}")
 
 
+def _numbers(values: Any) -> list[float]:
+    """The numbers in a list, which some tools write as text. It is empty if the list holds anything else."""
+    try:
+        return list(map(float, values)) if isinstance(values, list) else []
+    except (TypeError, ValueError, OverflowError):
+        return []
+
+
 def _as_text(outline: re.Match) -> bytes:
     return b'"segmentation":"%b"' % b" ".join(outline[1].split())
 
@@ -289,6 +295,6 @@ def _is_id(value: Any) -> bool:
 
 
 def _rank(key: Any) -> tuple:
-    """Some tools write numbers as text."""
+    """Sorts ids by their numbers, which some tools write as text. Other ids come last."""
     number = whole_number(str(key))
     return (0, number) if number is not None else (1, str(key))

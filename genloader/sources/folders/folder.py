@@ -1,7 +1,7 @@
 """What the folder sources share: finding the files, and labelling them by subfolder."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar, NamedTuple
 
@@ -78,12 +78,10 @@ class FileFolder(Source):
         self.signature = (data, label_field(self.class_names)) if self._is_labelled else data
 
     def _find_classes(self) -> list[str]:
-        """The subfolders in sorted order, or in that of their numbers. There are none if no subfolder holds data."""
-        names = self._entries(self.root).folders
+        """The subfolders in the order of their labels. There are no classes if no subfolder holds data."""
+        names = in_order_of_labels(self._entries(self.root).folders)
         if not any(self._has_data(self.root / name) for name in names):
             return []
-        if all(whole_number(name) is not None for name in names):
-            names.sort(key=lambda name: whole_number(name) or 0)
         if doubt := doubt_about_classes(names):
             raise bad_file(self.root, f"{doubt}. To read every file without labels, pass class_names=[]")
         if len(names) == 1 and not (inner := self._entries(self.root / names[0])).files and len(inner.folders) > 1:
@@ -109,9 +107,10 @@ class FileFolder(Source):
         """The label of each subfolder that is a class. The folder "07" is of the class "7" too."""
         labels = {name: label for label, name in enumerate(self.class_names)}
         folders, loose, _ = self._entries(self.root)
-        found = {
-            name: labels.get(name, labels.get(str(whole_number(name)) if name.isdigit() else name)) for name in folders
-        }
+        found = {}
+        for name in folders:
+            is_other_spelling = name not in labels and name.isdigit()
+            found[name] = labels.get(str(whole_number(name)) if is_other_spelling else name)
         if unknown := [name for name, label in found.items() if label is None and self._has_data(self.root / name)]:
             cure = "Add them to it, or leave them out with ignore="
             raise ValueError(f"{brief(self.root)} has subfolders that class_names lacks: {brief(unknown)}. {cure}.")
@@ -131,13 +130,19 @@ class FileFolder(Source):
         return files_in(folder, self._readable_entries)
 
     def _entries(self, folder: Path) -> Entries:
+        """The names in a folder, without those that `ignore` matches."""
         entries = entries_of(folder, self._suffixes)
         if not (patterns := self.ignore):
             return entries
         place = PurePosixPath("/", folder.relative_to(self.root).as_posix())
-        return Entries(*([name for name in names if not any(map((place / name).match, patterns))] for names in entries))
+
+        def without_ignored(names: list[str]) -> list[str]:
+            return [name for name in names if not any((place / name).match(pattern) for pattern in patterns)]
+
+        return Entries(*map(without_ignored, entries))
 
     def _readable_entries(self, folder: Path) -> Entries:
+        """As `_entries`, but a file of data in a format that is not read is an error."""
         entries = self._entries(folder)
         if path := first_unread(entries, [*self._suffixes, *self._unread_suffixes]):
             cause = f"files of this type are not read, but only {', '.join(self._suffixes)}"
@@ -180,8 +185,16 @@ class Folder(FileFolder):
         return self.read(path)
 
 
+def in_order_of_labels(names: Iterable[str]) -> list[str]:
+    """The names of classes, sorted by their numbers if all are numbers, and as text otherwise."""
+    ordered = sorted(names)
+    if all(whole_number(name) is not None for name in ordered):
+        ordered.sort(key=lambda name: whole_number(name) or 0)
+    return ordered
+
+
 def _checked_extensions(extensions: Any) -> list[str]:
-    """Each in lower case and with its dot, whether it was written as "npy", ".npy" or "*.npy"."""
+    """Each extension in lower case and with its dot, whether it was written as "npy", ".npy" or "*.npy"."""
     given = [extensions] if isinstance(extensions, str) or not np.iterable(extensions) else list(extensions)
     suits = given and all(isinstance(one, str) and one.lstrip("*.") for one in given)
     require(suits, "extensions", "a list of the endings of files, such as ['.npy']", extensions)
@@ -189,10 +202,15 @@ def _checked_extensions(extensions: Any) -> list[str]:
 
 
 def first_unread(entries: Entries, suffixes_of_data: Sequence[str]) -> Path | None:
-    """A file of data that is not read. It does not count if a file of its stem is, as a JPEG beside a raw photo."""
+    """The first file of data that is not read. A raw photo does not count if a JPEG of the same stem lies beside it."""
     unread = [path for path in map(Path, entries.others) if format_suffix(path) in suffixes_of_data]
     stems = {os.path.splitext(name)[0] for name in entries.files} if unread else set()
-    return next((path for path in unread if Path(path.stem if compression_of(path) else path).stem not in stems), None)
+    return next((path for path in unread if stem_of(path) not in stems), None)
+
+
+def stem_of(path: Path) -> str:
+    """A file's name without its extension, and without any such suffix as `.gz`."""
+    return Path(path.stem).stem if compression_of(path) else path.stem
 
 
 def _checked_patterns(ignore: Any) -> list[str] | None:
@@ -216,6 +234,7 @@ def files_in(folder: Path, list_entries: Callable[[Path], Entries]) -> Iterator[
 
 
 def entries_of(folder: Path, suffixes: Sequence[str]) -> Entries:
+    """The names in a folder, without clutter. The files to read are those that end in one of the suffixes."""
     found, endings = Entries([], [], []), tuple(suffixes)
     with os.scandir(folder) as entries:
         for entry in entries:

@@ -1,6 +1,7 @@
 """What the sources of annotated objects share: the form of a sample, and the rules for an annotation file."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 from genloader.errors import brief
 from genloader.sources.files import bad_file
 from genloader.sources.folders.pairs import name_some
+from genloader.sources.labels import given_class_names
 from genloader.spec.field import Field
 
 BOXES_FIELD = Field((None, 4), "float32", -1, meta={"kind": "boxes", "box_format": "xyxy"})
@@ -31,6 +33,29 @@ def object_fields(class_names: list[str]) -> dict[str, Field]:
 
 def object_arrays(boxes: Any, labels: Sequence[int]) -> dict[str, np.ndarray]:
     return {"boxes": np.array(boxes, np.float32).reshape(-1, 4), "labels": np.array(labels, np.int64)}
+
+
+def plain_name(name: str) -> str:
+    """A name without the differences that nobody can see: in its spaces, and in how its accents are encoded."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def choose_classes(stated: list[str], class_names: Sequence[str | int] | None) -> tuple[list[str], list[int | None]]:
+    """A source's classes, and the label of each class that its file states. That is None if `class_names` lacks it."""
+    stated = [plain_name(name) for name in stated]
+    if class_names is None or [plain_name(str(name)) for name in class_names] == stated:
+        return stated, list(range(len(stated)))  # Some exports repeat a name, and each keeps its own label.
+    given = given_class_names(class_names)
+    labels = {plain_name(name): label for label, name in enumerate(given)}
+    return given, [labels.get(name) for name in stated]
+
+
+def listed_path(folder: Path, name: str | Path) -> Path:
+    """The file that an annotation names. macOS writes an accent as a character of its own, and other systems do not."""
+    if str(name).isascii():
+        return folder / name
+    spellings = [folder / name, *(folder / unicodedata.normalize(form, str(name)) for form in ("NFC", "NFD"))]
+    return next((path for path in spellings if path.exists()), folder / name)
 
 
 def check_stated_size(annotations: Path, name: str, stated: Any, path: Path, image: np.ndarray) -> None:

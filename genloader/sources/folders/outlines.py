@@ -42,10 +42,10 @@ def _checked(polygon: Any, side: int) -> list:
 def _expanded(counts: Any, height: int, width: int) -> np.ndarray:
     """Runs of background and of the object take turns, down each column."""
     runs: Any = _unpacked(counts) if isinstance(counts, str) else counts
-    is_lengths = isinstance(runs, list) and all(type(run) is int and run >= 0 for run in runs)
+    is_lengths = isinstance(runs, list) and all(type(run) in (int, float) and run >= 0 and run % 1 == 0 for run in runs)
     if not (is_lengths and sum(runs) == height * width):
         raise ValueError(f"has run lengths that do not add up to the {height * width:,} pixels of its image")
-    return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(width, height).T
+    return np.repeat(np.arange(len(runs)) % 2 == 1, np.array(runs, np.int64)).reshape(width, height).T
 
 
 def _unpacked(text: str) -> list[int] | None:

@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from genloader.errors import brief
-from genloader.sources.files import bad_file, compression_of
-from genloader.sources.folders.folder import Entries, entries_of, files_in, first_unread
+from genloader.sources.files import bad_file
+from genloader.sources.folders.folder import Entries, entries_of, files_in, first_unread, stem_of
 
 _MOST_NAMED = 10  # of the files that have no partner
 _WORD_START = re.compile(r"(?<=.)[-_. ]|(?<=\d)[^\W\d]")
@@ -39,7 +39,7 @@ def paired_files(
 ) -> list[tuple[Path, Path]]:
     """Each image with its mask. A file that has no partner is an error, whose message ends in `cure`."""
     files = {images: data_files(images, suffixes, unread, masks), masks: data_files(masks, suffixes, unread, images)}
-    stems_repeat = any(len(set(map(_stem, paths))) < len(paths) for paths in files.values())
+    stems_repeat = any(len(set(map(stem_of, paths))) < len(paths) for paths in files.values())
     by_image, by_mask = _without_suffixes(*(by_name(root, paths, stems_repeat) for root, paths in files.items()))
     lonely = {
         "image(s) have no mask": [path.relative_to(images) for name, path in by_image.items() if name not in by_mask],
@@ -57,7 +57,7 @@ def by_name(root: Path, paths: list[Path], with_folders: bool) -> dict[str, Path
     """The files by their names without extension, which start from `root` if `with_folders` is true."""
     found: dict[str, Path] = {}
     for path in paths:
-        name = (path.parent.relative_to(root) / _stem(path)).as_posix() if with_folders else _stem(path)
+        name = (path.parent.relative_to(root) / stem_of(path)).as_posix() if with_folders else stem_of(path)
         # macOS writes an accent as a character of its own.
         if (twin := found.setdefault(unicodedata.normalize("NFC", name), path)) != path:
             raise ValueError(f"{brief(twin)} and {brief(path)} have one stem, so neither can be paired. Remove one.")
@@ -66,10 +66,6 @@ def by_name(root: Path, paths: list[Path], with_folders: bool) -> dict[str, Path
 
 def name_some(paths: list[Path]) -> str:
     return ", ".join(map(brief, paths[:_MOST_NAMED])) + (" and more" if len(paths) > _MOST_NAMED else "")
-
-
-def _stem(path: Path) -> str:
-    return Path(path.stem).stem if compression_of(path) else path.stem
 
 
 def _without_suffixes(images: dict[str, Path], masks: dict[str, Path]) -> tuple[dict[str, Path], dict[str, Path]]:

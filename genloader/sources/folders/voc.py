@@ -14,7 +14,7 @@ from genloader.errors import brief, printable
 from genloader.pipeline.source import Source
 from genloader.progress_bar import progress_bar
 from genloader.sources.files import bad_file, full_path
-from genloader.sources.folders.folder import entries_of
+from genloader.sources.folders.folder import entries_of, in_order_of_labels
 from genloader.sources.folders.images import IMAGE_FIELD, IMAGE_SUFFIXES, UNREAD_IMAGE_SUFFIXES, read_image
 from genloader.sources.folders.objects import (
     LARGEST_COORDINATE,
@@ -24,6 +24,7 @@ from genloader.sources.folders.objects import (
     check_stated_size,
     object_arrays,
     object_fields,
+    plain_name,
     refuse_strays,
     turned_box,
 )
@@ -31,6 +32,7 @@ from genloader.sources.folders.pairs import by_name, data_files, name_some
 from genloader.sources.labels import doubt_about_classes, given_class_names, whole_number
 
 _CORNERS = "xmin", "ymin", "xmax", "ymax"
+_OBJECTS = ".//object"  # at any depth, so that none is lost if a tool gathers them in a tag of its own
 
 
 class Voc(Source):
@@ -53,7 +55,7 @@ class Voc(Source):
         self.root, self.split = full_path(root), split
         self._items = _items_in(self.root) if split is None else _items_of_split(self.root, split)
         self.class_names = _find_classes(self.root) if class_names is None else given_class_names(class_names)
-        self._labels = {name: label for label, name in enumerate(self.class_names)}
+        self._labels = {plain_name(name): label for label, name in enumerate(self.class_names)}
         self.signature = IMAGE_FIELD, object_fields(self.class_names)
 
     def items(self) -> list[AnnotatedItem]:
@@ -66,7 +68,7 @@ class Voc(Source):
         annotation = _parse(path)
         height, width = (whole_number(annotation.findtext(f"size/{side}", "").strip()) for side in ("height", "width"))
         check_stated_size(path, "its image", (height, width) if height and width else None, item.path, image)
-        objects = annotation.findall("object")
+        objects = annotation.findall(_OBJECTS)
         names = [_name_of(path, one) for one in objects]
         if unknown := [name for name in names if name not in self._labels]:
             raise bad_file(path, f"class_names lacks the class {brief(unknown[0])}")
@@ -136,12 +138,9 @@ def _find_classes(root: Path) -> list[str]:
     with progress_bar(f"Finding the classes of {printable(root.name)}", unit="file") as bar:
         for path in _annotation_files(root):
             with contextlib.suppress(OSError, ValueError):  # A damaged file fails later, as its item.
-                names.update(_name_of(path, one) for one in _parse(path).findall("object"))
+                names.update(_name_of(path, one) for one in _parse(path).findall(_OBJECTS))
             bar.update()
-    ordered = sorted(names)
-    if all(whole_number(name) is not None for name in ordered):
-        ordered.sort(key=lambda name: whole_number(name) or 0)
-    if not ordered:
+    if not (ordered := in_order_of_labels(names)):
         raise bad_file(root, "no XML file there can be read and has an object. Pass class_names= if that is right")
     if doubt := doubt_about_classes(ordered):
         raise bad_file(root, doubt)
@@ -160,7 +159,7 @@ def _parse(path: Path) -> ElementTree.Element:
 
 
 def _name_of(path: Path, one: ElementTree.Element) -> str:
-    if not (name := one.findtext("name", "").strip()):
+    if not (name := plain_name(one.findtext("name", ""))):
         raise bad_file(path, "an object has no <name>")
     return name
 

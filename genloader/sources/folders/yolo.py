@@ -17,12 +17,14 @@ from genloader.sources.folders.images import IMAGE_FIELD, IMAGE_SUFFIXES, UNREAD
 from genloader.sources.folders.objects import (
     AnnotatedItem,
     annotation_text,
+    choose_classes,
+    listed_path,
     object_arrays,
     object_fields,
     refuse_strays,
 )
 from genloader.sources.folders.pairs import data_files
-from genloader.sources.labels import given_class_names, whole_number
+from genloader.sources.labels import whole_number
 
 _NOT_SPLITS = "path", "names", "nc", "download", "kpt_shape", "kpt_names", "flip_idx", "channels", "roboflow"
 _NOT_LABELS = "classes.txt", "labels.txt"  # Labelling tools list the classes in these.
@@ -51,10 +53,7 @@ class Yolo(Source):
             self.path /= "data.yaml"
         settings = _Settings(self.path)
         self._names, self._pose_values = settings.names(), settings.pose_values()
-        is_own_order = class_names is None or list(class_names) == self._names
-        self.class_names = self._names if is_own_order else given_class_names(class_names or ())
-        labels = {name: label for label, name in enumerate(self.class_names)}
-        self._labels = list(range(len(self._names))) if is_own_order else list(map(labels.get, self._names))
+        self.class_names, self._labels = choose_classes(self._names, class_names)
         self._items = [item for place in settings.places(split) for item in _items_at(place, settings.root)]
         if not any(item.annotations for item in self._items) and split != "test":
             wanted = _label_paths(self._items[0].path)[0]
@@ -172,9 +171,11 @@ def _as_path(text: str) -> Path:
 
 
 def _items_at(place: Path, root: Path) -> list[AnnotatedItem]:
+    """The images in a folder, or those that a file lists, each with its file of labels."""
     is_folder = place.is_dir()
     images = data_files(place, IMAGE_SUFFIXES, UNREAD_IMAGE_SUFFIXES) if is_folder else _listed_images(place, root)
-    folders = {path.parent for image in {one.parent: one for one in images}.values() for path in _label_paths(image)}
+    one_of_each_folder = {image.parent: image for image in images}.values()
+    folders = {path.parent for image in one_of_each_folder for path in _label_paths(image)}
     labels = {
         _key(folder / name): folder / name
         for folder in sorted(filter(Path.is_dir, folders))
@@ -199,7 +200,7 @@ def _listed_images(listing: Path, root: Path) -> list[Path]:
     # CVAT's lists start with "data/", the folder into which Darknet's users unpack the dataset.
     if all(line.startswith("data/") for line in lines) and not (root / "data").is_dir():
         lines = [line.removeprefix("data/") for line in lines]
-    return [(listing.parent if line.startswith("./") else root) / _as_path(line) for line in lines]
+    return [listed_path(listing.parent if line.startswith("./") else root, _as_path(line)) for line in lines]
 
 
 def _label_paths(image: Path) -> list[Path]:
@@ -212,4 +213,5 @@ def _label_paths(image: Path) -> list[Path]:
 
 
 def _key(path: Path) -> tuple[Path, str]:
+    """What tells files of labels apart, whatever the letter case of the extension and the encoding of accents."""
     return path.parent, unicodedata.normalize("NFC", path.stem)

@@ -13,18 +13,8 @@ from genloader.pipeline.source import Source
 from genloader.pipeline.wrapper import SourceWrapper
 from genloader.spec.field import Field
 from genloader.spec.signature import Slot
-from genloader.transforms.attributes import (
-    Checked,
-    Key,
-    Span,
-    centred_span,
-    optional,
-    span,
-)
-from genloader.transforms.fields import (
-    FieldTransform,
-    Operand,
-)
+from genloader.transforms.attributes import Checked, Key, Span, centred_span, optional, span
+from genloader.transforms.fields import FieldTransform, Operand
 
 
 def require_waveform(slot: Operand) -> None:

@@ -13,17 +13,8 @@ import numpy as np
 
 from genloader.errors import SignatureError, brief
 from genloader.extras import opencv
-from genloader.transforms.attributes import (
-    Checked,
-    Key,
-    optional,
-)
-from genloader.transforms.fields import (
-    COMPANIONS,
-    Operand,
-    all_operands,
-    find_operand,
-)
+from genloader.transforms.attributes import Checked, Key, optional
+from genloader.transforms.fields import COMPANIONS, Operand, all_operands, find_operand
 from genloader.transforms.image.coordinates import erase_boxes, has_area, is_missing
 from genloader.transforms.image.objects import Pairs, index_pairs
 from genloader.transforms.image.scene import Companion, SceneTransform

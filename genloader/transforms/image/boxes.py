@@ -9,18 +9,8 @@ import numpy as np
 from genloader.arguments import choice, number
 from genloader.errors import SignatureError
 from genloader.pipeline.transform import Transform
-from genloader.transforms.attributes import (
-    Checked,
-    Key,
-    key_list,
-    optional,
-)
-from genloader.transforms.fields import (
-    Operand,
-    aligned_by_mark,
-    all_operands,
-    find_operand,
-)
+from genloader.transforms.attributes import Checked, Key, key_list, optional
+from genloader.transforms.fields import Operand, aligned_by_mark, all_operands, find_operand
 from genloader.transforms.image.coordinates import (
     BoxFormat,
     check_boxes,

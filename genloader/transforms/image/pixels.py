@@ -9,18 +9,8 @@ import numpy as np
 from genloader.arguments import number
 from genloader.extras import opencv
 from genloader.spec.field import Field
-from genloader.transforms.attributes import (
-    Checked,
-    Key,
-    Span,
-    positive_span,
-)
-from genloader.transforms.fields import (
-    FieldTransform,
-    Operand,
-    find_operand,
-    refuse_annotation_as_default,
-)
+from genloader.transforms.attributes import Checked, Key, Span, positive_span
+from genloader.transforms.fields import FieldTransform, Operand, find_operand, refuse_annotation_as_default
 from genloader.transforms.image.space import (
     IMAGE,
     MASKS,

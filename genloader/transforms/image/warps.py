@@ -8,18 +8,8 @@ import numpy as np
 
 from genloader.arguments import choice, number
 from genloader.extras import opencv
-from genloader.transforms.attributes import (
-    Checked,
-    Key,
-    Span,
-    centred_span,
-    optional,
-    positive_span,
-)
-from genloader.transforms.fields import (
-    Operand,
-    all_operands,
-)
+from genloader.transforms.attributes import Checked, Key, Span, centred_span, optional, positive_span
+from genloader.transforms.fields import Operand, all_operands
 from genloader.transforms.image.coordinates import moved_boxes, moved_keypoints
 from genloader.transforms.image.objects import Pairs, index_pairs
 from genloader.transforms.image.pixels import require_fill, through_opencv

@@ -11,10 +11,7 @@ import numpy as np
 from genloader.arguments import choice
 from genloader.errors import SignatureError, brief
 from genloader.spec.field import Field
-from genloader.transforms.attributes import (
-    Checked,
-    Key,
-)
+from genloader.transforms.attributes import Checked, Key
 from genloader.transforms.fields import FieldTransform, Operand
 
 Statistic = Literal[

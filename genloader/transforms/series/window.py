@@ -11,12 +11,7 @@ from genloader.pipeline.transform import Transform
 from genloader.spec.block import Block
 from genloader.spec.field import Field
 from genloader.spec.signature import Slot
-from genloader.transforms.attributes import (
-    Checked,
-    Key,
-    key_list,
-    optional,
-)
+from genloader.transforms.attributes import Checked, Key, key_list, optional
 from genloader.transforms.fields import advise, find_operand
 from genloader.transforms.series.aligned import find_aligned, mark_aligned, require_one_length
 
