@@ -2,6 +2,8 @@
 
 import functools
 import os
+import sys
+import warnings
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -42,10 +44,23 @@ class Loader(Feeder):
         if epochs.can_follow_a_fit and (self._settings.shard or (0, 1))[1] > 1:
             length = None  # A shard may have another length once a fit shuffles it, and a graph cannot follow that.
         LoaderDataset.__init__(self, epochs.feeds, passes, length)  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "`shuffle=True` was passed", _UntrueShuffleWarning)
 
     def __iter__(self) -> Iterator[Any]:
         """Is here for type checkers, which cannot see the base class that has it."""
         return super().__iter__()  # type: ignore[misc]
+
+
+class _MatchesWhileKerasOpensShuffledLoaders(type):
+    def __subclasscheck__(cls, category: type) -> bool:
+        dataset = sys.modules.get("genloader.keras.dataset")  # Some libraries copy the filters to their own workers.
+        return category is UserWarning and hasattr(dataset, "is_fit_shuffled") and dataset.is_fit_shuffled()  # type: ignore[union-attr]
+
+
+class _UntrueShuffleWarning(UserWarning, metaclass=_MatchesWhileKerasOpensShuffledLoaders):
+    """Keras warns of every dataset that a fit's `shuffle=True` "will be ignored". A filter for this category hides
+    that warning where the data is shuffled after all, and leaves it for every other dataset, where it is true.
+    """
 
 
 @functools.cache

@@ -35,7 +35,8 @@ without_autograph = tf.autograph.experimental.do_not_convert
 
 
 # The methods that choose batches by their position, or keep them. Behind one of these, a fit does not shuffle a loader:
-# if it trained on a shuffled `loader.take(8)`, it would train on what `loader.skip(8)` holds out.
+# if it trained on a shuffled `loader.take(8)`, it would train on what `loader.skip(8)` holds out. The same goes
+# for `zip`, which pairs batches by their position.
 _RELY_ON_ORDER = {"take", "take_while", "skip", "shard", "enumerate", "window", "scan", "cache", "snapshot"}
 
 
@@ -95,7 +96,19 @@ def _relies_on_order(dataset: tf.data.Dataset) -> bool:
     if isinstance(dataset, LoaderDataset):
         return False
     is_marked = isinstance(dataset, _NoticedDataset) and dataset._relies_on_order
-    return is_marked or any(map(_relies_on_order, internals.inputs_of(dataset)))
+    return is_marked or internals.is_zip(dataset) or any(map(_relies_on_order, internals.inputs_of(dataset)))
+
+
+def is_fit_shuffled() -> bool:
+    """Whether the caller is a fit that is opening its training data, and that data will come shuffled."""
+    call = internals.keras_call()
+    if not (call and call.shuffles and call.moment == "opens"):
+        return False
+    data = internals.arguments_of_keras_call()["x"]
+    if isinstance(data, _NoticedDataset):
+        data._notice_reader()
+    orders = [loader._bridge.passes.plan().options for loader in loaders_in(data)]
+    return bool(orders) and all(options.shuffle or options.sampler for options in orders)
 
 
 def _with_noticed_result(name: str, method: Callable) -> Callable:

@@ -52,6 +52,11 @@ def inputs_of(dataset: tf.data.Dataset) -> list[tf.data.Dataset]:
     return dataset._inputs()
 
 
+def is_zip(dataset: tf.data.Dataset) -> bool:
+    """Whether `tf.data.Dataset.zip` made it. The class of such datasets has no public name."""
+    return type(dataset).__name__ == "_ZipDataset"
+
+
 class IteratorBase(OwnedIterator):
     """Lets an iterator be written in Python. Keras and `tf.function` accept only subclasses of `OwnedIterator`."""
 

@@ -1,5 +1,8 @@
 """A fit's arguments are obeyed or refused, in `model.fit` as in `gl.fit`."""
 
+import inspect
+import warnings
+
 import keras
 import numpy as np
 import pytest
@@ -93,6 +96,48 @@ def test_a_loader_behind_take_stays_in_order_so_that_the_rest_is_held_out():
 )
 def test_training_in_order(fit, make, arguments):
     assert trained_on(fit, make(), **arguments) == ROWS
+
+
+def zipped(data):
+    """The loader's rows, each with a target from another dataset that equals it as long as both are in order."""
+    targets = tf.data.Dataset.from_tensor_slices(np.float32(ROWS)).batch(4)
+    return tf.data.Dataset.zip(data.map(lambda x, y: x), targets)
+
+
+@pytest.mark.parametrize("make", [zipped, lambda data: data.apply(zipped)], ids=["zip", "zip within apply"])
+def test_a_zipped_loader_stays_in_order_so_that_its_rows_keep_their_partners(make):
+    assert trained_on(keras.Model.fit, make(loader()), epochs=2, verbose=0) == ROWS * 2
+
+
+def test_a_zipped_loader_goes_on_from_its_own_epoch():
+    (data := loader(shuffle=True)).set_epoch(3)
+    (model := Recorder())(np.zeros((1, 1)))
+    model.train_on_batch(np.zeros((1, 1)), np.zeros(1))  # It is built now, so Keras need not look at a batch.
+    model.rows.seen.clear()
+    model.fit(zipped(data), initial_epoch=3, epochs=5, verbose=0)
+    assert model.rows.seen == shuffled(3, epochs=2)
+
+
+def is_said_to_be_unshuffled(make):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        Recorder().fit(make(), verbose=0)
+    return any("will be ignored" in str(warning.message) for warning in caught)
+
+
+@pytest.mark.parametrize("make", [loader, lambda: loader(shuffle=True), lambda: loader().prefetch(1)])
+def test_keras_does_not_warn_of_a_loader_that_is_shuffled(make):
+    assert not is_said_to_be_unshuffled(make)
+
+
+@pytest.mark.parametrize("make", [lambda: loader(serial()), lambda: loader().take(2), lambda: zipped(loader())])
+def test_keras_warns_of_a_loader_in_order_as_it_does_of_other_datasets(make):
+    def plain():
+        loader()
+        return tf.data.Dataset.from_tensors((np.ones((2, 1)), np.ones(2)))
+
+    has_the_warning = "will be ignored" in inspect.getsource(keras.src.trainers.data_adapters)
+    assert is_said_to_be_unshuffled(make) == is_said_to_be_unshuffled(plain) == has_the_warning
 
 
 def test_the_loaders_own_shuffle_holds(fit):

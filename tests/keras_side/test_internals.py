@@ -6,6 +6,7 @@
 | The callbacks' attributes | test_resumed_runs.py |
 | The names of Keras' functions that read ahead, and `_distribute_strategy` | test_keras_calls.py |
 | The variables of Keras' calls, `_initial_epoch`, and the function for `class_weight` | test_fit_arguments.py |
+| `_ZipDataset` | test_fit_arguments.py |
 | What `follow_epochs` sets | test_fit_arguments.py, test_fitting_checkpoints.py |
 | `TFDatasetAdapter`, `_collective_leader`, `_maybe_symbolic_build` and `_reduce` | in_two_processes.py |
 """
