@@ -49,12 +49,13 @@ class ArraySample:
     """A sample of the values in the arrays, tables and long lists that a source holds.
 
     Those in memory are read at once, as the user may change them between epochs. Those in HDF5 or Zarr are slow to
-    read, and so wait until someone needs the checksum.
+    read, and so wait until someone needs the checksum. So do those that a source gives by a method `_gl_arrays`.
     """
 
     def __init__(self, source: Source) -> None:
         self._checksums: list[str] = []
         self._stored: list[Any] = []
+        self._asked_later: list[Any] = [one for one in within(source) if hasattr(type(one), "_gl_arrays")]
         seen: dict[int, Any] = {}
         for inner in within(source):
             for value in _data_of(inner):
@@ -63,7 +64,9 @@ class ArraySample:
     def checksum(self) -> str | None:
         """None if the source holds no array."""
         stored = [_checksum_of([rows[at] for at in _spread(range(len(rows)), _STORED_ROWS)]) for rows in self._stored]
-        found = self._checksums + stored
+        # A dataset's graph lists its arrays in no fixed order.
+        asked = [sorted(_checksum_of([array]) for array in one._gl_arrays()) for one in self._asked_later]
+        found = [*self._checksums, *stored, *map("".join, asked)]
         return xxhash.xxh3_64_hexdigest("".join(found).encode()) if found else None
 
     def _search(self, value: Any, depth: int, seen: dict[int, Any]) -> None:

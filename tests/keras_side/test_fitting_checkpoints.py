@@ -43,6 +43,24 @@ def test_corrected_data_is_refused_until_strict_is_false(tmp_path):
     assert model.optimizer.iterations == 6 + 8
 
 
+def from_dataset(labels):
+    noisy = tf.data.Dataset.from_tensor_slices((X, labels)).map(lambda x, y: (x + tf.random.uniform(()), y))
+    return gl.Loader(FromDataset(noisy.shuffle(16)), 4, workers=0)
+
+
+def test_a_finished_checkpoint_refuses_a_dataset_whose_last_label_was_corrected(tmp_path):
+    labels = np.zeros(16, int)
+    resumed_steps(tmp_path, from_dataset(labels))
+    labels[-1] = 1
+    with pytest.raises(ValueError, match=r"arrays have changed.*strict=False"):
+        resumed_steps(tmp_path, from_dataset(labels))
+
+
+def test_a_finished_checkpoint_fits_the_same_dataset_though_it_draws_and_shuffles(tmp_path):
+    resumed_steps(tmp_path, from_dataset(np.zeros(16, int)))
+    assert resumed_steps(tmp_path, from_dataset(np.zeros(16, int))) == []
+
+
 def test_a_checkpoint_that_fits_resumes_exactly_though_strict_is_false(tmp_path):
     crashed(tmp_path, loader())
     assert resumed_steps(tmp_path, loader(), strict=False) == [2, 4]

@@ -27,6 +27,9 @@ class FromDataset(Source):
     def _cache_facts(self) -> dict[str, Any]:
         return {"dataset": None}  # its elements are the items, and each has a key of its own
 
+    def _gl_arrays(self) -> list[np.ndarray]:
+        return self._elements.arrays()
+
     def _why_order_varies(self) -> str:
         return self._elements.unrepeatable
 

@@ -14,6 +14,7 @@ from genloader.spec.field import Field
 from genloader.spec.signature import Slot
 
 _IGNORE_STATE = tf.data.experimental.ExternalStatePolicy.IGNORE.value
+_OPAQUE_DTYPES = tf.variant.as_datatype_enum, tf.resource.as_datatype_enum
 
 
 def elements_of(dataset: Any) -> tuple["Elements", Any]:
@@ -41,14 +42,28 @@ class Elements:
     @functools.cached_property
     def unrepeatable(self) -> str:
         """Why the elements come in another order in each run, or an empty string."""
-        try:
-            graph = tf.compat.v1.GraphDef.FromString(self._graph(external_state_policy=_IGNORE_STATE))
-        except tf.errors.OpError:  # It has no graph to look at.
-            return ""
-        for nodes in graph.node, *(function.node_def for function in graph.library.function):
+        for nodes in self._nodes():
             if any(_orders_at_random(node, nodes) for node in nodes):
                 return "its dataset shuffles itself, with shuffle(), list_files() or sample_from_datasets()"
         return ""
+
+    def arrays(self) -> list[np.ndarray]:
+        """Its length, and the arrays that it holds, such as those of `from_tensor_slices`, for a state's checksum.
+
+        Single numbers are left out, as some are seeds or handles that differ from run to run.
+        """
+        constants = [node.attr["value"].tensor for nodes in self._nodes() for node in nodes if node.op == "Const"]
+        held = [one for one in constants if one.tensor_shape.dim and one.dtype not in _OPAQUE_DTYPES]
+        arrays = [tf.io.parse_tensor(one.SerializeToString(), one.dtype).numpy() for one in held]
+        return [self._dataset.cardinality().numpy()[None], *arrays]
+
+    def _nodes(self) -> list:
+        """The operations of the dataset's graph, and those of each function that it calls. Some have no graph."""
+        try:
+            graph = tf.compat.v1.GraphDef.FromString(self._graph(external_state_policy=_IGNORE_STATE))
+        except tf.errors.OpError:
+            return []
+        return [graph.node, *(function.node_def for function in graph.library.function)]
 
     def _graph(self, **options: int) -> bytes:
         variant = tf.data.experimental.to_variant(self._dataset)
