@@ -61,7 +61,13 @@ def per_item(name: str, key: Key, items: Sequence) -> Sequence | np.ndarray:
         try:
             return item[key] if isinstance(item, Mapping) else getattr(item, str(key))
         except (AttributeError, KeyError):
-            raise ValueError(f"{name}={brief(key)}, but item {brief(item)} has no such attribute or key.") from None
+            if is_whole(item):
+                cause = "the items are only row numbers, as those of Arrays are"
+                cure = f"Pass the values themselves, one for each row, as in {name}=labels"
+            else:
+                cause = f"item {brief(item)} has no such attribute or key"
+                cure = "Pass a name that the items have, a function of the item, or a value for each item"
+            raise ValueError(f"{name}={brief(key)}, but {cause}. {cure}.") from None
 
     values: Any
     has_columns = hasattr(type(items), "_gl_values")  # as pipeline/items.py describes

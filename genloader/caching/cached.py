@@ -78,6 +78,9 @@ class Cached(SourceWrapper):
         with writing_to(self.directory):
             os.makedirs(self.directory, exist_ok=True)
 
+    def _gl_added_steps(self) -> list[str]:
+        return ["cache"]
+
     def fill(self, **options: Any) -> Self:
         """Computes and stores all the items that are not stored yet, and returns the cache.
 

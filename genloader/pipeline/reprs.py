@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from genloader.errors import printable
+from genloader.user_code import is_ours
 
 _SHORT = reprlib.Repr()
 _SHORT.maxlist = _SHORT.maxtuple = _SHORT.maxdict = 6
@@ -47,19 +48,18 @@ def described_source(source: Any, size: str | None = None) -> str:
 
 
 def _outline(source: Any) -> str:
-    inner, name = source._gl_inner_sources(), type(source).__name__
+    """A source that adds steps to another one names them in `_gl_added_steps`, and is shown as a pipe."""
+    name, inner = type(source).__name__, list(map(_outline, source._gl_inner_sources()))
+    if hasattr(type(source), "_gl_added_steps"):
+        return " | ".join([*inner, *source._gl_added_steps()])
     if not inner:
         return name
-    if name == "Pipe":
-        return " | ".join([_outline(inner[0]), *map(repr, source.transforms)])
-    if name == "Cached":
-        return f"{_outline(inner[0])} | cache"
-    return f"{name.lower() if name in ('Mix', 'Part') else name}({', '.join(map(_outline, inner))})"
+    # Users know our mixes and parts by the functions that make them, and not by their classes.
+    return f"{name.lower() if is_ours(type(source)) else name}({', '.join(inner)})"
 
 
 def _items_at_hand(source: Any) -> int | None:
     """Listing a folder or calling the user's `items()` may take long, so only a class that says so is asked."""
     if "_has_items_at_hand" in vars(type(source)):
         return len(source.items())
-    is_passed_on = type(source).__name__ in ("Pipe", "Cached")
-    return _items_at_hand(source.source) if is_passed_on else None
+    return _items_at_hand(source.source) if hasattr(type(source), "_gl_added_steps") else None

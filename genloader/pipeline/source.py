@@ -150,6 +150,8 @@ def _has_one_sample_each(source: Source) -> bool:
 
 def traits_of(source: Source) -> Traits:
     if not isinstance(source, Source):
+        if isinstance(getattr(source, "source", None), Source) and hasattr(source, "state_dict"):
+            raise TypeError("Expected a Source, but got a loader. Pass the source that it reads, as in loader.source.")
         wrap = f"Subclass Source, or use a class from genloader.sources, such as {_WRAPPERS}."
         raise TypeError(f"Expected a Source; got {brief(source)}. {'Add ().' if isinstance(source, type) else wrap}")
     return source._gl_traits()
@@ -280,6 +282,9 @@ class Pipe(Source):
 
     def _gl_inner_sources(self) -> Sequence[Source]:
         return [self.source]
+
+    def _gl_added_steps(self) -> list[str]:
+        return list(map(repr, self.transforms))
 
 
 def _fanned_out(count: int | None, steps: list[TransformStep]) -> int | None:

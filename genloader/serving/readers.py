@@ -95,9 +95,7 @@ class SignalReader(FileReader):
     dtype: str | None
 
     def _from_path(self, path: Path) -> list:
-        folder = sources.SignalFolder.__new__(sources.SignalFolder)  # Its constructor would look for the data.
-        vars(folder).update(vars(self), _channels=self.channels)
-        return [folder._read(path)]
+        return [sources.folders.signals.SignalFormat(**vars(self)).read(path)]
 
     def _suffix_of(self, data: bytes) -> str:
         return ".npy" if data.startswith(np.lib.format.MAGIC_PREFIX) else ".csv"
@@ -121,9 +119,7 @@ class VolumeReader(FileReader):
     spacing: list[float] | None
 
     def _from_path(self, path: Path) -> list:
-        folder = sources.VolumeFolder.__new__(sources.VolumeFolder)  # Its constructor would look for the data.
-        folder.spacing, folder._channels = self.spacing, self.channels
-        return [folder._read(path)]
+        return [sources.folders.volumes.VolumeFormat(**vars(self)).read(path)]
 
     def _suffix_of(self, data: bytes) -> str:
         return ".nii.gz" if data.startswith(_GZIP_START) else ".nii"

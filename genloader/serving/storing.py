@@ -29,6 +29,7 @@ from genloader.pipeline.functions import FlatMap, Map
 from genloader.pipeline.generators import FromGenerator
 from genloader.serving import readers
 from genloader.serving.recipe import PassedOver, Recipe, StandIn
+from genloader.sources.records.remote import without_secrets
 from genloader.spec.field import Field
 from genloader.spec.layout import Layout
 from genloader.spec.signature import Slot
@@ -45,7 +46,6 @@ _BUILT_INS |= {kind.__name__: kind for kind in readers.READERS}
 del _BUILT_INS["Albumentations"]  # It holds another library's objects.
 
 _SECRET_NAME = re.compile(r"_*(.*_)?(password|passwd|secret|credentials?|(api|access|secret)_?key|(auth|access)_token)")
-_SECRET_URL = re.compile(r"://[^/\s]*:[^/\s]*@|://\S*[?&]([\w-]*signature|sig|token)=", re.IGNORECASE)
 _LEAVE_IT_OUT = "Make it in setup(), or leave it out in __getstate__"
 
 
@@ -111,7 +111,7 @@ class _Writer:
         self._open: set[int] = set()
 
     def stored(self, value: Any, place: str) -> Any:
-        if isinstance(value, str | PurePath) and _SECRET_URL.search(str(value)):
+        if isinstance(value, str | PurePath) and _has_credential(str(value)):
             raise ValueError(f"{place} holds a URL with a credential, which is never saved. {_LEAVE_IT_OUT}.")
         if value is None or type(value) in (bool, int, str):
             return value
@@ -192,6 +192,10 @@ class _Writer:
             )
         self.modules[name_of_module(module)] = module
         return [name_of_module(module), name]
+
+
+def _has_credential(text: str) -> bool:
+    return "://" in text and without_secrets(text) != text
 
 
 def _arguments_of(built_in: Any) -> dict[str, Any]:

@@ -29,7 +29,9 @@ class Arrays(Source):
         if not arrays:
             raise TypeError("Arrays needs at least one array.")
         lengths: dict[str, int] = {}
-        self._arrays = _converted(arrays if len(arrays) > 1 else arrays[0], "arrays", lengths)
+        given = arrays if len(arrays) > 1 else arrays[0]
+        self._arrays = _converted(given, "arrays", lengths)
+        self._headings = _headings_in(given, self._arrays, ())
         if len(set(lengths.values())) != 1:
             found = ", ".join(f"{name} has {length}" for name, length in lengths.items())
             raise ValueError(f"Arrays needs equally many rows in each array, but {found or 'there is none'}.")
@@ -54,6 +56,16 @@ class Arrays(Source):
 
     def _state_for_workers(self, state: dict[str, Any]) -> dict[str, Any]:
         return state | {"_arrays": _mapped(_packed, state["_arrays"])} if "_arrays" in state else state
+
+
+def _headings_in(given: Any, converted: Any, path: tuple) -> dict[tuple, list[str]]:
+    """For each table that became one array, the names of its columns, by the path of its field."""
+    if isinstance(converted, np.ndarray) and hasattr(given, "columns") and hasattr(given, "iloc"):
+        return {path: list(map(str, given.columns))}
+    if not isinstance(converted, dict | tuple):
+        return {}
+    parts = given.items() if isinstance(given, dict) else enumerate(given) if isinstance(given, tuple) else ()
+    return {at: names for key, part in parts for at, names in _headings_in(part, converted[key], (*path, key)).items()}
 
 
 def _packed(array: Any) -> Any:

@@ -54,12 +54,14 @@ class TimeSeries(Source):
         if targets is not None and horizon is None:
             raise ValueError("targets has no effect without horizon=.")
         self.columns, self.targets = _choice("columns", columns), _choice("targets", targets)
+        self._headings: dict[tuple, list[str]] = {}  # the names of a window's columns, by the path of its field
         if hasattr(data, "columns") and hasattr(data, "iloc"):
             is_named = group is not None and not np.ndim(group)
             group = _column(data, group) if is_named else group
             channels = [name for name in data.columns if not (is_named and name == group.name)]
             window = channels if columns is None else columns
             self._data, self._picks = _from_table(data, window), (None, None)
+            self._headings[(0,) if self.horizon else ()] = list(map(str, np.array(window, object, ndmin=1)))
             if columns is None:
                 _check_channels(channels, self._data)
             self._ahead = self._data if targets is None else _from_table(data, targets)

@@ -95,3 +95,13 @@ def test_fill_stores_every_item(tmp_path):
     assert computed == [0, 1, 2, 3, 4]
     assert flat(gl.Batches(cached, workers=0)) == [0, 1, 2, 3, 4]
     assert computed[5:] == [0]  # the check
+
+
+def test_a_loader_in_the_place_of_a_source_is_told_to_give_its_source():
+    with pytest.raises(TypeError, match=r"got a loader.*loader\.source"):
+        gl.class_weights(gl.Batches(Arrays(np.zeros(4), np.arange(4))))
+
+
+def test_a_name_in_the_place_of_the_labels_of_arrays_is_told_to_give_the_values():
+    with pytest.raises(ValueError, match=r"only row numbers.*stratify=labels"):
+        gl.split(Arrays({"x": np.zeros(4), "label": np.arange(4) % 2}), {"a": 0.5, "b": 0.5}, stratify="label")

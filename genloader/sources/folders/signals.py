@@ -1,5 +1,6 @@
 """Recordings of shape (time, channels), from CSV and NPY files."""
 
+import dataclasses
 import itertools
 import re
 from collections import Counter
@@ -113,7 +114,7 @@ class SignalFolder(FileFolder):
                 if _is_npy(path):
                     found.append([""] * _map_array(path).shape[1])
                 else:
-                    found.append(_channel_names(self._table(path)))
+                    found.append(_channel_names(self._file_format([])._table(path)))
             except (OSError, ValueError) as error:
                 first_error = first_error or error
             if len(found) == _FILES_COMPARED:
@@ -126,6 +127,27 @@ class SignalFolder(FileFolder):
         return named[keys.index(max(keys, key=keys.count))] if named else [""] * width
 
     def _read(self, path: Path) -> np.ndarray:
+        return self._file_format(self._channels).read(path)
+
+    def _file_format(self, channels: list[str]) -> "SignalFormat":
+        return SignalFormat(
+            channels, self.columns, self.missing, self.encoding, self.quotes, self.empty_rows, self.dtype
+        )
+
+
+@dataclasses.dataclass
+class SignalFormat:
+    """Reads one recording. `channels` are those that the folder was found to have, and the rest are its arguments."""
+
+    channels: list[str]
+    columns: list[str] | None
+    missing: float | None
+    encoding: str
+    quotes: bool | None
+    empty_rows: str | None
+    dtype: str | None
+
+    def read(self, path: Path) -> np.ndarray:
         signal = self._read_array(path) if _is_npy(path) else self._read_table(path)
         if self.missing is not None:
             signal[np.isnan(signal)] = self.missing
@@ -185,7 +207,7 @@ class SignalFolder(FileFolder):
             cause = f"it holds {np.nanmax(np.abs(values)):g}, which is too large for float32. Pass dtype='float64'"
             raise bad_file(path, cause) from None
         if self.dtype is None and (blurred := blurred_columns(values)):
-            raise bad_file(path, needs_float64(self._channels[blurred[0]] or blurred[0] + 1))
+            raise bad_file(path, needs_float64(self.channels[blurred[0]] or blurred[0] + 1))
         return signal
 
     def _table(self, path: Path) -> Table:
@@ -198,19 +220,19 @@ class SignalFolder(FileFolder):
 
     def _positions(self, table: Table) -> list[int]:
         """Where the source's channels are in this file."""
-        if not table.header_line or not all(self._channels):
+        if not table.header_line or not all(self.channels):
             positions = _channel_positions(table)
             self._check_width(table.path, len(positions))
             return positions
-        positions = [table.position(name) for name in self._channels]
+        positions = [table.position(name) for name in self.channels]
         if not self.columns and (extra := sorted(set(_channel_positions(table)).difference(positions))):
             names = brief([table.names[position] for position in extra])
             raise table.bad_header(f"the other files lack the column(s) {names}. Pass columns= to choose the channels")
         return positions
 
     def _check_width(self, path: Path, width: int) -> None:
-        if width != len(self._channels):
-            cause = f"it has {width} channel(s), not {len(self._channels)}, and no names to match them by"
+        if width != len(self.channels):
+            cause = f"it has {width} channel(s), not {len(self.channels)}, and no names to match them by"
             raise bad_file(path, f"{cause}. A recording has a row for each time and a column for each channel")
 
     def _number(self, table: Table, row: Row, index: int) -> float:

@@ -1,6 +1,7 @@
 """NIfTI volumes and their label maps, which nibabel interprets."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -72,22 +73,34 @@ class VolumeFolder(Source):
         return list(self._items)
 
     def sample(self, item: VolumeItem, rng: np.random.Generator) -> Any:
+        grid = self._file_format()
         if item.mask is None:
-            return self._read(item.path)
+            return grid.read(item.path)
         volume, mask = _load(item.path, "float32"), _load(item.mask, "float64")
         _check_same_grid(volume, mask)
         labels = _labels(mask)
-        for axis, positions in self._positions(volume):
+        for axis, positions in grid._positions(volume):
             labels = labels.take(np.floor(positions + 0.5).astype(int), axis)
-        return self._resampled(volume), np.ascontiguousarray(labels)
+        return grid._resampled(volume), np.ascontiguousarray(labels)
 
-    def _read(self, path: Path) -> np.ndarray:
+    def _file_format(self) -> "VolumeFormat":
+        return VolumeFormat(self._channels, self.spacing)
+
+
+@dataclasses.dataclass
+class VolumeFormat:
+    """Reads one volume, which must have so many channels, and resamples it to the spacing."""
+
+    channels: int
+    spacing: Sequence[float] | None
+
+    def read(self, path: Path) -> np.ndarray:
         return self._resampled(_load(path, "float32"))
 
     def _resampled(self, volume: "_Volume") -> np.ndarray:
         values = volume.values
-        if values.shape[3] != self._channels:
-            raise bad_file(volume.path, f"it has {values.shape[3]} channel(s), but the first file has {self._channels}")
+        if values.shape[3] != self.channels:
+            raise bad_file(volume.path, f"it has {values.shape[3]} channel(s), but the first file has {self.channels}")
         for axis, positions in self._positions(volume):
             below, above = np.floor(positions).astype(int), np.ceil(positions).astype(int)
             weights = (positions - below).astype(np.float32).reshape(-1, *[1] * (3 - axis))
@@ -100,7 +113,7 @@ class VolumeFolder(Source):
             return
         old_sizes, steps = np.array(volume.values.shape[:3]), np.array(self.spacing) / volume.spacing
         sizes = np.maximum(np.rint(old_sizes / steps), 1)
-        if sizes.prod() * self._channels > MAX_VALUES:
+        if sizes.prod() * self.channels > MAX_VALUES:
             cause = f"its voxels of {volume.spacing.tolist()} mm would give over {MAX_VALUES:,} values"
             raise bad_file(volume.path, f"{cause} at spacing={self.spacing}. Pass a larger spacing")
         for axis in np.argsort(-steps, kind="stable").tolist():  # Shrinking first keeps the arrays between small.

@@ -124,6 +124,10 @@ class Csv(TableSource):
         self._names = self._names or [name for name in table.names if name]
         self._declare(table)
 
+    def _fills_by_column(self) -> dict[str, Any]:
+        """What `missing` gives for each column, for a `Preprocessor` to fill the gaps of new rows with."""
+        return self._fills
+
     def _declare(self, table: Table) -> None:
         lines, cells = _first_cells(table)
         stated = {table.position(name): choice("types", kind, CellType) for name, kind in (self.types or {}).items()}

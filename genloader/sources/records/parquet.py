@@ -159,6 +159,10 @@ class Parquet(TableSource):
         self._parts.append(_Part([leaf.keys for leaf in leaves], read_as, is_vector=True))
         return Field((len(leaves),), self.dtype or "float32")
 
+    def _fills_by_column(self) -> dict[str, Any]:
+        """What `missing` gives for each column, for a `Preprocessor` to fill the gaps of new rows with."""
+        return {".".join(keys): fill for keys, fill in self._fills.items()}
+
     def _chosen_fills(self, schema: Schema) -> dict[Keys, Any]:
         """What `missing` gives for each leaf."""
         if not isinstance(self.missing, Mapping):

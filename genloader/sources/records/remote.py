@@ -52,6 +52,7 @@ _SIGNATURES = {
         "signature": "signature|expires|policy|key-pair-id|keyname|(aws|oss|google)access(key)?id|.*security-token",
         "sig": "sig|s[eiprstv]|sip|spr|srt|sk(oid|tid|[tesv])",  # Azure
         "access_token": "access_token",
+        "token": "token",
     }.items()
 }
 

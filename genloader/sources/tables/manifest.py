@@ -309,6 +309,10 @@ class Manifest(Source):
             self.class_names = self._columns[first_label].classes.names
         self._check_numbers(cells, vector_keys)
 
+    def _fills_by_column(self) -> dict[str, Any]:
+        """What `missing` gives for each column, for a `Preprocessor` to fill the gaps of new rows with."""
+        return {key: column._fill for key, column in self._columns.items()}
+
     def _fills(self, table: Headings, cells: Cells, kinds: Mapping[str, Kind]) -> dict[str, Any]:
         """What `missing` gives for each column. One value for all fills no labels, as that would make up a class."""
         if isinstance(self.missing, Mapping):
