@@ -9,7 +9,7 @@ A step keeps each argument in an attribute of the same name, which takes whateve
 
 from genloader.transforms.audio.augmentation import AddNoise, RandomGain, SpecAugment
 from genloader.transforms.audio.mel import MFCC, LogMel
-from genloader.transforms.categories import OneHot
+from genloader.transforms.categories import Lookup, OneHot
 from genloader.transforms.decoding import DecodeAudio, DecodeImage
 from genloader.transforms.image.albumentations import Albumentations
 from genloader.transforms.image.boxes import ConvertBoxes, FilterBoxes
@@ -17,7 +17,6 @@ from genloader.transforms.image.crops import CenterCrop, RandomCrop, RandomResiz
 from genloader.transforms.image.pixels import ColorJitter, GaussianBlur, RandomErasing
 from genloader.transforms.image.tiles import Tiles
 from genloader.transforms.image.warps import AppendFlipped, RandomAffine, RandomFlip, RandomRot90, RandomRotation
-from genloader.transforms.lookup import Lookup
 from genloader.transforms.mixup import CutMix, MixUp
 from genloader.transforms.normalize import Normalize
 from genloader.transforms.series.features import Features

@@ -152,7 +152,7 @@ def may_be_equal(sizes: Sequence[int | None], others: Sequence[int | None]) -> b
 
 
 def advise(message: str) -> None:
-    """Warns. The message must not vary from sample to sample, or Python would show it for each."""
+    """Gives advice as a warning. Python shows each distinct message once."""
     warnings.warn(message, GenloaderWarning, stacklevel=2)
 
 

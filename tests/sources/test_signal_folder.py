@@ -109,11 +109,17 @@ def test_a_measurement_with_a_similar_name_is_a_channel(tmp_path, write, read, n
     assert read(SignalFolder(tmp_path))[0].shape == (2, 2)
 
 
-@pytest.mark.parametrize("form", ["{}", "2024-01-0{}"])
+@pytest.mark.parametrize("form", ["{}", "2024-01-0{}", "{}/31/2024", "0{}.01.2024 09:00", "12:00:0{}.5"])
 def test_a_recording_whose_newest_row_comes_first_is_refused(tmp_path, write, read, form):
     write("a.csv", "time,x\n" + "".join(f"{form.format(n)},7\n" for n in (3, 2, 1)))
     with pytest.raises(ValueError, match=r"run backwards.*Sort"):
         read(SignalFolder(tmp_path, ["x"]))
+
+
+@pytest.mark.parametrize("dates", ["03/01/2024 02/02/2024 01/03/2024", "12/31/2023 01/01/2024 01/02/2024"])
+def test_dates_that_rise_in_one_reading_are_not_refused(tmp_path, write, read, dates):
+    write("a.csv", "date,x\n" + "".join(f"{date},7\n" for date in dates.split()))
+    assert read(SignalFolder(tmp_path, ["x"]))[0].shape == (3, 1)
 
 
 def test_columns_choose_and_order_the_channels(tmp_path, write, read):

@@ -25,12 +25,14 @@ from genloader.sources.folders.objects import (
     plain_name,
     turned_box,
 )
-from genloader.sources.folders.outlines import mask_of
 from genloader.sources.labels import whole_number
 from genloader.spec.field import Field
 
 MAX_BYTES = 2**32  # nine times COCO's own training file
 MAX_MASK_BYTES = 2**31  # of all the masks of one image
+
+_FURTHEST = 4  # times the image's longer side, that a polygon's corner may lie from the origin
+_MOST_BITS = 40  # of one run's length
 
 _MASKS = Field((None, None, None), "uint8", meta={"kind": "instance_masks"})
 # Outlines are most of a file. Parsing them would take most of the time, and gigabytes as Python's lists. So they are
@@ -129,7 +131,7 @@ class Coco(Source):
         for mask, (annotation, outline) in zip(masks, item.outlines):
             name = f"annotation {brief(annotation)} of {brief(item.path)}"
             try:
-                mask[:] = mask_of(json.loads(outline), height, width)
+                mask[:] = _mask_of(json.loads(outline), height, width)
             except (json.JSONDecodeError, RecursionError):
                 raise bad_file(self.annotations, f"{name} has a segmentation that is not JSON") from None
             except ValueError as error:
@@ -164,8 +166,8 @@ class _File:
 
     def keypoints_field(self) -> Field:
         """Has room for the category with the most keypoints, and their names if all categories agree on them."""
-        lists = [category.get("keypoints") for category in self._entries("categories")]
-        lists = [names for names in lists if names and isinstance(names, list)]
+        stated = [category.get("keypoints") for category in self._entries("categories")]
+        lists = [names for names in stated if names and isinstance(names, list)]
         named = {tuple(plain_name(str(name)) for name in names) for names in lists}
         given = (one.get("keypoints") for one in self._annotations())
         counts = [len(names) for names in named] or [len(values) // 3 for values in given if isinstance(values, list)]
@@ -298,3 +300,59 @@ def _rank(key: Any) -> tuple:
     """Sorts ids by their numbers, which some tools write as text. Other ids come last."""
     number = whole_number(str(key))
     return (0, number) if number is not None else (1, str(key))
+
+
+def _mask_of(segmentation: Any, height: int, width: int) -> np.ndarray:
+    """The boolean mask of one object, from polygons or run lengths. A `ValueError` says what is wrong with them.
+
+    pycocotools draws the polygons, so that each pixel is the one that COCO's evaluation takes. It trusts its input, so
+    polygons are checked first, and run lengths are expanded here.
+    """
+    if isinstance(segmentation, dict):
+        if (size := segmentation.get("size")) != [height, width]:
+            raise ValueError(f"has a mask of size {brief(size)}, but its image has {[height, width]}")
+        return _mask_of_runs(segmentation.get("counts"), height, width)
+    if not isinstance(segmentation, list):
+        raise ValueError(f"has the segmentation {brief(segmentation)}, which is neither polygons nor run lengths")
+    is_flat = not any(isinstance(part, list) for part in segmentation)  # Some tools write a single polygon so.
+    given = [segmentation] if is_flat else segmentation
+    polygons = [_checked_polygon(polygon, max(height, width)) for polygon in given]
+    # Fewer than three corners enclose nothing, and pycocotools would take two for a box.
+    if not (polygons := [polygon for polygon in polygons if len(polygon) >= 6]):
+        return np.zeros((height, width), bool)
+    tools = require("pycocotools.mask", "coco")
+    return _mask_of_runs(tools.merge(tools.frPyObjects(polygons, height, width))["counts"].decode(), height, width)
+
+
+def _checked_polygon(polygon: Any, side: int) -> list:
+    is_numbers = isinstance(polygon, list) and all(type(value) in (int, float) for value in polygon)
+    if not (is_numbers and len(polygon) % 2 == 0 and all(abs(value) <= _FURTHEST * side for value in polygon)):
+        raise ValueError(f"has the polygon {brief(polygon)}, which is not x, y, x, y and so on within the image")
+    return polygon
+
+
+def _mask_of_runs(counts: Any, height: int, width: int) -> np.ndarray:
+    """Runs of background and of the object take turns, down each column."""
+    runs: Any = _unpacked_runs(counts) if isinstance(counts, str) else counts
+    is_lengths = isinstance(runs, list) and all(type(run) in (int, float) and run >= 0 and run % 1 == 0 for run in runs)
+    if not (is_lengths and sum(runs) == height * width):
+        raise ValueError(f"has run lengths that do not add up to the {height * width:,} pixels of its image")
+    return np.repeat(np.arange(len(runs)) % 2 == 1, np.array(runs, np.int64)).reshape(width, height).T
+
+
+def _unpacked_runs(text: str) -> list[int] | None:
+    """Each character holds five bits of a signed number, lowest first, and a bit that says whether more follow.
+
+    From the fourth run on, the number is the difference from the run two before.
+    """
+    runs: list[int] = []
+    value = bits = 0
+    for character in text:
+        if not 0 <= (code := ord(character) - ord("0")) < 64 or bits > _MOST_BITS:
+            return None
+        value, bits = value | (code & 31) << bits, bits + 5
+        if not code & 32:
+            signed = value - (1 << bits) if code & 16 else value
+            runs.append(signed + runs[-2] if len(runs) > 2 else signed)
+            value = bits = 0
+    return None if bits else runs
