@@ -27,8 +27,8 @@ class Preprocessor:
     scores = model.predict(preprocessor(["new.jpg"]))
     ```
 
-    It needs no labels, runs in the calling process, and may be called from several threads at once. To learn which
-    fields the model's inputs need, it reads a few samples when it is made.
+    It needs no labels, runs in the calling process, and may be called from several threads at once. It reads a
+    few samples when it is made, to learn which fields an input must give.
 
     Args:
         source: The validation pipe, as no step may draw random numbers. A loader also brings its `batch_transforms`
@@ -94,9 +94,8 @@ class Preprocessor:
         Your own functions and classes are stored by name. What cannot be stored, such as a lambda, is an error.
         """
         text, modules = storing.text_of(self._recipe)
-        stand_ins, stored = self._recipe.stand_ins, Runner(storing.recipe_in(text, modules, "The preprocessor"))
-        original = self._new_runner()
-        if any(result_of(stored, one, stand_ins) != result_of(original, one, stand_ins) for one in self._examples):
+        stored = Runner(storing.recipe_in(text, modules, "The preprocessor"))
+        if self._inputs_for_examples(stored) != self._inputs_for_examples(self._new_runner()):
             raise ValueError(
                 "The preprocessor would give other results once it is loaded, so it was not saved. A step's "
                 "attributes must hold all that it needs, apart from what its setup() makes."
@@ -112,6 +111,9 @@ class Preprocessor:
         self._idle = [self._new_runner()]
         self.signature = self._idle[0].signature
         return self
+
+    def _inputs_for_examples(self, runner: Runner) -> list:
+        return [result_of(runner, example, self._recipe.stand_ins).inputs for example in self._examples]
 
     def _new_runner(self) -> Runner:
         """Each has its own copy of the steps, so that they need not be safe for threads."""

@@ -9,7 +9,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -21,7 +21,10 @@ from genloader.sources.columns import shaped
 from genloader.sources.files import MemoryFile
 from genloader.sources.folders.audio import decode_audio, read_audio
 from genloader.sources.folders.images import decode_image, read_image
+from genloader.sources.folders.signals import SignalFormat
 from genloader.sources.folders.videos import even_places, read_clip
+from genloader.sources.folders.volumes import VolumeFormat
+from genloader.sources.records.blocks import fill_for
 from genloader.sources.tables.cells import column_key, is_missing
 from genloader.spec.casting import Mismatch, caster
 from genloader.spec.field import Field
@@ -38,6 +41,9 @@ class FileReader(Reader):
 
     def read(self, given: Any, layout: Layout, needed: Sequence[int]) -> Iterable[Values]:
         return [{0: value} for value in self.values_of(given)]
+
+    def fields_read(self, layout: Layout) -> int:
+        return 1
 
     def values_of(self, given: Any) -> list:
         if isinstance(given, bytes | bytearray | memoryview):
@@ -84,18 +90,10 @@ class SoundReader(FileReader):
 
 @dataclasses.dataclass
 class SignalReader(FileReader):
-    """`channels` are those that the training data was found to have. The rest are `SignalFolder`'s arguments."""
-
-    channels: list[str]
-    columns: list[str] | None
-    missing: float | None
-    encoding: str
-    quotes: bool | None
-    empty_rows: str | None
-    dtype: str | None
+    format: SignalFormat
 
     def _from_path(self, path: Path) -> list:
-        return [sources.folders.signals.SignalFormat(**vars(self)).read(path)]
+        return [self.format.read(path)]
 
     def _suffix_of(self, data: bytes) -> str:
         return ".npy" if data.startswith(np.lib.format.MAGIC_PREFIX) else ".csv"
@@ -115,11 +113,10 @@ class VideoReader(FileReader):
 
 @dataclasses.dataclass
 class VolumeReader(FileReader):
-    channels: int
-    spacing: list[float] | None
+    format: VolumeFormat
 
     def _from_path(self, path: Path) -> list:
-        return [sources.folders.volumes.VolumeFormat(**vars(self)).read(path)]
+        return [self.format.read(path)]
 
     def _suffix_of(self, data: bytes) -> str:
         return ".nii.gz" if data.startswith(_GZIP_START) else ".nii"
@@ -137,6 +134,9 @@ class FunctionReader(FileReader):
         (data,) = self.values_of(given)
         values = layout.flatten((data, 0))[:-1] if self.is_labelled else layout.flatten(data)
         return [dict(enumerate(map(copied, values)))]
+
+    def fields_read(self, layout: Layout) -> int:
+        return len(layout.fields) - self.is_labelled
 
     def _from_path(self, path: Path) -> list:
         return [self.function(path)]
@@ -162,6 +162,9 @@ class ItemReader(Reader):
             # The source may fill the same arrays again for its next sample.
             yield dict(enumerate(map(copied, layout.flatten(sample))))
 
+    def fields_read(self, layout: Layout) -> int:
+        return len(layout.fields)
+
 
 @dataclasses.dataclass
 class RowReader(Reader):
@@ -169,91 +172,131 @@ class RowReader(Reader):
 
     Attributes:
         columns: For each field, the name of its column, a list of names for a vector, or "" if it has no name.
-        missing: What fills a gap, as the source's argument of that name says.
+        missing: What fills a gap: one value for every column that can hold it, or a dict of values by column.
         files: The readers of the fields whose values are files, by the fields' numbers.
         holds_bytes: Whether a `Path` for a string field stands for the file's bytes, and not for its name.
-        table: "Csv" or "Manifest" if text is to be read as that source reads a cell.
+        cells: For a source that reads the cells of a text file, which text it takes for a gap in a column of text.
+            That is "empty" text alone, or "words" such as NA too.
+        headings: For each array that was made of a DataFrame, the names of its columns, by the field's number.
+        fills_absent_keys: Whether a key that a dict lacks is a gap, as it is in JSON.
     """
 
     columns: list[str | list[str]]
     missing: Any = None
     files: dict[int, FileReader] = dataclasses.field(default_factory=dict)
     holds_bytes: bool = False
-    table: str | None = None
+    cells: Literal["empty", "words"] | None = None
+    headings: dict[int, list[str]] = dataclasses.field(default_factory=dict)
+    fills_absent_keys: bool = False
+
+    def name_of(self, number: int, layout: Layout) -> str:
+        return brief(self.columns[number]) if self.columns[number] else layout.names[number]
 
     def read(self, given: Any, layout: Layout, needed: Sequence[int]) -> Iterable[Values]:
-        if not isinstance(given, Mapping) and hasattr(given, "iloc") and given.ndim == 1 and self.columns[needed[0]]:
+        first = needed[0] if needed else 0
+        shape = layout.fields[first].shape
+        if _is_series(given) and (isinstance(self.columns[first], list) or (self.columns[first] and not shape)):
             given = given.to_dict()
         if isinstance(given, Mapping):
-            found = [self._picked(given, self.columns[number], layout.fields[number]) for number in needed]
-        elif len(needed) == 1:
-            found = [self._filled(given, self.columns[needed[0]], layout.fields[needed[0]])]
+            return [self._named_values(given, layout, needed)]
+        if len(needed) == 1 and (shape or not isinstance(given, tuple)):
+            parts = {first: given}
         elif isinstance(given, tuple) and len(given) == len(needed):
-            found = [self._filled(part, self.columns[at], layout.fields[at]) for at, part in zip(needed, given)]
+            parts = dict(zip(needed, given))
+        elif isinstance(given, tuple) and max(needed, default=0) < len(given) <= len(layout.fields):
+            parts = dict(enumerate(given))
         else:
-            wanted = ", ".join(brief(self.columns[number] or layout.names[number]) for number in needed)
+            wanted = ", ".join(self.name_of(number, layout) for number in needed)
             raise TypeError(f"The input must be a dict or a tuple with {wanted}; got {brief(given)}.")
-        values = {number: self._value(value, number, layout.fields[number]) for number, value in zip(needed, found)}
-        return [values | self._others_in(given, layout, values) if isinstance(given, Mapping) else values]
+        return [{at: self._value(self._unnamed(part, at, layout), at, layout) for at, part in parts.items()}]
 
-    def _others_in(self, row: Mapping, layout: Layout, found: Values) -> Values:
-        """The row's usable values for the fields that seemed not to be needed. A step may read one in rare rows."""
-        others = {}
+    def _named_values(self, row: Mapping, layout: Layout, needed: Sequence[int]) -> Values:
+        """The needed values, and the row's other values if they are usable, since a step may read one in rare rows."""
+        values = {number: self._value(self._picked(row, number, layout), number, layout) for number in needed}
+        keys = {column_key(str(key)) for key in row}
         for number, field in enumerate(layout.fields):
-            if not (number in found or number in self.files or is_label(field)):
-                with contextlib.suppress(KeyError, TypeError, ValueError, Mismatch):
-                    value = self._value(self._picked(row, self.columns[number], field), number, field)
-                    others[number] = caster(field)(value)
-        return others
+            column = self.columns[number]
+            may_be_there = not isinstance(column, str) or "." in column or column_key(column) in keys
+            if number not in values and (may_be_there or self.fills_absent_keys or number in self.headings):
+                with contextlib.suppress(KeyError, TypeError, ValueError, OSError, Mismatch):
+                    values[number] = caster(field)(self._value(self._picked(row, number, layout), number, layout))
+        return values
 
-    def _picked(self, row: Mapping, column: str | list[str], field: Field) -> Any:
-        if not column:
-            raise TypeError(
-                f"The model takes an array without the names of columns, but the input has the columns "
-                f"{brief(list(row))}. Pass the values in the order of the training data, as in table[names].to_numpy()."
-            )
+    def _picked(self, row: Mapping, number: int, layout: Layout) -> Any:
+        column, field = self.columns[number], layout.fields[number]
+        if isinstance(column, list):
+            cells = [pair for name in column for pair in _leaves_of(name, self._cell(row, name, field))]
+            return [self._filled(cell, name, field) for name, cell in cells]
+        if column:
+            return self._filled(self._cell(row, column, field), column, field)
+        if number in self.headings:
+            return row
+        raise TypeError(
+            f"The model takes an array without the names of columns, but the input has the columns "
+            f"{brief(list(row))}. Pass the values in the order of the training data, as in table[names].to_numpy()."
+        )
+
+    def _cell(self, row: Mapping, name: str, field: Field) -> Any:
+        try:
+            return _under(name, row)
+        except KeyError:
+            if self.fills_absent_keys and self._fill(name, field) is not None:
+                return None
+            raise
+
+    def _unnamed(self, part: Any, number: int, layout: Layout) -> Any:
+        """One field's value, which was given alone or in a tuple, with its gaps filled."""
+        column, field = self.columns[number], layout.fields[number]
         if isinstance(column, str):
-            return self._filled(_cell(row, column), column, field)
-        cells = [self._filled(_cell(row, name), name, field) for name in column]
-        return [number for cell in cells for number in (cell.values() if isinstance(cell, Mapping) else [cell])]
+            return self._filled(part, column, field)
+        if _is_series(part) or isinstance(part, Mapping):
+            return self._picked(dict(part.items()), number, layout)
+        if np.ndim(part) == 1 and len(part) == len(column):
+            return [self._filled(cell, name, field) for name, cell in zip(column, part)]
+        return part
 
-    def _filled(self, cell: Any, name: Any, field: Field) -> Any:
-        """A gap is None, NaN as pandas gives it, or text that the source takes for a gap."""
-        if not isinstance(name, str):  # The field is a vector, with a number for each of these columns.
-            is_listed = isinstance(cell, list | tuple) or (isinstance(cell, np.ndarray) and cell.ndim == 1)
-            if is_listed and len(cell) == len(name) and self.missing is not None:
-                return [self._filled(number, column, field) for number, column in zip(cell, name)]
-            return cell
-        is_blank = False
-        if self.table and isinstance(cell, str):
+    def _filled(self, cell: Any, name: str, field: Field) -> Any:
+        """A gap is None, NaN or NA as pandas gives them, or text that the source takes for a gap."""
+        is_gap_text = False
+        if self.cells and isinstance(cell, str):
             cell = cell.strip()
-            is_blank = not cell if self.table == "Manifest" and field.dtype == "string" else is_missing(cell)
+            is_gap_text = not cell if self.cells == "empty" and field.dtype == "string" else is_missing(cell)
         is_nan = isinstance(cell, float | np.floating) and cell != cell
-        if not (cell is None or is_nan or is_blank or type(cell).__name__ == "NAType"):
+        if not (cell is None or is_nan or is_gap_text or type(cell).__name__ == "NAType"):
             return cell
-        fill = self.missing
-        if isinstance(fill, Mapping):
-            names = column_key(name), column_key(name).partition(".")[0]
-            fill = next((value for key, value in fill.items() if column_key(key) in names), None)
-        if fill is not None and isinstance(fill, str | bytes) == (field.dtype == "string"):
+        if (fill := self._fill(name, field)) is not None:
             return fill
-        if is_blank or (is_nan and field.dtype.startswith("float")):
+        if is_gap_text or (is_nan and field.dtype.startswith("float")):
             return cell
         raise ValueError(f"The input has no value for {brief(name)}, and the source has no missing= that fills it.")
 
-    def _value(self, value: Any, number: int, field: Field) -> Any:
+    def _fill(self, name: str, field: Field) -> Any:
+        fill = self.missing
+        if isinstance(fill, Mapping):
+            fill = next((value for key, value in fill.items() if column_key(key) == column_key(name)), None)
+        return fill if is_label(field) else fill_for(fill, field)  # A label's fill is the name of a class.
+
+    def _value(self, value: Any, number: int, layout: Layout) -> Any:
+        """The value as the source would have given it."""
+        field = layout.fields[number]
         if number in self.files:
             return self.files[number].values_of(value)[0]
+        if number in self.headings and (isinstance(value, Mapping) or hasattr(value, "iloc")):
+            return _in_order(value, self.headings[number], field)
         if isinstance(value, os.PathLike) and field.dtype == "string":
             return Path(value).read_bytes() if self.holds_bytes else os.fspath(value)
-        if field.meta.get("kind") in ("label", "multi_label") and not isinstance(value, np.ndarray):
+        if is_label(field) and not isinstance(value, np.ndarray):
             return _class_of(value, field)
         if isinstance(value, float) and value.is_integer() and "int" in field.dtype:
             return int(value)  # pandas makes floats of integers beside gaps.
-        return copied(value)  # A step may work in place.
+        return copied(value)
 
 
-def _cell(row: Mapping, name: str) -> Any:
+def _is_series(value: Any) -> bool:
+    return hasattr(value, "iloc") and value.ndim == 1
+
+
+def _under(name: str, row: Any) -> Any:
     """The value under a name, in any letter case. A name with points may lead into nested dicts."""
     if name in row:
         return row[name]
@@ -261,8 +304,28 @@ def _cell(row: Mapping, name: str) -> Any:
         if column_key(str(key)) == column_key(name):
             return value
         if isinstance(value, Mapping) and name.startswith(f"{key}."):
-            return _cell(value, name.removeprefix(f"{key}."))
-    raise KeyError(f"The model's inputs need {brief(name)}, but the input has only {brief(list(row))}.")
+            return _under(name.removeprefix(f"{key}."), value)
+    raise KeyError(f"The model's inputs need {brief(name)}, but the input has only {brief(list(row.keys()))}.")
+
+
+def _leaves_of(name: str, cell: Any) -> list[tuple[str, Any]]:
+    """The cell under its name. A struct, which a vector may take whole, gives each of its members."""
+    if not isinstance(cell, Mapping):
+        return [(name, cell)]
+    return [pair for key, member in cell.items() for pair in _leaves_of(f"{name}.{key}", member)]
+
+
+def _in_order(table: Any, names: list[str], field: Field) -> Any:
+    """A row or a window of a table as one array, with its columns in the order that they had in training."""
+    is_one_column = _is_series(table) and len(names) == 1 and field.shape != (1,)
+    if is_one_column:  # It is a window, and its index is the time.
+        return np.reshape(table.to_numpy(copy=True), (-1, *field.shape[1:]))
+    if len(set(names)) < len(names):
+        raise TypeError("The training table has two columns of one name. Pass the input as an array, with .to_numpy().")
+    columns = np.stack([np.asarray(_under(name, table)) for name in names], axis=-1)
+    is_whole = "int" in field.dtype and columns.dtype.kind == "f" and (columns == columns.round()).all()
+    columns = columns.astype(np.int64) if is_whole else columns  # pandas makes floats of integers beside fractions.
+    return columns[..., 0] if columns.ndim > len(field.shape) else columns
 
 
 def _class_of(value: Any, field: Field) -> Any:
@@ -275,38 +338,49 @@ def _class_of(value: Any, field: Field) -> Any:
 
 
 READERS = ImageReader, SoundReader, SignalReader, VideoReader, VolumeReader, FunctionReader, ItemReader, RowReader
+FORMATS = SignalFormat, VolumeFormat
 
 
-def reader_for(source: Any) -> Reader:
+def reader_for(source: Source) -> Reader:
     """A subclass of a built-in counts as the user's own source, as it may read in any way."""
-    kind = type(source).__name__
-    if not is_ours(type(source)) or isinstance(source, sources.FromGenerator):
+    if not is_ours(type(source)):
         return ItemReader(source)
-    if kind in ("ImageFolder", "MaskFolder", "Coco", "Yolo", "Voc"):
-        return ImageReader(**_attributes_for(ImageReader, source))
-    if kind == "AudioFolder":
-        return SoundReader(source.sample_rate)
-    if kind == "SignalFolder":
-        return SignalReader(source._channels, **_attributes_for(SignalReader, source))
-    if kind == "VideoFolder":
-        return VideoReader(source.frames, source.fps, source.clips)
-    if kind == "VolumeFolder":
-        return VolumeReader(source._channels, source.spacing)
-    if kind == "Folder":
-        return FunctionReader(source.read, source.extensions, source._is_labelled)
     slots = Slot.all(source.signature)
-    if kind == "Manifest":
-        files = {at: reader for at, slot in enumerate(slots) if (reader := _file_reader_for(slot.field))}
-        return RowReader(_columns_of(slots, [source._parts]), source.missing, files, table=kind)
-    if kind in ("Parquet", "Csv", "TarShards", "JsonLines", "TFRecords"):
-        columns = _columns_of(slots, getattr(source, "columns", None))
-        table = kind if kind == "Csv" else None
-        return RowReader(columns, getattr(source, "missing", None), holds_bytes=True, table=table)
+    match source:
+        case sources.FromGenerator():
+            return ItemReader(source)
+        case sources.ImageFolder():
+            return ImageReader(source.min_size, source.channels, source.dtype)
+        case sources.MaskFolder():
+            return ImageReader(None, source.channels, source.dtype)
+        case sources.Coco() | sources.Yolo() | sources.Voc():
+            return ImageReader()
+        case sources.AudioFolder():
+            return SoundReader(source.sample_rate)
+        case sources.SignalFolder():
+            return SignalReader(source._file_format(source._channels))
+        case sources.VideoFolder():
+            return VideoReader(source.frames, source.fps, source.clips)
+        case sources.VolumeFolder():
+            return VolumeReader(source._file_format())
+        case sources.Folder():
+            return FunctionReader(source.read, source.extensions, source._is_labelled)
+        case sources.Manifest():
+            files = {at: reader for at, slot in enumerate(slots) if (reader := _file_reader_for(slot.field))}
+            return RowReader(_columns_of(slots, [source._parts]), source._fills_by_column(), files, cells="empty")
+        case sources.Csv():
+            return RowReader(_columns_of(slots, source.columns), source._fills_by_column(), cells="words")
+        case sources.Parquet():
+            return RowReader(_columns_of(slots, source.columns), source._fills_by_column(), holds_bytes=True)
+        case sources.JsonLines():
+            return RowReader(_columns_of(slots, None), source.missing, holds_bytes=True, fills_absent_keys=True)
+        case sources.TarShards() | sources.TFRecords():
+            return RowReader(_columns_of(slots, None), holds_bytes=True)
+        case sources.Arrays() | sources.TimeSeries():
+            known = source._headings
+            headings = {at: known[slot.path] for at, slot in enumerate(slots) if slot.path in known}
+            return RowReader(_columns_of(slots, None), headings=headings)
     return RowReader(_columns_of(slots, None))
-
-
-def _attributes_for(reader: Any, source: Source) -> dict[str, Any]:
-    return {field.name: vars(source)[field.name] for field in dataclasses.fields(reader) if field.name in vars(source)}
 
 
 def _file_reader_for(field: Field) -> FileReader | None:

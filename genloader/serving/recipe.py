@@ -1,7 +1,8 @@
 """All that a `Preprocessor` consists of, and how it turns inputs into a batch.
 
-New inputs have no labels, but the steps expect whole samples. So each field that the model's inputs do not depend on
-gets a *stand-in*, which goes through the steps and is then dropped.
+The steps expect whole samples, but a new input has no label, and may lack columns that the model does not use. Each
+such value is `Absent`, which raises if a step uses it. Only a label that the steps do use gets a *stand-in*, which
+goes through the steps and is then dropped.
 """
 
 import dataclasses
@@ -12,10 +13,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from genloader.errors import refusal
-from genloader.pipeline.segments import samples_in
+from genloader.pipeline.draws import Rngs
+from genloader.pipeline.failures import without_failed
 from genloader.pipeline.steps import TransformStep, batch_steps_for, steps_for
 from genloader.pipeline.transform import Transform
-from genloader.spec.block import RowBuffer
+from genloader.serving.absent import Absent, PartialLayout, blank, is_absent, refuse_use, reporting_any_use
+from genloader.spec.block import Block, RowBuffer, Rows
 from genloader.spec.field import Field
 from genloader.spec.layout import Layout
 from genloader.spec.signature import Signature, Slot, batched
@@ -38,25 +41,27 @@ class StandIn:
 
     def made(self, field: Field, first: Any) -> Any:
         if self.value is not None:
-            return self.value
+            return copied(self.value)
         follows = [*self.axes, *[None] * len(field.shape)]
         shape = [size or (0 if axis is None else first.shape[axis]) for size, axis in zip(field.shape, follows)]
-        return (np.full(shape, "", object) if field.dtype == "string" else np.zeros(shape, field.dtype))[()]
+        return blank(field, shape)
 
 
 @dataclasses.dataclass
 class PassedOver(Transform):
-    """Takes the place of a step that acts only on a label. It gives a stand-in for what that step would give."""
+    """Takes the place of a step that acts only on a label. What that step would give is absent, or a stand-in."""
 
     path: tuple
     result: Field
-    stand_in: StandIn
+    stand_in: StandIn | None
 
     def output_signature(self, signature: Signature) -> Signature:
         self._slot, self._first = Slot(tuple(self.path), self.result), Slot.find(signature)
         return self._slot.put(signature, self.result)
 
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
+        if self.stand_in is None:
+            return self._slot.put(sample, Absent(f"the label {self._slot}"))
         return self._slot.put(sample, self.stand_in.made(self.result, self._first.get(sample)))
 
 
@@ -70,14 +75,28 @@ class Reader:
         """For each sample of the input, at least the `needed` fields of the layout."""
         raise NotImplementedError
 
+    def fields_read(self, layout: Layout) -> int | None:
+        """How many of a sample's first fields every input gives. It is None if an input may give any of them."""
+        return None
+
+    def name_of(self, number: int, layout: Layout) -> str:
+        """What an error calls the field with this number."""
+        return layout.names[number]
+
 
 @dataclasses.dataclass
 class Recipe:
-    """`signature` is that of the source before any step. `stand_ins` go by the numbers of its fields."""
+    """What a saved preprocessor holds.
+
+    Attributes:
+        signature: That of the source, before any step.
+        stand_ins: By their numbers, the source's fields that an input need not give. Each has its stand-in, or None
+            if it is to be absent.
+    """
 
     reader: Reader
     signature: Signature
-    stand_ins: dict[int, StandIn]
+    stand_ins: dict[int, StandIn | None]
     steps: list[Transform]
     batch_steps: list[Transform]
     pad_to_multiple_of: int | None
@@ -104,16 +123,31 @@ def refuse_draws(name: str) -> NoReturn:
 
 
 class Runner:
-    """Runs a recipe, in one thread at a time."""
+    """Runs a recipe, in one thread at a time.
+
+    Attributes:
+        layout: That of the source's samples.
+        final_signature: That of a sample after all the steps.
+        signature: The part of `final_signature` that the model takes.
+    """
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self.layout = recipe, Layout(recipe.signature, "The input")
         self.steps = steps_for(recipe.steps, recipe.signature)
         self._row_layout = self.steps[-1].layout if self.steps else self.layout
         self.batch_steps = batch_steps_for(recipe.batch_steps, self._row_layout.signature)
-        self._batch_layouts = [Layout(batched(step.layout.signature), step.name) for step in self.batch_steps]
-        self._whole = (self.batch_steps[-1].layout if self.batch_steps else self._row_layout).signature
-        self.signature = inputs_in(self._whole, self._whole)
+        self.final_signature = (self.batch_steps[-1].layout if self.batch_steps else self._row_layout).signature
+        self.signature = inputs_in(self.final_signature, self.final_signature)
+        self._input_slots = Slot.all(self.signature)
+        self._needed = [number for number in range(len(self.layout.fields)) if number not in recipe.stand_ins]
+        self._absent = [Absent(recipe.reader.name_of(at, self.layout)) for at in range(len(self.layout.fields))]
+
+        # Each of these lists begins with the layout before its first step.
+        self._sample_layouts = [PartialLayout(one) for one in (self.layout, *(step.layout for step in self.steps))]
+        self._batch_layouts = [
+            PartialLayout(Layout(batched(one.signature), one.maker))
+            for one in (self._row_layout, *(step.layout for step in self.batch_steps))
+        ]
         self._rngs = {step: NoDraws(step.name) for step in (*self.steps, *self.batch_steps)}
         recipe.reader.setup()
         for step in self._rngs:
@@ -121,50 +155,82 @@ class Runner:
 
     def batch_of_inputs(self, inputs: Iterable[Any]) -> Any:
         recipe = self._recipe
-        needed = [number for number in range(len(self.layout.fields)) if number not in recipe.stand_ins]
-        read = (values for given in inputs for values in recipe.reader.read(given, self.layout, needed))
-        return self.batch_of_samples([self.completed(values, recipe.stand_ins) for values in read])
+        read = (values for given in inputs for values in recipe.reader.read(given, self.layout, self._needed))
+        batch = self.whole_batch([self.completed(values, recipe.stand_ins) for values in read])
+        return inputs_in(batch, self.final_signature)
 
-    def completed(self, values: Values, stand_ins: dict[int, StandIn]) -> Any:
-        """The whole sample, with a stand-in for each value that is not given."""
-        listed = [
-            values[number] if number in values else stand_ins[number].made(field, values.get(0))
-            for number, field in enumerate(self.layout.fields)
-        ]
-        return self.layout.conform(self.layout.pack(listed))
+    def completed(self, values: Values, stand_ins: dict[int, StandIn | None]) -> Any:
+        """The whole sample. Each value that is not given is its stand-in, or absent if it has none."""
+        listed = []
+        for number, field in enumerate(self.layout.fields):
+            if number in values:
+                listed.append(values[number])
+            elif stand_in := stand_ins[number]:
+                listed.append(stand_in.made(field, values.get(0)))
+            else:
+                listed.append(self._absent[number])
+        return self._sample_layouts[0].conform(self.layout.pack(listed))
 
-    def batch_of_samples(self, samples: list) -> Any:
-        for step in self.steps:
-            samples = list(self.through(step, samples))
-        if not samples:
-            raise ValueError("The inputs gave no samples, as when a series is shorter than its window.")
-        batch = self._batched(samples)
-        for step, layout in zip(self.batch_steps, self._batch_layouts):
-            batch = layout.conform(step.on_batch(batch, len(samples), self.rng_for(step)))
-        return inputs_in(batch, self._whole)
+    def whole_batch(self, samples: list) -> Any:
+        """The batch after all the steps. Its labels may be absent, but it raises if one of the model's inputs is."""
+        with reporting_any_use():
+            for step in self.steps:
+                samples = list(self.through(step, samples))
+            if not samples:
+                raise ValueError("The inputs gave no samples, as when a series is shorter than its window.")
+            batch = self._batched(samples)
+            for step, layout in zip(self.batch_steps, self._batch_layouts[1:]):
+                batch = layout.conform(step.on_batch(batch, len(samples), self.rng_for(step)))
+            inputs = inputs_in(batch, self.final_signature)
+            for slot in self._input_slots:
+                if is_absent(column := slot.get(inputs)):
+                    refuse_use(column)
+        return batch
 
     def through(self, step: TransformStep, samples: list) -> Iterator[Any]:
-        rng = self.rng_for(step)
+        rng, layout = self.rng_for(step), self._sample_layouts[step.number]
         for sample in samples:
-            if step.one_to_one:
-                yield step.layout.conform(step.single()(sample, rng))
+            if not step.one_to_one:
+                for made in without_failed(step.generated(sample, rng)):
+                    yield from (
+                        Rows.of(step.layout, made.columns, None) if type(made) is Block else [layout.conform(made)]
+                    )
+            elif step.forms == "block":
+                yield layout.conform(self._as_block_of_one(step, sample, rng))
             else:
-                yield from samples_in(step.expand(sample, rng))
+                yield layout.conform(step.actor.apply(sample, rng))
 
     def rng_for(self, step: TransformStep) -> np.random.Generator:
         return self._rngs[step]
 
+    def _as_block_of_one(self, step: TransformStep, sample: Any, rng: np.random.Generator) -> Any:
+        """Serves a step that takes only blocks. An absent value becomes an absent column, and back."""
+        assert step.input
+        before, after = self._sample_layouts[step.number - 1 : step.number + 1]
+        filled, absent = before.taken_apart(sample)
+        (buffer := RowBuffer(step.input, 1)).add(filled)
+        block = step.actor.apply_many(before.put_together(buffer.rows().block(), absent), Rngs.of(rng, 1))
+        block, absent = after.taken_apart(block)
+        for number, slot in enumerate(Slot.all(step.layout.signature)) if absent else ():
+            if number in absent:
+                block = slot.put(block, np.asarray(blank(slot.field))[np.newaxis])
+        (row,) = Rows.of(step.layout, block, 1)
+        return after.put_together(row, absent)
+
     def _batched(self, samples: list) -> Any:
-        layout = self._row_layout
+        """A column is absent if it is so in any row."""
+        layout, absent = self._row_layout, {}
         buffer = RowBuffer(layout, len(samples), encodes=True)
         for sample in samples:
-            buffer.add(sample)
+            filled, absent_here = self._sample_layouts[-1].taken_apart(sample)
+            buffer.add(filled)
+            absent.update(absent_here)
         multiple = self._recipe.pad_to_multiple_of
         columns = [
             rows.padded(column, field, sys.maxsize, multiple) if None in field.shape else column
             for column, field in zip(buffer.rows().columns, layout.fields)
         ]
-        return layout.pack(columns)
+        return layout.pack([absent.get(number, column) for number, column in enumerate(columns)])
 
 
 def inputs_in(sample: Any, signature: Signature) -> Any:
@@ -181,4 +247,5 @@ def is_label(part: Signature) -> bool:
 
 
 def copied(value: Any) -> Any:
+    """A step may change an array in place."""
     return value.copy() if isinstance(value, np.ndarray) else value

@@ -42,7 +42,7 @@ _FORMAT = "genloader preprocessor"
 _MOST_ARRAY_BYTES = 64 << 20
 _BUILT_INS: dict[str, Any] = {name: getattr(genloader.transforms, name) for name in genloader.transforms.__all__}
 _BUILT_INS |= {kind.__name__: kind for kind in (Map, FlatMap, FromGenerator, Recipe, StandIn, PassedOver)}
-_BUILT_INS |= {kind.__name__: kind for kind in readers.READERS}
+_BUILT_INS |= {kind.__name__: kind for kind in (*readers.READERS, *readers.FORMATS)}
 del _BUILT_INS["Albumentations"]  # It holds another library's objects.
 
 _SECRET_NAME = re.compile(r"_*(.*_)?(password|passwd|secret|credentials?|(api|access|secret)_?key|(auth|access)_token)")

@@ -1,13 +1,16 @@
-"""Makes the recipe for a pipe. It tries the steps on a few samples, to learn which fields the model's inputs need."""
+"""Makes the recipe for a pipe, by running its steps on a few of the source's samples.
+
+That shows which fields an input must give, and which stand-in the steps accept for a label. It cannot make a result
+depend on a column that an input lacks, since such a column is `Absent` whatever these samples have shown.
+"""
 
 import contextlib
 import dataclasses
-import functools
 import itertools
 import pickle
 import random
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,21 +23,35 @@ from genloader.pipeline.source import Pipe, Source, samples_of, traits_of
 from genloader.pipeline.steps import TransformStep
 from genloader.pipeline.transform import Transform
 from genloader.pipeline.wrapper import SourceWrapper
-from genloader.serving.readers import FileReader, ItemReader, reader_for
-from genloader.serving.recipe import NoDraws, PassedOver, Recipe, Runner, StandIn, Values, copied, refuse_draws
+from genloader.serving.absent import is_absent
+from genloader.serving.readers import ItemReader, reader_for
+from genloader.serving.recipe import (
+    NoDraws,
+    PassedOver,
+    Recipe,
+    Runner,
+    StandIn,
+    Values,
+    copied,
+    inputs_in,
+    refuse_draws,
+)
 from genloader.snapshot.copying import local_copy
 from genloader.snapshot.digest import Digest
 from genloader.spec.field import Field
 from genloader.spec.layout import Layout
 from genloader.spec.signature import Slot, nominal_bytes
-from genloader.transforms.fields import FieldTransform
+from genloader.transforms.fields import COMPANIONS, FieldTransform
 from genloader.user_code import is_ours
 
-_ROWS = 64  # How many samples are read if they are small, as a table's rows are.
-_LARGE_SAMPLES = 3  # How many are read if each takes `_LARGE_BYTES` or more.
+StandIns = dict[int, StandIn | None]
+
+_SMALL_SAMPLES = (
+    64  # So many are read if each is under `_LARGE_BYTES`, as a table's row is, to find labels that differ.
+)
 _LARGE_BYTES = 1 << 12
-_TRIED = 3  # How many of those samples are tried with changed values.
-_OTHER_VALUES = 8  # How many values from other samples are tried in a field.
+_TRIED = 3  # The steps are run on so many samples.
+_OTHER_VALUES = 4  # So many values from other samples are tried in the place of a label.
 
 
 def recipe_for(source: Source, batch_steps: list[Transform], multiple: int | None) -> tuple[Recipe, list[Values]]:
@@ -43,12 +60,11 @@ def recipe_for(source: Source, batch_steps: list[Transform], multiple: int | Non
     names = getattr(source, "class_names", None)
     signature, class_names = traits_of(root).signature, None if names is None else list(names)
     recipe = local_copy(Recipe(reader_for(root), signature, {}, steps, batch_steps, multiple, class_names)).value
-    examples = _examples_of(root, isinstance(recipe.reader, ItemReader))
-    trial = _Trial(recipe, examples)
-    if not isinstance(recipe.reader, ItemReader):
-        recipe.stand_ins = trial.stand_ins()
-    recipe.steps = trial.without_steps_on_labels()
-    _Trial(recipe, trial.examples).refuse_random_steps()
+    trial = _Trial(recipe, _examples_of(root, isinstance(recipe.reader, ItemReader)))
+    labels = trial.labels()
+    trial.pass_over_steps_on(labels)
+    _refuse_random_steps(recipe, trial.examples)
+    recipe.stand_ins = trial.stand_ins(labels)
     return recipe, trial.examples
 
 
@@ -71,7 +87,7 @@ def _examples_of(root: Source, must_not_draw: bool) -> list[Values]:
     """The first samples of some items, from all over the source. An item that fails is passed over."""
     twin, traits = local_copy(root).value, traits_of(root)
     twin.setup()
-    count = _ROWS if nominal_bytes(traits.signature) < _LARGE_BYTES else _LARGE_SAMPLES
+    count = _SMALL_SAMPLES if nominal_bytes(traits.signature) < _LARGE_BYTES else _TRIED
     items: Any = items_of(twin)
     if (sequence := as_sequence(items)) is not None and len(sequence):
         items = (sequence[at] for at in np.unique(np.linspace(0, len(sequence) - 1, count, dtype=int)).tolist())
@@ -111,167 +127,173 @@ def _no_other_draws(name: str, actor: Any) -> Iterator[None]:
         refuse_draws(name)
 
 
-def _shape_of(value: Any) -> tuple[int, ...]:
-    return getattr(value, "shape", ())
+def _refuse_random_steps(recipe: Recipe, examples: list[Values]) -> None:
+    runner = Runner(local_copy(recipe).value)
 
+    def samples() -> list:
+        return [runner.completed({number: copied(value) for number, value in one.items()}, {}) for one in examples]
 
-def as_bytes(batch: Any, signature: Any) -> list:
-    """What two batches must have in common to be the same."""
-    columns = (np.asarray(slot.get(batch)) for slot in Slot.all(signature))
-    return [(one.shape, one.tolist() if one.dtype == object else one.tobytes()) for one in columns]
-
-
-def result_of(runner: Runner, values: Values, stand_ins: dict[int, StandIn]) -> list:
-    """The model's inputs for one sample, in which the stand-ins replace their fields."""
-    given = {number: copied(value) for number, value in values.items() if number not in stand_ins}
-    return as_bytes(runner.batch_of_samples([runner.completed(given, stand_ins)]), runner.signature)
-
-
-def _agrees(runner: Runner, stand_ins: dict[int, StandIn], expected: Iterable[tuple[Values, list]]) -> bool | None:
-    """Whether each example still gives its result with the stand-ins. It is None if the steps fail for all of them."""
-    verdict = None
-    for example, result in expected:
-        with _noting([]), np.errstate(all="ignore"):
-            if result_of(runner, example, stand_ins) != result:
-                return False
-            verdict = True
-    return verdict
-
-
-class _Trial:
-    """Compares the model's inputs for some real samples with those for changed ones.
-
-    A step that draws may yet turn out to act only on labels, so here every step gets the same draws each time.
-    """
-
-    def __init__(self, recipe: Recipe, examples: list[Values]) -> None:
-        self._recipe, self._all = recipe, examples
-        self._runner, self._results, errors = _runner_of(recipe), [], list[Exception]()
-        self.examples: list[Values] = []
-        for example in examples:
-            if len(self.examples) < _TRIED:
-                with _noting(errors):
-                    self._results.append(result_of(self._runner, example, {}))
-                    self.examples.append(example)
-        if not self.examples:
-            raise errors[0]
-
-    def refuse_random_steps(self) -> None:
-        runner = Runner(local_copy(self._recipe).value)
-        samples = [
-            runner.completed({number: copied(value) for number, value in one.items()}, {}) for one in self.examples
-        ]
+    so_far = samples()
+    for step in runner.steps:
+        with _no_other_draws(step.name, step.actor):
+            so_far = list(runner.through(step, so_far))
+    if runner.batch_steps:
         with _no_other_draws("A batch step", runner.batch_steps):
-            so_far = samples
-            for step in runner.steps:
-                with _no_other_draws(step.name, step.actor):
-                    so_far = list(runner.through(step, so_far))
-            runner.batch_of_samples(samples)
+            runner.whole_batch(samples())
 
-    def stand_ins(self) -> dict[int, StandIn]:
-        """One for each field that the model's inputs do not depend on."""
-        fields, is_file = self._runner.layout.fields, isinstance(self._recipe.reader, FileReader)
-        found = self._without_objects()
-        for number in range(is_file or len(fields) == 1, len(fields)):
-            if stand_in := found.get(number) or self._stand_in_for(number, fields[number]):
-                found[number] = stand_in
-            elif is_file:
-                self.refuse_random_steps()  # That would be the likelier cause.
-                raise ValueError(
-                    f"The model's inputs depend on {self._runner.layout.names[number]}, which a new file lacks. "
-                    "Make the Preprocessor from a pipe that leaves them independent of the labels."
-                )
-        return found
 
-    def _without_objects(self) -> dict[int, StandIn]:
-        """Blanks for the boxes and the fields beside them, which steps take only if all have equally many rows."""
-        slots, example = Slot.all(self._runner.layout.signature), self.examples[0]
-        boxes = (slot for slot in slots if slot.field.meta.get("kind") == "boxes")
-        holders = {slot.path[:-1] for slot in boxes if len(slot.path) > 1}
-        blanks = {
-            number: self._blank(slot.field, example[number][:0], example[0])
-            for number, slot in enumerate(slots)
-            if number and slot.path[:-1] in holders and slot.field.shape[:1] == (None,)
-        }
-        return blanks if blanks and self._is_same(self._runner, blanks) else {}
+class Result(NamedTuple):
+    """What the steps make of one sample, in a form that can be compared. `whole` has the labels too."""
 
-    def _stand_in_for(self, number: int, field: Field) -> StandIn | None:
-        """A blank one if the steps take it, and otherwise a real label. A change that makes them fail shows nothing."""
-        blank, real = self._blank(field, self.examples[0][number], self.examples[0][0]), self.examples[0][number]
-        others = [StandIn(value) for value in _other_values(field, real, [one[number] for one in self._all])]
-        outcomes = []
-        for stand_in in blank, *others:
-            outcomes.append(self._is_same(self._runner, {number: stand_in}))
-            if outcomes[-1] is False:
-                return None
-        chosen = blank if outcomes[0] else StandIn(real) if any(outcomes) and not field.shape else None
-        return chosen if chosen and self._suits_all_examples({number: chosen}) else None
+    inputs: list
+    whole: list
 
-    def _suits_all_examples(self, stand_ins: dict[int, StandIn]) -> bool:
-        """A step may read a field only in some rows, which need not be among the first few."""
-        return _agrees(self._runner, stand_ins, self._all_results) is not False
 
-    @functools.cached_property
-    def _all_results(self) -> list[tuple[Values, list]]:
-        results = []
-        for example in self._all:
-            with _noting([]):
-                results.append((example, result_of(self._runner, example, {})))
-        return results
+def result_of(runner: Runner, values: Values, stand_ins: StandIns) -> Result:
+    """The result for one sample, from which the fields in `stand_ins` are left out."""
+    given = {number: copied(value) for number, value in values.items() if number not in stand_ins}
+    batch, signature = runner.whole_batch([runner.completed(given, stand_ins)]), runner.final_signature
+    return Result(_contents(inputs_in(batch, signature), runner.signature), _contents(batch, signature))
 
-    def _blank(self, field: Field, real: Any, first: Any) -> StandIn:
-        """A free axis is as long as an equally long one of the first field, as with a mask, and is otherwise empty."""
-        unused = [axis for axis, size in enumerate(self._runner.layout.fields[0].shape) if size is None]
-        axes: list[int | None] = []
-        for size, length in zip(field.shape, _shape_of(real)):
-            alike = [axis for axis in unused if size is None and _shape_of(first)[axis] == length]
-            axes.append(unused.pop(unused.index(alike[0])) if alike else None)
-        return StandIn(None, axes)
 
-    def _is_same(self, runner: Runner, stand_ins: dict[int, StandIn]) -> bool | None:
-        """Whether the results stay as they are, or None if the steps fail for every example."""
-        return _agrees(runner, stand_ins, zip(self.examples, self._results))
-
-    def without_steps_on_labels(self) -> list[Transform]:
-        """The steps, with `PassedOver` for each that is given a label as its `field`."""
-        steps = list(self._recipe.steps)
-        for at, step in enumerate(self._runner.steps):
-            if slot := self._label_of(step):
-                result = slot.get(step.layout.signature)
-                if isinstance(result, Field):
-                    changed = [*steps[:at], PassedOver(slot.path, result, StandIn()), *steps[at + 1 :]]
-                    runner = _runner_of(dataclasses.replace(self._recipe, steps=changed))
-                    steps = changed if self._is_same(runner, self._recipe.stand_ins) else steps
-        return steps
-
-    def _label_of(self, step: TransformStep) -> Slot | None:
-        """The label that is the one field that the step changes, if there is one."""
-        assert step.input
-        if not isinstance(step.transform, Map | FieldTransform) or step.transform.field is None:
-            return None
-        slot = Slot.find(step.input.signature, step.transform.field)
-        if isinstance(step.input.signature, tuple):
-            return slot if slot.path[0] != 0 else None
-        unneeded = [Slot.all(self._recipe.signature)[number].path for number in self._recipe.stand_ins]
-        return slot if slot.path in unneeded else None
+def _contents(batch: Any, signature: Any) -> list:
+    columns = (slot.get(batch) for slot in Slot.all(signature))
+    arrays = (np.asarray(None if is_absent(column) else column) for column in columns)
+    return [(one.shape, one.tolist() if one.dtype == object else one.tobytes()) for one in arrays]
 
 
 class _SameDraws(Runner):
-    """Gives each step the same draws from `rng` each time."""
+    """Gives each step the same draws from `rng` each time, as one that draws may turn out to act only on a label."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(local_copy(recipe).value)
 
     def rng_for(self, step: TransformStep) -> np.random.Generator:
         return Rng()
 
 
-def _runner_of(recipe: Recipe) -> Runner:
-    return _SameDraws(local_copy(recipe).value)
+class _Trial:
+    """Compares the results for a few real samples, the `examples`, with the results when a field is left out."""
+
+    def __init__(self, recipe: Recipe, samples: list[Values]) -> None:
+        self._recipe, self._samples, self._slots = recipe, samples, Slot.all(recipe.signature)
+        self._runner, errors = _SameDraws(recipe), list[Exception]()
+        self._fields_read = recipe.reader.fields_read(self._runner.layout)
+        self.examples: list[Values] = []
+        self._results: list[Result] = []
+        for sample in samples:
+            with _noting(errors):
+                self._results.append(result_of(self._runner, sample, {}))
+                self.examples.append(sample)
+            if len(self.examples) == _TRIED:
+                break
+        if not self.examples:
+            raise errors[0]
+
+    def labels(self) -> list[int]:
+        """The numbers of the source's fields that are labels, provided that the model's inputs do not change with them.
+
+        A file's labels are all that does not come from the file. A row's are the second part of a pair, with any mask,
+        boxes or keypoints. Failing those, its label is the one column that the pipe's own labels are made from.
+        """
+        if self._fields_read is not None:
+            found = list(range(self._fields_read, len(self._slots)))
+        elif self._runner.signature == self._runner.final_signature:  # The pipe gives no labels.
+            found = []
+        else:
+            found = [
+                number
+                for number, slot in enumerate(self._slots)
+                if _is_second_of_pair(slot, self._recipe.signature) or slot.field.meta.get("kind") in COMPANIONS
+            ]
+            if not found:
+                found = [number for number in range(len(self._slots)) if self._effect_of(number) == "labels"]
+                return found if len(found) == 1 else []
+        return [number for number in found if self._effect_of(number) != "inputs"]
+
+    def pass_over_steps_on(self, labels: list[int]) -> None:
+        """Puts `PassedOver` in the recipe for each step whose `field` is a label, unless that changes the inputs."""
+        paths = [self._slots[number].path for number in labels]
+        for step in reversed(self._runner.steps):  # Whether a result may be absent depends on the later steps.
+            assert step.input
+            if not isinstance(step.transform, Map | FieldTransform) or step.transform.field is None:
+                continue
+            slot = Slot.find(step.input.signature, step.transform.field)
+            result = slot.get(step.layout.signature)
+            is_label = slot.path in paths or _is_second_of_pair(slot, step.input.signature)
+            is_last = all(isinstance(later, PassedOver) for later in self._recipe.steps[step.number :])
+            if not ((is_label or is_last) and isinstance(result, Field)):
+                continue
+            blanks = [StandIn(), StandIn(None, tuple(range(len(result.shape))))] if is_label else []
+            for stand_in in None, *blanks:
+                steps = list(self._recipe.steps)
+                steps[step.number - 1] = PassedOver(slot.path, result, stand_in)
+                runner = _SameDraws(dataclasses.replace(self._recipe, steps=steps))
+                if self._gives_same_inputs(runner, {}):
+                    self._recipe.steps, self._runner = steps, runner
+                    break
+
+    def stand_ins(self, labels: list[int]) -> StandIns:
+        """A field that the steps do not use is to be absent. A label that they use gets a blank, or else a real one."""
+        optional = range(len(self._slots) == 1 if self._fields_read is None else self._fields_read, len(self._slots))
+        found: StandIns = {number: None for number in optional if self._gives_same_inputs(self._runner, {number: None})}
+        blanks = {number: self._blank(number) for number in labels if number not in found}
+        scalars = [number for number in blanks if not self._slots[number].field.shape]
+        for choice in blanks, blanks | {number: StandIn(self.examples[0][number]) for number in scalars}:
+            if self._gives_same_inputs(self._runner, found | choice):
+                found |= choice
+                break
+        if self._fields_read is not None and (lacking := [number for number in optional if number not in found]):
+            raise ValueError(
+                f"The model's inputs depend on {self._slots[lacking[0]]}, which a new file lacks. "
+                "Make the Preprocessor from a pipe that leaves them independent of the labels."
+            )
+        return found
+
+    def _gives_same_inputs(self, runner: Runner, stand_ins: StandIns) -> bool:
+        with _noting([]), np.errstate(all="ignore"):
+            tried = zip(self.examples, self._results)
+            return all(result_of(runner, example, stand_ins).inputs == real.inputs for example, real in tried)
+        return False
+
+    def _effect_of(self, number: int) -> str | None:
+        """Whether other values in this field change the "inputs", only the "labels", or nothing.
+
+        A value that the steps fail for shows nothing.
+        """
+        example, real, effect = self.examples[0], self._results[0], None
+        for value in self._other_values(number):
+            with _noting([]), np.errstate(all="ignore"):
+                result = result_of(self._runner, example | {number: value}, {})
+                if result.inputs != real.inputs:
+                    return "inputs"
+                if result.whole != real.whole:
+                    effect = "labels"
+        return effect
+
+    def _other_values(self, number: int) -> list:
+        """Values that differ from the first example's: some from other samples, and for numbers also zeros and ones."""
+        field, real = self._slots[number].field, self.examples[0][number]
+        seen = [] if field.shape else list(dict.fromkeys(sample[number] for sample in self._samples))
+        made = [] if field.dtype == "string" else [np.zeros_like(real)[()], np.ones_like(real)[()]]
+        return [value for value in [*seen[: _OTHER_VALUES + 1], *made] if not np.array_equal(value, real)]
+
+    def _blank(self, number: int) -> StandIn:
+        """A free axis is as long as an equally long one of the first field, as with a mask, and is otherwise empty.
+
+        The fields beside boxes have a row for each object, and a blank has no objects.
+        """
+        slot, example = self._slots[number], self.examples[0]
+        holders = {one.path[:-1] for one in self._slots if one.field.meta.get("kind") == "boxes"}
+        is_per_object = slot.path[:-1] in holders and slot.field.meta.get("kind") != "mask"
+        free = {axis: example[0].shape[axis] for axis, size in enumerate(self._slots[0].field.shape) if size is None}
+        axes: list[int | None] = []
+        for at, size in enumerate(slot.field.shape):
+            alike = [axis for axis, length in free.items() if length == example[number].shape[at] and axis not in axes]
+            follows = size is None and alike and not (is_per_object and at == 0)
+            axes.append(alike[0] if follows else None)
+        return StandIn(None, axes)
 
 
-def _other_values(field: Field, real: Any, found: list) -> list:
-    """Values to try in the place of the real one: some from other samples, and some that are far from all of them."""
-    others = list({value: None for value in found if value != real})[:_OTHER_VALUES] if not field.shape else []
-    if field.dtype == "string":
-        return [*others, np.full(_shape_of(real), "another text", object)[()]]
-    dtype = np.dtype(field.dtype)
-    far = [1] if dtype.kind == "b" else [1, np.iinfo(dtype).max // 2] if dtype.kind in "iu" else [1, 6e4, -6e4]
-    return [*others, *(np.full(_shape_of(real), value, dtype)[()] for value in far)]
+def _is_second_of_pair(slot: Slot, signature: Any) -> bool:
+    return isinstance(signature, tuple) and len(signature) == 2 and slot.path[0] == 1

@@ -14,10 +14,10 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-import joblib
 from tqdm import tqdm
 
 from genloader.arguments import Key as ItemKey
+from genloader.backends.loky import usable_cores
 from genloader.config.catalog import Parameter, package_of, parameters_of, purpose_of, types_by_noun, unloaded_plugins
 from genloader.config.loading import load, run_imports, split_names
 from genloader.config.registry import REGISTERED
@@ -99,7 +99,7 @@ def _splits(arguments: Namespace) -> list[Any]:
 def _time_workers(source: Source, options: dict[str, Any], counts: list[int] | None, seconds: float) -> dict[str, Any]:
     """The report of `bench`: the speed with each number of workers, and each stage's share of the time."""
     if counts is None:
-        cores = joblib.cpu_count()
+        cores = usable_cores()
         counts = sorted({0, cores, *(2**power for power in range(cores.bit_length()))})
     rates: dict[int, float] = {}
     stage_seconds: Counter[str] = Counter()

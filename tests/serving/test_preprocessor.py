@@ -3,6 +3,7 @@
 import functools
 import json
 import random
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -84,12 +85,15 @@ def test_signals_give_a_row_for_each_window(given):
     check(S.SignalFolder("data").pipe(T.Window(4)), given(paths))
 
 
-def test_an_image_needs_no_mask():
-    paths = photos(".png")
-    for path in paths:
+def masked():
+    for path in photos(".png"):
         (mask := Path("masks", *path.parts[1:])).parent.mkdir(parents=True, exist_ok=True)
         Image.new("L", Image.open(path).size, 1).save(mask)
-    check(S.MaskFolder("data", "masks").pipe(T.CenterCrop(6)), paths)
+    return S.MaskFolder("data", "masks")
+
+
+def test_an_image_needs_no_mask():
+    check(masked().pipe(T.CenterCrop(6)), sorted(Path("data").glob("*/*.png")))
 
 
 def test_a_split_a_cache_and_a_filter_are_left_behind():
@@ -136,10 +140,43 @@ def test_gaps_are_filled_in_a_row_without_names(inputs, row):
     check(S.Parquet("table.parquet", [inputs, "label"], missing=-1), [row])
 
 
+NUMBERS = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0]})
+SWAPPED = NUMBERS[["b", "a"]]
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [SWAPPED, SWAPPED.to_dict("records"), [SWAPPED.iloc[0], SWAPPED.iloc[1]], NUMBERS.to_numpy()],
+    ids=["a DataFrame", "dicts", "Series", "arrays"],
+)
+def test_the_columns_of_a_table_of_numbers_are_matched_by_name(inputs):
+    check(S.Arrays(NUMBERS, [0, 1]), inputs)
+
+
+def test_a_series_under_a_key_is_matched_by_name():
+    check(S.Arrays({"x": NUMBERS}, [0, 1]), [{"x": row} for _, row in SWAPPED.iterrows()])
+
+
+def test_a_series_for_a_vector_of_a_parquet_file_is_matched_by_name():
+    NUMBERS.assign(c=[5, 6], label=0).to_parquet("table.parquet")
+    source = S.Parquet("table.parquet", [{"x": ["a", "b"], "c": "c"}, "label"])
+    check(source, [(SWAPPED.iloc[0], 5), (SWAPPED.iloc[1], 6)])
+
+
+def test_the_columns_of_a_window_are_matched_by_name():
+    table = pd.DataFrame(RNG.random((4, 2)), columns=["a", "b"])
+    check(S.TimeSeries(table, 3, horizon=1), [table[["b", "a"]][:3]])
+
+
+@pytest.mark.parametrize("columns", ["a", ["a"]])
+def test_a_window_of_one_column_may_be_a_series(columns):
+    table = pd.DataFrame(RNG.random((4, 2)), columns=["a", "b"])
+    check(S.TimeSeries(table, 3, horizon=1, columns=columns), [table["a"][:3]])
+
+
 def test_a_table_is_refused_where_the_model_takes_a_plain_array():
-    table = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0]})
     with pytest.raises(TypeError, match="to_numpy"):
-        gl.Preprocessor(S.Arrays(table, [0, 1]))(table)
+        gl.Preprocessor(S.Arrays(NUMBERS.to_numpy(), [0, 1]))(NUMBERS)
 
 
 def first_or_second(first, second, label):
@@ -289,21 +326,45 @@ def test_a_config_gives_one():
     assert len(images) < len(paths)
 
 
-def test_another_process_needs_neither_the_data_nor_tensorflow(tmp_path):
-    image, sound = photos()[0].read_bytes(), sounds()[0].read_bytes()
-    pipes = {"photo": S.ImageFolder("data").pipe(T.Resize(4)), "sound": S.AudioFolder("data").pipe(T.PadOrTrim(9))}
-    for (name, source), data in zip(pipes.items(), (image, sound)):
-        (preprocessor := gl.Preprocessor(source)).save(name)
-        Path(name, "input").write_bytes(data)
-        np.save(Path(name, "expected.npy"), preprocessor([data]))
-    Path("data").rename("gone")
+def trained_and_saved(source, folder):
+    """Trains a small model, saves it with its preprocessor, and returns what it predicts for the loader's batch."""
+    import keras
+
+    model = keras.Sequential([keras.Input(source.signature[0].shape), keras.layers.Flatten(), keras.layers.Dense(2)])
+    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    gl.fit(model, gl.Loader(source, 2, workers=0), epochs=2, verbose=0)
+    gl.Preprocessor(source).save(folder)
+    model.save(Path(folder, "model.keras"))
+    return model.predict(gl.Loader(source, 4, workers=0), verbose=0)
+
+
+@pytest.mark.parametrize(
+    ("write", "make"),
+    [
+        (photos, lambda: S.ImageFolder("data").pipe(T.Resize(6))),
+        (sounds, lambda: S.AudioFolder("data").pipe(T.PadOrTrim(900), T.MFCC(n_mfcc=4, n_mels=8, n_fft=128))),
+    ],
+    ids=["photos", "sound"],
+)
+def test_a_process_that_cannot_see_the_data_predicts_the_same_numbers(write, make, tmp_path):
+    Path("new").mkdir()
+    for number, path in enumerate(write()):
+        Path("new", f"{number}{path.suffix}").write_bytes(path.read_bytes())
+    expected = trained_and_saved(make().pipe(T.Normalize.adapt(make(), workers=0)), "shipped")
+    shutil.rmtree("data")
     code = """
         import sys, numpy as np, genloader as gl
-        for name in "photo", "sound":
-            assert (gl.Preprocessor.load(name)([f"{name}/input"]) == np.load(f"{name}/expected.npy")).all()
-        print("tensorflow" in sys.modules)
+        from pathlib import Path
+
+        batch = gl.Preprocessor.load("shipped")(sorted(Path("new").iterdir()))
+        assert "tensorflow" not in sys.modules
+        import keras
+
+        np.save("predicted.npy", keras.saving.load_model("shipped/model.keras").predict(batch, verbose=0))
     """
-    assert "False" in str(run_script(tmp_path, code))
+    run_script(tmp_path, code)
+    assert np.load("predicted.npy").tolist() == expected.tolist()
+    assert len(np.unique(expected)) == expected.size
 
 
 def saved(*steps):
@@ -317,6 +378,8 @@ def saved(*steps):
         ({"function": lambda x: x}, "Shift.function is .*no name"),
         ({"pattern": random.Random(0)}, "Shift.pattern is a Random"),
         ({"url": "https://me:secret@example.org/a"}, "Shift.url holds a URL with a credential"),
+        ({"url": "https://example.org/a?X-Amz-Signature=1"}, "Shift.url holds a URL with a credential"),
+        ({"url": "https://example.org/a?token=1"}, "Shift.url holds a URL with a credential"),
         ({"settings": {"api_key": "secret"}}, "Shift.settings holds a credential"),
     ],
 )
@@ -374,7 +437,67 @@ def test_version_1_opens():
     assert {name: column.tolist() for name, column in batch.items()} == {"numbers": [[-1, 0.5]], "city": [3]}
 
 
-def test_a_column_that_only_rare_rows_read_is_used_if_it_is_given():
+def with_spare(choose, **options):
+    """The column "spare" matters only where "x" is 0, which it never is in the data."""
     source = S.Arrays({"x": np.ones(4), "spare": np.ones(4), "y": np.arange(4)})
-    paired = source.pipe(gl.Map(lambda row: ([row["x"] or row["spare"], 0], row["y"]), (FLOATS, INT)))
-    assert gl.Preprocessor(paired)([{"x": 0, "spare": 7, "y": "unknown"}]).tolist() == [[7, 0]]
+    return gl.Preprocessor(source.pipe(gl.Map(lambda row: (choose(row), row["y"]), (FLOATS, INT), **options)))
+
+
+def test_a_column_that_only_rare_rows_read_is_used_if_it_is_given():
+    preprocessor = with_spare(lambda row: [row["x"] or row["spare"], 0])
+    assert preprocessor([{"x": 0, "spare": 7, "y": "unknown"}, {"x": 2}]).tolist() == [[7, 0], [2, 0]]
+
+
+def catching_all_errors(row):
+    try:
+        return [row["x"] or float(row["spare"]), 0]
+    except BaseException:
+        return [0, 0]
+
+
+@pytest.mark.parametrize(
+    "choose",
+    [
+        lambda row: [row["x"] or row["spare"], 0],
+        lambda row: np.ones(2) if row["x"] else row["spare"],
+        lambda row: [row["x"] or 2 * row["spare"], 0],
+        lambda row: [row["x"] or np.log(row["spare"]), 0],
+        lambda row: [row["x"] or isinstance(row["spare"], np.floating), 0],
+        lambda row: [row["x"] or len(f"{row['spare']}"), 0],
+        catching_all_errors,
+    ],
+)
+def test_a_column_that_only_rare_rows_read_is_an_error_in_such_a_row_that_lacks_it(choose):
+    preprocessor = with_spare(choose)
+    with pytest.raises(KeyError, match="need 'spare'"):
+        preprocessor([{"x": 1}, {"x": 0}])
+
+
+def test_a_vectorized_step_needs_neither_labels_nor_unused_columns():
+    preprocessor = with_spare(lambda block: np.stack([block["x"], -block["x"]], 1), vectorized=True)
+    assert preprocessor([{"x": 2}]).tolist() == [[2, -2]]
+
+
+def test_a_label_is_not_needed_though_a_step_computes_with_it():
+    source = S.Arrays({"x": np.ones((4, 2)), "price": np.arange(1, 5)})
+    paired = source.pipe(gl.Map(lambda row: (row["x"], int(np.log(row["price"]))), (FLOATS, INT)))
+    assert gl.Preprocessor(paired)([{"x": [1, 2]}]).tolist() == [[1, 2]]
+
+
+def test_a_step_on_a_mask_is_passed_over_though_the_mask_is_resized_later():
+    check(masked().pipe(gl.Map(lambda mask: mask - 1, field=1), T.Resize(6)), sorted(Path("data").glob("*/*.png")))
+
+
+def both_halves(path):
+    return {"first": np.load(path)[:2], "rest": np.load(path)[-2:]}
+
+
+def test_a_folders_function_may_give_several_fields():
+    paths = files(".npy", lambda path, size: np.save(path, RNG.random(size)))
+    check(S.Folder("data", both_halves, {"first": FLOATS, "rest": FLOATS}, extensions=".npy"), paths)
+
+
+def test_a_key_that_a_record_lacks_is_filled_as_the_source_fills_it():
+    records = [{"age": 3, "stars": 1}, {"stars": 2}]
+    Path("a.jsonl").write_text("\n".join(map(json.dumps, records)))
+    check(S.JsonLines("a.jsonl", ({"age": INT}, {"stars": INT}), missing={"age": -1}), [{"age": 3}, {}])
