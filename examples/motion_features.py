@@ -45,7 +45,7 @@ def main(folder, epochs):
         ]
     )
     model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
-    history = model.fit(train, validation_data=validation, epochs=epochs, shuffle=False, verbose=2)
+    history = model.fit(train, validation_data=validation, epochs=epochs, verbose=2)
     print(f"Accuracy on held-out people: {history.history['val_accuracy'][-1]:.1%}")
 
 

@@ -102,7 +102,7 @@ def main(folder, epochs):
     train, validation = make_sources(folder)
     loader = make_loader(train, batch_size=16, shuffle=True)
     model = make_model(len(train.class_names), steps=epochs * len(loader))
-    model.fit(loader, epochs=epochs, shuffle=False, verbose=2)
+    model.fit(loader, epochs=epochs, verbose=2)
 
     seen, truths = ([objects for _, objects in gl.Batches(part, batch_size=None)] for part in (train, validation))
     found = [from_grid(*outputs) for _, outputs in gl.predict(model, make_loader(validation))]

@@ -54,7 +54,7 @@ def main(folder, epochs):
         ]
     )
     model.compile(keras.optimizers.Adam(3e-3), "sparse_categorical_crossentropy", metrics=["accuracy"])
-    history = model.fit(train, validation_data=validation, epochs=epochs, shuffle=False, verbose=2)
+    history = model.fit(train, validation_data=validation, epochs=epochs, verbose=2)
     print(f"Accuracy on held-out sequences: {history.history['val_accuracy'][-1]:.1%}")
 
 

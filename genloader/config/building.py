@@ -239,11 +239,9 @@ class Builder:
 
     def _arrays(self, value: Any, path: str) -> Any:
         """The arguments of `Arrays`, with each name of a file replaced by its array."""
-        return (
-            [self._memory_mapped(v, key_path(path, i)) for i, v in enumerate(value)]
-            if isinstance(value, list)
-            else value
-        )
+        if not isinstance(value, list):
+            return value
+        return [self._memory_mapped(part, key_path(path, index)) for index, part in enumerate(value)]
 
     def _memory_mapped(self, value: Any, path: str) -> Any:
         if isinstance(value, dict) and list(value) != ["import"]:
@@ -310,7 +308,8 @@ def _for_configs(annotation: Any, folder: Path) -> Any:
     """The annotation as pydantic must see it: paths are resolved, and a bool is no number."""
     origin, parts = get_origin(annotation) or annotation, get_args(annotation)
     if _is_path(annotation):
-        return Annotated[Path, pydantic.AfterValidator(lambda path: folder / path.expanduser())]
+        resolved = pydantic.AfterValidator(lambda path: folder / path.expanduser())
+        return Annotated[Path, pydantic.BeforeValidator(_refuse_empty_path), resolved]
     if annotation in (int, float):
         return Annotated[annotation, pydantic.BeforeValidator(_refuse_bool)]
     if origin in (Union, types.UnionType):
@@ -327,6 +326,13 @@ def _for_configs(annotation: Any, folder: Path) -> Any:
 
 def _is_path(annotation: Any) -> bool:
     return (get_origin(annotation) or annotation) in (Path, os.PathLike)
+
+
+def _refuse_empty_path(value: Any) -> Any:
+    """Python would take it for the config's own folder."""
+    if isinstance(value, str) and not value.strip():
+        raise ValueError("Input should not be empty (write . for the config's own folder)")
+    return value
 
 
 def _refuse_bool(value: Any) -> Any:

@@ -56,7 +56,7 @@ def _fold(
 ) -> Source:
     """One part of one of k folds, which are numbered from 0."""
     pairs = folds(source, k, seed, stratify, group, by=by)
-    return pairs[whole("number", number, 0, k - 1)][part == "validation"]
+    return pairs[whole("number", number, 0, k - 1)][0 if part == "train" else 1]
 
 
 def _subset(source: Source, keep: Any) -> Source:

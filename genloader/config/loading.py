@@ -243,4 +243,5 @@ def split_by(
     shuffle: bool = True,
     by: By = "name",
 ) -> Callable:
+    """A config's `split_by` is checked against these parameters. The result divides a source into fractions."""
     return lambda source, fractions: split_source(source, fractions, seed, stratify, group, shuffle=shuffle, by=by)

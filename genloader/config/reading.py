@@ -55,7 +55,7 @@ class Faults(list[str]):
     def error(self) -> ConfigError:
         distinct = list(dict.fromkeys(self))
         count = "a fault" if len(distinct) == 1 else f"{len(distinct)} faults"
-        lines = distinct[:_MOST_LISTED] + ["..."] * (len(distinct) > _MOST_LISTED)
+        lines = distinct if len(distinct) <= _MOST_LISTED else [*distinct[:_MOST_LISTED], "..."]
         return ConfigError("\n  ".join([f"{printable(self.origin)} has {count}:", *lines]))
 
 

@@ -47,7 +47,7 @@ class Loader(Feeder):
         warnings.filterwarnings("ignore", "`shuffle=True` was passed", _UntrueShuffleWarning)
 
     def __iter__(self) -> Iterator[Any]:
-        """Is here for type checkers, which cannot see the base class that has it."""
+        """This is here only for type checkers, which cannot see the base class that `__new__` adds."""
         return super().__iter__()  # type: ignore[misc]
 
 

@@ -98,7 +98,8 @@ def stitched(tiles: Iterable[tuple[Any, np.ndarray, Any]], size: Sequence[int]) 
     for item, (start, whole), outputs in tiles:
         if not start.any():
             canvas = _Canvas(_key_of(item), tuple(whole), weights, outputs)
-        if canvas and canvas.key == _key_of(item):  # or else the image's first tile was skipped after an error
+        # The image has no canvas of its own if its first tile was skipped after an error.
+        if canvas and canvas.key == _key_of(item):
             canvas.add(start, outputs)
             if (start + size >= whole).all():
                 if canvas.is_whole():
@@ -131,7 +132,7 @@ class _Canvas:
             total[place] += output[unpadded] * _with_axes_of(weights, output)
 
     def is_whole(self) -> bool:
-        """It is not if a tile was skipped after an error."""
+        """Whether every pixel has an output. Some have none if a tile was skipped after an error."""
         return bool(self._weights.all())
 
     def result(self) -> Any:

@@ -15,7 +15,8 @@ from genloader.keras.passes import NO_CAP, Run
 from genloader.keras.saving import Saver, has_own_state
 from genloader.loading.batches import Feeder
 
-_EPOCH_IS_OVER = object()  # a value for `stop_training`, which Keras takes for true and we can tell from a callback's
+# We end an epoch by setting `stop_training` to this. Keras takes it for true, and we can tell it from a callback's.
+_EPOCH_IS_OVER = object()
 
 _REFUSED_ARGUMENTS = {
     "steps_per_epoch": "Give the loader steps= instead.",
@@ -118,7 +119,7 @@ def _checked_arguments(arguments: dict[str, Any], loader: Feeder) -> dict[str, A
 
 
 def _asked_shuffle(shuffle: Any, loader: Feeder) -> bool | None:
-    """The fit's `shuffle`, or None if it states none or the loader has settled the order."""
+    """The `shuffle` that the fit was given. It is None if there was none, or if the loader has settled its order."""
     epochs = loader._epochs
     if shuffle is None or loader._settings.sampler:
         return None

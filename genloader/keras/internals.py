@@ -155,7 +155,7 @@ def arguments_of_keras_call() -> dict[str, Any]:
 
 
 def _frames_of_keras() -> Iterator[FrameType]:
-    """They end at a callback, since what a callback reads is none of the doing of the call that runs it."""
+    """Keras' frames on the stack, up to the first callback. A loader that a callback reads is not the fit's data."""
     for frame, _ in traceback.walk_stack(sys._getframe(1)):
         if (module := _module_of(frame)).startswith("keras.src.callbacks."):
             return

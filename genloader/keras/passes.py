@@ -167,10 +167,10 @@ class Run:
         return self.plan().promise_length()
 
     def notice(self, call: KerasCall | None) -> None:
-        """It does not matter who reads, as every pass begins where the training is."""
+        """A run ignores who is reading, because each of its passes begins where the training has got to."""
 
     def catch_up(self) -> None:
-        """The place never runs ahead of the training."""
+        """A run has nothing to catch up on, because its place counts only the batches that were trained on."""
 
     def plan(self) -> Plan:
         return self.epochs.plan_at(self.place)

@@ -165,7 +165,7 @@ class Saver:
         return saved
 
     def _fits_so_far(self, saved: Checkpoint) -> bool:
-        """Is asked before a trial step, so that a model that will be refused is left untrained."""
+        """Whether the model's variables fit. A model that will be refused must not be changed by a trial step."""
         return not _difference(_variables_of(self._model), saved.variables)
 
 

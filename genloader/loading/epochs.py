@@ -107,7 +107,10 @@ class Epochs:
 
     @property
     def can_follow_a_fit(self) -> bool:
-        """Lazy items and a single item may be a series in time, or endless. A sampler has chosen an order already."""
+        """Whether a fit's `shuffle` may decide the order.
+
+        It may not for lazy items or a single item, which may be a series in time or endless, nor with a sampler.
+        """
         plan = self.feeds.plan
         has_several = any(lane.sequence is not None and len(lane.sequence) > 1 for lane in plan.readers)
         return self._stated_shuffle is None and has_several and not plan.options.sampler
@@ -284,7 +287,7 @@ class Pass:
         batch, self._ahead = self._ahead or self._fetch(wait), None
         is_last = batch is not None and batch.position.batch == self._plan.promised_batches
         if is_last:
-            self._ahead = self._fetch(True)  # the end, at once, so that the workers go on to the next epoch
+            self._ahead = self._fetch(True)  # Reading the epoch's end now lets the workers go on to the next epoch.
         self._left_at = perf_counter()
         if batch:
             self.taken += 1
@@ -313,7 +316,7 @@ class Pass:
     def close(self) -> None:
         """Any thread may call it, and so end a wait in `take`. It takes no lock, as the garbage collector may."""
         self._is_dropped = True
-        if not self.is_read_out:  # or else the feed has been handed on
+        if not self.is_read_out:  # A pass that is read out has parked its feed for the next pass.
             self._feeds.drop(self._feed)
 
     def _fetch(self, wait: bool) -> Batch | None:
@@ -349,6 +352,7 @@ class Pass:
         return batch
 
     def _watch_consumer(self, now: float) -> None:
+        """A consumer that is slow between batches is training, so the workers may start on its next epoch."""
         if not self._reads_on and self.taken and not self.is_read_out:
             self._away_s += now - self._left_at
             if self._away_s > max(10, self.taken) * _TRAINING_STEP_SECONDS:

@@ -70,7 +70,10 @@ class _Plans:
 
 
 class Feeds:
-    """The workers start with the first feed. Only `open` needs a lock, which `Epochs` holds for it."""
+    """Opens a feed of batches for each pass, and owns the workers, which start with the first feed.
+
+    Only `open` needs a lock, which `Epochs` holds for it.
+    """
 
     def __init__(self, source: Source, options: Options) -> None:
         self.source = source

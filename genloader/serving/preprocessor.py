@@ -116,7 +116,7 @@ class Preprocessor:
         return [result_of(runner, example, self._recipe.stand_ins).inputs for example in self._examples]
 
     def _new_runner(self) -> Runner:
-        """Each has its own copy of the steps, so that they need not be safe for threads."""
+        """Each runner has its own copy of the steps, so that the steps need not be safe for threads."""
         return Runner(local_copy(self._recipe).value)
 
 

@@ -128,6 +128,7 @@ def _no_other_draws(name: str, actor: Any) -> Iterator[None]:
 
 
 def _refuse_random_steps(recipe: Recipe, examples: list[Values]) -> None:
+    """Raises if a step draws from any generator for these samples."""
     runner = Runner(local_copy(recipe).value)
 
     def samples() -> list:
@@ -193,7 +194,7 @@ class _Trial:
     def labels(self) -> list[int]:
         """The numbers of the source's fields that are labels, provided that the model's inputs do not change with them.
 
-        A file's labels are all that does not come from the file. A row's are the second part of a pair, with any mask,
+        A file's labels are all that does not come from the file. A row's are the `y` of `(x, y)`, with any mask,
         boxes or keypoints. Failing those, its label is the one column that the pipe's own labels are made from.
         """
         if self._fields_read is not None:
@@ -204,7 +205,7 @@ class _Trial:
             found = [
                 number
                 for number, slot in enumerate(self._slots)
-                if _is_second_of_pair(slot, self._recipe.signature) or slot.field.meta.get("kind") in COMPANIONS
+                if self._is_after_inputs(slot, self._recipe.signature) or slot.field.meta.get("kind") in COMPANIONS
             ]
             if not found:
                 found = [number for number in range(len(self._slots)) if self._effect_of(number) == "labels"]
@@ -220,7 +221,7 @@ class _Trial:
                 continue
             slot = Slot.find(step.input.signature, step.transform.field)
             result = slot.get(step.layout.signature)
-            is_label = slot.path in paths or _is_second_of_pair(slot, step.input.signature)
+            is_label = slot.path in paths or self._is_after_inputs(slot, step.input.signature)
             is_last = all(isinstance(later, PassedOver) for later in self._recipe.steps[step.number :])
             if not ((is_label or is_last) and isinstance(result, Field)):
                 continue
@@ -249,6 +250,15 @@ class _Trial:
                 "Make the Preprocessor from a pipe that leaves them independent of the labels."
             )
         return found
+
+    def _is_after_inputs(self, slot: Slot, signature: Any) -> bool:
+        """Whether the field is in the `y` of `(x, y)`, or in the `y` or `weight` of `(x, y, weight)`.
+
+        Three parts may also be two inputs and a label, so they count only if the pipe ends with three too.
+        """
+        final = self._runner.final_signature
+        sizes = 2, len(final) if isinstance(final, tuple) else 2
+        return isinstance(signature, tuple) and len(signature) in sizes and slot.path[0] != 0
 
     def _gives_same_inputs(self, runner: Runner, stand_ins: StandIns) -> bool:
         with _noting([]), np.errstate(all="ignore"):
@@ -293,7 +303,3 @@ class _Trial:
             follows = size is None and alike and not (is_per_object and at == 0)
             axes.append(alike[0] if follows else None)
         return StandIn(None, axes)
-
-
-def _is_second_of_pair(slot: Slot, signature: Any) -> bool:
-    return isinstance(signature, tuple) and len(signature) == 2 and slot.path[0] == 1

@@ -140,3 +140,7 @@ def test_every_built_in_has_a_name_and_readable_parameters():
     assert {getattr(module, name) for module in (sources, transforms) for name in module.__all__} <= {*types.values()}
     assert {"mfcc", "log_mel", "one_hot", "image_folder", "flat_map", "mix", "cache"} <= types.keys()
     assert all(parameters_of(types[name]) for name in types if types[name].__module__.startswith("genloader."))
+
+
+def test_an_empty_path_is_not_taken_for_the_configs_folder():
+    assert "must not be empty" in faults_of({"source": {"type": "image_folder", "root": ""}})["source.root"]

@@ -61,6 +61,16 @@ def test_a_finished_checkpoint_fits_the_same_dataset_though_it_draws_and_shuffle
     assert resumed_steps(tmp_path, from_dataset(np.zeros(16, int))) == []
 
 
+def test_a_state_fits_a_dataset_from_a_directory_that_is_listed_in_another_order(tmp_path):
+    for number in range(8):
+        (folder := tmp_path / str(number % 2)).mkdir(exist_ok=True)
+        (folder / f"{number}.txt").write_text(str(number))
+    datasets = (keras.utils.text_dataset_from_directory(tmp_path, batch_size=None, seed=seed) for seed in (1, 2))
+    first, second = (gl.Batches(FromDataset(dataset), 8, workers=0) for dataset in datasets)
+    second.load_state_dict(first.state_dict())
+    assert sorted(next(iter(second))[0]) == [b"%d" % number for number in range(8)]
+
+
 def test_a_checkpoint_that_fits_resumes_exactly_though_strict_is_false(tmp_path):
     crashed(tmp_path, loader())
     assert resumed_steps(tmp_path, loader(), strict=False) == [2, 4]

@@ -484,6 +484,18 @@ def test_a_label_is_not_needed_though_a_step_computes_with_it():
     assert gl.Preprocessor(paired)([{"x": [1, 2]}]).tolist() == [[1, 2]]
 
 
+def test_neither_a_label_nor_a_weight_is_needed_though_a_step_computes_with_both():
+    source = S.Arrays(np.ones((4, 2)), np.arange(4), np.ones(4))
+    assert gl.Preprocessor(source.pipe(gl.Map(lambda x, y, w: (x, y + 1, w * 2))))([[1, 2]]).tolist() == [[1, 2]]
+
+
+def test_a_column_that_the_label_shares_with_another_is_not_taken_for_the_label():
+    source = S.Arrays({"area": np.arange(1, 5), "price": np.arange(4, 8)})
+    paired = source.pipe(gl.Map(lambda row: ([1, row["area"] > 500], row["price"] // row["area"]), (FLOATS, INT)))
+    with pytest.raises(KeyError, match="need 'area'"):
+        gl.Preprocessor(paired)([{"price": 0}])
+
+
 def test_a_step_on_a_mask_is_passed_over_though_the_mask_is_resized_later():
     check(masked().pipe(gl.Map(lambda mask: mask - 1, field=1), T.Resize(6)), sorted(Path("data").glob("*/*.png")))
 

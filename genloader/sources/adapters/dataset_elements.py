@@ -55,6 +55,8 @@ class Elements:
         constants = [node.attr["value"].tensor for nodes in self._nodes() for node in nodes if node.op == "Const"]
         held = [one for one in constants if one.tensor_shape.dim and one.dtype not in _OPAQUE_DTYPES]
         arrays = [tf.io.parse_tensor(one.SerializeToString(), one.dtype).numpy() for one in held]
+        if self.unrepeatable:  # Keras' image_dataset_from_directory also shuffles its lists of paths and labels.
+            arrays = [np.sort(array) if array.ndim == 1 else array for array in arrays]
         return [self._dataset.cardinality().numpy()[None], *arrays]
 
     def _nodes(self) -> list:
