@@ -17,6 +17,7 @@ from genloader.caching.draws import ItemRng, random_refusal
 from genloader.caching.entry_files import Unusable, writing_to
 from genloader.caching.item_key import ItemKey, item_key, item_keys, names_in
 from genloader.caching.old_folders import OldFolder
+from genloader.caching.opened_files import OpenedFiles, RememberedFiles
 from genloader.caching.records import Record, Records
 from genloader.caching.source_key import source_key
 from genloader.caching.store import Draft, Store
@@ -115,14 +116,12 @@ class Cached(SourceWrapper):
 
     def setup(self) -> None:
         self._follow_changes_by_hand()
-        files, generators = opened_files.OpenedFiles(), Digest(self.source).generators
+        files, generators = OpenedFiles(), Digest(self.source).generators
         states = list(map(first_draw, generators))
         with files.listening():
             self._pipe.setup()
-        if (
-            listed := files.listed()
-        ) is None:  # A file changed while it was read, so no other copy may use the entries.
-            listed = os.urandom(16)
+        if (listed := files.listed()) is None:
+            listed = os.urandom(16)  # A file changed while it was read, so no other copy may use the entries.
         drawn_from = [state for state, generator in zip(states, generators) if state != first_draw(generator)]
         inputs = listed + b"".join(b"%d," % state for state in sorted(drawn_from))
         self._setup_stamp = inputs and b"setup" + hashlib.sha256(inputs).digest()[:12]
@@ -158,7 +157,7 @@ class Cached(SourceWrapper):
         self._pipe = Source.pipe(self.source)  # Even an empty pipe casts the samples to their signature.
         name = re.sub(r"\W+", "_", self._traits.name, flags=re.ASCII)[:60]
         self._store = Store(self.directory, name, source_key(self.source, self.version, self.freeze))
-        self._is_checked, self._doubted = False, set[bytes]()
+        self._is_checked, self._doubted, self._remembered = False, set[bytes](), RememberedFiles()
         self._digest: object = Digest((self.source, self.version, self.freeze))  # A copy gets no digest.
 
     def _follow_changes_by_hand(self) -> None:
@@ -192,7 +191,7 @@ class Cached(SourceWrapper):
         yield from _after(given, self._computed_and_stored(item, key))
 
     def _computed_and_stored(self, item: Any, key: ItemKey) -> Iterator[list[Record]]:
-        files, failed_before = opened_files.OpenedFiles(), Failed.so_far()
+        files, failed_before = OpenedFiles(), Failed.so_far()
         has_gaps = False  # which must be reported in every run, and so keep the item from being stored
         with contextlib.closing(Draft(self._store, key)) as draft:
             for burst, is_last in self._bursts(item, key, files):
@@ -207,11 +206,11 @@ class Cached(SourceWrapper):
                 failed_before = Failed.so_far()
 
     def _bursts(
-        self, item: Any, key: ItemKey, files: opened_files.OpenedFiles, most: int | None = None
+        self, item: Any, key: ItemKey, files: OpenedFiles, most: int | None = None
     ) -> Iterator[tuple[list[Record], bool]]:
         """Computes the item's records, or the first few. With each burst it tells whether that is the last."""
         rng = ItemRng.take(key[0], (self._traits.name, *self._traits.stages), self.freeze)
-        records, is_last = itertools.islice(self._encoded(item, rng), most), False
+        records, is_last = itertools.islice(self._encoded(item, rng, files), most), False
         while not is_last:
             burst: list[Record] = []
             error = None
@@ -227,8 +226,13 @@ class Cached(SourceWrapper):
         if most is None:  # The item's generators have ended, so nothing holds `rng` any more.
             rng.give_back()
 
-    def _encoded(self, item: Any, rng: ItemRng) -> Iterator[bytes]:
-        for number, sample in enumerate(self._pipe.generate(item, rng), 1):
+    def _encoded(self, item: Any, rng: ItemRng, files: OpenedFiles) -> Iterator[bytes]:
+        samples = self._pipe.generate(item, rng)
+        try:
+            first = list(itertools.islice(samples, 1))
+        finally:
+            self._remembered.after_first_sample(item, files)
+        for number, sample in enumerate(itertools.chain(first, samples), 1):
             rng.after_sample(number)
             yield self._records.encode(sample)
 
@@ -294,7 +298,7 @@ class Cached(SourceWrapper):
 
         def computed() -> list[Record]:
             with Failed.as_errors():
-                bursts = self._bursts(item, key, opened_files.OpenedFiles(), most=len(stored) + is_whole)
+                bursts = self._bursts(item, key, OpenedFiles(), most=len(stored) + is_whole)
                 return [record for burst, _ in bursts for record in burst]
 
         if self._records.are_close(first := computed(), stored):

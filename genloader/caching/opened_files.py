@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
-from genloader.caching.item_key import stamp
+from genloader.caching.item_key import names_in, stamp
 
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _NOT_DATA = "/proc/", "/sys/"
@@ -43,12 +43,8 @@ class OpenedFiles:
 
         A file that the code wrote, or that is gone by now, was its own scratch file and does not count.
         """
-        others = self._stamps.keys() - self._written - set(known)  # Most are known by the very name that opened them.
-        left_out = {os.path.abspath(os.fsdecode(name)) for name in known if len(name) < 4096} if others else ()
         parts: list[bytes] = []
-        for name in sorted(others):
-            if os.path.abspath(name) in left_out:
-                continue
+        for name in self._besides(known):
             then = self._stamps[name]
             if (now := stamp(name)) == then:
                 parts += os.fsencode(name), then
@@ -56,11 +52,36 @@ class OpenedFiles:
                 return None
         return b"\0".join(parts)
 
+    def _besides(self, known: Collection[str | bytes]) -> list[str]:
+        others = self._stamps.keys() - self._written - set(known)  # Most are known by the very name that opened them.
+        left_out = {os.path.abspath(os.fsdecode(name)) for name in known if len(name) < 4096} if others else ()
+        return sorted(name for name in others if os.path.abspath(name) not in left_out)
+
     def _note(self, name: str, is_written: bool) -> None:
         if is_written:
             self._written.add(name)
         elif name not in self._stamps:
             self._stamps[name] = stamp(name)  # That of a missing file is empty, so making the file is a change too.
+
+
+class RememberedFiles:
+    """Stands for the files that the user's code loads for its first sample and keeps, as under `lru_cache`.
+
+    Later items use them without opening them. So an item that opens fewer files than the first depends on those too.
+    """
+
+    def __init__(self) -> None:
+        self._stamps: dict[str, bytes] = {}
+        self._opened_by_first: int | None = None
+
+    def after_first_sample(self, item: Any, files: OpenedFiles) -> None:
+        """Call it for each item, while `files` is listening."""
+        if self._opened_by_first is None:
+            self._opened_by_first = len(files._stamps)
+            self._stamps = {name: files._stamps[name] for name in files._besides(names_in(item))}
+        elif self._stamps and len(files._stamps) < self._opened_by_first:
+            for listener in _LISTENERS.get():
+                listener._stamps = self._stamps | listener._stamps
 
 
 def are_unchanged(listed: bytes) -> bool:

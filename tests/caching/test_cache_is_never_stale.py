@@ -306,6 +306,43 @@ def test_every_item_follows_the_files_that_setup_reads(options):
         assert values(gl.cache(Loads(3), "cache"), **options) == [0, gain, 2 * gain]
 
 
+class LoadsLabelsOnce(Numbers):
+    @functools.cached_property
+    def labels(self):
+        return list(map(int, Path("labels.txt").read_text().split()))
+
+    def sample(self, item, rng):
+        return self.labels[item]
+
+
+@everywhere
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_file_that_is_loaded_once_counts_for_every_item(options, depth):
+    def run(items):
+        return values(functools.reduce(gl.cache, ["cache"] * depth, gl.subset(LoadsLabelsOnce(8), items)), **options)
+
+    Path("labels.txt").write_text("0 1 2 3 4 5 6 7")
+    assert run(range(6)) == [0, 1, 2, 3, 4, 5]
+    assert run(range(8)) == [0, 1, 2, 3, 4, 5, 6, 7]  # Here it is the check that loads the file.
+    Path("labels.txt").write_text("0 1 2 3 40 5 6 70")
+    assert run([1, 4, 7]) == [1, 40, 70]
+
+
+def test_the_files_of_later_samples_count_only_for_their_own_item():
+    def frames(folder):
+        log("computed", folder)
+        yield from (int(Path(f"{folder}{number}.txt").read_text()) for number in range(2))
+
+    for name in "a0", "a1", "b0", "b1", "c0", "c1":
+        Path(f"{name}.txt").write_text("1")
+    source = gl.sources.FromGenerator(frames, gl.Field((), "int64"), items=list("abc"))
+    values(gl.cache(source, "cache"))
+    Path("a1.txt").write_text("20")
+    os.remove("computed")
+    assert values(gl.cache(source, "cache")) == [1, 20, 1, 1, 1, 1]
+    assert "c" not in logged("computed")
+
+
 def test_a_cache_around_a_cache_follows_the_files_behind_the_inner_entries():
     inner = cached(lambda n: int(Path(f"{n}.txt").read_text()))
     for n in range(3):
@@ -392,14 +429,13 @@ def test_stored_items_are_given_while_the_source_cannot_compute(monkeypatch):
     assert values(source) == [0, 1, 2]
 
 
-def test_a_failed_check_fails_again_though_a_newer_entry_comes_first():
-    def run():
-        gain = functools.cache(lambda: int(Path("gain.txt").read_text()))
-        return values(cached(lambda n: (n + 1) * gain()))
+def test_a_failed_check_fails_again_though_a_newer_entry_comes_first(monkeypatch):
+    def run(items=(0, 1, 2)):
+        return values(gl.subset(cached(lambda n: (n + 1) * int(os.environ["GAIN"])), items))
 
-    Path("gain.txt").write_text("1")
-    assert run() == [1, 2, 3]
-    Path("gain.txt").write_text("10")
+    monkeypatch.setenv("GAIN", "1")
+    assert run([1, 2]) == [2, 3]
+    monkeypatch.setenv("GAIN", "10")
     for _ in range(3):
         with pytest.raises(ValueError, match="version="):
             run()
