@@ -62,10 +62,8 @@ def serve(parent: int, connection: Connection, shared: Shared, lifeline: Connect
         os.register_at_fork(after_in_child=connection.close)
     with contextlib.suppress(EOFError, ConnectionError):  # the parent has let go
         briefing: Briefing = connection.recv()
-        for name in (
-            os.environ.keys() - briefing.surroundings.variables.keys()
-        ):  # set in the parent since the epoch began
-            del os.environ[name]
+        for name in os.environ.keys() - briefing.surroundings.variables.keys():
+            del os.environ[name]  # The parent has set it since the epoch began.
         host = Host(briefing.name, briefing.surroundings, LazySeeder(), briefing.takes_prints)
         with contextlib.closing(host):
             _answer_requests(host, connection, shared, briefing.job_parts)

@@ -19,10 +19,6 @@ from genloader.runtime.worker import Worker
 from genloader.snapshot.copying import local_copy
 
 _PATIENCE_S, _PATIENCE_IF_NESTED_S = 1.0, 0.02
-_OVERLAP = (
-    "Two loaders with workers=0 ran at once in different threads, so their draws from np.random and random cannot be "
-    "repeated. Draw from rng, or give one of them workers."
-)
 
 
 def open_pool(job: Job, workers: int, notices: Notices) -> Pool:
@@ -72,8 +68,6 @@ class _InlinePool(Pool):
         if not is_held:
             yield
             self._patience_s = _PATIENCE_IF_NESTED_S if _progress() == before else _PATIENCE_S
-            if _progress() != before:
-                self._notices.warn(_OVERLAP)
             return
         outer, _InlinePool.holder, self._requests = _InlinePool.holder, self, self._requests + 1  # type: ignore[assignment]
         try:

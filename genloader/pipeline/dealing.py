@@ -141,15 +141,12 @@ def deal_groups(
     sizes, of_units = np.bincount(groups), np.zeros(len(ranks), np.int64)
     if strata is not None:
         by_rarity = np.argsort(np.bincount(strata), kind="stable")
-        rarity, rarest = (
-            np.argsort(by_rarity).astype(strata.dtype),
-            np.full(len(ranks), len(by_rarity) - 1, strata.dtype),
-        )
+        rarity = np.argsort(by_rarity).astype(strata.dtype)
+        rarest = np.full(len(ranks), len(by_rarity) - 1, strata.dtype)
         np.minimum.at(rarest, groups, rarity[strata])
         of_units = by_rarity[rarest]
-    return _deal_units(ranks, sizes, of_units, offsets[of_units], shares).astype(np.min_scalar_type(-len(shares)))[
-        groups
-    ]
+    sides = _deal_units(ranks, sizes, of_units, offsets[of_units], shares)
+    return sides.astype(np.min_scalar_type(-len(shares)))[groups]
 
 
 def _deal_units(

@@ -109,9 +109,8 @@ class Part(SourceWrapper):
 
 def _checked(fractions: Any) -> list[float]:
     shares = list(fractions.values()) if isinstance(fractions, Mapping) else []
-    if not all(isinstance(share, Real) and float(share) > 0 for share in shares) or not math.isclose(
-        sum(shares), 1, abs_tol=1e-6
-    ):
+    are_positive = all(isinstance(share, Real) and float(share) > 0 for share in shares)
+    if not (are_positive and math.isclose(sum(shares), 1, abs_tol=1e-6)):
         raise ValueError(
             f"fractions must be positive and add up to 1, as in {{'train': 0.8, 'test': 0.2}}; got {brief(fractions)}."
         )

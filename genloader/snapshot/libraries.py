@@ -57,18 +57,8 @@ def set_attributes(value: Any, state: Any) -> None:
 
 def data_of(value: Any) -> tuple | None:
     """What tells of a change in a library's object, where its own pickle is slow or changes as the object is used."""
-    if (
-        _is_a(value, "torch", "Tensor")
-        and not (value.is_meta or value.is_quantized)
-        and str(value.layout) == "torch.strided"
-    ):
-        with contextlib.suppress(TypeError, RuntimeError):  # It is on a GPU, or NumPy has no such dtype.
-            return (value.detach().numpy(),)
-        return (
-            str(value.dtype),
-            tuple(value.shape),
-            value.detach().cpu().contiguous().ravel().view(sys.modules["torch"].uint8).numpy(),
-        )
+    if _is_a(value, "torch", "Tensor"):
+        return _data_of_tensor(value)
     if _is_a(value, "keras", "Layer"):
         return _settings_of_layer(value), value.get_weights()
     if _is_a(value, "tensorflow", "Variable"):
@@ -83,6 +73,15 @@ def data_of(value: Any) -> tuple | None:
     if _is_a(value, "numba", "_CustomPickled"):
         return ({name: part for name, part in value.states.items() if name != "uuid"},)
     return ("any contents",) if type(value) is weakref.WeakKeyDictionary else None
+
+
+def _data_of_tensor(tensor: Any) -> tuple | None:
+    if tensor.is_meta or tensor.is_quantized or str(tensor.layout) != "torch.strided":
+        return None
+    with contextlib.suppress(TypeError, RuntimeError):  # It is on a GPU, or NumPy has no such dtype.
+        return (tensor.detach().numpy(),)
+    raw = tensor.detach().cpu().contiguous().ravel().view(sys.modules["torch"].uint8)
+    return str(tensor.dtype), tuple(tensor.shape), raw.numpy()
 
 
 def _settings_of_layer(layer: Any) -> tuple:

@@ -65,10 +65,9 @@ class Batcher:
         self.width = len(named_fields(signature))
         self._strings = [at for at, field in enumerate(named_fields(signature).values()) if field.dtype == "string"]
         self.free = {at: field for at, field in enumerate(named_fields(signature).values()) if None in field.shape}
+        pads = options.batch_size or options.given(self.takes)  # Single samples come as they are.
         for name, field in named_fields(signature).items():
-            if None in field.shape and (
-                options.batch_size or options.given(self.takes)
-            ):  # or else single samples come unpadded
+            if pads and None in field.shape:
                 field.require_known_pad(name)
         if options.pad_to_multiple_of:
             self.need_free_axis("pad_to_multiple_of")

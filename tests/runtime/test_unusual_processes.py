@@ -1,4 +1,3 @@
-import itertools
 import os
 import queue
 import signal
@@ -124,10 +123,10 @@ def test_a_loader_without_workers_may_wait_for_another():
         assert flat(gl.Batches(gl.sources.FromGenerator(function, INT), workers=0)) == list(range(40))
 
 
-def test_two_that_really_overlap_say_so():
+def test_a_loader_without_workers_does_not_wait_for_a_stuck_one():
     began, passed, ended = (threading.Event() for _ in range(3))
     slow = gl.Batches(Does(lambda _: began.set() or passed.wait(30), 1), workers=0)
     threading.Thread(target=lambda: (list(slow), ended.set())).start()
     began.wait(30)
-    with pytest.warns(gl.GenloaderWarning, match="ran at once"):
-        list(itertools.islice(gl.Batches(Does(lambda _: passed.set() or ended.wait(30), 1), workers=0), 1))
+    assert flat(gl.Batches(Does(lambda _: passed.set() or ended.wait(30), 1), workers=0)) == [0]
+    assert ended.is_set()
