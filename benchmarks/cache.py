@@ -76,6 +76,22 @@ def against_a_memmap(source: gl.Source, directory: Path, rounds: int) -> None:
     print(f"In one process, a sample takes {micros['cache']:.1f} µs cached and {micros['memmap']:.1f} from a memmap.")
 
 
+def cost_of_filling(items: int, directory: Path, rounds: int) -> None:
+    """On one worker, with samples that cost nothing to make and are as large as a second's MFCCs."""
+    source = Arrays(np.arange(items)).pipe(
+        gl.Map(lambda _: np.zeros((101, 13), "float32"), gl.Field((101, 13), "float32"))
+    )
+
+    def first_epoch_seconds(is_cached: bool) -> float:
+        with gl.Batches(
+            gl.cache(source, tempfile.mkdtemp(dir=directory)) if is_cached else source, workers=1
+        ) as batches:
+            return epoch_seconds(batches)
+
+    seconds = in_turns({"cold": lambda: first_epoch_seconds(True), "plain": lambda: first_epoch_seconds(False)}, rounds)
+    print(f"Filling a cache adds {1e6 * (seconds['cold'] - seconds['plain']) / items:.0f} µs to an item.")
+
+
 def main() -> None:
     parser = command_line(__doc__, rounds=5)
     parser.add_argument("--wavs", type=Path, metavar="FOLDER", help="mono WAV files to use instead of made-up ones")
@@ -89,6 +105,7 @@ def main() -> None:
         compare("AudioFolder and MFCC", AudioFolder(wavs).pipe(MFCC()), folder, options.rounds)
         compare("NumPy, padded to 8,000 samples", HandWritten(wavs), folder, options.rounds)
         against_a_memmap(HandWritten(wavs), folder, options.rounds)
+        cost_of_filling(max(1, round(20_000 * options.scale)), folder, options.rounds)
 
 
 if __name__ == "__main__":

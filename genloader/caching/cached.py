@@ -25,7 +25,7 @@ from genloader.errors import brief, refusal
 from genloader.loading.scans import scan
 from genloader.pipeline.failures import Failed
 from genloader.pipeline.seeding import first_draw
-from genloader.pipeline.source import Source
+from genloader.pipeline.source import Source, steps_of
 from genloader.pipeline.transform import Transform
 from genloader.pipeline.wrapper import SourceWrapper
 from genloader.snapshot.copying import local_copy
@@ -74,6 +74,7 @@ class Cached(SourceWrapper):
         self.directory = os.path.abspath(os.path.expanduser(directory))
         self.version, self.freeze = version, flag("freeze", freeze)
         self._traits, self._records = self.traits, Records(self.signature)
+        self._is_one_each = all(step.one_to_one for step in steps_of(source))
         self._setup_stamp = b""  # stands for the files that `setup()` has read, and the numbers that it has drawn
         self._follow_changes()
         with writing_to(self.directory):
@@ -134,7 +135,11 @@ class Cached(SourceWrapper):
         return Block.samples(values, self._traits.signature)
 
     def sample(self, item: Any, rng: np.random.Generator) -> Any:
-        return SourceWrapper(self).sample(item, rng)
+        if not self._is_one_each:
+            return SourceWrapper(self).sample(item, rng)
+        self._follow_changes_by_hand()
+        (record,) = itertools.chain.from_iterable(self._runs(item))
+        return self._records.decode(record)
 
     def sample_many(self, items: Sequence, rngs: Sequence[np.random.Generator]) -> Any:
         """It declines unless all the items are stored. What must be computed may be slow, and so goes item by item."""
@@ -148,6 +153,9 @@ class Cached(SourceWrapper):
             keys = [(digest, stamps + self._setup_stamp) for digest, stamps in keys]
         records = self._store.only_records(keys)
         return NotImplemented if records is None else self._records.decode_many(records)
+
+    def _has_one_sample_each(self) -> bool:
+        return self._is_one_each
 
     # The key.
 

@@ -29,6 +29,7 @@ _SIZE = struct.Struct("<Q")
 _FIRST_READ_BYTES = 1024  # enough for most headers
 _RUN_BYTES = 256 * 1024
 _SPOOL_BYTES = 256 * 1024  # in memory, for each item that is being computed
+_WRITE_BYTES = 2 << 20  # Linux caches what one call writes in large pages, which are then quicker to read.
 
 
 class Unusable(Exception):
@@ -129,7 +130,7 @@ class Writer:
         partial = f"{self._path}.{uuid.uuid4().hex}.partial"
         try:
             with writing_to(self._directory):
-                with open(partial, "xb") as file:
+                with open(partial, "xb", buffering=_WRITE_BYTES) as file:
                     file.write(_framed(self._key + _SIZE.pack(self._spool.tell()) + note))
                     self._spool.seek(0)
                     shutil.copyfileobj(self._spool, file)

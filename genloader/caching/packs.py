@@ -31,9 +31,8 @@ _MOST_RECENT = 1 << 13
 _NAME = re.compile(r"([0-9a-f]{8})\.(?:pack|index)")
 _BINARY = getattr(os, "O_BINARY", 0)
 _ALIGNMENT = 8
-_FEW_PACKS = 16
-_REFRESH_REST = 20  # Where there are many packs, a refresh waits so many times as long as the last one took.
-_FEW_ROWS_BYTES = 256 * ROW.itemsize  # Searching so many for a tag is quicker than taking in even one.
+_FEW_PACKS, _FEW_ENTRIES = 16, 256
+_REFRESH_REST = 30  # Where there are more of either, a refresh waits so many times as long as the last one took.
 _ROWS_AT_ONCE = 1 << 17
 # An entry weighs its size and a bit, so that a pack of tiny ones is no slower to copy than another.
 _ENTRY_WEIGHT = 512
@@ -142,6 +141,8 @@ class Packs:
 
     def read(self, tags: list[int], most_bytes: float) -> Found | None:
         """The newest known entry of each tag, unchecked. None if one is missing, or if together they are too large."""
+        if not self._rows_read:
+            return None
         with self._alone:
             places = self._index.find(tags)
         _, packs, offsets, sizes = zip(*places)
@@ -164,14 +165,12 @@ class Packs:
             return None
         return found
 
-    def refresh(self, tag: int | None = None) -> int:
-        """Learns what has been written since it last did, and returns `index_version`.
-
-        If only one tag is wanted, a few rows of other tags may be left for later.
-        """
+    def refresh(self) -> int:
+        """Learns what has been written since it last did, unless that was a moment ago. Returns `index_version`."""
         with self._alone:
-            if len(self._rows_read) <= _FEW_PACKS or perf_counter() >= self._next_refresh:
-                self._catch_up(self._listed(), tag)
+            is_small = len(self._rows_read) <= _FEW_PACKS and sum(self._rows_read.values()) <= _FEW_ENTRIES
+            if is_small or perf_counter() >= self._next_refresh:
+                self._catch_up(self._listed())
             return self.index_version
 
     def tags(self) -> list[int]:
@@ -197,7 +196,7 @@ class Packs:
         except OSError:
             return set()
 
-    def _catch_up(self, packs: set[int], tag: int | None = None) -> None:
+    def _catch_up(self, packs: set[int]) -> None:
         if gone := self._rows_read.keys() - packs:
             self._index.drop(gone)
             for pack in gone:
@@ -206,7 +205,7 @@ class Packs:
         news, count, start = [], 0, perf_counter()
         for left, pack in enumerate(packs, 1 - len(packs)):
             with contextlib.suppress(OSError):
-                if (rows := self._new_rows(pack, tag)) is not None:
+                if (rows := self._new_rows(pack)) is not None:
                     news.append(rows)
                     count += len(rows)
             if count and (count > _ROWS_AT_ONCE or not left):
@@ -214,8 +213,8 @@ class Packs:
                 news, count, self.index_version = [], 0, self.index_version + 1
         self._next_refresh = start + (perf_counter() - start) * _REFRESH_REST
 
-    def _new_rows(self, pack: int, tag: int | None = None) -> np.ndarray | None:
-        """The sound rows that the pack's index has gained. None too if they are few, and lack a tag that is given."""
+    def _new_rows(self, pack: int) -> np.ndarray | None:
+        """The sound rows that the pack's index has gained, or None if there are none."""
         known = self._rows_read.setdefault(pack, 0) * ROW.itemsize
         try:
             descriptor = os.open(self._path(pack, "index"), os.O_RDONLY | _BINARY)
@@ -225,8 +224,7 @@ class Packs:
             data = _read_at(descriptor, max(0, os.lseek(descriptor, 0, os.SEEK_END) - known), known)
         finally:
             os.close(descriptor)
-        can_wait = tag is not None and len(data) < _FEW_ROWS_BYTES and tag.to_bytes(8, "little") not in data
-        if can_wait or len(data) < ROW.itemsize:
+        if len(data) < ROW.itemsize:
             return None
         rows = _decoded(np.frombuffer(data, ROW, len(data) // ROW.itemsize))
         if not len(sound := np.flatnonzero(rows["place"][:, PACK] == pack)):

@@ -55,7 +55,7 @@ class Store:
             files, runs = read_entry(*self._file_of(key))
             if are_unchanged(files):
                 yield Entry(files, runs)
-        if self._packs.refresh(_TAG.unpack_from(key[0])[0]) != known:  # Another process has just stored something.
+        if self._packs.refresh() != known:  # Another process has just stored something.
             yield from self._packed_entry(key)
 
     def has(self, key: ItemKey) -> bool:
