@@ -15,6 +15,7 @@ from genloader.spec.signature import Signature, as_fields
 
 Allocate = Callable[[tuple, Any], np.ndarray]
 
+LARGE_VALUE_BYTES = 1 << 16  # From this size on, a value with a free axis leaves its worker as an array of its own.
 _OBJECT_BYTES = 128  # that Python spends on an array or string beside its contents
 
 
@@ -144,7 +145,7 @@ class RowBuffer:
     """Room for so many rows. It copies what it is given, as the user may reuse that. `encodes` makes text `bytes`."""
 
     def __init__(self, layout: Layout, room: int, allocate: Allocate = np.empty, encodes: bool = False) -> None:
-        self._layout, self._flatten, self._encodes = layout, layout.flatten, encodes
+        self._layout, self._flatten, self._allocate, self._encodes = layout, layout.flatten, allocate, encodes
         self._columns = [
             allocate((room, *field.shape), field.dtype)
             if is_plain(field)
@@ -201,6 +202,9 @@ class RowBuffer:
     def _detached(self, value: Any, is_text: bool) -> Any:
         if is_text and self._encodes:
             value = encoded(value)
+        elif not is_text and value.nbytes >= LARGE_VALUE_BYTES:
+            original, value = value, self._allocate(value.shape, value.dtype)
+            value[...] = original
         elif isinstance(value, np.ndarray):
             value = value.copy()
         if not is_text:

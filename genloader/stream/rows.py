@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from genloader.spec.block import objects
+from genloader.spec.block import LARGE_VALUE_BYTES, objects
 from genloader.spec.field import Field
 
 Columns = list[np.ndarray]
@@ -44,7 +44,7 @@ def aligned_copy(array: np.ndarray) -> np.ndarray:
 def for_pickling(column: np.ndarray) -> Any:
     """Pickling a small array costs far more than copying it, so a column of them travels as one."""
     is_ragged = column.dtype == object and column.ndim == 1 and len(column) and isinstance(column[0], np.ndarray)
-    if is_ragged and sum([value.nbytes for value in column]) < len(column) << 16:
+    if is_ragged and sum([value.nbytes for value in column]) < len(column) * LARGE_VALUE_BYTES:
         return _Flattened(np.concatenate(column.tolist(), axis=None), [value.shape for value in column])
     return column
 
