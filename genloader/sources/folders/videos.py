@@ -152,7 +152,9 @@ def _opened(path: Path, frames: int = 1, needs_probing: bool = True) -> Iterator
     av = require("av", "video")
     limit = {"max_pixels": str(MAX_FRAME_PIXELS)}  # for a file whose frames are larger than its header says
     allowed = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
-    probing = limit if needs_probing else {"skip_frame": "all"}
+    probing = limit
+    if not needs_probing:  # FFmpeg then reads as little as it will on opening the file, and decodes nothing.
+        allowed, probing = allowed | {"probesize": "32"}, {"skip_frame": "all"}
     try:
         with av.open(str(path), container_options=allowed, options=probing, metadata_errors="ignore") as container:
             stream = container.streams.best("video")
