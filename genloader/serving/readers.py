@@ -9,7 +9,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -175,8 +175,7 @@ class RowReader(Reader):
         missing: What fills a gap: one value for every column that can hold it, or a dict of values by column.
         files: The readers of the fields whose values are files, by the fields' numbers.
         holds_bytes: Whether a `Path` for a string field stands for the file's bytes, and not for its name.
-        cells: For a source that reads the cells of a text file, which text it takes for a gap in a column of text.
-            That is "empty" text alone, or "words" such as NA too.
+        reads_cells: Whether text is read as a table's cell, where an empty one is a gap, as is NA among numbers.
         headings: For each array that was made of a DataFrame, the names of its columns, by the field's number.
         fills_absent_keys: Whether a key that a dict lacks is a gap, as it is in JSON.
     """
@@ -185,7 +184,7 @@ class RowReader(Reader):
     missing: Any = None
     files: dict[int, FileReader] = dataclasses.field(default_factory=dict)
     holds_bytes: bool = False
-    cells: Literal["empty", "words"] | None = None
+    reads_cells: bool = False
     headings: dict[int, list[str]] = dataclasses.field(default_factory=dict)
     fills_absent_keys: bool = False
 
@@ -258,9 +257,9 @@ class RowReader(Reader):
     def _filled(self, cell: Any, name: str, field: Field) -> Any:
         """A gap is None, NaN or NA as pandas gives them, or text that the source takes for a gap."""
         is_gap_text = False
-        if self.cells and isinstance(cell, str):
+        if self.reads_cells and isinstance(cell, str):
             cell = cell.strip()
-            is_gap_text = not cell if self.cells == "empty" and field.dtype == "string" else is_missing(cell)
+            is_gap_text = not cell if field.dtype == "string" else is_missing(cell)
         is_nan = isinstance(cell, float | np.floating) and cell != cell
         if not (cell is None or is_nan or is_gap_text or type(cell).__name__ == "NAType"):
             return cell
@@ -367,9 +366,9 @@ def reader_for(source: Source) -> Reader:
             return FunctionReader(source.read, source.extensions, source._is_labelled)
         case sources.Manifest():
             files = {at: reader for at, slot in enumerate(slots) if (reader := _file_reader_for(slot.field))}
-            return RowReader(_columns_of(slots, [source._parts]), source._fills_by_column(), files, cells="empty")
+            return RowReader(_columns_of(slots, [source._parts]), source._fills_by_column(), files, reads_cells=True)
         case sources.Csv():
-            return RowReader(_columns_of(slots, source.columns), source._fills_by_column(), cells="words")
+            return RowReader(_columns_of(slots, source.columns), source._fills_by_column(), reads_cells=True)
         case sources.Parquet():
             return RowReader(_columns_of(slots, source.columns), source._fills_by_column(), holds_bytes=True)
         case sources.JsonLines():

@@ -16,12 +16,12 @@ import numpy as np
 from genloader.snapshot.shared_data import PackedList
 from genloader.sources.files import bad_file
 
-_SMALL_BYTES = 2**16  # such as labels, which are quicker to hold than to read
+_SMALL_BYTES = 2**16  # A stored array up to this size, such as one of labels, is quicker to hold than to read by row.
 _SMALL_NPZ_BYTES = 2**26
 
 
 class RowReader:
-    """Reads like an array, but by whole rows, and always gives a copy."""
+    """Is indexed like an array, but reads whole rows from where they are kept, and always gives a copy."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -62,12 +62,12 @@ class RowReader:
         return {"rows": self.facts()}
 
     def _read(self, rows: np.ndarray) -> np.ndarray:
-        """They rise, and there is at least one."""
+        """The rows with these numbers. The numbers rise, and there is at least one."""
         raise NotImplementedError
 
 
 def reader_for(value: Any) -> RowReader | None:
-    """None for what is small or in memory, and for whatever else NumPy is to read whole."""
+    """A reader for a sparse matrix or a large stored array. It is None for any value that NumPy should read whole."""
     if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(value):
         return SparseRows(value)
     if (h5py := sys.modules.get("h5py")) and isinstance(value, h5py.Dataset):
@@ -98,7 +98,7 @@ def npz_member(archive: Any, key: str) -> np.ndarray:
 def _is_large(array: Any) -> bool:
     if not array.shape or not array.size:
         return False
-    if array.dtype == object:  # its elements, of free length, lie anywhere in the file
+    if array.dtype == object:  # Its elements have free lengths, so only the size of its file is known.
         is_text = (array.dtype.metadata or {}).get("vlen") in (str, bytes)
         return hasattr(array, "file") and (is_text or array.ndim == 1) and array.file.id.get_filesize() > _SMALL_BYTES
     return array.size * array.dtype.itemsize > _SMALL_BYTES
@@ -168,17 +168,17 @@ class HdfRows(_StoredRows):
 
     def __init__(self, path: Path, dataset: Any) -> None:
         super().__init__(path, dataset.name, dataset)
-        self._modules = [name for name in ("hdf5plugin",) if name in sys.modules]  # importing it adds compressions
+        self._modules = [name for name in ("hdf5plugin",) if name in sys.modules]  # Its import adds compressions.
 
     @classmethod
     def of(cls, dataset: Any) -> "HdfRows | None":
-        """None unless its file's path leads to this very dataset."""
+        """A reader for the dataset, or None if a worker could not find this very dataset by its file's path."""
         file = dataset.file
         if dataset.name is None or dataset.dtype.shape or file.driver not in ("sec2", "windows"):
             return None
         if (path := _path_of(file.filename, file.id.get_vfd_handle())) is None:
             return None
-        file.flush()  # or workers would miss what was just written
+        file.flush()  # Workers would otherwise miss what was just written.
         rows = cls(path, dataset)
         with contextlib.suppress(OSError, ValueError), rows._dataset() as found:
             return rows if found == dataset else None
@@ -193,7 +193,7 @@ class HdfRows(_StoredRows):
         return "HDF5", self.path, self.name, self.shape, stamps
 
     def _read(self, rows: np.ndarray) -> np.ndarray:
-        # By runs of neighbours, as HDF5 is very slow to select scattered rows.
+        # Each run of neighbouring rows is one slice, as HDF5 is very slow to select scattered rows.
         block = np.empty((len(rows), *self.shape[1:]), self.dtype)
         edges = [0, *(np.flatnonzero(np.diff(rows) > 1) + 1).tolist(), len(rows)]
         with self._dataset() as dataset:
@@ -207,7 +207,7 @@ class HdfRows(_StoredRows):
 
     @contextlib.contextmanager
     def _dataset(self) -> Iterator[Any]:
-        if os.getpid() == self._home:  # where a file that we left open could not be opened for writing
+        if os.getpid() == self._home:  # The user could not open the file for writing if it stayed open here.
             with self._file(None, False) as file:
                 yield self._checked(file.get(self.name))
             return
@@ -216,7 +216,10 @@ class HdfRows(_StoredRows):
         yield self._opened
 
     def _file(self, locking: bool | None, other: bool | None) -> Any:
-        """A lock keeps out other processes, and within one, all who open a file must agree on locking it."""
+        """Opens the file with HDF5's option `locking`, or else with the `other` value of that option.
+
+        Another process may hold the file's lock, and all who open the file within one process must agree on locking.
+        """
         import h5py
 
         for name in self._modules:
@@ -232,12 +235,12 @@ class ZarrRows(_StoredRows):
 
     @classmethod
     def of(cls, array: Any) -> "ZarrRows | None":
-        """None unless it lies in a local folder."""
+        """A reader for the array, or None if the array does not lie in a local folder."""
         attribute = {"LocalStore": "root", "DirectoryStore": "path"}.get(type(array.store).__name__)
         if attribute is None:
             return None
         rows = cls(Path(getattr(array.store, attribute)).absolute(), array.path, array)
-        rows._array()  # a relative path may lead nowhere by now, and Zarr takes missing files for zeros
+        rows._array()  # It raises if a relative path leads nowhere by now, where Zarr would read zeros.
         return rows
 
     def facts(self) -> tuple:

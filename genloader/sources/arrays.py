@@ -42,11 +42,11 @@ class Arrays(Source):
         return range(self._rows)
 
     def sample(self, item: int, rng: np.random.Generator) -> Any:
-        # Copies, as a transform that works in place would otherwise change the data for later epochs.
+        # Rows are copied, as a step that works in place would otherwise change the data for later epochs.
         return _mapped(lambda array: np.array(row) if isinstance(row := array[item], np.ndarray) else row, self._arrays)
 
     def sample_many(self, items: Sequence[int], rngs: Sequence[np.random.Generator]) -> Any:
-        if not {int}.issuperset(map(type, items)):  # a subclass's items may be slices, say
+        if not {int}.issuperset(map(type, items)):  # A subclass may have other items, such as slices.
             return NotImplemented
         rows = np.array(items)
         return _mapped(lambda array: _taken(array, rows), self._arrays)
@@ -69,6 +69,7 @@ def _headings_in(given: Any, converted: Any, path: tuple) -> dict[tuple, list[st
 
 
 def _packed(array: Any) -> Any:
+    """A long array of strings in a form that workers share. Any other array stays as it is."""
     is_many = type(array) is np.ndarray and array.dtype == object and array.ndim == 1 and len(array) > _MANY_STRINGS
     return PackedText(array) if is_many and set(map(type, array)) in ({str}, {bytes}) else array
 
@@ -84,7 +85,8 @@ def _taken(array: np.ndarray | RowReader, rows: np.ndarray) -> Any:
 
 
 def _converted(value: Any, name: str, lengths: dict[str, int]) -> Any:
-    if (reader := reader_for(value)) is not None:  # first, as a sparse matrix may be a dict
+    """The value with an array or a reader at each leaf. The length of each is added to `lengths`, by its name."""
+    if (reader := reader_for(value)) is not None:  # This comes first, as a sparse matrix may be a dict.
         lengths[name] = len(reader)
         return reader
     if isinstance(value, np.lib.npyio.NpzFile):
@@ -133,6 +135,7 @@ def _refuse_rounding(value: Any, array: np.ndarray, name: str) -> None:
 
 
 def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
+    """An array of objects as one of numbers or, if its rows differ in length, as one of arrays."""
     try:
         plain = np.array(array.tolist())
     except ValueError:

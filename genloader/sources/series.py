@@ -11,7 +11,7 @@ from genloader import arguments
 from genloader.errors import GenloaderWarning, SignatureError, brief
 from genloader.pipeline.source import Source
 from genloader.sources.array_rows import RowReader, reader_for
-from genloader.sources.columns import is_clock, why_no_channel
+from genloader.sources.columns import ends_with_sum, is_clock, why_no_channel
 from genloader.spec.field import Field
 
 _ROWS_EXAMINED = 100
@@ -72,13 +72,18 @@ class TimeSeries(Source):
                 _positions(self._data, columns if targets is None else targets),
             )
         self._edges = _edges(group, len(self._data))
-        if hasattr(data, "iloc"):
+        if hasattr(data, "iloc") and len(data):
+            _check_footer(data, self._data)
             _check_order(data, self._edges)
-        self._reach = self.size + int(np.max(self.horizon or 0))
         self._check_lengths(group)
         example = self.sample(self.items()[0], None)  # type: ignore[arg-type]
         fields = [Field(np.shape(part), part.dtype) for part in (example if self.horizon else [example])]
         self.signature = tuple(fields) if self.horizon else fields[0]
+
+    @property
+    def _reach(self) -> int:
+        """The rows from a window's first to its last target."""
+        return self.size + int(np.max(self.horizon or 0))
 
     def items(self) -> Sequence[int]:
         if len(self._edges) == 2:
@@ -94,7 +99,7 @@ class TimeSeries(Source):
 
     def _windows(self, starts: np.ndarray) -> Any:
         data, (columns, targets) = self._data, self._picks
-        if columns is None and isinstance(data, np.ndarray):  # each window is then one piece, and quickest to copy
+        if columns is None and isinstance(data, np.ndarray):  # A view of all windows is the quickest to copy from.
             shape, strides = (len(data) - self.size + 1, self.size, *data.shape[1:]), (data.strides[0], *data.strides)
             windows = np.lib.stride_tricks.as_strided(data, shape, strides, writeable=False)[starts]
         else:
@@ -147,7 +152,7 @@ class _Starts(Sequence):
 
 
 def _picked(data: Any, rows: np.ndarray, columns: np.ndarray | None) -> np.ndarray:
-    """In one step, so that the other columns of a memmap are not read."""
+    """Some rows and columns. They are picked in one step, so that the other columns of a memmap are not read."""
     if isinstance(data, RowReader) and columns is not None:
         return data[rows].take(columns, axis=rows.ndim)
     return data[rows] if columns is None else data[rows[..., None] if columns.ndim else rows, columns]
@@ -160,7 +165,7 @@ def _horizon(horizon: Any) -> int | list[int] | None:
 
 
 def _choice(name: str, columns: Any) -> Any:
-    """A set's order changes from run to run, and a mask would be read as the positions 0 and 1."""
+    """Checks a choice of columns. A set's order changes between runs, and a mask would pass for positions 0 and 1."""
     is_mask = isinstance(columns, Collection) and any(isinstance(part, bool | np.bool_) for part in columns)
     suits = not (is_mask or isinstance(columns, set | frozenset | slice))
     arguments.require(suits, name, "a column's name or position, or a list of them", columns)
@@ -181,7 +186,7 @@ def _numbers(data: Any) -> Any:
 
 
 def _check_integers(column: Any, stored: Any) -> None:
-    """Without the gaps, as NumPy makes floats of integers that have any."""
+    """Refuses a pandas column whose integers have changed in `stored`, its values as floats. Gaps do not count."""
     if column.dtype.kind == "f" or stored.dtype.kind in "iu":
         return
     is_there = column.notna().to_numpy()
@@ -201,7 +206,7 @@ def _positions(data: np.ndarray, columns: Any) -> Any:
 
 
 def _column(table: Any, name: Any) -> Any:
-    """A number is a position, unless some column's name is a number of its sign."""
+    """The column of that name. A number is a position, unless some column's name is a number of the same sign."""
     numbers = filter(arguments.is_whole, table.columns)
     is_position = arguments.is_whole(name) and not any((number < 0) == (name < 0) for number in numbers)
     if is_position and -table.shape[1] <= name < table.shape[1]:
@@ -230,10 +235,26 @@ def _from_table(table: Any, names: Any) -> np.ndarray:
 
 
 def _check_channels(names: list, values: np.ndarray) -> None:
-    """The past of a column named "target" is a usual input of a forecast, so that name passes."""
+    """Refuses a column of times, labels or ids. The past of a "target" is a usual input of a forecast, and passes."""
     for name, column in zip(names, values[:_ROWS_EXAMINED].real.T.astype(float)):
         if str(name).lower() != "target" and (cause := why_no_channel(name, column.tolist())):
             raise ValueError(f"The table's {cause}.")
+
+
+def _check_footer(table: Any, values: np.ndarray) -> None:
+    """Refuses the rows that pandas keeps from a spreadsheet's file, but that are no times: a total, and empty rows."""
+    as_they_are = "To take the rows as they are, pass an array of the columns."
+    if ends_with_sum(values.reshape(len(values), -1)):
+        raise ValueError(
+            "The table's last row looks like a total, as it is the sum of those above. Drop it with table.iloc[:-1]. "
+            + as_they_are
+        )
+    has_times = table.ndim == 2 and any(map(is_clock, table.columns))
+    if has_times and len(empty := np.flatnonzero(table.isna().all(axis=1))):
+        raise ValueError(
+            f"The table's row .iloc[{empty[0]}] is empty, and lacks even its time. Drop such rows with "
+            f"table.dropna(how='all'). {as_they_are}"
+        )
 
 
 def _check_order(table: Any, edges: np.ndarray) -> None:

@@ -54,18 +54,14 @@ def read_lines(path: Path, encoding: str, longest: int | None = None) -> Iterato
 
     def runs() -> Iterator[list[str]]:
         with open(path, "rb") as file, decompressed(path, file, compression_of(path)) as stream:
-            yield from _good_runs(path, stream, encoding, longest or MAX_LINE_CHARACTERS)
+            yield from runs_of_lines(path, stream, encoding, longest)
 
     return itertools.chain.from_iterable(runs())
 
 
-def lines_in(path: Location, stream: Any, encoding: str) -> Iterator[str]:
-    """The lines of a file that is open. A bad line raises an error."""
-    return itertools.chain.from_iterable(_good_runs(path, stream, encoding, MAX_LINE_CHARACTERS))
-
-
-def _good_runs(path: Location, stream: Any, encoding: str, longest: int) -> Iterator[list[str]]:
-    for found in decode_lines(chunks_of(stream), encoding, longest):
+def runs_of_lines(path: Location, stream: Any, encoding: str, longest: int | None = None) -> Iterator[list[str]]:
+    """The lines of a file that is open, many at a time. A bad line raises an error."""
+    for found in decode_lines(chunks_of(stream), encoding, longest or MAX_LINE_CHARACTERS):
         if isinstance(found, BadLine):
             raise bad_file(path, found.cause, found.number)
         yield found.lines

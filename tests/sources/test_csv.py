@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import genloader as gl
-from genloader.sources import Csv
+from genloader.sources import Csv, Manifest
 from genloader.sources.records import csv_files
 
 INT, FLOAT, TEXT = gl.Field((), "int64"), gl.Field((), "float32"), gl.Field((), "string")
@@ -89,3 +89,86 @@ def test_faulty_numbers_do_not_turn_a_column_into_text(write, cells):
     with pytest.raises(ValueError, match=r"line 3: the column 'price' seems to hold numbers.*types="):
         Csv(path)
     assert Csv(path, types={"price": "string"}).signature["price"] == TEXT
+
+
+@pytest.mark.parametrize("source", [Csv, Manifest])
+@pytest.mark.parametrize("code", ["01234", str(10**20)])
+def test_one_code_makes_its_column_text(write, read, source, code):
+    codes = source(write("a.csv", f"zip,n\n98765,0\n{code},10\n"), columns=["zip", "n"])
+    assert read(codes) == [("98765", 0), (code, 10)]
+    assert codes.items()[1].zip == code
+
+
+@pytest.mark.parametrize("source", [Csv, Manifest])
+def test_a_vector_asks_for_numbers_even_with_leading_zeros(write, read, source):
+    assert read(source(write("a.csv", "month,day\n01,09\n"), columns=[["month", "day"]]))[0].tolist() == [1, 9]
+
+
+@pytest.mark.parametrize("source", [Csv, Manifest])
+def test_missing_fills_only_the_empty_cells_of_text(write, read, source):
+    path = write("a.csv", "country,n\nNA,1\n,2\nDE,3\n")
+    assert read(source(path, columns=["country"], missing="?")) == ["NA", "?", "DE"]
+
+
+def test_a_code_after_the_first_rows_is_a_bad_record_unless_the_type_is_stated(write, told, monkeypatch):
+    monkeypatch.setattr(csv_files, "TYPED_ROWS", 1)
+    path = write("a.csv", "zip,n\n98765,1\n01234,2\n")
+    assert "line 3: column 'zip' holds '01234', which would lose digits" in told(Csv(path, ["zip"]))[1]
+    assert [item.zip for item in Csv(path, ["n"]).items()] == [98765, "01234"]
+    assert told(Csv(path, ["zip"], types={"zip": "int64"})) == [98765, 1234]
+
+
+@pytest.mark.parametrize("text", ["ann,3\nbob,4\n", "a,1.5,2\nb,2.5,3\n", "name,,city\nann,x,Rome\nbob,y,Oslo\n"])
+def test_a_row_of_data_is_not_taken_for_the_header(write, text):
+    with pytest.raises(ValueError, match=r"this row would be the header.*columns="):
+        Csv(write("a.csv", text))
+
+
+@pytest.mark.parametrize("header", ["country,2019,2020", "country,2019,size"])
+def test_a_header_may_hold_years(write, header):
+    assert list(Csv(write("a.csv", f"{header}\nPeru,1,5\n")).signature) == header.split(",")
+
+
+@pytest.fixture
+def in_workers(monkeypatch):
+    """Has even a small file cut into many parts, for two workers. It returns the list of the tables that were."""
+    tables, scan = [], csv_files.scan_in_workers
+    monkeypatch.setattr(csv_files, "scan_in_workers", lambda table, *rest: tables.append(table) or scan(table, *rest))
+    monkeypatch.setattr(csv_files, "BYTES_PER_WORKER", 1)
+    monkeypatch.setattr(csv_files, "TYPED_ROWS", 2)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 2)
+    monkeypatch.setattr("genloader.sources.records.csv_parts.PART_CHARACTERS", 40)
+    monkeypatch.setattr("genloader.sources.text.CHUNK_BYTES", 16)
+    return tables
+
+
+PLAIN_ROWS = "".join(f"{n},word\n" for n in range(120))
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "".join(f'{n},"a ""b""{"c" * n}\n\n{"d" * n}"\n{n},5" disk\nx,bad\n\n' for n in range(60)),
+        "".join(f"{n},sum\n{'1,a' * (n % 3 > 0)}\n" for n in range(60)) + "1,sum\n",
+        "9,Total\n",
+        '1,"never closed\n' + PLAIN_ROWS,
+        "1,\0\n" + PLAIN_ROWS,
+    ],
+    ids=["quoted lines and bad rows", "a word like a total", "a total", "an open quote", "no text"],
+)
+def test_workers_index_a_large_file_as_one_reader_reads_it(write, told, in_workers, rest):
+    path = write("a.csv", f"A title\nn,text\n{PLAIN_ROWS}{rest}")
+    assert told(Csv(path)) == told(Csv(path, stream=True))
+    assert len(in_workers) == 1
+
+
+def test_a_file_that_changes_while_workers_index_it_is_an_error(write, in_workers, monkeypatch):
+    path, parts = write("a.csv", f"n,text\n{PLAIN_ROWS}"), csv_files.FileTable.parts
+
+    def after_a_change(table):
+        path.write_text("n,text\n")
+        return parts(table)
+
+    monkeypatch.setattr(csv_files.FileTable, "parts", after_a_change)
+    with pytest.raises(ValueError, match="it has changed"):
+        Csv(path).items()

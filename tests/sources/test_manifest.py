@@ -182,3 +182,22 @@ def test_a_faulty_row_fails_alone(write, outcomes):
 def test_a_faulty_table_or_argument_is_refused(write, text, options, message):
     with pytest.raises(ValueError, match=message):
         Manifest(write("list.csv", text), **options)
+
+
+def test_a_default_sample_neither_changes_nor_drops_a_column_of_codes(write, read):
+    path = write("list.csv", "image,month\nimg/a.png,12\nimg/a.png,07\n")
+    with pytest.raises(ValueError, match=r"line 3: column 'month' holds '07'.*kinds="):
+        Manifest(path)
+    assert [month for _, month in read(Manifest(path, kinds={"month": "number"}))] == [12, 7]
+
+
+def test_ids_that_differ_in_their_zeros_stay_apart(write):
+    source = Manifest(write("list.csv", "image,owner_id\nimg/a.png,007\nimg/a.png,7\n"))
+    assert [item.owner_id for item in source.items()] == ["007", "7"]
+
+
+def test_a_written_nan_is_a_gap(write, read):
+    path = write("a.csv", "x,n\n0.5,1\nNaN,2\n")
+    with pytest.raises(ValueError, match=r"line 3: column 'x' holds 'NaN'.*missing="):
+        read(Manifest(path, columns=["x"]))
+    np.testing.assert_array_equal(read(Manifest(path, columns=["x"], missing=np.nan)), [0.5, np.nan])

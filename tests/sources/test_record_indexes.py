@@ -10,6 +10,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import filelock
 import numpy as np
 import pandas as pd
 import pytest
@@ -220,3 +221,40 @@ def test_records_are_dealt_in_their_shares_however_many_are_taken_at_once(write,
     monkeypatch.setattr("genloader.pipeline.dealing._ROWS_AT_ONCE", 100)
     assert rows() == at_once
     np.testing.assert_allclose(list(map(len, at_once)), [598, 299, 100], atol=0 if group is None else 2)
+
+
+def test_all_the_earlier_indexes_of_a_changed_file_are_removed(write, home):
+    path = write("a.csv", "n,label\n1,a\n2,b\n")
+    assert Csv(path).items()[0].label == "a"
+    epoch(Csv(path, ["n"]))
+    assert len(indexes_in(home)) == 3
+    write("a.csv", "n,label\n1.5,a\n")  # Another type makes another recipe.
+    Csv(path).items()
+    assert len(indexes_in(home)) == 1
+
+
+def test_a_new_index_leaves_the_current_ones_and_those_of_other_files(write, home):
+    path = write("a.csv", "n,label\n1,a\n2,b\n")
+    Csv(path).items()
+    Csv(other := write("b.csv", "n\n1\n")).items()
+    other.write_text("n\n22\n")
+    before = indexes_in(home)
+    Csv(path, ["n"]).items()
+    assert before.items() < indexes_in(home).items()
+
+
+def test_an_unfinished_index_is_removed_only_once_its_job_has_gone(write, home):
+    Csv(path := write("a.csv", "n,x\n1,2\n")).items()
+    (index,) = indexes_in(home)
+    unfinished = index.rename(f"{index}.unfinished")
+    with filelock.FileLock(f"{index}.lock"):
+        Csv(path, ["n"]).items()
+        assert unfinished.exists()
+    Csv(path, ["x"]).items()
+    assert not unfinished.exists()
+
+
+def test_a_key_means_the_column_named_path_and_not_the_records_file(write):
+    paths = [write(f"{file}.csv", "path,n\n" + "".join(f"{n}.jpg,{n}\n" for n in range(10))) for file in "ab"]
+    first, second = gl.split(Csv(paths, ["n"]), {"a": 0.5, "b": 0.5}, group="path").values()
+    assert set(epoch(first)).isdisjoint(epoch(second))

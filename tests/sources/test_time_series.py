@@ -163,3 +163,17 @@ def test_a_column_that_is_no_measurement_must_be_asked_for(name):
 def test_groups_whose_rows_alternate_are_refused():
     with pytest.raises(ValueError, match=r"alternate.*Sort them by group"):
         TimeSeries(np.arange(15), 3, group=[*"ab" * 6, *"bbb"])
+
+
+@pytest.mark.parametrize(("footer", "words"), [("Total,10,26", "looks like a total"), (",,", r"iloc\[4\] is empty")])
+def test_a_spreadsheets_footer_is_not_taken_for_a_time(write, footer, words):
+    rows = "".join(f"2024-01-0{day},{day},{day + 4}\n" for day in range(1, 5))
+    table = pd.read_csv(write("a.csv", f"date,x,y\n{rows}{footer}\n"))
+    with pytest.raises(ValueError, match=words):
+        TimeSeries(table, 2, columns=["x", "y"])
+
+
+def test_a_horizon_that_is_changed_later_stays_within_its_group():
+    source = TimeSeries(np.arange(10), 2, horizon=1, group=np.arange(10) // 5)
+    source.horizon = 3
+    assert list(source.items()) == [0, 5]

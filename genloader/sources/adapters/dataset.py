@@ -18,14 +18,13 @@ class FromDataset(Source):
     _parent_only = ("_elements",)
 
     def __init__(self, dataset: Any) -> None:
-        from genloader.sources.adapters.dataset_elements import (
-            elements_of,  # not at the top, as workers import this module
-        )
+        # That module imports TensorFlow, which workers must not get by importing this one.
+        from genloader.sources.adapters.dataset_elements import elements_of
 
         self._elements, self.signature = elements_of(dataset)
 
     def _cache_facts(self) -> dict[str, Any]:
-        return {"dataset": None}  # its elements are the items, and each has a key of its own
+        return {"dataset": None}  # Its elements are the items, and each of those has a key of its own.
 
     def _gl_arrays(self) -> list[np.ndarray]:
         return self._elements.arrays()

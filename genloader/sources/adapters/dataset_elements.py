@@ -18,6 +18,7 @@ _OPAQUE_DTYPES = tf.variant.as_datatype_enum, tf.resource.as_datatype_enum
 
 
 def elements_of(dataset: Any) -> tuple["Elements", Any]:
+    """The dataset's elements, and their signature."""
     if not isinstance(dataset, tf.data.Dataset):
         raise TypeError(f"FromDataset takes a tf.data.Dataset; got {brief(dataset)}.")
     for spec in tf.nest.flatten(dataset.element_spec):
@@ -33,11 +34,13 @@ def elements_of(dataset: Any) -> tuple["Elements", Any]:
 
 
 class Elements:
+    """The elements of a dataset as NumPy values. Each loop over it reads the dataset afresh."""
+
     def __init__(self, dataset: tf.data.Dataset, signature: Any) -> None:
         self._dataset, self._signature = dataset, signature
 
     def __deepcopy__(self, memo: dict) -> "Elements":
-        return self  # a dataset never changes
+        return self  # A dataset never changes, so it needs no copy.
 
     @functools.cached_property
     def unrepeatable(self) -> str:
@@ -72,7 +75,7 @@ class Elements:
         return tf.raw_ops.DatasetToGraphV2(input_dataset=variant, **options).numpy()
 
     def __reduce__(self) -> tuple:
-        """As its graph, which is the only form that TensorFlow has for it."""
+        """A dataset is pickled as its graph, which is the only stored form that TensorFlow has for it."""
         try:
             graph = self._graph()
         except tf.errors.OpError as error:
@@ -83,7 +86,8 @@ class Elements:
 
     def __iter__(self) -> Iterator[Any]:
         slots, pack = Slot.all(self._signature), functools.partial(Slot.fill, self._signature)
-        # Each call costs a quarter of a millisecond, so elements come in batches: flat, with their shapes, if free.
+        # Each call into TensorFlow costs a quarter of a millisecond, so elements come in batches. A tensor that has a
+        # free axis is flattened and padded for that, and its shape comes with it.
         free = [None in slot.field.shape for slot in slots]
         size = max(1, min(64 if any(free) else 1024, (4 << 20) // (sum(_bytes(slot.field) for slot in slots) or 1)))
 
@@ -102,7 +106,7 @@ class Elements:
                 columns = [_unpadded(*part) if is_free else part.numpy() for part, is_free in zip(batch, free)]
                 yield from map(pack, zip(*columns))
                 given += len(columns[0])
-        except tf.errors.OpError:  # the good elements of the batch that failed still come first
+        except tf.errors.OpError:  # The good elements of the batch that has failed still come before the error.
             yield from self._dataset.skip(given).take(size).with_options(options).as_numpy_iterator()
             raise
 
@@ -130,7 +134,7 @@ def _from_graph(graph: bytes, element_spec: Any) -> Elements:
 
 
 def _bytes(field: Field) -> int:
-    """A guess, where there are strings or free axes."""
+    """The size of one value of the field. It is a guess if the field has strings or free axes."""
     unit = 256 if field.dtype == "string" else np.dtype(field.dtype).itemsize
     return unit * math.prod(n or 256 for n in field.shape)
 

@@ -14,12 +14,15 @@ _PLAIN = frozenset({int, float, bool, str, bytes, type(None)})
 
 
 def declared(signature: Any) -> Any:
-    """With a `Field` at every leaf, so that no worker needs TensorFlow for it."""
+    """The signature with a `Field` in place of any `tf.TensorSpec`, so that no worker needs TensorFlow for it."""
     return Slot.fill(signature, [slot.field for slot in Slot.all(signature)])
 
 
 def fitted(signature: Any, value: Any, convert: Callable[[Any], Any]) -> Any:
-    """Without the keys that the signature lacks. What does not fit it is left for the loader's error to describe."""
+    """The value in the signature's structure, with `convert` applied to each leaf, and without any further keys.
+
+    A part that does not fit the signature stays as it is, for the loader's error to describe.
+    """
     if isinstance(signature, dict):
         if isinstance(value, Mapping) and all(key in value for key in signature):
             return {key: fitted(part, value[key], convert) for key, part in signature.items()}
@@ -34,7 +37,10 @@ def fitted(signature: Any, value: Any, convert: Callable[[Any], Any]) -> Any:
 
 
 def as_numpy(value: Any) -> Any:
-    """Arrays are new, as the dataset may keep or reuse its own, and a transform may work in place."""
+    """The value with its tensors and images as NumPy arrays.
+
+    The arrays are copies, as the dataset may keep or reuse its own, and a step may work in place.
+    """
     if type(value) in _PLAIN or isinstance(value, np.generic):
         return value
     if isinstance(value, np.ndarray):
@@ -46,7 +52,7 @@ def as_numpy(value: Any) -> Any:
         return {key: as_numpy(part) for key, part in value.items()}
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if hasattr(value, "requires_grad"):  # torch's, which NumPy may not take as it is
+    if hasattr(value, "requires_grad"):  # It is a tensor of PyTorch's, which NumPy may not take as it is.
         is_bfloat = str(value.dtype) == "torch.bfloat16"
         return (value.float() if is_bfloat else value).to_dense().numpy(force=True).copy()
     if hasattr(value, "toarray"):
@@ -57,7 +63,7 @@ def as_numpy(value: Any) -> Any:
 
 
 def is_a(value: Any, library: str, name: str) -> bool:
-    """By name, so that the library need not be imported to tell."""
+    """Whether the value is an instance of a library's class. It goes by names, so the library is not imported."""
     return any(kind.__name__ == name and kind.__module__.partition(".")[0] == library for kind in type(value).__mro__)
 
 

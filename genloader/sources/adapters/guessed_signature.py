@@ -17,7 +17,10 @@ _WHY_LEFT_OUT = "for being absent at times, no array, or of varying rank (as gre
 
 
 def missing_signature(source: str, samples: Iterable[Any]) -> SignatureError:
-    """It ends in `signature=...`, as Python, and its `for_config` in YAML. It takes `FEW_SAMPLES` at most."""
+    """The error, after a look at no more than `FEW_SAMPLES` of the samples.
+
+    Its message ends in `signature=...` as Python code. Its attribute `for_config` has the same message for a config.
+    """
     few, left_out = list(itertools.islice(samples, FEW_SAMPLES)), list[str]()
     if few and (signature := _declared(few, "sample", left_out)):
         count = f"{len(few)} sample{'s' * (len(few) > 1)}"
@@ -86,7 +89,7 @@ def _dtype(telling: list[tuple[Any, np.ndarray]]) -> str | None:
     if all(array.dtype.kind in "biufc" for _, array in telling):
         dtype = np.result_type(*{array.dtype for _, array in telling})
         if dtype == "float64" and all(array.dtype.kind in "iu" for _, array in telling):
-            return "uint64"  # as for hashes, of which NumPy takes only the larger half as that
+            return "uint64"  # NumPy reads hashes below 2**63 as int64, and would join both kinds as floats.
         is_pythons = dtype == "float64" and not any(hasattr(value, "dtype") for value, _ in telling)
         # Larger numbers are time stamps or ids, as a rule, which float32 would blur.
         is_small = is_pythons and not any((np.abs(array) > _EXACT_IN_FLOAT32).any() for _, array in telling)

@@ -21,7 +21,7 @@ class FromIndexable(Source):
 
     Args:
         dataset: It needs `__len__` and `__getitem__`.
-        signature: Of one sample. Leave it out for an error that prints one.
+        signature: The signature of one sample. Leave it out, and the error prints one that fits the first samples.
     """
 
     _copy: SeededCopy | None = None
@@ -32,13 +32,14 @@ class FromIndexable(Source):
         if signature is None:
             raise missing_signature("FromIndexable", (as_numpy(dataset[index]) for index in range(len(dataset))))
         self._dataset, self.signature = dataset, declared(signature)
-        self._given = self.signature  # as a subclass may declare what it makes of the samples
+        self._given = self.signature  # A subclass may replace `signature` by what it makes of the samples.
 
     def items(self) -> range:
         return range(len(self._dataset))
 
     def setup(self) -> None:
-        self._copy = SeededCopy(local_copy(self._dataset))  # now, before the loader seeds the dataset's generators
+        # The copy is made before the loader seeds the dataset's generators, so that it has their first states.
+        self._copy = SeededCopy(local_copy(self._dataset))
 
     def sample(self, item: int, rng: np.random.Generator) -> Any:
         copy = self._copy = self._copy or SeededCopy(local_copy(self._dataset))
@@ -46,7 +47,7 @@ class FromIndexable(Source):
         return fitted(self._given, copy.dataset[item], as_numpy)
 
     def _cache_facts(self) -> dict[str, Any]:
-        """Hugging Face's own cache goes by this hash of the data and all done to it, which saves reading the data."""
+        """A Hugging Face dataset has a fingerprint of its data and its history, which saves reading the data."""
         is_theirs = type(self._dataset).__module__ == "datasets.arrow_dataset"
         return {"dataset": (is_theirs and getattr(self._dataset, "_fingerprint", None)) or self._dataset}
 
@@ -55,6 +56,7 @@ class FromIndexable(Source):
 
 
 def _other_way(dataset: Any) -> str | None:
+    """What to do instead, if `dataset[i]` is not a sample."""
     if is_a(dataset, "keras", "PyDataset"):
         return "A PyDataset gives batches: wrap it in FromPyDataset"
     if is_a(dataset, "torch", "DataLoader"):

@@ -26,7 +26,7 @@ class FromPyDataset(Source):
 
     Args:
         dataset: Its own `workers` and `use_multiprocessing` are not used.
-        signature: Of one row, without the batch axis. Leave it out for an error that prints one.
+        signature: The signature of one row, without the batch axis. Leave it out, and the error prints one.
     """
 
     def __init__(self, dataset: Any, signature: Any = None) -> None:
@@ -34,8 +34,10 @@ class FromPyDataset(Source):
         if not (hasattr(kind, "__getitem__") and (hasattr(kind, "num_batches") or hasattr(kind, "on_epoch_end"))):
             fix = "Add () to make one" if isinstance(dataset, type) else "If its [i] is one sample, use FromIndexable"
             raise TypeError(f"FromPyDataset takes a keras.utils.PyDataset; got {brief(dataset)}. {fix}.")
-        if is_image_iterator(dataset):  # its seed goes by the batches that one copy has made, so the loader's rules
-            vars(dataset := copy.copy(dataset)).update(lock=None, index_generator=None, seed=None)
+        if is_image_iterator(dataset):
+            # Its own seed counts the batches that one copy has made, so the loader's seed must decide instead.
+            dataset = copy.copy(dataset)
+            vars(dataset).update(lock=None, index_generator=None, seed=None)
         self._epochs = Epochs(dataset)
         self._copies: dict[tuple[int, int], tuple[SeededCopy, set[int]]] = {}
         self._writes = False
@@ -46,7 +48,7 @@ class FromPyDataset(Source):
             )
         if signature is None:
             raise missing_signature("FromPyDataset", self._first_rows())
-        self.signature = self._given = declared(signature)  # a subclass may declare what it makes of the rows
+        self.signature = self._given = declared(signature)  # A subclass may replace `signature`, but not `_given`.
 
     def items(self) -> Iterable[int]:
         if (size := self._epochs.size) is None:
@@ -70,14 +72,15 @@ class FromPyDataset(Source):
         return [slot.get(batch) for slot in Slot.all(self._given)]
 
     def _batch(self, item: int, rng: np.random.Generator) -> Any:
+        """One batch, from this worker's copy of the dataset as it stands in the epoch."""
         key = key_of(rng.loader_seed, rng.epoch) if self._epochs.varies and isinstance(rng, Rng) else (0, 0)
-        unused = rng.bit_generator.state  # a second try must draw as the first did
+        unused = rng.bit_generator.state  # A second try must draw what the first did.
 
         def read(may_write: bool) -> Any:
             if may_write and not self._writes:
                 self._writes, self._copies, rng.bit_generator.state = True, {}, unused
             own, numbers_read = self._copies.get(key, (None, set()))
-            if own is None or (self._writes and item in numbers_read):  # it may have scaled those rows in place
+            if own is None or (self._writes and item in numbers_read):  # It may have changed those rows in place.
                 own, numbers_read = SeededCopy(self._epochs.copy_of(self._epochs.dataset_in(*key), self._writes)), set()
                 self._copies = dict([*self._copies.items(), (key, (own, numbers_read))][-2:])
             if self._writes:
@@ -89,7 +92,7 @@ class FromPyDataset(Source):
         return sharing_if_possible(read)
 
     def _first_rows(self) -> Iterator[Any]:
-        """From several batches, as an axis that is padded to each batch's longest is the same within one."""
+        """Rows to suggest a signature from. They come from several batches, as a padded axis varies only among them."""
         numbers = list(itertools.islice(self.items(), 4))
         for number in numbers:
             batch = as_numpy(self._batch(number, np.random.default_rng(0)))
@@ -130,7 +133,7 @@ def _outline(value: Any) -> str:
 
 
 def _rows(batch: Any, size: int | None = None) -> Iterable[Any]:
-    """Without a signature to go by. A list of arrays is several inputs, unless it is as long as the batch."""
+    """The rows of a batch that has no signature. A list of arrays is several inputs, unless it has one for each row."""
     if isinstance(batch, Mapping | tuple):
         parts = list(batch.values()) if isinstance(batch, Mapping) else batch
         size = next((len(part) for part in parts if isinstance(part, np.ndarray) and part.ndim), size)

@@ -22,17 +22,20 @@ Result = TypeVar("Result")
 _HOOKS = "on_epoch_begin", "on_epoch_end"
 _MANY_BYTES = 1 << 16
 _WATCHED_ARRAYS, _WATCHED_VALUES = 8, 64
-_PATIENCE_S = 10  # with another thread's batch, which may be stuck for good
+_PATIENCE_S = 10  # The longest wait for another thread's batch, which may be stuck for good.
 _READ_ONLY = re.compile(r"read.?only|not write?able", re.IGNORECASE)
 
 
 def batches_in(dataset: Any) -> int | None:
-    """None if it is endless."""
+    """The number of batches, or None if the dataset is endless."""
     return dataset.num_batches if hasattr(type(dataset), "num_batches") else len(dataset)
 
 
 class Epochs:
-    """Threads share one, since their draws from `np.random` may not repeat, and they must agree all the same.
+    """Makes the dataset of each epoch from that of the epoch before.
+
+    Worker threads share one `Epochs`. Their draws from `np.random` may not repeat, so they could not each work out the
+    same dataset.
 
     Attributes:
         first: The dataset as it was given. It shares the large arrays, which it cannot write to.
@@ -58,11 +61,11 @@ class Epochs:
         self._start()
 
     def _start(self) -> None:
-        self._latest: dict[tuple[int, int], Any] = {}  # two, as requests for them overlap
+        self._latest: dict[tuple[int, int], Any] = {}  # The last two epochs are kept, as their requests overlap.
         self._turn, self._readers = threading.Condition(), 0
 
     def dataset_in(self, seed: int, epoch: int) -> Any:
-        """Copy it before you read from it."""
+        """The dataset as it stands in an epoch. Read only from a copy of it, which `copy_of` makes."""
         if not self.varies:
             return self.first
         if any(_glance(array) != then for array, then in self._watched):
@@ -73,7 +76,7 @@ class Epochs:
             )
         with self._turn:
             if key_of(seed, epoch) not in self._latest:
-                self._turn.wait_for(lambda: not self._readers, _PATIENCE_S)  # they may draw from `np.random` too
+                self._turn.wait_for(lambda: not self._readers, _PATIENCE_S)  # Readers may draw from `np.random` too.
             done = max((at for _, at in self._latest if at <= epoch and key_of(seed, at) in self._latest), default=-1)
             dataset = self._latest.get(key_of(seed, done), self.first)
             for at in range(done + 1, epoch + 1):
@@ -82,7 +85,7 @@ class Epochs:
             return dataset
 
     def copy_of(self, dataset: Any, may_write: bool) -> Copy:
-        """Unless the copy `may_write`, it shares the dataset's large arrays."""
+        """A copy of the dataset. Without `may_write`, it shares the large arrays, and cannot write to them."""
         as_they_were = {id(generator): pickled for generator, pickled in self._first_generators}
 
         def stand_in(value: Any) -> Any:
@@ -104,6 +107,8 @@ class Epochs:
                 self._turn.notify_all()
 
     def _advanced(self, before: Any, seed: int, epoch: int) -> Any:
+        """A copy of the dataset `before`, on which the hooks that lead into this epoch have run."""
+
         def run(may_write: bool) -> Any:
             dataset = self.copy_of(before, may_write).value
             GlobalSeeder().seed(int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]))
@@ -117,7 +122,7 @@ class Epochs:
         try:
             dataset = sharing_if_possible(run)
         except Exception as error:
-            vars(error)["fatal"] = True  # every batch of the epoch would fail
+            vars(error)["fatal"] = True  # Skipping is of no use, as every batch of the epoch would fail.
             raise
         finally:
             GlobalSeeder().restore(items_draws)
@@ -131,7 +136,7 @@ class Epochs:
 
 
 def sharing_if_possible(run: Callable[[bool], Result]) -> Result:
-    """`run(may_write)`. Large arrays are copied only for code that has tried to write to one."""
+    """Calls `run(may_write=False)`, and calls it again with True if it has tried to write to a shared array."""
     draws = GlobalSeeder().save()
     try:
         return run(False)
@@ -143,12 +148,13 @@ def sharing_if_possible(run: Callable[[bool], Result]) -> Result:
 
 
 def is_image_iterator(dataset: Any) -> bool:
-    """What the `flow` methods of `ImageDataGenerator` return."""
+    """Whether the dataset comes from one of the `flow` methods of `ImageDataGenerator`."""
     return is_a(dataset, "keras", "Iterator")
 
 
 def key_of(seed: int, epoch: int) -> tuple[int, int]:
-    return seed if epoch else 0, epoch  # a cache asks for epoch 0, with another seed for each item
+    """What decides the dataset of an epoch. Epoch 0 ignores the seed, as a cache has another seed for each item."""
+    return seed if epoch else 0, epoch
 
 
 def _has_own(dataset: Any, hook: str) -> bool:
@@ -158,12 +164,15 @@ def _has_own(dataset: Any, hook: str) -> bool:
 
 
 def _is_mapped(data: Any) -> bool:
-    """From a file that cannot be written to, and may be larger than memory."""
+    """Whether the data is mapped from a file that cannot be written to, and may be larger than memory."""
     return isinstance(data, np.ndarray) and (getattr(data, "mode", None) == "r" or _is_mapped(data.base))
 
 
 def _read_only(data: Any, shared: list[np.ndarray]) -> Any:
-    """A view of an array of data. Indexes and names are copied, as they are what is usually shuffled."""
+    """A read-only view of a large array, which is also added to `shared`. It is None for any value to be copied.
+
+    Arrays of indexes and names are copied, as they are what a dataset usually shuffles.
+    """
     if not isinstance(data, np.ndarray) or data.nbytes < _MANY_BYTES:
         return None
     if data.ndim == 1 and data.dtype.kind != "f" and not _is_mapped(data):
@@ -174,5 +183,6 @@ def _read_only(data: Any, shared: list[np.ndarray]) -> Any:
 
 
 def _glance(array: np.ndarray) -> bytes:
+    """A few scattered values of the array, which show if it has been shuffled in place."""
     some = array.flat[np.arange(_WATCHED_VALUES) * 0x9E3779B97 % array.size]
     return repr(some.tolist()).encode() if some.dtype.hasobject or some.dtype.names else some.tobytes()

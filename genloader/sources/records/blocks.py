@@ -1,7 +1,7 @@
 """Makes blocks of parsed records: gives each column its field's dtype and shape, and finds the records that fail."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -11,12 +11,33 @@ from genloader.arguments import require
 from genloader.pipeline.failures import Failed
 from genloader.spec.field import Field
 
+_RUN_BYTES = 2**19
+
 Fill = bool | int | float | str
 Missing = Fill | Mapping[str, Fill]
 
 
 class BadRecord(Exception):
     """Some record of a block does not suit the signature. The message is exact once the block has only that record."""
+
+
+def in_runs(records: Iterable[Any], most: int, size_of: Callable[[Any], int] | None = None) -> Iterator[list]:
+    """Lists of up to `most` records, or of about 512 KiB by `size_of`. Those before any damage come first."""
+    run, total = [], 0
+    try:
+        for record in records:
+            run.append(record)
+            if size_of:
+                total += size_of(record)
+            if len(run) == most or total > _RUN_BYTES:
+                yield run
+                run, total = [], 0
+    except ValueError:
+        if run:
+            yield run
+        raise
+    if run:
+        yield run
 
 
 def sift_rows(

@@ -1,9 +1,11 @@
 """CSV files of any size. Their layout is found by the rules of `tables/table.py`, as a manifest's is."""
 
 import contextlib
+import contextvars
+import functools
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -20,21 +22,25 @@ from genloader.sources.records.blocks import (
     cast_exactly,
     checked_missing,
     fill_for,
+    in_runs,
     objects,
     sift_rows,
 )
+from genloader.sources.records.csv_parts import FileTable, scan_in_workers
+from genloader.sources.records.index import SPARE_CORES, Found
 from genloader.sources.records.items import RecordFile
-from genloader.sources.records.packed_rows import TableSource
+from genloader.sources.records.packed_rows import TableSource, packed_blocks
 from genloader.sources.records.pieces import Paths, Piece
 from genloader.sources.tables.cells import (
     column_key,
     doubtful_thousands,
+    first_code,
     is_meant_as_number,
     is_missing,
     is_number,
     to_number,
 )
-from genloader.sources.tables.rows import NumberedLines, Row
+from genloader.sources.tables.rows import Row
 from genloader.sources.tables.table import Table
 from genloader.spec.field import Field
 
@@ -43,10 +49,12 @@ CellType = Literal["int64", "float32", "float64", "string"]
 # The columns' types follow from the first file's first rows: so many, or fewer if they have more cells than this.
 TYPED_ROWS, _TYPED_CELLS = 10_000, 500_000
 _BLOCK_CELLS, _LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 2**16, 64, 2048
+# A worker pays for its start only with this much of a file to parse. This process can keep only so many of them busy.
+BYTES_PER_WORKER, _MOST_WORKERS = 2**23, 16
 
 _WHOLE = re.compile(r"[-+]?[0-9]+")
-_CODE = re.compile(r"0[0-9]+|[0-9]{19,}")  # such as a postcode, which would lose digits as a number
-_PLAIN_NUMBERS = re.compile(r"[-+.0-9eE]*")
+_PLAIN_NUMBERS = re.compile(r"[-+.0-9eE\n]*")  # the cells of a column, with a line feed around each
+_LEADING_ZERO = re.compile(r"\n0[0-9]+\n")
 
 
 class _Part(NamedTuple):
@@ -55,28 +63,42 @@ class _Part(NamedTuple):
     names: list[str]
     dtype: str
     is_vector: bool
+    is_guessed: bool  # Whether the type follows from the first cells alone.
 
 
-class _FileTable(Table):
-    """A table in a file that may be behind a URL. A row of the wrong width is passed on, to fail on its own."""
+class _Parser(NamedTuple):
+    """Makes a table's rows into blocks. Workers that help with an index get this, and not the user's source."""
 
-    def __init__(self, file: Piece, lines: Callable[[], Iterator[str]], source: "Csv", names: list[str]) -> None:
-        self._read_lines = lines
-        keys = set(map(column_key, names))
+    parts: list[_Part]
+    fills: dict[str, Any]
+    fields: list[Field]
 
-        def is_header(cells: list[str]) -> bool:
-            return keys <= set(map(column_key, cells))
+    def scan(self, table: Table) -> Iterator[Found]:
+        return packed_blocks(self.blocks(table), self.fields)
 
-        super().__init__(file.path, source.encoding, is_header, source.quotes)  # type: ignore[arg-type]
-        if not self.header_line:
-            raise bad_file(file.path, "a header must come first, with a name for each column")
+    def blocks(self, table: Table) -> Iterator[list | Failed]:
+        positions, width = {name: table.position(name) for name in self.fills}, len(table.names)
+        fills = [[fill_for(self.fills[name], Field((), part.dtype)) for name in part.names] for part in self.parts]
 
-    def _lines(self) -> NumberedLines:
-        return enumerate(self._read_lines(), 1)
+        def columns_of(run: list[Row], rows: range) -> list:
+            some = [row.cells for row in run[rows.start : rows.stop]]
+            if set(map(len, some)) != {width}:
+                cure = f"Fill in every cell, and put quotes around those that hold {table.separator!r}"
+                raise BadRecord(f"{len(some[0])} cell(s) for {width} column(s). {cure}")
+            cells, columns = list(zip(*some)), []
+            for part, own_fills in zip(self.parts, fills):
+                read = [
+                    _column(name, cells[positions[name]], part, fill, table.has_decimal_commas)
+                    for name, fill in zip(part.names, own_fills)
+                ]
+                columns.append(np.stack(read, axis=1) if part.is_vector else read[0])
+            return columns
 
-    def _fit_to_width(self, row: Row) -> None:
-        with contextlib.suppress(ValueError):
-            super()._fit_to_width(row)
+        def error_of(run: list[Row], at: int, cause: str) -> ValueError:
+            return bad_file(table.path, cause, run[at].line)
+
+        for run in in_runs(table.rows(), min(max(_BLOCK_CELLS // width, _LEAST_BLOCK_ROWS), _MOST_BLOCK_ROWS)):
+            yield from sift_rows(range(len(run)), functools.partial(columns_of, run), functools.partial(error_of, run))
 
 
 class Csv(TableSource):
@@ -89,8 +111,8 @@ class Csv(TableSource):
         paths: A path, a glob, a range such as `"part-{000..099}.csv.gz"`, an fsspec URL, or a list of those.
         columns: The parts of the sample, such as `[["age", "income"], "label"]`. A part is a column's name, a list of
             columns of numbers to make one vector of, or a dict of those two.
-        missing: What fills an empty or `NA` cell: one value for every column that can hold it, or a dict of values by
-            column. Without it, a missing number is an error.
+        missing: What fills an empty cell, or an `NA` among numbers: one value for every column that can hold it, or a
+            dict of values by column. Without it, a missing number is an error.
         types: The types of columns whose first cells mislead, such as `{"price": "float32", "zip": "string"}`.
         dtype: The type of fractions and vectors. By default it is float32, and values that float32 cannot tell apart,
             such as time stamps or ids, are an error.
@@ -147,8 +169,11 @@ class Csv(TableSource):
             dtype = self._types[table.names[at]]
             if is_in_vector and dtype == "string":
                 words = (cell for cell in cells[at] if not (is_number(cell) or is_missing(cell)))
-                example = f" holds {brief(word)}" if (word := next(words, None)) else " is read as text"
-                raise table.bad_header(f"a list inside columns makes a vector of numbers, but {brief(name)}{example}")
+                if (word := next(words, None)) or at in stated:
+                    found = f"holds {brief(word)}" if word else "is stated to be text"
+                    raise table.bad_header(
+                        f"a list inside columns makes a vector of numbers, but {brief(name)} {found}"
+                    )
             dtype = (self.dtype or "float32") if is_in_vector else dtype
             if at in fill_at and fill_for(fill_at[at], Field((), dtype)) is None:
                 raise ValueError(f"missing gives {brief(fill_at[at])} for {brief(name)}, which is {dtype}.")
@@ -159,12 +184,13 @@ class Csv(TableSource):
             return dtype
 
         def single(name: str) -> Field:
-            self._parts.append(_Part([name], type_of(name, False), is_vector=False))
+            is_guessed = table.position(name) not in stated
+            self._parts.append(_Part([name], type_of(name, False), is_vector=False, is_guessed=is_guessed))
             return Field((), self._parts[-1].dtype)
 
         def vector(names: list[str]) -> Field:
             (dtype,) = {type_of(name, True) for name in names}
-            self._parts.append(_Part(names, dtype, is_vector=True))
+            self._parts.append(_Part(names, dtype, is_vector=True, is_guessed=False))
             return Field((len(names),), dtype)
 
         if self.columns is None:
@@ -181,49 +207,37 @@ class Csv(TableSource):
             if blurred_columns(values[:, None]):
                 raise bad_file(table.path, needs_float64(name))
 
-    def _table(self, file: Piece) -> Table:
-        def lines() -> Iterator[str]:
-            with self._open(file) as opened, decompressed(file.path, opened, compression_of(file.path)) as stream:
-                yield from text.lines_in(file.path, stream, self.encoding)
+    def _table(self, file: Piece) -> FileTable:
+        context = contextvars.copy_context()  # An index's progress is then counted even if another thread reads.
 
-        return _FileTable(file, lines, self, self._names)
+        def read_runs() -> Iterator[list[str]]:
+            with (
+                context.copy().run(self._open, file) as opened,
+                decompressed(file.path, opened, compression_of(file.path)) as stream,
+            ):
+                yield from text.runs_of_lines(file.path, stream, self.encoding)
+
+        return FileTable(file.path, read_runs, self.encoding, self.quotes, self._names)
+
+    @property
+    def _parser(self) -> _Parser:
+        return _Parser(self._parts, self._fills, self._fields)
 
     def _blocks(self, piece: Piece) -> Iterator[list | Failed]:
         table = self._table(piece)
-        positions = {name: table.position(name) for name in self._names}
-        fills = [[fill_for(self._fills[name], Field((), dtype)) for name in names] for names, dtype, _ in self._parts]
+        yield from self._parser.blocks(table)
+        self._check_quotes(table)
 
-        def sifted(run: list[Row]) -> Iterator[list | Failed]:
-            def columns_of(rows: range) -> list:
-                some = [row.cells for row in run[rows.start : rows.stop]]
-                if set(map(len, some)) != {width := len(table.names)}:
-                    cure = f"Fill in every cell, and put quotes around those that hold {table.separator!r}"
-                    raise BadRecord(f"{len(some[0])} cell(s) for {width} column(s). {cure}")
-                cells, columns = list(zip(*some)), []
-                for (names, dtype, is_vector), own_fills in zip(self._parts, fills):
-                    read = [
-                        _column(name, cells[positions[name]], dtype, fill, table.has_decimal_commas)
-                        for name, fill in zip(names, own_fills)
-                    ]
-                    columns.append(np.stack(read, axis=1) if is_vector else read[0])
-                return columns
+    def _scan(self, file: Piece) -> Iterator[Found]:
+        table, parser = self._table(file), self._parser
+        workers = min(SPARE_CORES.get(), (file.size or 0) // BYTES_PER_WORKER, _MOST_WORKERS)
+        yield from scan_in_workers(table, parser.scan, workers) if workers else parser.scan(table)
+        self._check_quotes(table)
 
-            return sift_rows(range(len(run)), columns_of, lambda at, cause: bad_file(piece.path, cause, run[at].line))
-
-        size, run = min(max(_BLOCK_CELLS // len(table.names), _LEAST_BLOCK_ROWS), _MOST_BLOCK_ROWS), list[Row]()
-        try:
-            for row in table.rows():
-                run.append(row)
-                if len(run) == size:
-                    yield from sifted(run)
-                    run = []
-        except ValueError:
-            yield from sifted(run) if run else ()
-            raise
-        yield from sifted(run) if run else ()
+    def _check_quotes(self, table: Table) -> None:
         for part in self._parts:
             if part.dtype == "string":
-                table.check_quotes(positions[part.names[0]])
+                table.check_quotes(table.position(part.names[0]))
 
     def _recipe(self) -> str:
         return ascii(("csv", self._parts, self._fills, self._types, self.encoding, self.quotes))
@@ -238,9 +252,10 @@ class Csv(TableSource):
         table = self._table(file.piece)
         at, types = table.position(name), {column_key(one): dtype for one, dtype in self._types.items()}
         dtype = self._types.get(name) or types[column_key(name)]
+        is_guessed = column_key(name) not in map(column_key, self.types or ())
         for _, cells in table.rows():
             cell = cells[at] if len(cells) == len(table.names) else ""
-            if dtype == "string" or not cell:
+            if dtype == "string" or not cell or (is_guessed and _LEADING_ZERO.fullmatch(f"\n{cell}\n")):
                 yield cell or None
             elif _WHOLE.fullmatch(cell) and dtype == "int64":
                 yield int(cell)
@@ -277,17 +292,20 @@ def _type_of(cells: Sequence[str], fill: Any, floats: str) -> str:
     present = [cell for cell in set(cells) if not is_missing(cell)]
     if not present:
         return "string" if fill is None or isinstance(fill, str | bytes) else floats
-    if not all(map(is_number, present)) or any(map(_CODE.fullmatch, present)):
+    if not all(map(is_number, present)) or first_code(present):
         return "string"
     has_gap = len(present) < len(set(cells))
     has_fraction = has_gap and isinstance(fill, float) and not fill.is_integer()  # as NaN is
     return "int64" if all(map(_WHOLE.fullmatch, present)) and not has_fraction else floats
 
 
-def _column(name: str, cells: Sequence[str], dtype: str, fill: Any, has_decimal_commas: bool) -> np.ndarray:
-    if dtype == "string":
-        return objects(cells if fill is None else [fill if is_missing(cell) else cell for cell in cells])
-    joined, is_whole = "".join(cells), dtype == "int64"
+def _column(name: str, cells: Sequence[str], part: _Part, fill: Any, has_decimal_commas: bool) -> np.ndarray:
+    if (dtype := part.dtype) == "string":
+        return objects(cells if fill is None else [cell or fill for cell in cells])
+    joined, is_whole = "\n".join(["", *cells, ""]), dtype == "int64"
+    if part.is_guessed and (code := _LEADING_ZERO.search(joined)):
+        cause = f"column {brief(name)} holds {brief(code[0].strip())}, which would lose digits as a number"
+        raise BadRecord(f"{cause}. Pass types={{{brief(name)}: 'string'}} for codes, or {dtype!r} for numbers")
     try:
         if _PLAIN_NUMBERS.fullmatch(joined) and not (has_decimal_commas and "." in joined):
             with contextlib.suppress(ValueError):  # The slower way below names the cause.

@@ -12,18 +12,21 @@ leaves nothing that is taken for an index, and jobs that start together do the w
 """
 
 import contextlib
+import copy
 import errno
 import hashlib
 import io
 import itertools
+import math
 import operator
 import os
 import shutil
 import struct
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -42,6 +45,10 @@ _TRAILER = struct.Struct("<16sqqq?")  # the file's stamp and time of change, the
 _CHEAPER_THAN_A_READ_BYTES = 2048  # To copy so many bytes that are not wanted costs less than a further read.
 _LOCK_POLL_S = 0.2
 _ELSEWHERE = "Pass stream=True to read the files without an index, or set GENLOADER_HOME to another folder."
+
+
+# How many processes the scan in this thread may start. Files that are indexed together share the cores by size.
+SPARE_CORES = ContextVar("SPARE_CORES", default=0)
 
 
 class Spans(NamedTuple):
@@ -85,12 +92,13 @@ def index_folder() -> Path:
 class Index:
     """The index of a whole file. `recipe` holds all else that decides its contents, such as the file's encoding.
 
-    Its name leaves out the file's version, so the index of a file that has changed replaces the earlier one.
+    Its name starts with a hash of the file's path alone, by which all the indexes of one file are found.
     """
 
     def __init__(self, folder: Path, file: Piece, recipe: str) -> None:
         self.file, self._stamp = file, _digest(file.size, file.version)
-        self._path = os.path.join(folder, _digest(os.fspath(file.path), recipe).hex())
+        self._prefix = _digest(os.fspath(file.path)).hex()
+        self._path = os.path.join(folder, f"{self._prefix}-{_digest(recipe).hex()}")
 
     def length(self) -> int | None:
         """The number of records, or None if the index has yet to be built."""
@@ -129,8 +137,12 @@ class Index:
         try:
             if (length := self.length()) is None:
                 with _explained(folder, self.file):
-                    with open(unfinished, "wb") as stored, tempfile.TemporaryFile(dir=folder) as table:
-                        length = self._write(scan, stored, table)
+                    with (
+                        open(unfinished, "wb") as stored,
+                        tempfile.TemporaryFile(dir=folder) as table,
+                        contextlib.closing(_ending_in_its_damage(scan(self.file))) as scanned,  # It may have workers.
+                    ):
+                        length = self._write(scanned, stored, table)
                     os.replace(unfinished, self._path)
             return length
         finally:
@@ -138,9 +150,23 @@ class Index:
             unfinished.unlink(missing_ok=True)
             lock.release()
 
-    def _write(self, scan: Callable[[Piece], Iterable[Found]], stored: BinaryIO, table: BinaryIO) -> int:
+    def remove_if_outdated(self, name: str) -> None:
+        """Removes the index of that name, which is one of the same file, unless it is of the file as it is now.
+
+        An index that another job is writing is left alone. If a job still wants a removed index, it builds it again.
+        """
+        import filelock
+
+        other = copy.copy(self)
+        other._path = os.path.join(os.path.dirname(self._path), name)
+        with contextlib.suppress(OSError), filelock.FileLock(f"{other._path}.lock", timeout=0):  # Timeout is one too.
+            Path(f"{other._path}.unfinished").unlink(missing_ok=True)
+            if other.length() is None:
+                os.unlink(other._path)
+
+    def _write(self, scanned: Iterable[Found], stored: BinaryIO, table: BinaryIO) -> int:
         changed_ns, is_in_place = self._changed_ns(), False
-        for found in _ending_in_its_damage(scan(self.file)):
+        for found in scanned:
             if isinstance(found, Failed):
                 message = str(found.error).encode(errors="surrogateescape")
                 table.write(ENTRY.pack(stored.tell(), ~len(message), 0))
@@ -189,12 +215,18 @@ def build_missing(
     lengths: list[Any] = [index.length() for index in indexes]
     if not (missing := [at for at, length in enumerate(lengths) if length is None]):
         return lengths
+    import joblib
+
     files = [indexes[at].file for at in missing]
-    _refuse_if_too_large(Path(indexes[0]._path).parent, sum(map(bytes_needed, files)))
+    folder = Path(indexes[0]._path).parent
+    _remove_outdated(folder, [indexes[at] for at in missing])
+    _refuse_if_too_large(folder, sum(map(bytes_needed, files)))
+    total, cores = sum(file.size or 0 for file in files), joblib.cpu_count()
     is_stopped, counting = threading.Event(), threading.Lock()
 
     def build(index: Index) -> int:
         left = index.file.size or 0
+        SPARE_CORES.set(math.ceil(cores * left / total) if left and cores > 1 else 0)
 
         def on_progress(count: int) -> None:
             nonlocal left
@@ -208,8 +240,7 @@ def build_missing(
         on_progress(left)
         return length
 
-    total = sum(file.size or 0 for file in files)
-    with progress_bar("Indexing", total or None, "B") as bar, ThreadPoolExecutor(os.cpu_count()) as pool:
+    with progress_bar("Indexing", total or None, "B") as bar, ThreadPoolExecutor(cores) as pool:
         try:
             futures = {pool.submit(build, indexes[at]): at for at in missing}
             for future in as_completed(futures):
@@ -218,6 +249,18 @@ def build_missing(
             is_stopped.set()
             pool.shutdown(cancel_futures=True)
     return lengths
+
+
+def _remove_outdated(folder: Path, indexes: Iterable[Index]) -> None:
+    """Removes what was built for earlier versions of these indexes' files, by any recipe, and what kills have left."""
+    by_prefix = {index._prefix: index for index in indexes}
+    try:
+        names = {name.removesuffix(".unfinished") for name in os.listdir(folder) if not name.endswith(".lock")}
+    except OSError:  # There is no such folder yet, or the build will say what is wrong with it.
+        return
+    for name in names:
+        if index := by_prefix.get(name.partition("-")[0]):
+            index.remove_if_outdated(name)
 
 
 def _refuse_if_too_large(folder: Path, needed: int) -> None:
@@ -243,7 +286,7 @@ def _explained(folder: Path, file: Piece) -> Iterator[None]:
         raise refusal(f"{message} {_ELSEWHERE}", OSError) from None
 
 
-def _ending_in_its_damage(found: Iterable[Found]) -> Iterator[Found]:
+def _ending_in_its_damage(found: Iterable[Found]) -> Generator[Found, None, None]:
     """Damage to a file becomes its last record, a bad one, so that `on_error="skip"` keeps the records before it."""
     try:
         yield from found

@@ -150,17 +150,19 @@ class Records(Sequence):
         return Records(self._files, self._firsts, self._positions(places))
 
     def _gl_values(self, name: str) -> np.ndarray | None:
+        """A column named "path" or "row" comes before the record's own attribute, which a function can still give."""
+        columns = self._files[0].columns
+        if columns is not None and name in columns.names:
+            chosen, values = self._chosen, columns.values(name)
+            return values if isinstance(chosen, range) and chosen == range(len(values)) else values[np.asarray(chosen)]
         if name == "path":
             paths = np.fromiter((file.piece.path for file in self._files), object, len(self._files))
             return paths[self._gl_rows(0, len(self))[0]]
         if name == "row":
             return self._gl_rows(0, len(self))[1]
-        if (columns := self._files[0].columns) is None:
-            return None
-        if name not in columns.names:
+        if columns is not None:
             raise ValueError(_no_column(name, columns))
-        chosen, values = self._chosen, columns.values(name)
-        return values if isinstance(chosen, range) and chosen == range(len(values)) else values[np.asarray(chosen)]
+        return None
 
     def _gl_paths(self) -> list[str]:
         return [os.fspath(file.piece.path) for file in self._files]

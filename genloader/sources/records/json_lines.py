@@ -20,6 +20,7 @@ from genloader.sources.records.blocks import (
     checked_missing,
     column_of,
     fill_for,
+    objects,
     sift_rows,
 )
 from genloader.sources.records.items import Record
@@ -278,7 +279,7 @@ def _strings(values: list, field: Field) -> np.ndarray:
         "".join(itertools.filterfalse(str.isascii, values)).encode()
     except UnicodeError:
         raise BadRecord("holds half of a surrogate pair, which is no character") from None
-    return np.fromiter(values, object, len(values))
+    return objects(values)
 
 
 def _numbers(values: list, field: Field) -> np.ndarray:

@@ -105,12 +105,13 @@ class LineSource(RecordSource):
 
     @property
     def _stored_encoding(self) -> str:
-        """That of the records in an index, whether they are unpacked or not."""
+        """The encoding of the records in an index, whether they are unpacked or not."""
         return self.encoding if _can_be_cut(self.encoding) else "utf-8"
 
     def _spans(self, file: Piece) -> Iterator[Found]:
         """The lines of a file, each with its CR if it ends in CRLF."""
-        start, position, number = 0, 0, 1  # of the line that has begun, of the chunk, and of that line
+        start, number = 0, 1  # the first byte and the number of the line that has begun
+        position = 0  # the first byte of the chunk
         with self._open(file) as opened, self._open(file) as other:
 
             def is_blank(start: int, size: int) -> bool:
@@ -159,7 +160,7 @@ class LineSource(RecordSource):
     # Pieces
 
     def _pieces(self) -> list[Piece]:
-        files = self._for_each_file(lambda file: file)
+        files = self._listed_files()
         if all(file.size == 0 for file in files):
             raise bad_file(files[0].path, "the file is empty" + (", as are the others" if len(files) > 1 else ""))
         total = sum(file.size or 0 for file in files)

@@ -5,7 +5,7 @@ head holds the plain fields, and the size in bytes and the shape of each other f
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,9 +33,7 @@ class TableSource(RecordSource):
         self.signature, self._fields = signature, [slot.field for slot in Slot.all(signature)]
 
     def _scan(self, file: Piece) -> Iterator[Found]:
-        fields = self._fields
-        for block in self._blocks(file):
-            yield block if isinstance(block, Failed) else Unpacked(rows := _packed(block, fields), [0] * len(rows))
+        return packed_blocks(self._blocks(file), self._fields)
 
     def _decode(self, records: list[bytes], items: Sequence[Record]) -> list:
         fields = self._fields
@@ -65,6 +63,11 @@ def head_type(fields: list[Field]) -> np.dtype:
             for at, field in enumerate(fields)
         ]
     )
+
+
+def packed_blocks(blocks: Iterable[list | Failed], fields: list[Field]) -> Iterator[Found]:
+    for block in blocks:
+        yield block if isinstance(block, Failed) else Unpacked(rows := _packed(block, fields), [0] * len(rows))
 
 
 def _packed(columns: list, fields: list[Field]) -> list[bytes]:

@@ -96,6 +96,9 @@ class StoredFiles(Source):
     def _whole_files(self) -> Iterator[Piece]:
         return map(self._whole, self._files())
 
+    def _listed_files(self) -> list[Piece]:
+        return self._for_each_file(lambda file: file)
+
     def _for_each_file(self, function: Callable[[Piece], Any]) -> list:
         """The function's result for each whole file, in order. Remote files are looked at several at a time."""
         found = list(self._files())

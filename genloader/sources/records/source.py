@@ -25,8 +25,8 @@ from genloader.sources.records.pieces import Paths, Piece, StoredFiles
 from genloader.spec.block import Block
 from genloader.spec.signature import Slot
 
-_VALUES_AT_ONCE = 4096  # of a column
-_TRIAL_BYTES = 2**18  # of a compressed file, which show how much it grows when it is unpacked
+_VALUES_AT_ONCE = 4096  # A column is read and stored in lists of this length.
+_TRIAL_BYTES = 2**18  # The start of a compressed file is unpacked in such steps, to learn how much the file grows.
 _MOST_TRIAL_OUTPUT = 2**26
 
 
@@ -37,7 +37,7 @@ class RecordSource(StoredFiles):
     their bytes in `_decode`. Keys such as `stratify="label"` go through `_column_names` and `_values`.
     """
 
-    _ragged_tile = 1024  # records to a call, as each call opens every file that has one of them
+    _ragged_tile = 1024  # Many records are read in one call, as each call opens every file that has one of them.
 
     def __init__(self, paths: Paths, stream: bool | None, storage_options: Mapping[str, Any] | None) -> None:
         self.stream = None if stream is None else flag("stream", stream)
@@ -46,7 +46,7 @@ class RecordSource(StoredFiles):
     def items(self) -> Sequence:
         if self._is_streamed:
             return self._pieces()
-        pieces, recipe, folder = self._for_each_file(lambda file: file), self._recipe(), index_folder()
+        pieces, recipe, folder = self._listed_files(), self._recipe(), index_folder()
         lengths = build_missing([Index(folder, piece, recipe) for piece in pieces], self._scan, self._bytes_needed)
         if not any(lengths):
             cause = "the file is empty" if pieces[0].size == 0 else "the file has no records"
@@ -90,7 +90,7 @@ class RecordSource(StoredFiles):
     # Pieces
 
     def _pieces(self) -> list[Piece]:
-        return self._for_each_file(lambda file: file)
+        return self._listed_files()
 
     def _samples_in(self, piece: Piece) -> Iterator[Any]:
         blocks = (
@@ -157,11 +157,13 @@ class RecordSource(StoredFiles):
             return self._decode(records, items)
         except BadRecord as bad:
             cause = str(bad)
-        for item in items if len(items) > 1 else ():  # One of them raises, with its own place and cause.
-            self._read([item])
+        if len(items) > 1:
+            for item in items:  # One of them raises, with its own place and cause.
+                self._read([item])
         raise self._bad_record(file.piece, places[-1], cause)
 
     def _stored(self, file: RecordFile, recipe: str, rows: Sequence[int]) -> tuple[list[bytes], Sequence[int]]:
+        """The bytes and the places of some records of a file, through its index."""
         if (index := file.indexes.get(recipe)) is None:
             index = file.indexes[recipe] = Index(index_folder(), file.piece, recipe)
         try:
@@ -184,13 +186,16 @@ class RecordSource(StoredFiles):
             yield from self._values_in_rows(file, recipe, range(start, min(start + _VALUES_AT_ONCE, length)), name)
 
     def _values_in_rows(self, file: RecordFile, recipe: str, rows: range, name: str) -> list:
+        """If a record among the rows is bad, each half is tried in the same way until that record stands alone."""
         try:
             return self._values_in(self._stored(file, recipe, rows)[0], name)
         except ACCESS_ERRORS:
             raise
         except (ValueError, BadRecord):
-            halves = (rows[: len(rows) // 2], rows[len(rows) // 2 :]) if len(rows) > 1 else ()
-            return [value for half in halves for value in self._values_in_rows(file, recipe, half, name)] or [None]
+            if len(rows) == 1:
+                return [None]
+        halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+        return [value for half in halves for value in self._values_in_rows(file, recipe, half, name)]
 
     def _values_in(self, records: list[bytes], name: str) -> list:
         raise NotImplementedError

@@ -100,7 +100,7 @@ class TarShards(RecordSource):
                 self.signature = shaped(columns, single, _refuse_vector)
 
     def sample(self, item: Record, rng: np.random.Generator) -> Any:
-        # It is written again to say that samples are read singly, as a block of large files would gain nothing.
+        # A class that writes `sample` and not `sample_many` is read singly. Blocks of large files would gain nothing.
         return super().sample(item, rng)
 
     @property

@@ -17,7 +17,7 @@ from genloader.pipeline.failures import Failed
 from genloader.sources.adapters.foreign_samples import declared
 from genloader.sources.adapters.guessed_signature import FEW_SAMPLES, missing_signature
 from genloader.sources.files import LocatedBytes, Location, bad_file, compression_of, decompressed
-from genloader.sources.records.blocks import BadRecord, cast_exactly, objects, sift_rows
+from genloader.sources.records.blocks import BadRecord, cast_exactly, in_runs, objects, sift_rows
 from genloader.sources.records.index import Found, Spans, Unpacked
 from genloader.sources.records.items import Record
 from genloader.sources.records.pieces import Paths, Piece
@@ -27,7 +27,7 @@ from genloader.spec.field import Field
 MAX_RECORD_BYTES = 2**31 - 1  # protobuf's own limit
 
 _HEADER, _CHECKSUM_BYTES = struct.Struct("<QI"), 4
-_BLOCK_BYTES, _MOST_BLOCK_ROWS = 2**19, 1024
+_MOST_BLOCK_ROWS = 1024
 _GZIP_START = b"\x1f\x8b"
 _KINDS = {1: "bytes_list", 2: "float_list", 3: "int64_list"}  # by their numbers in a Feature
 _TENSOR_TYPES = {
@@ -117,22 +117,11 @@ class TFRecords(RecordSource):
                 yield size, record
 
     def _runs(self, file: Piece, reads_data: bool = True) -> Iterator[tuple[range, Sequence[int], Sequence[bytes]]]:
-        """Some rows at a time, with their sizes and bytes. Those before any damage come before its error."""
-        first, total, sizes, records = 0, 0, [], []
-        try:
-            for size, record in self._framed(file, reads_data):
-                sizes.append(size)
-                records.append(record)
-                total += len(record)
-                if total > _BLOCK_BYTES or len(sizes) == _MOST_BLOCK_ROWS:
-                    yield range(first, first + len(sizes)), sizes, records
-                    first, total, sizes, records = first + len(sizes), 0, [], []
-        except ValueError:
-            if sizes:
-                yield range(first, first + len(sizes)), sizes, records
-            raise
-        if sizes:
-            yield range(first, first + len(sizes)), sizes, records
+        """Some rows at a time, with their sizes and bytes."""
+        rows = range(0)
+        for run in in_runs(self._framed(file, reads_data), _MOST_BLOCK_ROWS, lambda framed: len(framed[1])):
+            rows, (sizes, records) = range(rows.stop, rows.stop + len(run)), zip(*run)
+            yield rows, sizes, records
 
     def _blocks(self, piece: Piece) -> Iterator[list | Failed]:
         for run, _, records in self._runs(piece):

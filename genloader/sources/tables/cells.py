@@ -20,6 +20,7 @@ SUMMARY_WORDS = TOTAL_WORDS | _spellings("mean,average,avg,median,min,max,minimu
 
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null"}
 _NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:e[-+]?[0-9]+)?|inf|nan)", re.IGNORECASE)
+_CODE = re.compile(r"0[0-9]+|[0-9]{19,}")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:[.,][0-9]{3})+")  # may be 1.500 for fifteen hundred
 
 
@@ -35,6 +36,14 @@ def is_missing(cell: str) -> bool:
 def is_number(cell: str) -> bool:
     """Whether the cell is a number, with a decimal point or a decimal comma."""
     return _NUMBER.fullmatch(cell) is not None
+
+
+def first_code(cells: Iterable[str]) -> str | None:
+    """The first cell that would lose digits as a number, such as the postcode 01234 or an id of over 18 digits.
+
+    One such cell makes its column text, in every source, unless the user has asked for that column as numbers.
+    """
+    return next(filter(_CODE.fullmatch, cells), None)
 
 
 def to_number(cell: str, has_decimal_commas: bool) -> float:

@@ -1,6 +1,7 @@
 """A CSV file or a DataFrame that lists the samples."""
 
 import dataclasses
+import itertools
 import math
 import os
 import re
@@ -25,7 +26,7 @@ from genloader.sources.columns import (
 )
 from genloader.sources.files import full_path
 from genloader.sources.folders.audio import chosen_rate
-from genloader.sources.tables.cells import are_commas_decimal, column_key
+from genloader.sources.tables.cells import are_commas_decimal, column_key, first_code
 from genloader.sources.tables.manifest_boxes import Boxes, default_box_parts
 from genloader.sources.tables.manifest_columns import (
     FILE_KINDS,
@@ -64,9 +65,10 @@ class ManifestItem:
 
     def __getattr__(self, name: str) -> Any:
         values = vars(self).get("_values", {})  # there are none yet while it is unpickled
-        if column_key(name) not in values:
-            raise AttributeError(f"The manifest has no column {brief(name)}; it has {brief(list(values))}.")
-        return values[column_key(name)]
+        if (key := column_key(name)) in values:
+            return values[key]
+        # A split asks every item for attributes that most lack, and `brief` would take half of its time.
+        raise AttributeError(f"The manifest has no column {name!r}; it has {list(itertools.islice(values, 50))}.")
 
     def __repr__(self) -> str:
         shown = {name: str(value) if isinstance(value, Path) else value for name, value in self._values.items()}
@@ -156,8 +158,8 @@ class Manifest(Source):
         path_templates: Paths made of cells, such as `{"id": "train/{}.jpg"}`. A template may name other columns, and
             so make a new one, as in `{"mask": "masks/{id}.png"}`.
         header: The names of the columns, for a file that has none.
-        missing: What fills an empty or `NA` cell: a number for the columns of numbers, a string for those of text, or
-            a dict of values by column, which may name labels too. Without it, a missing number is an error.
+        missing: What fills a gap: a number for the empty or `NA` cells of numbers, a string for the empty cells of
+            text, or a dict of values by column, which may name labels too. Without it, a missing number is an error.
     """
 
     class_names: list[str]
@@ -282,6 +284,12 @@ class Manifest(Source):
         used_keys, vector_keys = list[str](), set[str]()
         shaped([self._parts], used_keys.append, used_keys.extend)
         shaped([self._parts], str, vector_keys.update)
+        for key, kind in kinds.items():
+            is_guessed_number = kind == "number" and key not in stated and key not in vector_keys
+            if is_guessed_number and (code := first_code(cells.columns[key])):
+                if self.columns is None and key in used_keys:
+                    raise self._number_or_code(key, code, cells)
+                kinds[key] = "text"
         first_label = next((key for key in used_keys if kinds[key] in LABEL_KINDS), None)
         if class_names is not None and first_label is None:
             raise ValueError("class_names is given, but the sample has no label. Pass kinds={'the column': 'label'}.")
@@ -312,6 +320,12 @@ class Manifest(Source):
     def _fills_by_column(self) -> dict[str, Any]:
         """What `missing` gives for each column, for a `Preprocessor` to fill the gaps of new rows with."""
         return {key: column._fill for key, column in self._columns.items()}
+
+    def _number_or_code(self, key: str, code: str, cells: Cells) -> ValueError:
+        """A default sample holds numbers but no text, so a guess would either change this column or drop it."""
+        cause = f"column {brief(key)} holds {brief(code)}, which would lose digits as a number"
+        cure = f"Pass kinds={{{brief(key)}: 'number'}} for numbers or 'text' for codes, or name the parts with columns="
+        return bad_table(self.path, f"{cause}. {cure}", cells.lines[cells.columns[key].index(code)])
 
     def _fills(self, table: Headings, cells: Cells, kinds: Mapping[str, Kind]) -> dict[str, Any]:
         """What `missing` gives for each column. One value for all fills no labels, as that would make up a class."""

@@ -155,6 +155,8 @@ class Column:
             cell = str(self._fill)
             if self.kind == "number" and self.has_decimal_commas:
                 cell = cell.replace(".", ",")
+        elif self.kind == "number" and is_missing(cell):
+            return cell  # A written NaN is a gap like any other.
         if self.kind in FILE_KINDS and cell:
             return self.root / os.path.expanduser(cell.replace("\\", "/"))  # It may have been written on Windows.
         if self.kind == "number":
@@ -184,14 +186,14 @@ class Column:
         return value if self.kind == "text" else self._read_file(value, line)
 
     def _read_number(self, value: str | float, line: int) -> float:
+        if isinstance(value, str) and is_missing(value):
+            gap = f"holds {brief(value)}, which is no value" if value else "is empty"
+            raise self._error(f"{gap}. Pass missing= to fill such gaps with a number, or with math.nan", line)
         if isinstance(value, str):
             try:
                 return to_number(value, self.has_decimal_commas)
             except ValueError as error:
-                if is_missing(value):
-                    cure = "Pass missing= to fill such gaps with a number, or with math.nan"
-                else:
-                    cure = f"If the column holds no numbers, pass {self._kinds_argument('text')} or 'label'"
+                cure = f"If the column holds no numbers, pass {self._kinds_argument('text')} or 'label'"
                 raise self._error(f"{error}. {cure}", line) from None
         if self._is_whole and isinstance(value, float):
             raise self._error(f"holds {value}, but the others are whole numbers of up to 18 digits", line)

@@ -13,7 +13,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from genloader.errors import brief
 from genloader.sources.files import bad_file
@@ -67,15 +67,33 @@ def _quoted_rows(path: Path, lines: NumberedLines, separator: str, strict: bool)
                 raise csv.Error(f"the row is over the limit of {MAX_QUOTED_CHARACTERS:,} characters")
             yield line + "\n"
 
-    # The module's own limit is a global, and is less than a long sequence of DNA.
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_QUOTED_CHARACTERS))
     try:
-        for cells in csv.reader(counted_lines(), delimiter=separator, skipinitialspace=True, strict=strict):
+        for cells in _reader(counted_lines(), separator, strict):
             yield Row(first_line, list(map(str.strip, cells)))
             first_line = characters = separators = 0
     except csv.Error as error:
         cause = f"a quote is unclosed or out of place ({error}). If quotation marks are plain text, pass quotes=False"
         raise bad_file(path, cause, first_line) from None
+
+
+def lines_of_whole_rows(lines: list[str], separator: str) -> int:
+    """How many of these lines of a quoted file are left without a last row that goes on beyond them."""
+    if '"' not in "".join(lines):
+        return len(lines)
+    reader, count = _reader([*lines, ""], separator, strict=False), 0  # An unfinished row takes in the empty line.
+    try:
+        for _ in reader:
+            if reader.line_num <= len(lines):
+                count = reader.line_num
+    except csv.Error:  # A cell is over the limit, which `split_rows` reports.
+        return len(lines)
+    return count
+
+
+def _reader(lines: Iterable[str], separator: str, strict: bool) -> Any:
+    # The module's own limit is a global, and is less than a long sequence of DNA.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_QUOTED_CHARACTERS))
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def are_marks_text(path: Path, lines: NumberedLines, separator: str, width: int) -> bool:

@@ -101,6 +101,7 @@ class Table(Headings):
     """
 
     path: Path
+    _reaches_the_end = True  # It is False for a part of a file, whose last row is not the table's last.
 
     def __init__(
         self,
@@ -124,6 +125,7 @@ class Table(Headings):
         if not rows:
             raise bad_file(path, "the file is empty")
         self.header_line, self.names = _given_header(rows[0], names) if names else self._find_header(rows, is_header)
+        self._titles = [row for row in rows if row.line < self.header_line]
         self.first_rows = [row for row in rows if row.line > self.header_line]
         if not self.first_rows:
             raise self.bad_header("the table is empty: no row follows this header")
@@ -165,8 +167,20 @@ class Table(Headings):
                 refuse_joined_rows(self.path, row, self.separator)
             yield row
         for word, line in closing_words.items():
-            if word in TOTAL_WORDS and word_counts[word] == 1:
+            if self._reaches_the_end and word in TOTAL_WORDS and word_counts[word] == 1:
                 raise self.bad_total(f"its only word is {brief(word)}", line)
+
+    def doubt_about_header(self) -> str | None:
+        """Why the row that was taken for the header may be data. It is for callers that expect no particular names."""
+        for line, cells in self._titles:
+            if len(cells) == len(self.names) > 2 and cells.count("") == 1 and cells[0] and cells[-1]:
+                return f"this row would be the header, but line {line} may be one that leaves a column unnamed"
+        numbers = [name for name in self.names if is_number(name)]
+        below = self.first_rows[0].cells
+        is_like_the_next_row = all(is_number(name) == is_number(cell) for name, cell in zip(self.names, below) if name)
+        if numbers and is_like_the_next_row and not _count_up(numbers):
+            return f"this row would be the header, but has numbers such as {brief(numbers[0])} where the next row does"
+        return None
 
     def check_quotes(self, column: int) -> None:
         """Refuses a column of text that may have lost quotation marks of its own. Call it after `rows()`."""
@@ -201,11 +215,11 @@ class Table(Headings):
         return head
 
     def _split(self, lines: NumberedLines, strict: bool) -> Iterator[Row]:
-        def on_meeting_quotes() -> bool:
-            self._has_met_quotes = True
-            return self._is_quoted
+        return split_rows(self.path, lines, self.separator, self._on_meeting_quotes, strict)
 
-        return split_rows(self.path, lines, self.separator, on_meeting_quotes, strict)
+    def _on_meeting_quotes(self) -> bool:
+        self._has_met_quotes = True
+        return self._is_quoted
 
     @functools.cached_property
     def _is_quoted(self) -> bool:
@@ -326,6 +340,13 @@ class Table(Headings):
 
 def _is_text(cell: str) -> bool:
     return bool(cell) and not is_number(cell)
+
+
+def _count_up(names: list[str]) -> bool:
+    """Whether the names are whole numbers that follow each other, as years do."""
+    if len(names) < 2 or not all(name.isdigit() and len(name) < 10 for name in names):
+        return False
+    return all(int(second) == int(first) + 1 for first, second in itertools.pairwise(names))
 
 
 def _filled_width(cells: Sequence[str]) -> int:
