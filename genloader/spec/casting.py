@@ -33,7 +33,7 @@ def caster(field: Field) -> Callable[[Any], Any]:
         return _shaped(_numbers(value, dtype), shape)
 
     def cast_array(value: Any) -> Any:
-        if type(value) is not ndarray or value.dtype is not dtype:
+        if type(value) is not ndarray or value.dtype != dtype:
             value = _numbers(value, dtype)
         return value if value.shape == shape else _shaped(value, shape)
 

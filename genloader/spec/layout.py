@@ -139,7 +139,7 @@ def _generated_cast(signature: Signature, otherwise: Callable[[Any], Any], *, is
                 is_right = "False"
             elif node.shape:
                 dtype = known(np.dtype(node.dtype))
-                is_right = f"type({value}) is ndarray and {value}.dtype is {dtype} and {value}.shape == {node.shape}"
+                is_right = f"type({value}) is ndarray and {value}.dtype == {dtype} and {value}.shape == {node.shape}"
             else:
                 is_right = f"type({value}) is {known(np.dtype(node.dtype).type)}"
             leaves.append(f"({value} if {is_right} else {known(caster(node))}({value}))")
