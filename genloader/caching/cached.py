@@ -21,11 +21,11 @@ from genloader.caching.opened_files import OpenedFiles, RememberedFiles
 from genloader.caching.records import Record, Records
 from genloader.caching.source_key import source_key
 from genloader.caching.store import Draft, Store
-from genloader.errors import brief, refusal
+from genloader.errors import SignatureError, brief, refusal
 from genloader.loading.scans import scan
 from genloader.pipeline.failures import Failed
 from genloader.pipeline.seeding import first_draw
-from genloader.pipeline.source import Source, steps_of
+from genloader.pipeline.source import Source
 from genloader.pipeline.transform import Transform
 from genloader.pipeline.wrapper import SourceWrapper
 from genloader.snapshot.copying import local_copy
@@ -74,7 +74,6 @@ class Cached(SourceWrapper):
         self.directory = os.path.abspath(os.path.expanduser(directory))
         self.version, self.freeze = version, flag("freeze", freeze)
         self._traits, self._records = self.traits, Records(self.signature)
-        self._is_one_each = all(step.one_to_one for step in steps_of(source))
         self._setup_stamp = b""  # stands for the files that `setup()` has read, and the numbers that it has drawn
         self._follow_changes()
         with writing_to(self.directory):
@@ -135,11 +134,14 @@ class Cached(SourceWrapper):
         return Block.samples(values, self._traits.signature)
 
     def sample(self, item: Any, rng: np.random.Generator) -> Any:
-        if not self._is_one_each:
+        if not self._has_one_sample_each():
             return SourceWrapper(self).sample(item, rng)
         self._follow_changes_by_hand()
-        (record,) = itertools.chain.from_iterable(self._runs(item))
-        return self._records.decode(record)
+        with Failed.as_errors():
+            records = [record for run in self._runs(item) for record in run]
+        if len(records) != 1:
+            raise SignatureError(f"{self._traits.name} promised one sample for each item, but {len(records)} came.")
+        return self._records.decode(records[0])
 
     def sample_many(self, items: Sequence, rngs: Sequence[np.random.Generator]) -> Any:
         """It declines unless all the items are stored. What must be computed may be slow, and so goes item by item."""
@@ -155,7 +157,7 @@ class Cached(SourceWrapper):
         return NotImplemented if records is None else self._records.decode_many(records)
 
     def _has_one_sample_each(self) -> bool:
-        return self._is_one_each
+        return self._traits.per_item == 1
 
     # The key.
 
