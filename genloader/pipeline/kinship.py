@@ -19,9 +19,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from genloader.pipeline.items import RowsOfFiles
+from genloader.arguments import is_whole
+from genloader.pipeline.items import RowsOfFiles, as_sequence, items_of
 from genloader.pipeline.mixing import Mix, Mixed
-from genloader.pipeline.source import Source
+from genloader.pipeline.source import Source, within
 from genloader.pipeline.wrapper import SourceWrapper
 from genloader.user_code import is_ours
 
@@ -62,6 +63,17 @@ class Kinship:
     def refusal(self) -> str:
         reasons = (origin.source._why_no_split() for origin in self._origins if _has(origin.source, "_why_no_split"))  # type: ignore[attr-defined]
         return next(filter(None, reasons), "")
+
+    def hides_windows(self) -> bool:
+        """Whether a wrapper has made items of its own from windows that share rows."""
+        wrapped = (origin.source.source for origin in self._origins if isinstance(origin.source, SourceWrapper))
+        for source in wrapped:
+            has_windows = any(_has(inner, "_rows_of") for inner in within(source))
+            if has_windows and (items := as_sequence(items_of(source))) is not None:
+                kinship = Kinship(source, items)
+                if kinship.windows() or kinship.hides_windows():
+                    return True
+        return False
 
     def names(self) -> list[Name]:
         texts: list[Name] = [()] * self._size
@@ -120,7 +132,7 @@ def _has_items_of_its_own(source: Source) -> bool:
     if not isinstance(source, SourceWrapper) or is_ours(kind) or kind.items is SourceWrapper.items:
         return False
     own, inner = (next(iter(one.items()), None) for one in (source, source.source))
-    return type(own) is not type(inner)
+    return type(own) is not type(inner) and not (is_whole(own) and is_whole(inner))
 
 
 def _has(source: Source, method: str) -> bool:

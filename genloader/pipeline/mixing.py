@@ -15,8 +15,20 @@ from genloader.arguments import choice
 from genloader.errors import SignatureError, brief
 from genloader.pipeline.draws import Purpose, permutation
 from genloader.pipeline.items import Rotating, as_sequence, items_of
-from genloader.pipeline.source import Source, SourceStep, Traits, count_of, only_sample, samples_of, steps_of, traits_of
+from genloader.pipeline.source import (
+    MadeOfOthers,
+    Pipe,
+    Source,
+    SourceStep,
+    Traits,
+    count_of,
+    only_sample,
+    samples_of,
+    steps_of,
+    traits_of,
+)
 from genloader.pipeline.steps import Step
+from genloader.pipeline.wrapper import SourceWrapper
 from genloader.spec.signature import Signature, Slot, named_fields
 
 _CONFUSIONS = {
@@ -65,10 +77,14 @@ class Lane(NamedTuple):
 
 
 class Blend:
-    def __init__(self, sources: Sequence[Source], weights: Sequence[float]) -> None:
+    """What a mix by sample has in the place of items: a lane for each source that has a weight."""
+
+    def __init__(self, mix: "Mix", is_uneven_later: bool = False) -> None:
         self.lanes: list[Lane] = []
-        for number, (source, weight) in itertools.compress(enumerate(zip(sources, weights)), weights):
-            inner = found.lanes if isinstance(found := items_of(source), Blend) else [Lane(source, (), 1)]
+        weights = mix._checked_weights() or [1] * len(mix.sources)
+        for number, (source, weight) in itertools.compress(enumerate(zip(mix.sources, weights)), weights):
+            found = items_or_blend(source, is_uneven_later)
+            inner = found.lanes if isinstance(found, Blend) else [Lane(source, (), 1)]
             share = float(weight / sum(weights))
             self.lanes += [Lane(lane.source, (*lane.numbers, number), lane.weight * share) for lane in inner]
 
@@ -77,6 +93,17 @@ class Blend:
             "A mix by sample has no one order of items, so they cannot be split, sampled or mixed by item. "
             "Do that to its sources, and mix the results. Or give the mix unit='item'."
         )
+
+
+def items_or_blend(source: Source, is_uneven_later: bool = False) -> Iterable[Any]:
+    """The source's items. But a weighted mix goes by sample if the steps after it give unequal numbers of samples."""
+    is_uneven = is_uneven_later or traits_of(source).per_item is None
+    inner: Any = source
+    while type(inner).items in (Pipe.items, SourceWrapper.items):
+        inner = inner.source
+    if isinstance(inner, Mix) and inner._goes_by_sample(is_uneven):
+        return Blend(inner, is_uneven)
+    return items_of(source)
 
 
 class _Items(Sequence):
@@ -109,25 +136,29 @@ def mix(sources: Sequence[Source], weights: Sequence[float] | None = None, *, un
     has the shares. An epoch ends once every source has run out, so an endless one needs `steps`.
 
     The weights are shares of the samples either way, unless `unit="item"` says otherwise. So by default a weighted mix
-    goes by item only if all its sources' items are known to give equally many samples.
+    goes by item only if all its items are known to give equally many samples, also after the steps that follow it.
     """
     if not isinstance(sources, Sequence) or not sources:
         raise TypeError(f"mix takes a list of sources; got {brief(sources)}.")
-    if weights is not None:
-        weights = list(weights)
-        are_numbers = all(isinstance(weight, Real) and 0 <= float(weight) < math.inf for weight in weights)
-        if len(weights) != len(sources) or not are_numbers or not sum(weights):
-            raise ValueError(f"weights must be {len(sources)} numbers of at least 0, not all 0; got {brief(weights)}.")
-    if unit is None:
-        counts = {traits_of(source).per_item for source in itertools.compress(sources, weights or ())}
-        is_alone = weights is not None and sum(map(bool, weights)) == 1
-        unit = "sample" if (None in counts or len(counts) > 1) and not is_alone else "item"
-    return Mix(list(sources), weights, choice("unit", unit, Unit))
+    stated_unit = None if unit is None else choice("unit", unit, Unit)
+    return Mix(list(sources), _checked(weights, len(sources)), stated_unit)
 
 
-class Mix(Source):
-    def __init__(self, sources: list[Source], weights: list[float] | None, unit: str = "item") -> None:
-        self.sources, self.weights, self.unit = sources, weights, unit
+def _checked(weights: Any, count: int) -> list[float] | None:
+    if weights is None:
+        return None
+    listed = list(weights) if np.iterable(weights) and not isinstance(weights, Mapping | set) else []
+    are_numbers = all(isinstance(weight, Real) and 0 <= float(weight) < math.inf for weight in listed)
+    if len(listed) != count or not are_numbers or not sum(listed):
+        raise ValueError(f"weights must be {count} numbers of at least 0, not all 0, in a list; got {brief(weights)}.")
+    return listed
+
+
+class Mix(MadeOfOthers):
+    """What `mix` returns. The user may change its `weights` between epochs."""
+
+    def __init__(self, sources: list[Source], weights: list[float] | None, unit: str | None) -> None:
+        self.sources, self.weights, self._stated_unit = sources, weights, unit
         all_traits = [traits_of(source) for source in sources]
         _check_alike(sources)
         first = all_traits[0]
@@ -144,27 +175,43 @@ class Mix(Source):
         if named := [source.class_names for source in sources if hasattr(source, "class_names")]:
             self.class_names = next((names for names in named if names is not None and len(names)), named[0])
 
+    @property
+    def unit(self) -> str:
+        """What the weights count, if no step follows the mix."""
+        return "sample" if self._goes_by_sample(is_uneven_later=False) else "item"
+
+    def _goes_by_sample(self, is_uneven_later: bool) -> bool:
+        if self._stated_unit:
+            return self._stated_unit == "sample"
+        weighted = itertools.compress(self.sources, self._checked_weights() or ())
+        counts = [traits_of(source).per_item for source in weighted]
+        return len(counts) > 1 and (is_uneven_later or None in counts or len(set(counts)) > 1)
+
+    def _checked_weights(self) -> list[float] | None:
+        return _checked(self.weights, len(self.sources))
+
     def items(self) -> Iterable[Mixed]:
         if self.unit == "sample":
-            return Blend(self.sources, self.weights or [1] * len(self.sources))
+            return Blend(self)
+        weights = self._checked_weights()
         found = [items_of(source) for source in self.sources]
         for blend in filter(lambda items: isinstance(items, Blend), found):
             iter(blend)  # which says why it cannot be
         sequences = [as_sequence(items, is_kept=True) for items in found]
         if any(sequence is None for sequence in sequences):
-            return self._lazily(found)
+            return self._lazily(found, weights)
         known: list[Sequence] = sequences  # type: ignore[assignment]
         shares: list[float] = [len(sequence) for sequence in known]
-        if self.weights:
-            for number, (count, weight) in enumerate(zip(shares, self.weights)):
+        if weights:
+            for number, (count, weight) in enumerate(zip(shares, weights)):
                 if weight and not count:
                     raise ValueError(f"Source {number} of {self.traits.name} has a weight, but no items.")
-            shares = [weight / sum(self.weights) * sum(shares) for weight in self.weights]
-        is_fixed = not self.weights and not any(isinstance(sequence, Rotating) for sequence in known)
+            shares = [weight / sum(weights) * sum(shares) for weight in weights]
+        is_fixed = not weights and not any(isinstance(sequence, Rotating) for sequence in known)
         return (_Interleaved if is_fixed else _RotatingMix)(known, shares)
 
-    def _lazily(self, found: list[Iterable[Any]]) -> Iterator[Mixed]:
-        streams, weights = [iter(items) for items in found], self.weights or [1] * len(found)
+    def _lazily(self, found: list[Iterable[Any]], stated: list[float] | None) -> Iterator[Mixed]:
+        streams, weights = [iter(items) for items in found], stated or [1] * len(found)
         turns = [(0.5 / weight, number) for number, weight in enumerate(weights) if weight]
         heapq.heapify(turns)
         unfinished = {number for _, number in turns}
@@ -172,7 +219,7 @@ class Mix(Source):
             time, number = heapq.heappop(turns)
             if not (taken := list(itertools.islice(streams[number], 1))):
                 unfinished.discard(number)
-                if not (self.weights and unfinished):
+                if not (stated and unfinished):
                     continue
                 streams[number] = iter(items_of(self.sources[number]))
                 if not (taken := list(itertools.islice(streams[number], 1))):

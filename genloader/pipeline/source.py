@@ -18,6 +18,7 @@ from genloader.pipeline.transform import Transform
 from genloader.spec.block import Block, Rows, with_blocks
 from genloader.spec.layout import Layout
 from genloader.spec.signature import Signature, as_fields
+from genloader.user_code import is_ours
 
 _WRAPPERS = "Arrays, FromIndexable, FromGenerator, FromDataset or FromPyDataset"
 
@@ -224,7 +225,27 @@ class SourceStep(Step):
         return with_blocks(_generated(self.actor, value, rng))
 
 
-class Pipe(Source):
+class MadeOfOthers(Source):
+    """A pipe, a mix, a part of a split or a cache refuses the settings of its sources, as it would never read them."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name[0] != "_" and name not in self.__dict__ and is_ours(type(self)) and name not in _own_names(type(self)):
+            for inner in within(self):
+                if name in getattr(inner, "__dict__", ()) or hasattr(type(inner), name):
+                    raise AttributeError(
+                        f"{name} belongs to the {type(inner).__name__} that this source is made of, so assigning it "
+                        f"here would have no effect. Assign it on the {type(inner).__name__} itself. All the pipes and "
+                        "parts that are made of it then follow."
+                    )
+        object.__setattr__(self, name, value)
+
+
+@functools.cache
+def _own_names(kind: type) -> set[str]:
+    return {*dir(kind), *inspect.signature(kind).parameters, "signature", "traits", "class_names"}
+
+
+class Pipe(MadeOfOthers):
     """`source.pipe(*transforms)`."""
 
     _chain: Chain | None = None  # for `generate`, which wrappers call. A loader compiles the steps itself.

@@ -149,6 +149,12 @@ class _Division:
         kinship = Kinship(source, items) if choice("by", by, By) == "name" and len(items) else None
         if kinship and (reason := kinship.refusal()):
             raise ValueError(f"{reason} If the items are unrelated all the same, pass by='position'.")
+        if kinship and group is None and kinship.hides_windows():
+            raise ValueError(
+                f"The windows of {self._name} share rows, and its own items() hides where they lie. Split the source "
+                "first and wrap each part, or pass a group= that keeps whole series together. If the items are "
+                "unrelated all the same, pass by='position'."
+            )
         self._strata: Any = None if stratify is None else per_item("stratify", stratify, items)
         self._groups: Any = None if group is None else per_item("group", group, items)
         self._windows: Windows | None = None

@@ -178,9 +178,12 @@ class TransformStep(Step):
         fan_out = 1 if self.one_to_one else actor.fan_out(self.input.signature)
         then = _described(self.layout.signature), self.fan_out, self.forms
         if (_described(signature), fan_out, self._forms_of(actor)) != then:
+            difference = f"its samples were {self.layout.signature}, and would be {signature}"
+            if fan_out != self.fan_out:
+                difference = "it would give another number of samples"
             raise SignatureError(
-                f"{self.name} was changed after its pipe was built, and its samples now differ in form or number: "
-                f"they were {self.layout.signature}, and would be {signature}. Build the pipe and its loader again."
+                f"{self.name} was changed after its pipe was built, and {difference}. "
+                "Build the pipe and its loader again."
             )
         self._bind(actor)
 

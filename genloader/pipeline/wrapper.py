@@ -8,14 +8,24 @@ from typing import Any
 import numpy as np
 
 from genloader.pipeline.items import Rotating, as_sequence, items_of
-from genloader.pipeline.source import Source, SourceStep, Traits, count_of, only_sample, samples_of, steps_of, traits_of
+from genloader.pipeline.source import (
+    MadeOfOthers,
+    Source,
+    SourceStep,
+    Traits,
+    count_of,
+    only_sample,
+    samples_of,
+    steps_of,
+    traits_of,
+)
 from genloader.pipeline.steps import Step
 from genloader.spec.block import RowBuffer
 from genloader.spec.signature import as_fields
 from genloader.user_code import is_ours
 
 
-class SourceWrapper(Source):
+class SourceWrapper(MadeOfOthers):
     """A source made of another. It passes on all that a subclass does not override, public attributes included.
 
     ```python

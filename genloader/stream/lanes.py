@@ -28,6 +28,15 @@ def samples_in_all(sizes: Sequence[int], weights: Sequence[float]) -> int:
     return sum(due_before(time, weight, number <= last) for number, weight in enumerate(weights))
 
 
+def _shares_of(total: int, weights: Sequence[float]) -> list[int]:
+    """How many of the mix's first samples each lane gives. The weights add up to 1."""
+    taken = [due_before(max(0, total - len(weights)), weight) for weight in weights]
+    while sum(taken) < total:
+        _, number = min(((taken[number] + 0.5) / weight, number) for number, weight in enumerate(weights))
+        taken[number] += 1
+    return taken
+
+
 class Blender:
     """The samples of the mix. `open_lane` gives those of a lane, by its number, from a cursor on."""
 
@@ -62,9 +71,15 @@ class Blender:
             lane.samples.close()
 
     def _begin(self, cursor: Cursor) -> None:
-        places = cursor.lanes or [(0, Cursor(cursor.cycle * REPEATS))] * len(self._weights)
+        """With `steps`, the cursor may be from before the user changed the weights. The lanes go on from their places,
+        but count as if the weights had always been these. Otherwise one would give all the samples until it caught up.
+        """
+        if cursor.lanes and len(cursor.lanes) != len(self._weights):  # A source has joined the mix, or has left it.
+            cursor = Cursor(cursor.cycle + 1)
         self._cycle = cursor.cycle
-        self._lanes = [_Lane(self._open_lane(number, at), taken, at) for number, (taken, at) in enumerate(places)]
+        places = [at for _, at in cursor.lanes] or [Cursor(cursor.cycle * REPEATS)] * len(self._weights)
+        shares = _shares_of(sum(taken for taken, _ in cursor.lanes), self._weights)
+        self._lanes = [_Lane(self._open_lane(number, at), shares[number], at) for number, at in enumerate(places)]
 
 
 class _Lane:

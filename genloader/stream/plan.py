@@ -19,7 +19,7 @@ from genloader.errors import GenloaderWarning, brief
 from genloader.pipeline.failures import Failure
 from genloader.pipeline.items import Rotating, as_sequence, items_of
 from genloader.pipeline.kinship import texts_in
-from genloader.pipeline.mixing import Blend, Lane, Mix
+from genloader.pipeline.mixing import Blend, Lane, Mix, items_or_blend
 from genloader.pipeline.sampler import Sampler
 from genloader.pipeline.segments import MOST_ROWS
 from genloader.pipeline.source import Pipe, Source, count_of, steps_of, traits_of, within
@@ -158,7 +158,8 @@ class Plan:
         return brief(item) if self.rotates else key % REPEAT
 
     def _items(self) -> Iterable[Any]:
-        return items_of(self.source)
+        """A sampler chooses among items, so it keeps the steps after a mix from making that a mix by sample."""
+        return items_of(self.source) if self.options.sampler else items_or_blend(self.source)
 
     def _divided(self) -> Shards:
         """How the items are dealt to the shards. Only an order that never changes must keep every item."""

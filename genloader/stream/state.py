@@ -29,17 +29,17 @@ _DEEPER, _ALL_ITEMS, _ARRAYS = "checksum of the part or its rows", "checksum of 
 
 # The defaults that have changed a stream since release 1. Each has a test of whether it concerns one of a loader's
 # sources, and the sentence that the refusal of an earlier state then gains.
-_CHANGED_DEFAULTS: list[tuple[Callable[[Source], bool], str]] = [
+_CHANGED_DEFAULTS: list[tuple[Callable[[Source, Plan], bool], str]] = [
     (
-        lambda source: isinstance(source, Part),
+        lambda source, plan: isinstance(source, Part),
         'Splits have changed since this state was saved: by="position" gives the earlier parts.',
     ),
     (
-        lambda source: isinstance(source, Mix) and source.unit == "sample" and source.weights is not None,
+        lambda source, plan: isinstance(source, Mix) and source.weights is not None and bool(plan.lanes),
         'The weights of a mix now count samples by default: unit="item" gives the earlier mix.',
     ),
     (
-        lambda source: hasattr(type(source), "_why_pieces") and not source._why_pieces(),  # type: ignore[attr-defined]
+        lambda source, plan: hasattr(type(source), "_why_pieces") and not source._why_pieces(),  # type: ignore[attr-defined]
         "Each record of a local file is now an item: stream=True gives the earlier pieces.",
     ),
 ]
@@ -159,8 +159,8 @@ def misfit(saved: Saved, loader: dict[str, Any], plan: Plan) -> str:
     if not unlike:
         return ""
     differences = "; ".join(_difference(name, then.get(name), loader.get(name)) for name in unlike)
-    is_earlier = _ALL_ITEMS not in then
-    hints = [hint for concerns, hint in _CHANGED_DEFAULTS if is_earlier and any(map(concerns, within(plan.source)))]
+    changed = _CHANGED_DEFAULTS if _ALL_ITEMS not in then else []  # Only a state of release 1 lacks that fact.
+    hints = [hint for concerns, hint in changed if any(concerns(source, plan) for source in within(plan.source))]
     if "shuffle" in unlike:
         hints.append(f"shuffle={then.get('shuffle')} gives the state's order.")
     return " ".join([f"The state is from another loader: {differences}.", *hints, _WAY_ON])

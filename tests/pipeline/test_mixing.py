@@ -67,3 +67,12 @@ def test_signals_whose_channels_are_in_other_orders_are_not_mixed(tmp_path):
         gl.mix([gl.sources.SignalFolder(tmp_path / folder) for folder in "ab"])
     mixed = gl.mix([gl.sources.SignalFolder(tmp_path / folder, columns=["x", "y"]) for folder in "ab"])
     assert next(iter(gl.Batches(mixed, workers=0))).tolist() == [[[1, 2], [3, 5]]] * 2
+
+
+@pytest.mark.parametrize("weights", [[1], [1, -1], [0, 0], {0: 0.9, 1: 0.1}, 0.5])
+def test_wrong_weights_are_refused_whenever_they_are_given(weights):
+    with pytest.raises(ValueError, match="weights must be 2 numbers"):
+        gl.mix([Numbers(), Numbers()], weights)
+    (mixed := gl.mix([Numbers(), Numbers()])).weights = weights
+    with pytest.raises(ValueError, match="weights must be 2 numbers"):
+        gl.Batches(mixed)

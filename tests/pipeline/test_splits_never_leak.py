@@ -181,12 +181,30 @@ def test_by_position_divides_files_as_it_does_numbers(tmp_path):
     assert [int(item.path.stem) for item in files] == gl.split(Arrays(np.arange(20)), SHARES)["test"].items()
 
 
+class Named(gl.SourceWrapper):
+    def items(self):
+        return [f"from {start}" for start in super().items()]
+
+    def sample(self, item, rng):
+        return super().sample(int(item.removeprefix("from ")), rng)
+
+
 def test_a_wrapper_with_items_of_its_own_is_split_by_those():
-    class Named(gl.SourceWrapper):
+    source = Named(TimeSeries(np.arange(50.0), 5, shift=5))
+    assert [len(part.items()) for part in gl.split(source, SHARES).values()] == [8, 2]
+
+
+def test_a_wrapper_whose_items_hide_windows_that_share_rows_needs_a_group():
+    source = Named(TimeSeries(np.arange(50.0), 5, group=np.arange(50) // 10))
+    with pytest.raises(ValueError, match=r"share rows.*wrap each part"):
+        gl.split(source, SHARES)
+    assert are_disjoint([rows_of(part) for part in gl.split(source, SHARES, group=np.arange(30) // 6).values()])
+
+
+def test_a_wrapper_that_chooses_windows_with_numpy_does_not_leak():
+    class EveryOther(gl.SourceWrapper):
         def items(self):
-            return [f"from {start}" for start in super().items()[::5]]
+            return np.array(super().items())[::2]
 
-        def sample(self, item, rng):
-            return super().sample(int(item.removeprefix("from ")), rng)
-
-    assert [len(part.items()) for part in gl.split(Named(TimeSeries(np.arange(50.0), 5)), SHARES).values()] == [8, 2]
+    parts = gl.split(EveryOther(TimeSeries(np.arange(200.0), 10)), SHARES)
+    assert are_disjoint([rows_of(part) for part in parts.values()])

@@ -164,6 +164,28 @@ def test_a_step_that_now_gives_another_signature_is_refused():
         flat(batches)
 
 
+def test_a_step_that_now_gives_another_number_of_samples_is_refused():
+    batches = gl.Batches(Arrays(np.zeros((1, 8))).pipe(step := T.Window(2)), workers=0)
+    step.shift = 1
+    with pytest.raises(gl.SignatureError, match=r"Window was changed.*another number of samples"):
+        flat(batches)
+
+
+@pytest.mark.parametrize("name", ["gain", "table"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda source, folder: source.pipe(gl.Map(abs)),
+        lambda source, folder: gl.split(source.pipe(), {"train": 0.5, "test": 0.5})["train"],
+        lambda source, folder: gl.mix([Numbers(), source]),
+        gl.cache,
+    ],
+)
+def test_a_setting_is_refused_on_what_is_only_made_of_its_source(make, name, tmp_path):
+    with pytest.raises(AttributeError, match=f"{name} belongs to the Lookup"):
+        setattr(make(Lookup(), tmp_path), name, 2)
+
+
 def test_a_source_that_now_has_another_signature_is_refused():
     batches = gl.Batches(source := Numbers(), workers=0)
     source.signature = gl.Field((), "float32")

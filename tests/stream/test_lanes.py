@@ -105,3 +105,47 @@ def test_weights_count_items_on_request():
 def test_a_small_source_may_give_nothing_in_some_repeats():
     rare = Arrays(np.array([1, 2])).pipe(gl.Filter(lambda n, rng: rng.random() < 0.5))
     assert np.count_nonzero(flat(loader(gl.mix([Arrays(np.zeros(60, int)), rare], unit="sample")))) == 59
+
+
+def long_and_short_recordings(**arguments):
+    long, short = ([np.full(length + n, value) for n in range(5)] for value, length in enumerate([1000, 10]))
+    return gl.mix([Arrays(long), Arrays(short)], [1, 1], **arguments)
+
+
+def test_weights_are_shares_of_the_samples_that_later_steps_give(tmp_path):
+    mixed = long_and_short_recordings()
+    for source in mixed, mixed.pipe(gl.Map(abs)), gl.cache(mixed, tmp_path):
+        assert np.mean(flat(loader(source.pipe(Window(5))))) == pytest.approx(0.5, abs=0.01)
+
+
+def test_that_holds_for_a_mix_within_a_mix():
+    source = gl.mix([long_and_short_recordings(), Arrays([np.full(20, 2), np.full(21, 2)])], [2, 1]).pipe(Window(5))
+    firsts = np.array(flat(loader(source)))[:, 0]
+    assert np.bincount(firsts) / len(firsts) == pytest.approx([1 / 3] * 3, abs=0.01)
+
+
+def test_later_steps_leave_a_mix_by_item_on_request():
+    assert len(flat(loader(long_and_short_recordings(unit="item").pipe(Window(5))))) == 5 * 200 + 5 * 2
+
+
+@pytest.mark.parametrize("unit", ["item", "sample"])
+def test_new_weights_hold_from_the_first_batch_of_the_next_epoch(unit):
+    mixed = gl.mix([Arrays(np.zeros(60, int)), Arrays(np.ones(60, int))], [1, 1], unit=unit)
+    with loader(mixed, 20, steps=4, workers=1) as batches:
+        for weights, ones in ([1, 1], 10), ([1, 3], 15), (np.array([0.9, 0.1]), 2), ([0, 1], 20), ([1, 1], 10):
+            mixed.weights = weights
+            assert [batch.sum() for batch in batches] == pytest.approx([ones] * 4, abs=1)
+
+
+def test_the_sources_go_on_from_their_places_under_new_weights():
+    mixed = gl.mix([Endless(), FromGenerator(negatives, INT)], [1, 1])
+    batches = loader(mixed, 8, steps=1)
+    flat(batches)
+    mixed.weights = [3, 1]
+    assert sorted(flat(batches)) == [-6, -5, 4, 5, 6, 7, 8, 9]
+
+
+def test_weights_that_are_given_later_are_shares_of_the_samples_too():
+    mixed = gl.mix([Arrays(np.zeros(100, int)), FromGenerator(lambda: iter([1] * 100), INT)])
+    mixed.weights = [1, 1]
+    assert np.mean(flat(loader(mixed))) == 0.5
