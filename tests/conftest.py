@@ -61,7 +61,7 @@ def shared_data():
 
 
 @pytest.fixture(params=["shared memory", "pipes"])
-def transport(request, monkeypatch):
+def transport(request):
     """Runs a test again as where the system refuses shared memory."""
     if request.param == "pipes":
         request.getfixturevalue("only_pipes")

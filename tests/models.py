@@ -1,4 +1,4 @@
-"""A small Keras model for the tests. Kept apart from `support`, which workers import."""
+"""A small Keras model for the tests. Kept apart from `support`, which loads no TensorFlow."""
 
 import keras
 import pytest

@@ -1,4 +1,4 @@
-"""Random sources with random options, for the property tests and the soak. Workers import this module."""
+"""Random sources with random options, for the property tests and the soak."""
 
 import numpy as np
 from support import Draws, Single

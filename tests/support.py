@@ -1,6 +1,7 @@
-"""Sources and helpers that many tests share. Workers import this module, so it imports no TensorFlow or pytest."""
+"""Sources and helpers that many tests share. The tests' own scripts import it, so it loads no TensorFlow or pytest."""
 
 import collections
+import contextlib
 import itertools
 import os
 import random
@@ -10,6 +11,7 @@ import sys
 import textwrap
 import threading
 import time
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -187,6 +189,17 @@ def eventually(condition, seconds=10):
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.05)
     return condition()
+
+
+@contextlib.contextmanager
+def peak_below(limit):
+    """Fails unless the memory that Python and NumPy allocate meanwhile stays below so many bytes."""
+    tracemalloc.start()
+    try:
+        yield
+        assert (peak := tracemalloc.get_traced_memory()[1]) < limit, f"The peak was {peak:,} bytes."
+    finally:
+        tracemalloc.stop()
 
 
 def press_ctrl_c():

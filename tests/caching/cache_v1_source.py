@@ -1,4 +1,4 @@
-"""The source whose entries are in `cache_v1/`. Its text is part of their key, so it must never be edited."""
+"""The source whose entries are in `cache_v1/` and `cache_v2/`. Its items and its samples must stay as they are."""
 
 import dataclasses
 import os
@@ -9,7 +9,6 @@ import numpy as np
 import genloader as gl
 
 
-# fmt: off
 @dataclasses.dataclass(frozen=True)
 class Recording:
     path: Path

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import BACK_ENDS
 
 import genloader as gl
 from genloader.sources import Arrays
-
-WAYS = {"inline": {"workers": 0}, "processes": {"workers": 2}, "threads": {"workers": 2, "backend": "threads"}}
 
 
 @pytest.fixture
@@ -45,19 +44,23 @@ def epochs(source, count=1, **options):
         return [list(batches) for _ in range(count)]
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", BACK_ENDS)
 def test_the_stream_is_that_of_the_uncached_source_and_a_second_run_only_checks(tmp_path, ramps, way):
     noise = gl.Map(lambda x, y, rng: (x + rng.random(), y))
     plain = epochs(ramps().pipe(noise), 2, shuffle=True, workers=0)
-    np.testing.assert_equal(epochs(gl.cache(ramps(), tmp_path / "a").pipe(noise), 2, shuffle=True, **WAYS[way]), plain)
+    np.testing.assert_equal(
+        epochs(gl.cache(ramps(), tmp_path / "a").pipe(noise), 2, shuffle=True, **BACK_ENDS[way]), plain
+    )
     (tmp_path / "log").write_text("")
-    np.testing.assert_equal(epochs(gl.cache(ramps(), tmp_path / "a").pipe(noise), 2, shuffle=True, **WAYS[way]), plain)
-    assert len(computed(tmp_path)) <= max(1, WAYS[way]["workers"])  # Each worker checks one item.
+    np.testing.assert_equal(
+        epochs(gl.cache(ramps(), tmp_path / "a").pipe(noise), 2, shuffle=True, **BACK_ENDS[way]), plain
+    )
+    assert len(computed(tmp_path)) <= max(1, BACK_ENDS[way]["workers"])  # Each worker checks one item.
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", BACK_ENDS)
 def test_an_item_is_computed_once_over_many_epochs(tmp_path, ramps, way):
-    epochs(gl.cache(ramps(), tmp_path / "a"), 4, shuffle=True, **WAYS[way])
+    epochs(gl.cache(ramps(), tmp_path / "a"), 4, shuffle=True, **BACK_ENDS[way])
     assert 10 < len(computed(tmp_path)) <= 12  # with each worker's check
 
 
@@ -76,7 +79,7 @@ def test_threads_leave_the_callers_global_generators_alone(tmp_path, ramps, monk
     calls = []
     monkeypatch.setattr(np.random, "seed", calls.append)
     monkeypatch.setattr(np.random, "set_state", calls.append)
-    assert len(epochs(gl.cache(ramps(), tmp_path / "a"), **WAYS["threads"])[0]) == 8
+    assert len(epochs(gl.cache(ramps(), tmp_path / "a"), **BACK_ENDS["threads"])[0]) == 8
     assert calls == []
 
 
@@ -87,11 +90,11 @@ def test_length_and_class_names_pass_on(tmp_path, ramps):
         assert len(batches) == 8
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", BACK_ENDS)
 def test_stats_name_the_steps_before_the_cache(tmp_path, ramps, way):
     same = gl.Map(lambda x, y: (x, y))
     source = gl.cache(ramps().pipe(same), tmp_path / "a").pipe(same)
-    with gl.Batches(source, 4, **WAYS[way]) as batches:
+    with gl.Batches(source, 4, **BACK_ENDS[way]) as batches:
         list(batches)
         assert set(batches.stats().stage_seconds) == {"Ramps", "1. Map(<lambda>)", "2. Map(<lambda>)"}
 

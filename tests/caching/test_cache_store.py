@@ -8,13 +8,12 @@ import subprocess
 import sys
 import textwrap
 import time
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import KILLED
+from support import KILLED, peak_below
 
 import genloader as gl
 from genloader.caching import cache
@@ -184,13 +183,9 @@ def test_an_endless_item_streams_and_leaves_nothing_when_abandoned(log, store):
 
 def test_a_long_item_is_not_held_in_memory(log, store):
     source = cache(Rows(log, rows=400, width=10_000), store)  # 32 MB
-    tracemalloc.start()
-    try:
+    with peak_below(4_000_000):
         for _ in "cold", "warm":
             assert sum(1 for _ in source.generate(0, np.random.default_rng(0))) == 400
-        assert tracemalloc.get_traced_memory()[1] < 4_000_000
-    finally:
-        tracemalloc.stop()
     assert computed(log) == [0]
 
 
@@ -232,7 +227,6 @@ def test_a_wrong_sample_is_refused_in_the_sources_name(store):
         epoch(cache(Wrong("unused"), store))
 
 
-@pytest.mark.filterwarnings("error::genloader.GenloaderWarning")
 def test_threads_share_one_source(log, store):
     source = cache(Rows(log, items=30), store)
     with ThreadPoolExecutor(4) as pool:

@@ -5,8 +5,9 @@ To record with a release, such as 4b8d5e2, which made the first pins, run this f
     git worktree add ../release 4b8d5e2
     PYTHONPATH=../release:tests .venv/bin/python -P -m released.record
 
-A pin is never overwritten, as users' data, states and caches depend on what it holds. Delete the files in `pins/` to
-record everything again. A case for something new is recorded with the first version that has it: `PYTHONPATH=.:tests`.
+A pin is never overwritten, as users' data, states and caches depend on what it holds. A case for something new is
+recorded with the first version that has it: `PYTHONPATH=.:tests`. `entries.zip` holds cache entries of release 1.0.0,
+and nothing is added to it.
 """
 
 import tempfile

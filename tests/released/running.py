@@ -12,7 +12,7 @@ _LATER_EPOCH = 3
 
 @contextlib.contextmanager
 def quietly_in(folder):
-    """Cases skip items and cache random draws on purpose."""
+    """Some cases skip items on purpose."""
     with contextlib.chdir(folder), warnings.catch_warnings(action="ignore", category=gl.GenloaderWarning):
         yield
 

@@ -1,6 +1,6 @@
 """Sources, transforms and functions as a user would write them.
 
-The names and the text of these definitions are part of the pinned states and cache keys. Add to them, but edit none.
+Their names and what they give are part of the pins. Add to them, but change neither.
 """
 
 import random

@@ -1,4 +1,4 @@
-"""Other libraries' kinds of dataset. Their text is in pinned cache keys, so leave it as it is."""
+"""Other libraries' kinds of dataset. The pins hold what they give."""
 
 import random
 

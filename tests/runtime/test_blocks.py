@@ -4,11 +4,10 @@ import functools
 import os
 import random
 import time
-import tracemalloc
 
 import numpy as np
 import pytest
-from support import INT, Numbers, epochs, first_time, flat, frozen, log, logged
+from support import INT, Numbers, epochs, first_time, flat, frozen, log, logged, peak_below
 
 import genloader as gl
 from genloader.sources import Arrays
@@ -132,9 +131,8 @@ def test_which_rows_share_a_call_depends_on_no_worker_limit_or_resume(name, opti
     assert frozen(second) == whole[1]
 
 
-@pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")
 @pytest.mark.parametrize("source", [Many(70), Bursts(5)])
-def test_nor_on_what_a_cache_has(source, tmp_path):
+def test_which_rows_share_a_call_does_not_depend_on_what_a_cache_has(source, tmp_path):
     cached = gl.cache(source.pipe(COMPANY), tmp_path, freeze=True).pipe(COMPANY)
     cold = epochs(cached, 8, workers=0)
     assert epochs(cached, 8, workers=0) == cold
@@ -405,12 +403,9 @@ def test_steps_that_share_a_plain_generator_take_turns_with_it():
 @pytest.mark.slow
 def test_rows_that_turn_out_large_keep_to_the_memory_limit(wrap, tmp_path):
     grows = gl.Map(lambda n: np.zeros(1 << 18 if n > 500 else 1, "float32"), gl.Field((None,), "float32"))
-    with gl.Batches(wrap(Numbers(600).pipe(grows), tmp_path), 1, workers=0, memory_limit=16 << 20) as batches:
-        tracemalloc.start()
+    batches = gl.Batches(wrap(Numbers(600).pipe(grows), tmp_path), 1, workers=0, memory_limit=16 << 20)
+    with batches, peak_below(32 << 20):
         assert [sum(1 for _ in batches) for _ in range(2)] == [600, 600]
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-    assert peak < 32 << 20
 
 
 @pytest.mark.filterwarnings("ignore::genloader.GenloaderWarning")

@@ -3,12 +3,11 @@
 import contextlib
 import subprocess
 import sys
-import tracemalloc
 
 import numpy as np
 import psutil
 import pytest
-from support import Does, Numbers, eventually, flat, is_running, log, logged, start_script, workers_of
+from support import Does, Numbers, eventually, flat, is_running, log, logged, peak_below, start_script, workers_of
 
 import genloader as gl
 
@@ -54,16 +53,6 @@ def test_a_program_that_an_item_started_ends_when_the_users_process_is_killed(tm
         assert eventually(lambda: logged(tmp_path / "pid"), 60)
         process.kill()
     assert has_ended(logged(tmp_path / "pid")[0])
-
-
-@contextlib.contextmanager
-def peak_below(limit):
-    tracemalloc.start()
-    try:
-        yield
-        assert tracemalloc.get_traced_memory()[1] < limit
-    finally:
-        tracemalloc.stop()
 
 
 def long_values(kind, count):

@@ -71,8 +71,3 @@ def test_nothing_but_failures_is_an_error_even_without_end(count):
     source = gl.sources.FromGenerator(lambda: itertools.islice(iter(lambda: gl.Failed(OSError()), 0), count), INT)
     with pytest.raises((OSError, ValueError), match="Every item failed"):
         flat(gl.Batches(source, on_error="skip", workers=0))
-
-
-def test_shards_that_would_drop_much_warn():
-    with pytest.warns(gl.GenloaderWarning, match="2 shards leave out 1 of the 3 items"):
-        gl.Batches(Records(3), shard=(0, 2), shuffle=True)

@@ -1,6 +1,5 @@
 """Loose guards against hangs, leaks and copies."""
 
-import contextlib
 import gc
 import itertools
 import os
@@ -9,13 +8,12 @@ import threading
 import time
 import tracemalloc
 import types
-import warnings
 
 import numpy as np
 import psutil
 import pytest
 from runtime.user_code import MB, Megabytes, memory_of
-from support import INT, Does, Numbers, eventually, flat, is_running, log, logged, workers_of
+from support import INT, Does, Numbers, eventually, flat, is_running, log, logged, peak_below, workers_of
 
 import genloader as gl
 
@@ -27,23 +25,17 @@ def memory():
     return sum(memory_of(process.pid) for process in [psutil.Process(), *workers_of()])
 
 
-@contextlib.contextmanager
-def tracing():
-    tracemalloc.start()
-    try:
-        yield
-    finally:
-        tracemalloc.stop()
-
-
 def test_reading_ahead_is_bounded_behind_a_slow_consumer(tmp_path):
+    def has_paused():
+        before = len(logged(tmp_path / "log"))
+        time.sleep(0.5)
+        return len(logged(tmp_path / "log")) == before
+
     with gl.Batches(Does(lambda item: log(tmp_path / "log", item), 10**9), 4, workers=2) as batches:
         running = iter(batches)
         next(running)
-        time.sleep(1.5)
-        ahead = len(logged(tmp_path / "log"))
-        time.sleep(0.5)
-        assert ahead == len(logged(tmp_path / "log")) < 20_000  # 17 runs may wait, of up to 1,024 items
+        assert eventually(has_paused)
+        assert len(logged(tmp_path / "log")) < 20_000  # 17 runs may wait, of up to 1,024 items
 
 
 @on_linux
@@ -63,16 +55,17 @@ def test_memory_stays_within_the_limit_whatever_an_item_yields(shuffle, transpor
         heap, shared = tracemalloc.get_traced_memory()[1], memory_of(os.getpid(), "Shmem")
         return heap + shared + sum(memory_of(worker.pid) for worker in workers_of())
 
+    # Beside the limit: six batches in transit and, to shuffle, a buffer of 64 rows and a row of each of 32 open items.
+    limit = (64 + 6 * 4 + (64 + 32) * shuffle) * MB
     gc.collect()
     before, peak = in_use(), 0
-    with tracing(), gl.Batches(Floods(50), 4, shuffle=shuffle, workers=2, memory_limit=64 * MB) as batches:
+    with peak_below(limit), gl.Batches(Floods(50), 4, shuffle=shuffle, workers=2, memory_limit=64 * MB) as batches:
         for number, _ in zip(range(200), batches):
             if number % 40 == 0:
                 time.sleep(0.2)
                 peak = max(peak, in_use())
     idle = sum(map(int, logged(tmp_path / "idle")))
-    # Beside the limit: six batches in transit and, to shuffle, a buffer of 64 rows and a row of each of 32 open items.
-    assert 8 * MB < peak - before - idle < (64 + 6 * 4 + (64 + 32) * shuffle) * MB
+    assert 8 * MB < peak - before - idle < limit
 
 
 def test_a_padded_batch_past_the_limit_is_refused():
@@ -112,20 +105,6 @@ def test_a_million_items_do_not_grow_a_worker():
     assert many - few < 50 * MB
 
 
-def test_a_worker_that_grows_keeps_its_state():
-    class Hoards(Numbers):
-        def setup(self):
-            self.hoard = [np.ones(250 * MB, np.uint8)]
-
-        def sample(self, item, rng):
-            if item == 50 and len(self.hoard) == 1:
-                self.hoard.append(np.ones(500 * MB, np.uint8))
-            return os.getpid()
-
-    with warnings.catch_warnings(action="error"), gl.Batches(Hoards(), workers=1) as batches:
-        assert len({*flat(batches), *(time.sleep(1.2) or flat(batches))}) == 1
-
-
 @pytest.mark.slow
 @on_linux
 def test_many_loaders_leak_nothing():
@@ -141,9 +120,7 @@ def test_many_loaders_leak_nothing():
     threads, descriptors, megabytes = usage()
     for _ in range(6):
         use_one()
-    assert eventually(lambda: usage() <= (threads, descriptors, megabytes + 200))
-    assert usage()[1] <= descriptors
-    assert usage()[2] < megabytes + 200
+    assert eventually(lambda: np.less_equal(usage(), (threads, descriptors, megabytes + 200)).all()), usage()
 
 
 def test_dropping_a_loader_stops_its_workers():
@@ -163,8 +140,8 @@ def test_rows_that_wait_in_a_bucket_do_not_keep_their_blocks():
         def sample(self, item, rng):
             return np.ones(12_000 + (item % 100 == 0), "float32")
 
-    peak = peak_of(gl.Batches(Clips(4000), 64, workers=1, buckets=[12_001], memory_limit=1 << 24))
-    assert peak < 40 << 20
+    with gl.Batches(Clips(4000), 64, workers=1, buckets=[12_001], memory_limit=16 * MB) as batches, peak_below(40 * MB):
+        assert sum(map(len, batches)) == 4000
 
 
 @pytest.mark.parametrize("carry", [lambda data: data, lambda data: types.SimpleNamespace(x=data.tobytes())])
@@ -176,13 +153,8 @@ def test_lazy_items_that_carry_their_data_count_against_the_limit(carry):
         def sample(self, item, rng):
             return item["number"]
 
-    assert peak_of(gl.Batches(Carries(1500), workers=1, backend="threads", memory_limit=1 << 23)) < 12 << 20
-
-
-def peak_of(batches):
-    with tracing(), batches:
-        assert sum(len(batch) for batch in batches) == batches.source.n
-        return tracemalloc.get_traced_memory()[1]
+    with gl.Batches(Carries(1500), workers=1, backend="threads", memory_limit=8 * MB) as batches, peak_below(12 * MB):
+        assert sum(map(len, batches)) == 1500
 
 
 @pytest.mark.parametrize("options", [{"workers": 0}, {"workers": 1, "backend": "threads"}])

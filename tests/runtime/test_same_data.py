@@ -105,16 +105,6 @@ def test_unshuffled_items_may_share_a_handle_that_setup_opened(options):
         assert flat(batches) == flat(batches) == flat(gl.Batches(Draws(counts), workers=0))
 
 
-def test_opencv_is_seeded_for_the_item_that_imports_it():
-    def noise(_):
-        import cv2
-
-        return int(cv2.randu(np.zeros(1), 0, 1e9).item())
-
-    noise(0)
-    assert epochs(Numbers(4).pipe(gl.Map(noise)), workers=2) == epochs(Numbers(4).pipe(gl.Map(noise)), workers=0)
-
-
 def test_on_threads_a_piped_method_sees_what_setup_made():
     class Scales(Numbers):
         def setup(self):

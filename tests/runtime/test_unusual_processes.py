@@ -1,11 +1,10 @@
-import os
 import queue
-import signal
 import threading
 import time
 
+import psutil
 import pytest
-from support import INT, Does, Numbers, flat, run_script, start_script
+from support import INT, Does, Numbers, flat, run_script, start_script, workers_of
 
 import genloader as gl
 
@@ -103,10 +102,13 @@ def test_a_suspended_job_fails_no_item(tmp_path):
     with start_script(tmp_path, code) as job:
         job.stdout.readline()
         time.sleep(0.3)
-        os.killpg(job.pid, signal.SIGSTOP)
+        family = [psutil.Process(job.pid), *workers_of(job.pid)]  # Each worker is a process group of its own.
+        for process in family:
+            process.suspend()
         time.sleep(2.5)
-        os.killpg(job.pid, signal.SIGCONT)
-        assert job.communicate(timeout=60)[0].split("\n")[-2] == "[0, 1]"
+        for process in family:
+            process.resume()
+        assert job.stdout.read() == "\n[0, 1]\n"  # No item was begun a second time.
 
 
 @pytest.mark.filterwarnings("error")

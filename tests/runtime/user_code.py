@@ -1,4 +1,4 @@
-"""What these tests send to workers by name. In a test module, it would make every worker import pytest."""
+"""Sources, functions and exceptions that the tests of the runtime and of the back ends share."""
 
 import dataclasses
 import gzip

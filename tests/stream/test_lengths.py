@@ -1,10 +1,8 @@
 """Packing, budgets and rounded padding."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
-from support import Draws, Numbers
+from support import Draws, Numbers, peak_below
 
 import genloader as gl
 from genloader.sources import Arrays
@@ -153,8 +151,6 @@ def test_with_steps_a_row_holds_no_document_twice():
 def test_large_samples_are_taken_a_few_at_a_time(options):
     signature = {"x": gl.Field((None, 256), "float32")}
     source = Numbers(70).pipe(gl.Map(lambda _: {"x": np.zeros((2000, 256), "float32")}, signature))
-    tracemalloc.start()
-    assert sum(1 for _ in gl.Batches(source, workers=0, memory_limit=16 << 20, **{"batch_size": 1, **options})) >= 70
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < (80 if options.get("pack") == 2048 else 32) << 20
+    with peak_below((80 if options.get("pack") == 2048 else 32) << 20):
+        batches = gl.Batches(source, workers=0, memory_limit=16 << 20, **{"batch_size": 1, **options})
+        assert sum(1 for _ in batches) >= 70

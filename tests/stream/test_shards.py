@@ -48,6 +48,11 @@ def test_drop_remainder_gives_equally_many_full_batches():
     assert [list(map(len, shard)) for shard in shards_of(Numbers(15), 4, 2, drop_remainder=True)] == [[2]] * 4
 
 
+def test_shuffled_shards_that_leave_out_much_advise_smaller_items():
+    with pytest.warns(gl.GenloaderWarning, match="2 shards leave out 1 of the 3 items"):
+        shards_of(Draws([9] * 3), 2, shuffle=True)
+
+
 def test_a_short_shard_resumes_among_its_smaller_batches():
     def short():
         return shards_of(Draws([9, 3] * 3, counted=True), 2)[1]

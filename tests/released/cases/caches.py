@@ -12,12 +12,6 @@ from genloader import sources as S
 from genloader import transforms as T
 
 
-def mapped_rows():
-    rows = np.load("rows.npy", mmap_mode="r")
-    rows.filename = "rows.npy"  # NumPy makes it absolute, and the key holds it
-    return S.Arrays(rows[1:])
-
-
 def halves(source, **arguments):
     return gl.split(source, {"a": 0.5, "b": 0.5}, by="position", **arguments)["a"]
 
@@ -40,7 +34,7 @@ _SOURCES = _BUILT_INS | {
     "a user's transforms": lambda: user.Singles(3).pipe(user.Redraw(), user.Twice()),
     "pads and structures": user.Structured,
     "registered generator": streams.registered,
-    "memmap": mapped_rows,
+    "memmap": lambda: S.Arrays(np.load("rows.npy", mmap_mode="r")[1:]),
     "Map": lambda: user.Singles(3).pipe(gl.Map(user.redraw)),
     "Map with a signature": lambda: user.Singles(3).pipe(gl.Map(user.total, user.NUMBER)),
     "Map of a closure": lambda: user.Singles(3).pipe(gl.Map(user.adder(4))),
