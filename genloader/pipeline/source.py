@@ -229,7 +229,8 @@ class MadeOfOthers(Source):
     """A pipe, a mix, a part of a split or a cache refuses the settings of its sources, as it would never read them."""
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name[0] != "_" and name not in self.__dict__ and is_ours(type(self)) and name not in _own_names(type(self)):
+        kind: type = type(self)
+        if not name.startswith("_") and is_ours(kind) and name not in self.__dict__ and name not in _own_names(kind):
             for inner in within(self):
                 if name in getattr(inner, "__dict__", ()) or hasattr(type(inner), name):
                     raise AttributeError(
