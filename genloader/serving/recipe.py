@@ -192,9 +192,10 @@ class Runner:
         for sample in samples:
             if not step.one_to_one:
                 for made in without_failed(step.generated(sample, rng)):
-                    yield from (
-                        Rows.of(step.layout, made.columns, None) if type(made) is Block else [layout.conform(made)]
-                    )
+                    if type(made) is Block:
+                        yield from Rows.of(step.layout, made.columns, None)
+                    else:
+                        yield layout.conform(made)
             elif step.forms == "block":
                 yield layout.conform(self._as_block_of_one(step, sample, rng))
             else:

@@ -46,9 +46,8 @@ from genloader.user_code import is_ours
 
 StandIns = dict[int, StandIn | None]
 
-_SMALL_SAMPLES = (
-    64  # So many are read if each is under `_LARGE_BYTES`, as a table's row is, to find labels that differ.
-)
+# So many samples are read if each is under `_LARGE_BYTES`, as a table's row is, to find labels that differ.
+_SMALL_SAMPLES = 64
 _LARGE_BYTES = 1 << 12
 _TRIED = 3  # The steps are run on so many samples.
 _OTHER_VALUES = 4  # So many values from other samples are tried in the place of a label.
