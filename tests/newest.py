@@ -1,7 +1,8 @@
 """Does what a newcomer does: installs a wheel with all its extras, and trains the README's example somewhere else.
 
 It uses the newest Python at hand that TensorFlow has wheels for, because only that Python gets the newest release of
-every dependency. `make test-newest` runs this. To choose the Python yourself, give its path as an argument.
+every dependency. For that reason it also runs each built-in there. `make test-newest` runs this. To choose the Python
+yourself, give its path as an argument.
 """
 
 import os
@@ -16,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[1]
 SETUP = (ROOT / "setup.cfg").read_text(encoding="utf-8")
 OLDEST = tuple(map(int, re.search(r"python_requires = >=(\d+)\.(\d+)", SETUP).groups()))
 TENSORFLOW = re.search(r"^ +(tensorflow[<>=].*)$", SETUP, re.MULTILINE)[1]
+OUTSIDE = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "KERAS_BACKEND")}
 
 CHECKS = """
 assert "site-packages" in gl.__file__, gl.__file__
@@ -80,9 +82,15 @@ def train_readme_example(python, folder):
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     example = re.search(r"^```python\n(.*?)^```$", readme, re.MULTILINE | re.DOTALL)[1]
     (folder / "train.py").write_text(example + CHECKS, encoding="utf-8")
-    environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "KERAS_BACKEND")}
-    subprocess.run([python, "train.py"], cwd=folder, env=environment, check=True)
-    subprocess.run([python.with_name("genloader"), "--version"], cwd=folder, env=environment, check=True)
+    subprocess.run([python, "train.py"], cwd=folder, env=OUTSIDE, check=True)
+    subprocess.run([python.with_name("genloader"), "--version"], cwd=folder, env=OUTSIDE, check=True)
+
+
+def run_built_ins(python, folder):
+    """Each source and step must give its pinned batches with the newest release of the library that it needs."""
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "pytest", "pytest-timeout", "psutil"], check=True)
+    test = f"{ROOT}/tests/released/test_released_streams.py::test_two_epochs_are_as_released"
+    subprocess.run([python, "-m", "pytest", "-q", "-p", "no:cacheprovider", test], cwd=folder, env=OUTSIDE, check=True)
 
 
 def main():
@@ -93,6 +101,7 @@ def main():
         # Compiling all of TensorFlow's modules would take longer than the rest, and few of them are used.
         subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-compile", f"{wheel}[all]"], check=True)
         train_readme_example(python, folder)
+        run_built_ins(python, folder)
 
 
 if __name__ == "__main__":

@@ -152,6 +152,14 @@ def test_damaged_frames_are_not_painted_over(tmp_path):
     assert "damaged" in only_error(tmp_path)
 
 
+def test_a_title_in_another_encoding_does_not_matter(tmp_path):
+    path = write_video(tmp_path / "a.mkv")
+    frames, data = all_frames(path), path.read_bytes()
+    assert b"Lavf" in data  # the name of the program that wrote it
+    path.write_bytes(data.replace(b"Lavf", "Café".encode("latin-1")))
+    assert np.array_equal(videos.read_clip(path, 4, None, 0), frames[:4])
+
+
 def test_a_playlist_is_not_followed(tmp_path):
     write_video(tmp_path / "b.mp4")
     (tmp_path / "a.mp4").write_text("ffconcat version 1.0\nfile b.mp4\n")

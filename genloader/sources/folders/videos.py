@@ -155,8 +155,10 @@ def _opened(path: Path, frames: int = 1, needs_probing: bool = True) -> Iterator
     probing = limit
     if not needs_probing:  # FFmpeg then reads as little as it will on opening the file, and decodes nothing.
         allowed, probing = allowed | {"probesize": "32"}, {"skip_frame": "all"}
+    # Before version 19, PyAV refuses a title that is not UTF-8. Python 3.11 can have no later version.
+    lenient = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
     try:
-        with av.open(str(path), container_options=allowed, options=probing, metadata_errors="ignore") as container:
+        with av.open(str(path), container_options=allowed, options=probing, **lenient) as container:
             stream = container.streams.best("video")
             if stream is None or stream.disposition & av.stream.Disposition.attached_pic:
                 raise bad_file(path, "the file holds no video")
