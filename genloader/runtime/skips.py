@@ -128,4 +128,6 @@ class Audit:
         if self.is_barren:
             advice = " It must start afresh each time it is called." if self._plan.sequence is None else ""
             cause = "none of its items gave a sample." if items else f"its items() gave no items.{advice}"
-            raise ValueError(f"{self._plan.name} is empty: {cause}")
+            shard, shards = self._plan.options.shard or (0, 1)
+            where = f" in shard {shard} of {shards}" if shards > 1 else ""
+            raise ValueError(f"{self._plan.name} is empty{where}: {cause}")
