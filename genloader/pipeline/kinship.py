@@ -4,6 +4,7 @@ A built-in source may tell more than its items show, through these methods:
 
 - `_files_of(item)` gives the images and sounds of a row. Rows that share one belong together.
 - `_rows_of(items)` gives three arrays: each window's series, its first row, and the row after its last.
+- `_data_of_rows()` gives the array whose rows its items number. Two sources of one array have the same rows.
 - `_why_no_split()` gives a reason why its items cannot be divided safely, or an empty string.
 """
 
@@ -88,9 +89,10 @@ class Kinship:
         if len(self._origins) == 1 and isinstance(self._origins[0].items, range):
             return
         for source, positions, items in self._origins:
+            data = _id_of_data(source)
             for position, item in zip(positions, items):
-                # A name means the same in any source, whereas a number does so only in its own.
-                yield position, (None if texts_in(item) else id(source), _hashable(item))
+                # A name means the same in any source, whereas a number does so only for the same data.
+                yield position, (None if texts_in(item) else data, _hashable(item))
                 yield from ((position, file) for file in _files_of(source, item))
 
     def windows(self) -> Windows | None:
@@ -100,7 +102,7 @@ class Kinship:
         windows = Windows(np.full(self._size, -1), np.zeros(self._size, np.int64), np.zeros(self._size, np.int64))
         offsets: dict[int, int] = {}
         for source, positions, items in origins:
-            offset = offsets.setdefault(id(source), (len(offsets) + 1) * _ROWS_PER_SOURCE)
+            offset = offsets.setdefault(_id_of_data(source), (len(offsets) + 1) * _ROWS_PER_SOURCE)
             for column, values in zip(windows, source._rows_of(items)):  # type: ignore[attr-defined]
                 column[np.asarray(positions)] = values + offset
         return windows if windows.share_rows() else None
@@ -137,6 +139,11 @@ def _has_items_of_its_own(source: Source) -> bool:
 
 def _has(source: Source, method: str) -> bool:
     return hasattr(type(source), method)
+
+
+def _id_of_data(source: Any) -> int:
+    """A subclass of the user's may have other rows than its array does."""
+    return id(source._data_of_rows() if is_ours(type(source)) and _has(source, "_data_of_rows") else source)
 
 
 def _files_of(source: Any, item: Any) -> Name:

@@ -11,6 +11,7 @@ from genloader.errors import SignatureError
 from genloader.pipeline.source import Source
 from genloader.sources.array_rows import PackedText, RowReader, npz_member, reader_for
 from genloader.spec.field import Field
+from genloader.spec.signature import Slot
 
 _MANY_STRINGS = 10_000
 
@@ -50,6 +51,9 @@ class Arrays(Source):
             return NotImplemented
         rows = np.array(items)
         return _mapped(lambda array: _taken(array, rows), self._arrays)
+
+    def _data_of_rows(self) -> Any:
+        return Slot.find(self.signature).get(self._arrays)
 
     def _cache_facts(self) -> dict[str, Any]:
         return {"arrays": self._arrays}

@@ -128,6 +128,9 @@ class TimeSeries(Source):
         starts = np.array(items, np.int64)
         return self._edges.searchsorted(starts, side="right"), starts, starts + self._reach
 
+    def _data_of_rows(self) -> Any:
+        return self._data
+
     def _cache_facts(self) -> dict[str, Any]:
         return {"data": self._data, "group": self._edges, "targets": (self._ahead, self._picks)}
 

@@ -96,6 +96,13 @@ def test_items_that_are_all_equal_are_divided_only_on_request():
     assert list(map(len, divided([None] * 10, by="position"))) == [8, 2]
 
 
+def test_two_sources_of_one_array_do_not_leak():
+    rows = np.arange(300.0)
+    for make in Arrays, lambda data: TimeSeries(data, 5):
+        parts = gl.split(gl.mix([make(rows), make(rows)]), SHARES)
+        assert are_disjoint([set(np.concatenate([*gl.Batches(part, workers=0)], None)) for part in parts.values()])
+
+
 def test_a_source_that_is_mixed_with_its_own_augmentation_does_not_leak():
     plain = Arrays(np.arange(50))
     parts = gl.split(gl.mix([plain, plain.pipe(gl.Map(np.negative))]), SHARES)
