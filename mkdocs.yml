@@ -15,6 +15,7 @@ nav:
       - writing.md
       - workers.md
       - stream.md
+      - backends.md
       - order.md
       - lengths.md
       - adapting.md
@@ -24,7 +25,6 @@ nav:
       - blocks.md
       - performance.md
       - scaling.md
-      - backends.md
       - cookbook.md
       - examples.md
   - Reference:
