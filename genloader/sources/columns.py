@@ -1,6 +1,7 @@
 """Columns of named values: the arguments `columns` and `dtype`, and the checks that all readers of numbers share."""
 
 import functools
+import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
@@ -22,6 +23,11 @@ _COUNTER = re.compile(
     rf"(t|ts|zeit|temps|tiempo|secs?|seconds|ms|millis|epoch|(\w+ )?elapsed|index|frame|sample|step){_UNIT}"
 )
 _DESCRIPTION = re.compile(r"(\w+ )?(labels?|id)|class|target|category|activity|subject|user|participant")
+
+_DATE_OR_TIME = re.compile(r"(\d{1,4})[-/.:, ]+(\d\d?)[-/.:, ]+(\d{1,4})(.*)")
+_MONTHS = "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"
+_MONTH_NAME = re.compile(rf"\b({'|'.join(_MONTHS)})[a-z]*")
+_DATE_ORDERS = (0, 1, 2), (2, 1, 0), (2, 0, 1)  # the places of the year, the month and the day
 
 
 def shaped(columns: Columns, single: Callable[[str], Any], vector: Callable[[list[str]], Any]) -> Any:
@@ -58,6 +64,46 @@ def _words(name: str) -> str:
 def is_clock(name: object) -> bool:
     """Whether a column is named as the time of each row, such as "Time (s)". A "reaction_time" is not."""
     return _CLOCK.fullmatch(_words(str(name))) is not None
+
+
+def first_step_back(times: Sequence[str] | np.ndarray, group_starts: Sequence[int] | np.ndarray = ()) -> int | None:
+    """The first row that is earlier than the one before it in its group, if the times run backwards.
+
+    The times are floats or text. They run backwards if they fall more than twice as often as they rise, so a time of
+    day may start again at midnight. Dates such as 01/02/2024 must do so whichever part is taken for the month.
+    """
+    if isinstance(times, np.ndarray):
+        rows = np.flatnonzero(~np.isnan(times))
+        readings = [times[rows]]
+    else:
+        rows, readings = _readings_of_dates(times)
+    goes_on = np.diff(np.searchsorted(group_starts, rows, side="right")) == 0
+    for reading in readings:
+        falls, rises = goes_on & (reading[1:] < reading[:-1]), goes_on & (reading[1:] > reading[:-1])
+        if falls.sum() <= max(1, 2 * rises.sum()):
+            return None
+    return int(rows[1:][falls][0])
+
+
+def _readings_of_dates(cells: Sequence[str]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The rows that hold a date or a time, and for each possible order of its parts, keys that sort by time."""
+    rows, numbers, endings = [], [], []
+    for row, cell in enumerate(cells):
+        numbered = _MONTH_NAME.sub(lambda month: str(_MONTHS.index(month[1]) + 1), cell.lower())
+        if date := _DATE_OR_TIME.match(numbered):
+            rows.append(row)
+            numbers.append((int(date[1]), int(date[2]), int(date[3])))
+            endings.append(date[4])
+    possible = [
+        (year, month, day)
+        for year, month, day in _DATE_ORDERS
+        if all(1 <= parts[month] <= 12 and 1 <= parts[day] <= 31 for parts in numbers)
+    ]
+    readings = [
+        np.fromiter(zip(map(operator.itemgetter(*order), numbers), endings), object)
+        for order in possible or [(0, 1, 2)]  # What is no date is hours, minutes and seconds.
+    ]
+    return np.array(rows, int), readings
 
 
 def why_no_channel(name: object, first_values: Sequence[float]) -> str | None:

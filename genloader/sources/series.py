@@ -11,10 +11,11 @@ from genloader import arguments
 from genloader.errors import GenloaderWarning, SignatureError, brief
 from genloader.pipeline.source import Source
 from genloader.sources.array_rows import RowReader, reader_for
-from genloader.sources.columns import ends_with_sum, is_clock, why_no_channel
+from genloader.sources.columns import ends_with_sum, first_step_back, is_clock, why_no_channel
 from genloader.spec.field import Field
 
 _ROWS_EXAMINED = 100
+_TEXT_DATES_EXAMINED = 20_000
 
 Columns = str | int | Sequence[str | int]
 
@@ -261,34 +262,39 @@ def _check_footer(table: Any, values: np.ndarray) -> None:
 
 
 def _check_order(table: Any, edges: np.ndarray) -> None:
-    """Refuses a pandas table that has times, unless one of its columns or indexes of times is in order."""
+    """Refuses a pandas table that has times out of order, unless one of its columns or indexes of dates is in order."""
     named = [table.index.get_level_values(level) for level in range(table.index.nlevels)]
     named += [column for _, column in table.items()] if table.ndim == 2 else []
     falls = [found for values in named if (found := _falling_rows(values, edges)) is not None]
     if falls and all(len(rows) for rows in falls):
         raise ValueError(
             f"The table is not in the order of time: row .iloc[{falls[0][0]}] is earlier than the row before it. Sort "
-            "it with sort_index() or sort_values(), or pass group= if it holds several series. To take the rows as "
-            "they are, pass table.to_numpy()."
+            "it with sort_index() or sort_values(), after pandas.to_datetime() if its dates are text, or pass group= "
+            "if it holds several series. To take the rows as they are, pass table.to_numpy()."
         )
 
 
 def _falling_rows(values: Any, edges: np.ndarray) -> np.ndarray | None:
-    """The rows that are earlier than the one before them in their group, or None if the values are no times."""
+    """Rows that are earlier than the one before them in their group, or None if the values tell no order.
+
+    Dates that pandas reads without a guess must never fall. Other times are judged as those of a `SignalFolder` are.
+    """
     pandas = sys.modules["pandas"]
     times = pandas.Series(values.array)
+    row = None
     if isinstance(times.dtype, pandas.PeriodDtype):
         times = times.dt.to_timestamp()
     elif times.dtype.kind == "O" and (is_clock(values.name) or isinstance(values, pandas.Index)):
-        times = pandas.to_datetime(times, format="ISO8601", errors="coerce", utc=True)
-    are_numbers = times.dtype.kind in "iuf" and is_clock(values.name)
-    if not (are_numbers or times.dtype.kind in "mM") or times.nunique() < 2:
-        return None
+        texts, times = times, pandas.to_datetime(times, format="ISO8601", errors="coerce", utc=True)
+        if times.nunique() < 2:
+            row = first_step_back(list(map(str, texts.iloc[:_TEXT_DATES_EXAMINED])), edges)
+    elif times.dtype.kind in "iuf" and is_clock(values.name):
+        row = first_step_back(times.to_numpy(float, na_value=np.nan), edges)
+    if times.dtype.kind not in "mM" or times.nunique() < 2:
+        return None if row is None else np.array([row])
     before = times.ffill().shift()
     falls, rises = (np.flatnonzero(found.fillna(False)) for found in (times < before, times > before))
     falls, rises = np.setdiff1d(falls, edges, assume_unique=True), np.setdiff1d(rises, edges, assume_unique=True)
-    if are_numbers:  # They may be the time of day, which falls each midnight.
-        return falls if len(falls) > len(rises) else None
     return falls if len(falls) or len(rises) else None
 
 

@@ -109,7 +109,7 @@ def test_a_measurement_with_a_similar_name_is_a_channel(tmp_path, write, read, n
     assert read(SignalFolder(tmp_path))[0].shape == (2, 2)
 
 
-@pytest.mark.parametrize("form", ["{}", "2024-01-0{}", "{}/31/2024", "0{}.01.2024 09:00", "12:00:0{}.5"])
+@pytest.mark.parametrize("form", ["{}", "2024-01-0{}", "{}/31/2024", "{} Jan 2024", "0{}.01.2024 09:00", "12:00:0{}.5"])
 def test_a_recording_whose_newest_row_comes_first_is_refused(tmp_path, write, read, form):
     write("a.csv", "time,x\n" + "".join(f"{form.format(n)},7\n" for n in (3, 2, 1)))
     with pytest.raises(ValueError, match=r"run backwards.*Sort"):

@@ -20,7 +20,7 @@ def whole(source, **options):
 @pytest.mark.parametrize("data", [DATA, DATA[:, 0], DATA[::-2], DATA.reshape(10, 2, 3), np.asfortranarray(DATA)])
 @pytest.mark.parametrize("horizon", [None, 1, 3])
 @pytest.mark.parametrize("shift", [1, 3])
-def test_it_gives_what_window_does(data, horizon, shift):
+def test_the_samples_are_those_that_window_gives(data, horizon, shift):
     windows = Arrays(data[None]).pipe(gl.transforms.Window(4, shift, horizon))
     source = TimeSeries(data, 4, shift, horizon)
     assert source.signature == windows.signature
@@ -126,6 +126,10 @@ PRICES = pd.DataFrame({"price": np.arange(6.0)})
         PRICES.assign(sold=DAYS, born=DAYS[0]),
         PRICES.assign(Date=DAYS.astype(str)),
         PRICES.assign(Date=DAYS.date),
+        PRICES.assign(Date=DAYS.strftime("%m/%d/%Y")),
+        PRICES.assign(Date=DAYS.strftime("%b %d, %Y")),
+        PRICES.assign(Date=pd.date_range("2023-12-01", periods=6, freq="7D").strftime("%d-%b-%y")),
+        PRICES.set_index(pd.date_range("2023-12-29", periods=6).strftime("%d.%m.%Y 09:00")),
         PRICES.assign(timestamp=range(6)),
     ],
 )
@@ -135,9 +139,15 @@ def test_a_table_whose_newest_row_comes_first_is_refused(table):
         TimeSeries(table[::-1], 2, columns="price")
 
 
-def test_so_is_a_column_of_such_a_table():
+def test_a_lone_column_whose_newest_row_comes_first_is_refused():
     with pytest.raises(ValueError, match="not in the order of time"):
         TimeSeries(PRICES.set_index(DAYS)["price"][::-1], 2)
+
+
+def test_dates_as_text_are_judged_within_each_group():
+    table = PRICES.assign(date=["01/29/2024", "01/28/2024"] * 3)
+    with pytest.raises(ValueError, match=r"iloc\[1\].*to_datetime"):
+        TimeSeries(table, 2, columns="price", group=[*"aabbcc"])
 
 
 def test_times_may_start_again_only_with_a_new_group():
@@ -147,7 +157,14 @@ def test_times_may_start_again_only_with_a_new_group():
     assert list(TimeSeries(table, 2, group=[*"aaabbb"]).items()) == [0, 1, 3, 4]
 
 
-@pytest.mark.parametrize("more", [{"time": [0, 8, 16] * 2}, {"day": DAYS, "delivered": DAYS[::-1]}])
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"time": [0, 8, 16] * 2},
+        {"time": ["8:00:00", "9:00:00", "10:00:00"] * 2},
+        {"day": DAYS, "delivered": DAYS[::-1]},
+    ],
+)
 def test_other_times_need_not_be_in_order(more):
     assert len(TimeSeries(PRICES.assign(**more), 2, columns="price").items()) == 5
 

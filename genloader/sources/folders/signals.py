@@ -2,9 +2,8 @@
 
 import dataclasses
 import itertools
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,6 +15,7 @@ from genloader.sources.columns import (
     FloatType,
     blurred_columns,
     ends_with_sum,
+    first_step_back,
     float_type,
     is_clock,
     needs_float64,
@@ -41,8 +41,6 @@ MAX_CSV_BYTES = 2**31
 MAX_NPY_VALUES = 2**30
 
 _FILES_COMPARED = 5  # to find the channels, so that one odd file fails alone, even if it is the first
-_DATE_OR_TIME = re.compile(r"(\d{1,4})[-/.:](\d\d?)[-/.:](\d{1,4})(.*)")
-_ORDERS_OF_PARTS = (1, 2, 3), (3, 2, 1), (3, 1, 2)  # for dates that begin with the year, the day and the month
 _SUMMARY_CELLS = frozenset(form.format(word) for word in SUMMARY_WORDS for form in ("{}", '"{}"', " {}", "{} ", " {} "))
 
 EmptyRows = Literal["skip", "gaps"]
@@ -294,25 +292,12 @@ def _refuse_thousands(table: Table, position: int, values: np.ndarray) -> None:
 
 def _refuse_newest_first(table: Table) -> None:
     for position, name in enumerate(table.names):
-        if is_clock(name) and _do_times_fall(table, position):
+        if not is_clock(name):
+            continue
+        numbers = _first_numbers(table, position)
+        if first_step_back(np.array(numbers) if numbers else _first_cells(table, position)) is not None:
             cause = f"the times in column {brief(name)} fall, so the recording would run backwards"
             raise bad_file(table.path, f"{cause}. Sort the rows with the oldest first, or rename that column")
-
-
-def _do_times_fall(table: Table, position: int) -> bool:
-    """Whether a column's first rows fall. Dates do so if they fall in some order of their parts, and rise in none."""
-    if numbers := _first_numbers(table, position):
-        return len(set(numbers)) > 2 and numbers == sorted(numbers, reverse=True)
-    dates = [match for cell in _first_cells(table, position) if (match := _DATE_OR_TIME.match(cell))]
-
-    def never_rise(dates: Iterable[re.Match], order: tuple[int, ...]) -> bool:
-        times = ((*map(int, date.group(*order)), date[4]) for date in dates)
-        return all(earlier >= later for earlier, later in itertools.pairwise(times))
-
-    may_fall = any(never_rise(dates, order) for order in _ORDERS_OF_PARTS)
-    if not may_fall or len({date[0] for date in dates}) < 3:
-        return False
-    return not any(never_rise(reversed(dates), order) for order in _ORDERS_OF_PARTS)
 
 
 def _channel_names(table: Table) -> list[str]:
