@@ -12,6 +12,7 @@ import tensorflow as tf
 from genloader.errors import brief
 from genloader.loading.feeds import Feeds
 from genloader.pipeline.mixing import check_channel_orders
+from genloader.sources.labels import composed
 from genloader.spec.signature import named_fields
 
 _STEPS_CURE = "Leave steps_per_epoch out, and give the loader steps= if you want epochs of another length."
@@ -50,7 +51,11 @@ def _classes_of(feeds: Feeds) -> dict[tuple[str, str], list]:
     # Where the labels have been dropped, as for an autoencoder, the source's classes no longer matter.
     if any(len(field.shape) <= 1 or field.dtype in ("int32", "int64") for field in fields.values()):
         found["the source", "class_names"] = getattr(feeds.source, "class_names", None)
-    return {place: list(names) for place, names in found.items() if names is not None and len(names)}
+    return {
+        place: [composed(name) if isinstance(name, str) else name for name in names]
+        for place, names in found.items()
+        if names is not None and len(names)
+    }
 
 
 def check_batch_size(name: str, size: int | None, loaders: Sequence[Feeds]) -> None:

@@ -25,9 +25,14 @@ def label_field(class_names: Sequence[str]) -> Field:
 def given_class_names(class_names: Iterable[str | int]) -> list[str]:
     """Checks the argument `class_names`, and returns the names as text."""
     names = [str(name) for name in class_names]
-    if isinstance(class_names, str) or len(set(names)) < len(names):
+    if isinstance(class_names, str) or len(set(map(composed, names))) < len(names):
         raise ValueError(f"class_names is a list of distinct names; got {brief(class_names)}.")
     return names
+
+
+def composed(name: str) -> str:
+    """The form in which names are compared, because macOS writes an accent as a character of its own."""
+    return unicodedata.normalize("NFC", name)
 
 
 def whole_number(text: str) -> int | None:

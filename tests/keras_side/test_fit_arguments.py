@@ -94,7 +94,7 @@ def test_a_loader_behind_take_stays_in_order_so_that_the_rest_is_held_out():
     [(loader, {"shuffle": False}), (lambda: loader(shuffle=False), {}), (lambda: loader(serial()), {})],
     ids=["the fit says so", "the loader says so", "one item"],
 )
-def test_training_in_order(fit, make, arguments):
+def test_training_is_in_order_if_it_is_asked_to_be_or_has_one_item(fit, make, arguments):
     assert trained_on(fit, make(), **arguments) == ROWS
 
 
@@ -256,7 +256,7 @@ def test_steps_per_epoch_that_would_cut_an_epoch_short_is_refused(make):
 
 
 @pytest.mark.parametrize(("repeats", "steps", "epochs"), [(1, 3, 2), (1, 1, 4), (1, 2, 1), (None, 2, 3)])
-def test_steps_per_epoch_that_can_be_obeyed(repeats, steps, epochs):
+def test_steps_per_epoch_that_cuts_no_epoch_short_is_obeyed(repeats, steps, epochs):
     data = loader() if repeats else loader().repeat()
     seen = trained_on(keras.Model.fit, data, steps_per_epoch=steps, epochs=epochs, verbose=0)
     assert seen == shuffled(epochs=2)[: 4 * steps * epochs]
@@ -310,6 +310,11 @@ def test_loaders_that_disagree_on_their_classes_are_refused(fit, where, names, w
     training, validation = (loader(with_classes(one, where)) for one in (["cat", "dog", "fox"], names))
     with pytest.raises(ValueError, match=f"disagree on their classes.*{words}"):
         fit(Recorder(), training, validation_data=validation.prefetch(1))
+
+
+def test_loaders_that_encode_an_accent_differently_agree_on_their_classes(fit):
+    training, validation = (loader(with_classes([name])) for name in ("caf\u00e9", "cafe\u0301"))
+    assert len(trained_on(fit, training, validation_data=validation)) == 12
 
 
 def test_classes_do_not_matter_once_the_labels_are_dropped(fit):

@@ -135,3 +135,11 @@ def test_importing_the_sources_loads_no_heavy_library():
     heavy = "{'PIL', 'cv2', 'soundfile', 'soxr', 'Bio', 'pandas', 'scipy', 'tensorflow'}"
     code = f"import sys, genloader.sources; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+@pytest.mark.parametrize(("stored", "given"), [("caf\u00e9", "cafe\u0301"), ("cafe\u0301", "caf\u00e9")])
+def test_a_folder_is_named_however_its_accents_are_encoded(tmp_path, write, stored, given):
+    for name in stored, "tea":
+        write(f"{name}/a.csv", CSV)
+    assert [item.label for item in SignalFolder(tmp_path, class_names=["tea", given]).items()] == [1, 0]
+    assert SignalFolder(tmp_path, ignore=[f"/{given}"]).class_names == ["tea"]

@@ -12,7 +12,7 @@ from genloader.errors import brief, printable
 from genloader.pipeline.source import Source
 from genloader.progress_bar import progress_bar
 from genloader.sources.files import bad_file, compression_of, format_suffix, full_path
-from genloader.sources.labels import doubt_about_classes, given_class_names, label_field, whole_number
+from genloader.sources.labels import composed, doubt_about_classes, given_class_names, label_field, whole_number
 
 # Left by editors, archivers and file servers, and often full of thumbnails that look like data.
 _CLUTTER_PREFIXES = (".", "~$")
@@ -105,12 +105,12 @@ class FileFolder(Source):
 
     def _class_folders(self) -> dict[str, int]:
         """The label of each subfolder that is a class. The folder "07" is of the class "7" too."""
-        labels = {name: label for label, name in enumerate(self.class_names)}
+        labels = {composed(name): label for label, name in enumerate(self.class_names)}
         folders, loose, _ = self._entries(self.root)
         found = {}
         for name in folders:
             is_other_spelling = name not in labels and name.isdigit()
-            found[name] = labels.get(str(whole_number(name)) if is_other_spelling else name)
+            found[name] = labels.get(str(whole_number(name)) if is_other_spelling else composed(name))
         if unknown := [name for name, label in found.items() if label is None and self._has_data(self.root / name)]:
             cure = "Add them to it, or leave them out with ignore="
             raise ValueError(f"{brief(self.root)} has subfolders that class_names lacks: {brief(unknown)}. {cure}.")
@@ -132,12 +132,13 @@ class FileFolder(Source):
     def _entries(self, folder: Path) -> Entries:
         """The names in a folder, without those that `ignore` matches."""
         entries = entries_of(folder, self._suffixes)
-        if not (patterns := self.ignore):
+        if not self.ignore:
             return entries
-        place = PurePosixPath("/", folder.relative_to(self.root).as_posix())
+        patterns = list(map(composed, self.ignore))
+        place = PurePosixPath("/", composed(folder.relative_to(self.root).as_posix()))
 
         def without_ignored(names: list[str]) -> list[str]:
-            return [name for name in names if not any((place / name).match(pattern) for pattern in patterns)]
+            return [name for name in names if not any(map((place / composed(name)).match, patterns))]
 
         return Entries(*map(without_ignored, entries))
 

@@ -1,13 +1,12 @@
 """The classes of a table's column of labels."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from genloader.errors import brief
-from genloader.sources.labels import doubt_about_classes, given_class_names, whole_number
+from genloader.sources.labels import composed, doubt_about_classes, given_class_names, whole_number
 from genloader.sources.tables.cells import is_missing
 from genloader.sources.tables.table import bad_table
 
@@ -40,10 +39,10 @@ class Classes:
     ) -> None:
         self.path, self._has_label_name = path, has_label_name
         self.names = self._find(labels, other_reading) if class_names is None else given_class_names(class_names)
-        self._indexes = {_composed(name): index for index, name in enumerate(self.names)}
+        self._indexes = {composed(name): index for index, name in enumerate(self.names)}
 
     def index(self, cell: str, line: int) -> int:
-        index = self._indexes.get(_composed(cell))
+        index = self._indexes.get(composed(cell))
         if index is None and (number := whole_number(cell)) is not None:
             index = self._indexes.get(str(number))
         if index is None:
@@ -61,8 +60,8 @@ class Classes:
                 lines.append(line)
         counts, first_lines = Counter[str](), dict[str, int]()
         for line, (cell, count) in zip(lines, written.items()):
-            counts[_composed(cell)] += count
-            first_lines.setdefault(_composed(cell), line)
+            counts[composed(cell)] += count
+            first_lines.setdefault(composed(cell), line)
         names = _sorted_names(counts)
         are_numbers = all(whole_number(name) is not None for name in names)
         if other_reading and (other := _other_contents(counts, self._has_label_name)):
@@ -85,10 +84,6 @@ class Classes:
         if doubt := doubt_about_classes(names):
             raise bad_table(self.path, f"{doubt}. {other_reading}" if are_numbers else doubt)
         return names
-
-
-def _composed(name: str) -> str:
-    return unicodedata.normalize("NFC", name)  # macOS writes an accent as a character of its own.
 
 
 def _sorted_names(cells: Collection[str]) -> list[str]:
