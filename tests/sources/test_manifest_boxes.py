@@ -44,6 +44,21 @@ def test_gathered_boxes_move_and_vanish_with_their_labels(table):
     assert objects_of(source)[0] == {"boxes": [[8, 5, 16, 25]], "labels": [1]}
 
 
+@pytest.mark.parametrize("is_flat", [False, True], ids=["a pair", "one dict"])
+def test_every_column_of_the_objects_vanishes_with_its_box(table, is_flat):
+    objects = OBJECTS | {"kind": "class", "who": "owner"}
+    source = Manifest(table(*ROWS), columns=[{"image": "file", **objects}] if is_flat else ["file", objects])
+    sample = next(iter(gl.Batches(source.pipe(T.CenterCrop((30, 16)), T.FilterBoxes()), None, workers=0)))
+    found = sample if is_flat else sample[1]
+    assert [found[key].tolist() for key in ("labels", "kind", "who")] == [[1], [1], [b"ann"]]
+
+
+def test_a_point_of_each_object_is_not_left_behind(table):
+    path = table(*(f"{row},5,6" for row in ROWS), corners=[*CORNERS, "x", "y"])
+    with pytest.raises(gl.SignatureError, match="keypoints="):
+        Manifest(path, columns=["file", OBJECTS | {"centre": ["x", "y"]}]).pipe(T.CenterCrop(8))
+
+
 def test_the_key_boxes_gathers_even_single_rows(table):
     source = Manifest(table(*ROWS[:2]), columns=["file", OBJECTS | {"who": "owner"}])
     assert objects_of(source)[0] == {"boxes": [[1, 2, 11, 12]], "labels": [0], "who": [b"ann"]}
@@ -79,5 +94,8 @@ def test_gathered_items_can_be_split_and_cached(table, tmp_path):
 
 
 def test_a_preprocessor_needs_only_the_image(table, tmp_path):
-    preprocessor = gl.Preprocessor(Manifest(table(*ROWS)).pipe(T.Resize(8)))
-    assert preprocessor([tmp_path / "c.png"]).shape == (1, 8, 8, 3)
+    preprocessor = gl.Preprocessor(
+        Manifest(table(*ROWS), columns=["file", OBJECTS | {"who": "owner"}]).pipe(T.Resize(8))
+    )
+    preprocessor.save(tmp_path / "model")
+    assert gl.Preprocessor.load(tmp_path / "model")([tmp_path / "c.png"]).shape == (1, 8, 8, 3)

@@ -308,11 +308,12 @@ class Manifest(Source):
         self.signature = shaped([self._parts], lambda key: self._columns[key].field(floats), self._vector_field)
         if boxes := Boxes.among(self._parts, self._columns, cells):
             self._boxes = boxes
-            self.signature = shaped(
+            fields = shaped(
                 [self._parts],
                 lambda key: boxes.field([key], self._columns[key].field(floats)),
                 lambda keys: boxes.field(keys, self._vector_field(keys)),
             )
+            self.signature = boxes.with_marks(self._parts, fields)
         if first_label is not None:
             self.class_names = self._columns[first_label].classes.names
         self._check_numbers(cells, vector_keys)

@@ -1,5 +1,6 @@
 """A manifest whose columns hold the corners of boxes. If it has a row for each object, a sample is an image's rows."""
 
+import dataclasses
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from genloader.sources.tables.manifest_columns import FILE_KINDS, Column, Kind
 from genloader.sources.tables.manifest_table import Cells
 from genloader.sources.tables.table import bad_table
 from genloader.spec.field import Field
+from genloader.spec.signature import Slot
 
 _NAMED_CORNERS = ("xmin", "ymin", "xmax", "ymax"), ("minx", "miny", "maxx", "maxy"), ("left", "top", "right", "bottom")
 _NUMBERED_CORNERS = ("x1", "y1", "x2", "y2"), ("x0", "y0", "x1", "y1")  # These may as well be two points.
@@ -84,6 +86,20 @@ class Boxes:
         if keys[0] not in self.object_keys:
             return field
         return Field(shape, field.dtype, -1 if field.meta.get("kind") == "label" else None, meta=field.meta)
+
+    def with_marks(self, parts: Any, signature: Any) -> Any:
+        """The signature, in which the fields that have a value for each object are marked to follow the boxes.
+
+        The `"labels"` beside the boxes follow them without a mark, and so still do after a `Map` has moved both.
+        """
+        slots = Slot.all(signature)
+        boxes = next(slot for slot in slots if slot.field.meta.get("kind") == "boxes")
+        for slot in slots:
+            key = np.ravel(slot.get(parts))[0]
+            if key in self.object_keys and slot.path not in (boxes.path, (*boxes.path[:-1], "labels")):
+                meta = {**slot.field.meta, "aligned_with": boxes.path}
+                signature = slot.put(signature, dataclasses.replace(slot.field, meta=meta))
+        return signature
 
     def gathered(self, rows: Sequence[Any], used: Sequence[Column]) -> Iterator[tuple[int, dict, tuple[int, ...]]]:
         """For each image: the line of its first row, the values of its rows, and the lines of its objects.
