@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from genloader.sources import Manifest, Sequences, SignalFolder
+from genloader.sources import Csv, Manifest, Sequences, SignalFolder
 from genloader.sources import text as text_reader
 from genloader.sources.folders import sequences as sequence_files
 from genloader.sources.tables import rows
@@ -87,7 +87,7 @@ def test_the_quotation_marks_that_pandas_writes_are_not_refused(write, read, sai
 @pytest.mark.parametrize(
     "cells", [['"Yes, do."', "No."], ['"Yes."', "NA", '"No."'], ['""', "No."]], ids=["Excel", "R", "PostgreSQL"]
 )
-def test_nor_are_those_of_other_writers(write, read, cells):
+def test_the_quotation_marks_of_other_writers_are_not_refused(write, read, cells):
     path = write("a.tsv", "n\tsaid\n" + "".join(f"1\t{cell}\n" for cell in cells))
     assert read(Manifest(path, columns=["said"], kinds={"said": "text"})) == [cell.strip('"') for cell in cells]
 
@@ -132,7 +132,7 @@ def test_a_last_row_that_is_the_sum_of_the_others_is_refused(tmp_path, write, re
         read(SignalFolder(tmp_path))
 
 
-def test_so_is_that_of_a_manifest(write):
+def test_a_manifests_last_row_that_is_the_sum_of_the_others_is_refused(write):
     with pytest.raises(ValueError, match=r"line 5: .*the sum of those above"):
         Manifest(write("a.csv", "who,x,y\na,1,2\nb,3,4\nc,5,6\n,9,12\n"), columns=[["x", "y"]])
 
@@ -257,7 +257,7 @@ def test_a_row_of_countless_cells_is_refused_in_little_memory(write, monkeypatch
     assert peak < 5_000_000
 
 
-def test_other_readers_refuse_it_too(tmp_path, write, read, monkeypatch):
+def test_every_reader_refuses_a_row_or_record_over_its_limit(tmp_path, write, read, monkeypatch):
     path = write("a.csv", "x,y\n" + "1,2\n" * 200 + "10," * 2**20)
     for attempt in lambda: Manifest(path, columns=["x"]), lambda: read(SignalFolder(tmp_path)):
         with pytest.raises(ValueError, match="line 202: the row is over the limit of 1,048,576 cells"):
@@ -295,3 +295,23 @@ def test_marks_that_may_join_rows_do_not_hide_a_later_bare_one(write, read):
 def test_a_table_may_be_compressed_like_any_text(write, read, suffix, compress):
     path = write(f"a.csv.{suffix}", compress(b"seq;n\nAC;1\nGT;2\n"))
     assert read(Sequences(path)) == read(Manifest(path, columns=["seq"])) == ["AC", "GT"]
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+def test_text_keeps_the_spaces_within_its_quotation_marks(write, read, separator):
+    cells = ["a ", '" a"', ' "a "', '"a"', f'" ""b""{separator}\nc "', " a"]
+    path = write("a.csv", f"n{separator}said\n" + "".join(f'"1"{separator}{cell}\n' for cell in cells))
+    for source in (
+        Csv(path, ["said"], quotes=True),
+        Manifest(path, columns=["said"], kinds={"said": "text"}, quotes=True),
+        Sequences(path, sequence_column="said", quotes=True),
+    ):
+        assert read(source) == ["a", " a", "a ", "a", f' "b"{separator}\nc ', "a"]
+
+
+def test_spaces_within_quotation_marks_change_no_heading_number_class_or_path(write, read):
+    path = write("a.csv", '" image"," x"," label"\n" a.png"," 1.5"," cat"\n"b.png ","2 ","cat"\n')
+    source = Manifest(path, columns=["x", "label"])
+    assert (read(source), source.class_names) == ([(1.5, 0), (2, 0)], ["cat"])
+    assert [item.image.name for item in source.items()] == ["a.png", "b.png"]
+    assert read(Csv(path, ["x"])) == [1.5, 2]

@@ -14,7 +14,7 @@ from genloader.extras import require
 from genloader.pipeline.source import Source
 from genloader.sources.files import bad_file, format_suffix, full_path
 from genloader.sources.labels import label_field
-from genloader.sources.tables.cells import LABEL_HEADINGS, column_key
+from genloader.sources.tables.cells import LABEL_HEADINGS, as_text, column_key
 from genloader.sources.tables.classes import Classes
 from genloader.sources.tables.table import Table
 from genloader.sources.text import checked_encoding, read_lines
@@ -125,8 +125,10 @@ class Sequences(Source):
         label = _find_column(table, self.label_column, LABEL_HEADINGS, "label_column")
         name = next((index for index, own in enumerate(table.names) if column_key(own) in _NAME_HEADINGS), None)
         for line, cells in table.rows():
-            title = "" if name is None else cells[name]
-            yield SequenceItem(self.path, line, title, None if label is None else cells[label], cells[sequence])
+            title = "" if name is None else as_text(cells[name])
+            yield SequenceItem(
+                self.path, line, title, None if label is None else str(cells[label]), as_text(cells[sequence])
+            )
         table.check_quotes(sequence)
 
 

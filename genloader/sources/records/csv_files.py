@@ -32,6 +32,7 @@ from genloader.sources.records.items import RecordFile
 from genloader.sources.records.packed_rows import TableSource, packed_blocks
 from genloader.sources.records.pieces import Paths, Piece
 from genloader.sources.tables.cells import (
+    as_text,
     column_key,
     doubtful_thousands,
     first_code,
@@ -256,7 +257,7 @@ class Csv(TableSource):
         for _, cells in table.rows():
             cell = cells[at] if len(cells) == len(table.names) else ""
             if dtype == "string" or not cell or (is_guessed and _LEADING_ZERO.fullmatch(f"\n{cell}\n")):
-                yield cell or None
+                yield as_text(cell) or None
             elif _WHOLE.fullmatch(cell) and dtype == "int64":
                 yield int(cell)
             else:
@@ -301,7 +302,7 @@ def _type_of(cells: Sequence[str], fill: Any, floats: str) -> str:
 
 def _column(name: str, cells: Sequence[str], part: _Part, fill: Any, has_decimal_commas: bool) -> np.ndarray:
     if (dtype := part.dtype) == "string":
-        return objects(cells if fill is None else [cell or fill for cell in cells])
+        return objects([as_text(cell) or fill or "" for cell in cells])
     joined, is_whole = "\n".join(["", *cells, ""]), dtype == "int64"
     if part.is_guessed and (code := _LEADING_ZERO.search(joined)):
         cause = f"column {brief(name)} holds {brief(code[0].strip())}, which would lose digits as a number"

@@ -24,6 +24,17 @@ _CODE = re.compile(r"0[0-9]+|[0-9]{19,}")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:[.,][0-9]{3})+")  # may be 1.500 for fifteen hundred
 
 
+class SpacedCell(str):
+    """A cell that had spaces at its edges, within its quotation marks. Only a column of text keeps those spaces."""
+
+    text: str
+
+
+def as_text(cell: str) -> str:
+    """The cell as a value of a column of text."""
+    return cell.text if isinstance(cell, SpacedCell) else cell
+
+
 def column_key(name: str) -> str:
     """The form in which column names are compared, so that letter case and extra spaces do not count."""
     return " ".join(name.split()).casefold()

@@ -17,6 +17,7 @@ from genloader.sources.folders.masks import MASK_FIELD, read_mask
 from genloader.sources.labels import label_field, whole_number
 from genloader.sources.tables.cells import (
     LABEL_HEADINGS,
+    as_text,
     doubtful_thousands,
     is_meant_as_number,
     is_missing,
@@ -151,6 +152,7 @@ class Column:
 
     def value(self, cell: str) -> Any:
         """The cell as an item holds it: a path, number, text or names. A faulty one stays text, to fail in `read`."""
+        cell = as_text(cell) if self.kind == "text" else cell
         if self._fill is not None and (not cell if self.kind == "text" else is_missing(cell)):
             cell = str(self._fill)
             if self.kind == "number" and self.has_decimal_commas:
@@ -169,7 +171,7 @@ class Column:
 
     def values(self, cells: Sequence[str]) -> list:
         """The value of each cell. A cell that is repeated is worked out once."""
-        if self.kind == "multi_label":  # Cells of equal text may hold different lists.
+        if self.kind in ("multi_label", "text"):  # Equal cells may hold different lists, or different spaces.
             return list(map(self.value, cells))
         return list(map({cell: self.value(cell) for cell in set(cells)}.__getitem__, cells))
 

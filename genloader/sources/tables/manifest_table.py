@@ -16,7 +16,7 @@ from genloader.sources.files import bad_file
 from genloader.sources.folders.audio import AUDIO_SUFFIXES
 from genloader.sources.folders.images import IMAGE_SUFFIXES
 from genloader.sources.labels import whole_number
-from genloader.sources.tables.cells import LABEL_HEADINGS, column_key, is_number
+from genloader.sources.tables.cells import LABEL_HEADINGS, SpacedCell, column_key, is_number
 from genloader.sources.tables.rows import Row
 from genloader.sources.tables.table import Headings, Table, bad_table
 
@@ -147,7 +147,9 @@ def read_cells(table: Table | FrameTable, templates: Mapping[str, str]) -> Cells
     while some := list(itertools.islice(rows, _ROWS_AT_ONCE)):
         lines.extend([row.line for row in some])
         for column, known, cells in zip(by_position, shared, zip(*[row.cells for row in some])):
-            is_shared = table.path is not None and len(known) < _MOST_SHARED_CELLS
+            is_shared = (
+                table.path is not None and len(known) < _MOST_SHARED_CELLS and SpacedCell not in map(type, cells)
+            )
             column += map(known.setdefault, cells, cells) if is_shared else cells
     written = {column_key(name): by_position[table.position(name)] for name in table.names if name}
     made = {column_key(name): _fill_template(table, name, text, by_position) for name, text in templates.items()}

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from genloader.errors import brief
 from genloader.sources.files import bad_file
-from genloader.sources.tables.cells import is_missing
+from genloader.sources.tables.cells import SpacedCell, is_missing
 
 MAX_CELLS = 2**20  # in a row. Each cell is an object of some 60 bytes, however short.
 MAX_QUOTED_CHARACTERS = 2**26  # in a row that the csv module parses, as it takes up to 8 bytes for each
@@ -54,6 +54,7 @@ def split_rows(
 
 def _quoted_rows(path: Path, lines: NumberedLines, separator: str, strict: bool) -> Iterator[Row]:
     first_line = characters = separators = 0  # of the row that is being parsed
+    row_lines: list[str] = []
 
     def counted_lines() -> Iterator[str]:
         nonlocal first_line, characters, separators
@@ -65,15 +66,30 @@ def _quoted_rows(path: Path, lines: NumberedLines, separator: str, strict: bool)
                 raise _too_many_cells(path, first_line)
             if characters > MAX_QUOTED_CHARACTERS:
                 raise csv.Error(f"the row is over the limit of {MAX_QUOTED_CHARACTERS:,} characters")
+            row_lines.append(line)
             yield line + "\n"
 
     try:
         for cells in _reader(counted_lines(), separator, strict):
-            yield Row(first_line, list(map(str.strip, cells)))
+            yield Row(first_line, _stripped(cells, row_lines, separator))
+            row_lines.clear()
             first_line = characters = separators = 0
     except csv.Error as error:
         cause = f"a quote is unclosed or out of place ({error}). If quotation marks are plain text, pass quotes=False"
         raise bad_file(path, cause, first_line) from None
+
+
+def _stripped(cells: list[str], lines: list[str], separator: str) -> list[str]:
+    """The cells that the csv module has made of these lines, which does not tell which of them were quoted."""
+    stripped = list(map(str.strip, cells))
+    if stripped != cells:
+        mark = re.escape(separator)
+        quoted = re.findall(f"{mark} *({_QUOTED.pattern})?[^{mark}]*", separator + "\n".join(lines))
+        for at, (cell, is_quoted) in enumerate(zip(cells, quoted)):
+            if is_quoted and cell != stripped[at]:
+                stripped[at] = spaced = SpacedCell(stripped[at])
+                spaced.text = cell
+    return stripped
 
 
 def lines_of_whole_rows(lines: list[str], separator: str) -> int:
