@@ -45,7 +45,8 @@ def views_of(index: int, values: list[np.ndarray], kinds: list[str]) -> list[Vie
     extremes = np.array([finite.min(), finite.max()]) if finite.size else None
     views = []
     for axis, at, name in planes:
-        plane = [value.take(at, axis) if number in cut else value for number, value in enumerate(values)]
+        row_step = -1 if axis else 1  # Depth runs towards a patient's head, so it is drawn upwards.
+        plane = [value.take(at, axis)[::row_step] if number in cut else value for number, value in enumerate(values)]
         if plane[index].ndim == 3 and plane[index].shape[2] != 3:  # of a scan's several channels, the first is shown
             plane[index] = plane[index][..., :1]
         views.append(View(plane, name, extremes))

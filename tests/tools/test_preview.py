@@ -170,7 +170,15 @@ def test_a_volume_is_three_slices_through_its_mask(kinds):
     signature = marked(kinds[0], "float32", 9, 10, 11, 1), marked(kinds[1], "uint8", 9, 10, 11)
     slices = draw(declared(signature, RNG.random((9, 10, 11, 1)), labels)).axes
     coloured = [np.argwhere(axes.images[1].get_array()[..., 3]).tolist() for axes in slices]
-    assert coloured == [[[8, 2]], [[1, 2]], [[1, 8]]]
+    assert coloured == [[[8, 2]], [[7, 2]], [[7, 8]]]
+
+
+def test_a_volumes_depth_runs_upwards_so_that_a_patients_head_is_at_the_top():
+    depths = np.linspace(0, 1, 5)[:, None, None, None] * np.ones((5, 3, 3, 1))
+    _, *upright = draw(declared((marked("volume", "float32", 5, 3, 3, 1),), depths)).axes
+    for axes in upright:
+        assert axes.yaxis_inverted()  # The first row is at the top.
+        assert axes.images[0].get_array()[:, 0].ravel().tolist() == [1, 0.75, 0.5, 0.25, 0]
 
 
 def test_each_object_has_its_own_colour_and_its_present_keypoints():
