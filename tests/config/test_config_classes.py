@@ -33,12 +33,12 @@ def test_a_split_that_lacks_a_class_has_the_labels_of_the_training_data(folder, 
     assert labels("test", test=folder("t", classes[::2]), train=folder("r", classes)) == [0, 2]
 
 
-def test_so_has_a_source_within_another(folder):
+def test_a_source_within_another_has_the_labels_of_the_training_data(folder):
     part = {"type": "subset", "source": folder("t", "bc"), "keep": [1]}
     assert labels("test", train=folder("r", "abc"), test=part) == [2]
 
 
-def test_so_has_a_split_beside_fractions(folder):
+def test_a_split_beside_fractions_has_the_labels_of_the_training_data(folder):
     splits = {"train": {"fraction": 0.5}, "validation": {"fraction": 0.5}, "test": {"source": folder("t", "c")}}
     ((_, found),) = gl.Batches.from_config({"source": folder("r", "abc"), "splits": splits}, "test", workers=0)
     assert found.tolist() == [2]

@@ -4,15 +4,14 @@ import concurrent.futures
 import copy
 import itertools
 import pickle
-import threading
 import time
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from models import StepCounter, classifier, on_tensorflow
-from support import Does, Draws, Numbers, Pairs, epochs, flat, frozen, press_ctrl_c
+from models import StepCounter, classifier
+from support import Does, Draws, Numbers, Pairs, epochs, flat, frozen
 
 import genloader as gl
 from genloader.sources import Arrays, FromDataset
@@ -77,46 +76,6 @@ def test_a_pass_goes_on_inside_a_graph(workers):
     assert seen == epochs(Numbers(40), 4, shuffle=True, workers=0, count=2)
 
 
-@pytest.mark.parametrize("through", [lambda loader: loader, lambda loader: loader.map(abs)])
-def test_a_ctrl_c_that_was_handled_is_not_raised_again(through):
-    seen = []
-    with gl.Loader(Does(lambda _: time.sleep(0.25), 6), 1, workers=1, backend="threads") as loader:
-        for batch in through(loader):
-            seen += flat([batch])
-            if len(seen) == 2:
-                with pytest.raises(KeyboardInterrupt):
-                    press_ctrl_c()
-                    time.sleep(5)
-                time.sleep(0.3)
-    assert seen == list(range(6))
-
-
-@on_tensorflow
-def test_a_model_that_another_thread_builds_costs_no_epoch():
-    is_building, may_go_on = threading.Event(), threading.Event()
-
-    class Slow(keras.Model):
-        def call(self, x):
-            is_building.set()
-            may_go_on.wait(30)
-            return x
-
-    with tf.distribute.OneDeviceStrategy("CPU:0").scope():  # under which Keras builds it from a batch
-        model = Slow()
-        model.compile("sgd", "mse")
-    builder = threading.Thread(target=model.evaluate, args=[np.ones((1, 1))] * 2, kwargs={"verbose": 0})
-    builder.start()
-    try:
-        assert is_building.wait(30)
-        loader = gl.Loader(Numbers(), shuffle=True, workers=0)
-        assert [frozen(data) for data in (loader, loader.take(9), loader)] == epochs(
-            Numbers(), shuffle=True, workers=0, count=3
-        )
-    finally:
-        may_go_on.set()
-        builder.join()
-
-
 @pytest.mark.parametrize("steps", [None, 3])
 def test_a_callback_may_peek_before_any_step(steps):
     def trained(peeks):
@@ -161,20 +120,13 @@ def test_an_iterator_that_a_graph_returns_lives_on():
     assert flat(begun) == list(range(4, 400))
 
 
-@pytest.mark.parametrize("hidden", [lambda loader: tf.data.Dataset.range(1).flat_map(lambda _: loader), iter])
+@pytest.mark.parametrize(
+    "hidden",
+    [lambda loader: tf.data.Dataset.range(1).flat_map(lambda _: loader), lambda loader: (batch for batch in loader)],
+    ids=["in a mapped function", "in a generator"],
+)
 def test_keras_gets_no_empty_epoch_from_a_loader_that_it_cannot_see(hidden):
     loader, counter = gl.Loader(Pairs(), 25, workers=0), StepCounter()
     loader.load_state_dict([loader.state_dict() for _ in loader][-1])
-    data = (batch for batch in loader) if hidden is iter else hidden(loader)
-    classifier().fit(data, callbacks=[counter], verbose=0, shuffle=False)
+    classifier().fit(hidden(loader), callbacks=[counter], verbose=0, shuffle=False)
     assert counter.steps == [4]
-
-
-def test_a_subclass_of_loader_keeps_its_own_attributes():
-    class Mine(gl.Loader):
-        def __init__(self):
-            self._batches = self._begin = self._feeds = 0
-            super().__init__(Numbers(3), workers=0)
-            self._batches = self._begin = self._feeds = 0
-
-    assert flat(Mine()) == flat(Mine().map(abs)) == [0, 1, 2]

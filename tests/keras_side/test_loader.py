@@ -85,7 +85,7 @@ def test_kept_tensors_never_change(transport):
     assert (np.concatenate(kept) == np.arange(200)[:, None]).all()
 
 
-def test_dataset_methods_and_tf_function():
+def test_a_loader_serves_dataset_methods_and_a_tf_function():
     loader = gl.Loader(Numbers(), 10, workers=1)
     assert flat(loader.map(lambda x: x * 2).take(2)) == list(range(0, 40, 2))
     assert flat(loader.repeat(2)) == list(range(100)) * 2
@@ -217,7 +217,7 @@ def test_fit_finishes_every_epoch_when_skipping():
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_the_state_is_exact_though_tensorflow_reads_ahead(workers):
+def test_the_state_is_exact_after_each_batch_of_a_python_loop(workers):
     (whole,) = epochs(Pairs(), 8, shuffle=True, workers=0)
     loader, other = (gl.Loader(Pairs(), 8, shuffle=True, workers=n) for n in (workers, 0))
     for done, _ in enumerate(loader, 1):

@@ -14,7 +14,7 @@ def only_on(back_end):
     return pytest.mark.skipif(os.environ.get("KERAS_BACKEND") != back_end, reason="runs in `make test-backends`")
 
 
-def check(train_step, wrap):
+def assert_trains_on_kept_batches(train_step, wrap):
     """What was wrapped without a copy must outlast later batches, and the loader itself."""
     with warnings.catch_warnings(action="error", category=UserWarning):
         with gl.Batches(Pairs(), 10, shuffle=True, workers=2) as batches:
@@ -38,7 +38,7 @@ def test_a_jax_loop():
         weights -= 0.1 * slope
         return loss
 
-    check(step, jax.device_put)
+    assert_trains_on_kept_batches(step, jax.device_put)
 
 
 @only_on("torch")
@@ -54,4 +54,4 @@ def test_a_pytorch_loop():
         optimizer.step()
         return loss.item()
 
-    check(step, torch.from_numpy)
+    assert_trains_on_kept_batches(step, torch.from_numpy)

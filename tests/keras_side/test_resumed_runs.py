@@ -92,7 +92,7 @@ def stopping():
     return C.EarlyStopping("score", mode="min", patience=3, restore_best_weights=True)
 
 
-def everything(folder, *more, is_known=True, append=False):
+def run_with_every_callback(folder, *more, is_known=True, append=False):
     """Stops early after epoch 4, with the weights of epoch 1."""
     model, diaries = tiny(), [Diary("first"), Diary("second")]
     best = C.ModelCheckpoint(folder / "best.weights.h5", "score", 0, True, True, "min")
@@ -109,7 +109,7 @@ def everything(folder, *more, is_known=True, append=False):
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
-    last, best, rows, diaries = result = everything(tmp_path_factory.mktemp("unbroken"))
+    last, best, rows, diaries = result = run_with_every_callback(tmp_path_factory.mktemp("unbroken"))
     assert (last, len(rows.split()), len(diaries[0])) == (best, 6, 1 + 5 * 7)
     return result
 
@@ -118,9 +118,9 @@ def unbroken(tmp_path_factory):
 def test_callbacks_logs_and_metrics_come_through_crashes_at_every_kind_of_moment(unbroken, is_known, append, tmp_path):
     for moment in ("epoch", 0), ("step", 1, 2), ("step", 3, 0), ("epoch", 3), ("end",):
         with pytest.raises(ZeroDivisionError):
-            everything(tmp_path, Crash(*moment), is_known=is_known, append=append)
+            run_with_every_callback(tmp_path, Crash(*moment), is_known=is_known, append=append)
     for _ in range(2):  # to end it, and when it has ended
-        assert everything(tmp_path, is_known=is_known, append=append) == unbroken
+        assert run_with_every_callback(tmp_path, is_known=is_known, append=append) == unbroken
 
 
 def test_raising_epochs_after_an_early_stop_trains_on_with_fresh_patience(tmp_path):
@@ -144,7 +144,7 @@ def test_raising_epochs_goes_on_from_the_weights_that_the_moving_average_replace
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", ["swapped averages", "grouped steps", "class weights", "saves by step"])
-def test_resuming_with(case, tmp_path):
+def test_a_run_that_crashed_within_an_epoch_ends_as_an_unbroken_one_does(case, tmp_path):
     def run(folder, crash):
         model = tiny(2 if case == "grouped steps" else 1, use_ema=case == "swapped averages")
         theirs = {
@@ -164,14 +164,18 @@ def test_resuming_with(case, tmp_path):
     assert run(tmp_path / "broken", Crash()) == run(tmp_path / "whole", Crash())
 
 
-def test_validation_behind_map_and_cut_short_is_that_of_its_epoch_and_a_checkpoint_beats_initial_epoch(tmp_path):
-    def run(folder, epochs):
+def test_a_resumed_run_validates_on_the_batches_that_an_unbroken_one_does(tmp_path):
+    def losses(folder, epochs):
         validation = loader(workers=1, backend="threads").map(lambda x, y: (x, y))
         arguments = {"validation_data": validation, "validation_steps": 1, "initial_epoch": 3, "verbose": 0}
-        history = gl.fit(tiny(), loader(n=4), folder, epochs=epochs, **arguments)
-        return list(zip(history.epoch, history.history["val_loss"]))
+        return gl.fit(tiny(), loader(n=4), folder, epochs=epochs, **arguments).history["val_loss"]
 
-    assert run(tmp_path, 4) + run(tmp_path, 6) == run(None, 6)
+    assert losses(tmp_path, 4) + losses(tmp_path, 6) == losses(None, 6)
+
+
+def test_a_checkpoints_epoch_holds_over_initial_epoch(tmp_path):
+    histories = [gl.fit(tiny(), loader(n=4), tmp_path, initial_epoch=3, epochs=last, verbose=0) for last in (4, 6)]
+    assert [history.epoch for history in histories] == [[3], [4, 5]]
 
 
 @pytest.mark.parametrize("name", ["steps_per_epoch", "validation_split", "sample_weight", "y"])

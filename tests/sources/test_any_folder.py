@@ -34,7 +34,7 @@ def test_a_lambda_with_a_structure_runs_in_workers(notes):
 
 
 def test_an_error_of_the_function_names_the_file(notes):
-    with pytest.raises(Exception, match=r"a\.txt"):
+    with pytest.raises(ZeroDivisionError, match=r"a\.txt"):
         list(gl.Batches(Folder(notes, lambda path: 1 / 0, TEXT, extensions="txt"), workers=0))
 
 

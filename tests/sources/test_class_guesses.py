@@ -53,7 +53,7 @@ def test_a_label_that_may_be_a_fraction_or_two_labels_is_refused(listing):
 
 
 @pytest.mark.parametrize(("cells", "cause"), [(["a", "a;b"], "several labels"), (["0.25", "1.5", "2"], "measurements")])
-def test_so_are_the_labels_of_sequences(listing, cells, cause):
+def test_labels_of_sequences_that_are_no_classes_are_refused(listing, cells, cause):
     with pytest.raises(ValueError, match=f"{cause}.*class_names="):
         Sequences(listing(cells, ["seq", "label"]))
 
@@ -96,7 +96,7 @@ def test_a_label_that_may_be_missing_is_refused(listing, gap):
 
 
 @pytest.mark.parametrize("cells", [[-1, 1], [250000, 180000], [-3, 12, 7]])
-def test_numbers_that_would_lose_their_values_need_a_word(listing, read, cells):
+def test_numbers_that_would_lose_their_values_need_a_stated_kind(listing, read, cells):
     path = listing(cells, ["seq", "target"])
     for build in lambda: Manifest(path, columns=["target"]), lambda: Sequences(path):
         with pytest.raises(ValueError, match=r"would get the label 0.*class_names="):

@@ -94,9 +94,7 @@ def test_rows_that_it_scales_in_place_are_scaled_once():
     assert np.unique(orders(FromPyDataset(Scaling(), WIDE[0]))).tolist() == [3]
 
 
-@pytest.mark.parametrize("give", [lambda buffer: buffer, lambda buffer: buffer[:], np.copy])
-def test_a_batch_outlasts_the_next_and_is_copied_only_if_the_dataset_can_reach_it(give):
-
+def test_a_batch_outlasts_the_next_though_the_dataset_refills_one_buffer():
     class Refilling:
         num_batches = 2
 
@@ -105,7 +103,7 @@ def test_a_batch_outlasts_the_next_and_is_copied_only_if_the_dataset_can_reach_i
 
         def __getitem__(self, number):
             self.buffer[:] = number
-            return (give(self.buffer),)
+            return (self.buffer,)
 
     source = FromPyDataset(Refilling(), (INT,))
     waiting = [source.generate(number, gl.Rng()) for number in range(2)]

@@ -22,7 +22,7 @@ def image(tmp_path, read):
     return lambda **options: read(ImageFolder(tmp_path, **options))[0]
 
 
-def same(found, expected):
+def assert_same(found, expected):
     np.testing.assert_array_equal(found, expected, strict=True)
 
 
@@ -35,20 +35,20 @@ def test_twelve_bits_in_a_file_of_sixteen(tmp_path, image, name, channels, lowes
     cv2.imwrite(str(tmp_path / name), stored[..., [2, 1, 0, 3][:channels]] if channels > 1 else stored)
     with pytest.raises(ValueError, match=r"16-bit values run only from.*dtype='uint16'"):
         image()
-    same(image(channels=None, dtype="uint16"), stored)
-    same(image(channels=channels, dtype=np.float32), stored.astype("float32"))
+    assert_same(image(channels=None, dtype="uint16"), stored)
+    assert_same(image(channels=channels, dtype=np.float32), stored.astype("float32"))
     np.testing.assert_allclose(image(channels=channels, dtype="uint8"), stored >> 8, atol=name == "a.ppm")
 
 
 @pytest.mark.parametrize("stored", [noise(2**16), noise(9) * 257, noise(1)], ids=["full", "made from 8 bits", "black"])
 def test_sixteen_bits_that_lose_no_picture_become_eight(tmp_path, image, stored):
     cv2.imwrite(str(tmp_path / "a.png"), stored)
-    same(image(), np.dstack([stored >> 8] * 3).astype("uint8"))
+    assert_same(image(), np.dstack([stored >> 8] * 3).astype("uint8"))
 
 
 def test_a_pgm_gives_its_stored_levels(write, image):
     write("a.pgm", b"P5 10 12 4095\n" + noise(4096).astype(">u2").tobytes())
-    same(image(channels=1, dtype="uint16"), noise(4096, 1))
+    assert_same(image(channels=1, dtype="uint16"), noise(4096, 1))
     assert image().max() > 250
 
 
@@ -57,7 +57,7 @@ def test_signed_and_floating_point_pixels_are_kept(tmp_path, image, dtype):
     tifffile.imwrite(tmp_path / "a.tif", stored := noise(2000, dtype=dtype) - 1000)
     with pytest.raises(ValueError, match="dtype='float32'"):
         image()
-    same(image(channels=1, dtype=dtype), stored[..., None])
+    assert_same(image(channels=1, dtype=dtype), stored[..., None])
     with pytest.raises(ValueError, match="uint16 cannot hold"):
         image(dtype="uint16")
 
@@ -84,7 +84,7 @@ def test_the_bands_or_pages_of_a_tiff(tmp_path, image, stored, options):
     for channels in 1, 3, 4:
         with pytest.raises(ValueError, match=r"a.tif.*channels=None"):
             image(channels=channels)
-    same(image(channels=None), BANDS)
+    assert_same(image(channels=None), BANDS)
     assert ImageFolder(tmp_path, channels=None).signature.shape == (None, None, 5)
 
 
@@ -98,7 +98,7 @@ def test_a_fourth_band_is_not_taken_for_alpha(tmp_path, image):
     tifffile.imwrite(tmp_path / "a.tif", BANDS[..., :4], photometric="rgb", extrasamples=[0])
     with pytest.raises(ValueError, match="4 bands"):
         image()
-    same(image(channels=4), BANDS[..., :4])
+    assert_same(image(channels=4), BANDS[..., :4])
 
 
 @pytest.mark.parametrize("channels", [1, None])
@@ -107,13 +107,13 @@ def test_the_previews_of_a_tiff_are_no_pages(tmp_path, image, channels):
         tiff.write(BANDS[..., 0])
         tiff.write(BANDS[::2, ::2, 0])
         tiff.write(BANDS[:9, :9, 0], subfiletype=1)
-    same(image(channels=channels), BANDS[..., :1])
+    assert_same(image(channels=channels), BANDS[..., :1])
 
 
 def test_bands_are_turned_upright(tmp_path, image):
     options = {"photometric": "minisblack", "planarconfig": "contig", "extratags": [(274, "H", 1, 6)]}
     tifffile.imwrite(tmp_path / "a.tif", BANDS, **options)
-    same(image(channels=None), np.rot90(BANDS, -1))
+    assert_same(image(channels=None), np.rot90(BANDS, -1))
 
 
 def test_a_truncated_tiff_of_bands_is_named(tmp_path, image):
@@ -136,14 +136,14 @@ def test_a_drawing_that_lies_in_the_alpha(tmp_path, image, mode, ink):
     drawing.save(tmp_path / "a.png")
     with pytest.raises(ValueError, match=r"without the alpha.*channels=4"):
         image()
-    same(image(channels=4), stored)
+    assert_same(image(channels=4), stored)
 
 
 def test_a_white_page_with_transparent_corners_keeps_its_colours(tmp_path, image):
     stored = np.full((12, 10, 4), 255, "uint8")
     stored[0, 0, 3] = stored[5, 5, 0] = 0
     Image.fromarray(stored).save(tmp_path / "a.png")
-    same(image(), stored[..., :3])
+    assert_same(image(), stored[..., :3])
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif"])
@@ -152,7 +152,7 @@ def test_a_white_page_with_transparent_corners_keeps_its_colours(tmp_path, image
 def test_channels_convert_as_pillow_does(tmp_path, image, name, stored, channels, mode):
     Image.fromarray(BANDS[..., :3]).convert(stored).save(tmp_path / name)
     with Image.open(tmp_path / name) as saved:
-        same(image(channels=channels), np.atleast_3d(saved.convert(mode or stored)))
+        assert_same(image(channels=channels), np.atleast_3d(saved.convert(mode or stored)))
 
 
 def test_stored_channels_must_be_equally_many(tmp_path, outcomes):
@@ -172,7 +172,7 @@ def test_scans_keep_their_bits_beside_masks_in_a_config_on_workers(tmp_path, wri
     cv2.imwrite(str(write("m/a.png", b"")), noise(3))
     source = {"type": "mask_folder", "images": tmp_path / "i", "masks": tmp_path / "m"}
     with gl.Batches.from_config({"source": source | {"channels": None, "dtype": "uint16"}}, workers=1) as batches:
-        same(next(iter(batches))[0][0], noise(4096, 1))
+        assert_same(next(iter(batches))[0][0], noise(4096, 1))
 
 
 @pytest.mark.parametrize(

@@ -120,7 +120,7 @@ def test_a_mask_has_its_stored_values(masks, read, name):
 
 
 @pytest.mark.skipif(not cv2.haveImageWriter("a.avif"), reason="this OpenCV has no AVIF")
-def test_so_has_a_deep_avif(masks, read):
+def test_a_deep_avif_mask_has_its_stored_values(masks, read):
     data = cv2.imencode(".avif", DEEP, [cv2.IMWRITE_AVIF_DEPTH, 10, cv2.IMWRITE_AVIF_QUALITY, 100])[1].tobytes()
     assert read(masks("a.avif", data))[0].tolist() == DEEP.tolist()
 

@@ -93,7 +93,7 @@ def test_a_file_that_datasets_wrote():
         ),
     ],
 )
-def test_types(table, array, field, expected, stream):
+def test_each_arrow_type_gives_its_field_and_values(table, array, field, expected, stream):
     source = Parquet(table({"a.b": array}), ["a.b"], stream=stream)
     assert (source.signature, whole(source).tolist()) == (field, [expected])
 

@@ -209,7 +209,7 @@ def test_a_secret_is_sent_but_never_shown(server, url):
         with pytest.raises((ValueError, ConnectionError), match=r"/a\?id=1") as caught:
             epoch(source)
         shown += traceback.format_exception(caught.value)
-    assert all(requests)
+    assert requests and all(requests)
     assert "made-up" not in "".join(shown)
 
 
@@ -235,7 +235,7 @@ def test_a_password_serves_the_files_that_a_glob_finds(server):
     server.files, passwords = {f"/data/{n}.txt": b"%d" % n for n in range(2)}, []
     server.fault_of = lambda request: passwords.append(request.headers["Authorization"])
     assert epoch(TextLines(server.url.replace("//", "//ann:made-up@") + "/data/*.txt")) == [0, 1]
-    assert all(passwords)
+    assert passwords and all(passwords)
 
 
 def test_a_password_is_not_sent_for_another_url(server):

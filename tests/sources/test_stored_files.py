@@ -218,13 +218,9 @@ def test_a_file_that_changes_while_it_is_read_is_never_skipped(parts, write, suf
 
 
 def test_a_file_that_is_cut_under_an_open_piece_is_an_error(write):
-    samples = iter(
-        (
-            source := TextLines(
-                path := write("a.gz", gzip.compress(os.urandom(2**19).hex("\n", 32).encode(), 1)), stream=True
-            )
-        ).generate(source.items()[0], None)
-    )
+    path = write("a.gz", gzip.compress(os.urandom(2**19).hex("\n", 32).encode(), 1))
+    source = TextLines(path, stream=True)
+    samples = iter(source.generate(source.items()[0], None))
     next(samples)
     os.truncate(path, 2**18)
     with pytest.raises(ValueError, match="it has changed from"):

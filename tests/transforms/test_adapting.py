@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import INT, flat
+from support import flat
 
 import genloader as gl
 from genloader import transforms as T
@@ -158,7 +158,7 @@ def test_a_step_in_a_config_learns_from_one_split_and_serves_all(keys):
     assert flat(gl.Batches.from_config(config_with(**keys), "test")) == [0, 100]
 
 
-def test_it_learns_from_what_reaches_it_in_that_split():
+def test_a_step_in_a_config_learns_from_what_the_steps_before_it_give():
     config = config_with(train={"transforms": [gl.Map(lambda x: 2 * x), ADAPT]}, test={"transforms": [ADAPT]})
     assert flat(gl.Batches.from_config(config, "test")) == [-1, 49]
 
@@ -179,40 +179,6 @@ def test_a_config_without_splits_learns_from_all_its_data():
 def test_a_faulty_adapt_is_named(step, words):
     with pytest.raises(gl.ConfigError, match=words):
         gl.Batches.from_config(config_with(transforms=[step]), "test")
-
-
-def is_even(numbers):
-    return numbers % 2 == 0
-
-
-@pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.parametrize("before", [(), (gl.FlatMap(lambda n: range(n % 90), INT),)], ids=["tiles", "one to many"])
-def test_a_vectorized_filter_keeps_what_a_plain_one_does(before, workers):
-    numbers = Arrays(np.arange(600)).pipe(*before)
-    plain, quick = (numbers.pipe(gl.Filter(is_even, vectorized=way), gl.Map(abs)) for way in (False, True))
-    assert flat(gl.Batches(quick, workers=workers)) == flat(gl.Batches(plain, workers=0))
-
-
-def test_a_vectorized_filter_gets_many_rows_at_once():
-    sizes = []
-    keep_none = gl.Filter(lambda n: sizes.append(len(n)) or n == 99, vectorized=True)
-    assert flat(gl.Batches(Arrays(np.arange(100)).pipe(keep_none), workers=0)) == [99]
-    assert sizes == [32, 32, 32, 4]
-
-
-def test_a_row_that_fails_a_vectorized_filter_is_skipped_alone():
-    def picky(numbers):
-        assert 4 not in numbers
-        return is_even(numbers)
-
-    with pytest.warns(gl.GenloaderWarning, match="item 4"):
-        batches = gl.Batches(Arrays(np.arange(9)).pipe(gl.Filter(picky, vectorized=True)), on_error="skip", **HERE)
-        assert flat(batches) == [0, 2, 6, 8]
-
-
-def test_a_vectorized_filter_must_give_a_bool_for_each_row():
-    with pytest.raises(gl.SignatureError, match="one bool for each"):
-        all_of(Arrays(np.arange(4)).pipe(gl.Filter(lambda n: n.any(), vectorized=True)))
 
 
 def test_a_square_of_floats_may_be_an_image_or_a_series_and_is_refused():

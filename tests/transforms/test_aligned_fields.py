@@ -76,7 +76,7 @@ def test_unnamed_targets_beside_a_text_are_refused(before):
         (gl.Field((10,), "float32"), gl.Field((10,), "float32", meta={"kind": "one_hot"})),
     ],
 )
-def test_a_field_of_another_length_or_kind_needs_no_word(signature):
+def test_a_field_of_another_length_or_kind_stays_without_being_named(signature):
     assert after(signature, T.PadOrTrim(4))[1] == signature[1]
 
 

@@ -129,7 +129,7 @@ def test_a_second_filter_drops_the_rows_that_the_first_was_told_of():
 
 
 @pytest.mark.parametrize("boxes", [CORNERS / 50, np.float32([[30, 5, 10, 10]])])
-def test_boxes_in_an_undeclared_format_are_not_dropped_without_a_word(boxes):
+def test_filtering_boxes_in_an_undeclared_format_is_refused(boxes):
     with pytest.raises(gl.SignatureError, match="with ConvertBoxes"):
         run((IMAGE, boxes), T.FilterBoxes())
 
