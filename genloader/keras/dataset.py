@@ -82,9 +82,11 @@ class _NoticedDataset(internals.WrappedDataset):
         given = internals.arguments_of_keras_call()
         validation = given.get("val_x")
         if call.name == "fit":
-            fit_arguments.check_fit(given, feeds_in(given["x"]), feeds_in(validation))
+            fit_arguments.check_fit(given["self"], given, feeds_in(given["x"]), feeds_in(validation))
         elif not given.get("use_cached_eval_dataset"):  # A fit passes on its own batch_size when it validates.
             fit_arguments.check_batch_size("batch_size", given["batch_size"], feeds_in(self))
+            if call.name == "evaluate":
+                fit_arguments.check_evaluation(given["self"], feeds_in(self))
         if call.trains:
             fit_arguments.check_steps(given, length)
         runs_out = fit_arguments.refuse_short_epoch if call.trains else None

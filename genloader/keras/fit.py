@@ -38,7 +38,7 @@ def train(
         raise ValueError("save_every has no effect without checkpoint=.")
     _check_model(model)
     shuffle = _asked_shuffle(arguments.get("shuffle"), loader)
-    arguments = _checked_arguments(arguments, loader)
+    arguments = _checked_arguments(model, arguments, loader)
     devices.prepare_for_several_processes(loader._settings.shard)
     epochs, verbose = arguments["epochs"], arguments["verbose"]
     run = _fresh_run(loader, shuffle, arguments.get("initial_epoch"))
@@ -105,7 +105,7 @@ def _check_model(model: Any) -> None:
         raise ValueError("Call model.compile() before fit.")
 
 
-def _checked_arguments(arguments: dict[str, Any], loader: Feeder) -> dict[str, Any]:
+def _checked_arguments(model: keras.Model, arguments: dict[str, Any], loader: Feeder) -> dict[str, Any]:
     """Refuses the arguments of `model.fit` that a loader cannot obey, before the checkpoint is touched."""
     arguments = {"epochs": 1, "verbose": "auto"} | arguments
     validation = arguments.get("validation_data")
@@ -114,7 +114,7 @@ def _checked_arguments(arguments: dict[str, Any], loader: Feeder) -> dict[str, A
     for name, advice in _REFUSED_ARGUMENTS.items():
         if arguments.pop(name, None) is not None:
             raise ValueError(f"fit does not take {name}. {advice}")
-    fit_arguments.check_fit(arguments, feeds_in(loader), feeds_in(validation))
+    fit_arguments.check_fit(model, arguments, feeds_in(loader), feeds_in(validation))
     return arguments | {"shuffle": False}
 
 

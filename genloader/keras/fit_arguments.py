@@ -3,6 +3,7 @@
 Each is refused here, or made to work. `shuffle` and `initial_epoch` choose the data, and so are in `passes.py`.
 """
 
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -22,8 +23,13 @@ _NOT_ONE_HOT = (
     "give (x, y, weight)."
 )
 
+# For each model, the classes of its latest fit, as `_classes_of` gives them.
+_TRAINED_ON: weakref.WeakKeyDictionary[keras.Model, dict[tuple[str, str], list]] = weakref.WeakKeyDictionary()
 
-def check_fit(arguments: Mapping[str, Any], training: Sequence[Feeds], validation: Sequence[Feeds]) -> None:
+
+def check_fit(
+    model: keras.Model, arguments: Mapping[str, Any], training: Sequence[Feeds], validation: Sequence[Feeds]
+) -> None:
     """`training` and `validation` are the loaders that the fit's two datasets are made from, if any."""
     check_batch_size("batch_size", arguments.get("batch_size"), training)
     check_batch_size("validation_batch_size", arguments.get("validation_batch_size"), validation)
@@ -39,6 +45,21 @@ def check_fit(arguments: Mapping[str, Any], training: Sequence[Feeds], validatio
                 raise ValueError(
                     f"The fit's loaders disagree on their classes: {first_role} has {brief(first)}, and {role} has "
                     f"{brief(names)}. {difference}. Give both the same {key}=, so that each label has one meaning."
+                )
+    _TRAINED_ON[model] = {place: names for place, (_, names) in known.items()}
+
+
+def check_evaluation(model: keras.Model, loaders: Sequence[Feeds]) -> None:
+    """Refuses a loader that gives a class another label than the model's latest fit did, as when a folder lacks one."""
+    trained_on = _TRAINED_ON.get(model, {})
+    for (field, key), names in (pair for feeds in loaders for pair in _classes_of(feeds).items()):
+        trained = trained_on.get((field, key), [])
+        known = set(trained)
+        for label, name in enumerate(names):
+            if name in known and trained[label : label + 1] != [name]:
+                raise ValueError(
+                    f"The model was trained with the label {trained.index(name)} for {brief(name)}, but this loader "
+                    f"gives it {label}. Give its source the {key}= of the training data."
                 )
 
 

@@ -312,6 +312,14 @@ def test_loaders_that_disagree_on_their_classes_are_refused(fit, where, names, w
         fit(Recorder(), training, validation_data=validation.prefetch(1))
 
 
+def test_evaluating_with_other_labels_than_those_of_the_fit_is_refused(fit):
+    fit(model := Recorder(), loader(with_classes(["cat", "dog", "fox"])))
+    with pytest.raises(ValueError, match=r"label 2 for 'fox', but this loader gives it 1.*class_names="):
+        model.evaluate(loader(with_classes(["cat", "fox"])), verbose=0)
+    for names in ["cat", "dog"], ["ant", "bee"]:
+        model.evaluate(loader(with_classes(names)), verbose=0)
+
+
 def test_loaders_that_encode_an_accent_differently_agree_on_their_classes(fit):
     training, validation = (loader(with_classes([name])) for name in ("caf\u00e9", "cafe\u0301"))
     assert len(trained_on(fit, training, validation_data=validation)) == 12
