@@ -108,7 +108,7 @@ class Cached(SourceWrapper):
         for entry in old.entries():
             key = entry.key[0], entry.key[1] + twin._setup_stamp
             with contextlib.closing(Draft(self._store, key)) as draft, contextlib.suppress(Unusable):
-                if (self.freeze or not entry.drawer) and not self._store.has(key):
+                if (self.freeze or not entry.drawn_by) and not self._store.has(key):
                     for run in entry.runs():
                         draft.add(run)
                     draft.publish(b"")
@@ -293,8 +293,10 @@ class Cached(SourceWrapper):
                 "items' paths or files have changed since."
             )
         for item, entry in found[:: -(-len(found) // _CHECKED_ENTRIES)]:
-            if entry.drawer and not self.freeze:
-                raise random_refusal(f"In {old.path}, {entry.drawer.removesuffix(' reads rng.epoch')} varies by chance")
+            if entry.drawn_by and not self.freeze:
+                raise random_refusal(
+                    f"In {old.path}, {entry.drawn_by.removesuffix(' reads rng.epoch')} varies by chance"
+                )
             with contextlib.suppress(Unusable):
                 stored = list(itertools.islice(itertools.chain.from_iterable(entry.runs()), _CHECKED_SAMPLES))
                 if not self._agrees(item, item_key(item), stored, is_whole=len(stored) < _CHECKED_SAMPLES):

@@ -29,7 +29,7 @@ _DIGEST_BYTES, _PACKED_DIGEST_BYTES = 32, 16
 
 class OldEntry(NamedTuple):
     key: ItemKey  # A packed entry has only the start of the item's digest.
-    drawer: str
+    drawn_by: str  # the name of the step that drew random numbers, or empty
     runs: Callable[[], Iterator[list[Record]]]
 
 
@@ -66,17 +66,17 @@ class OldFolder:
         body, checksum = entry[: -CHECKSUM.size], bytes(entry[-CHECKSUM.size :])
         if len(body) < HEAD.size or CHECKSUM.pack(xxh3_64_intdigest(body)) != checksum:
             return None
-        stamps, drawer, *records = parts_in(body[HEAD.size - 4 :])
-        return OldEntry((HEAD.unpack_from(body)[0], stamps), drawer.decode(), lambda: iter([list(records)]))
+        stamps, drawn_by, *records = parts_in(body[HEAD.size - 4 :])
+        return OldEntry((HEAD.unpack_from(body)[0], stamps), drawn_by.decode(), lambda: iter([list(records)]))
 
 
 def _in_file(path: Path) -> OldEntry | None:
     with contextlib.suppress(Unusable):
-        header, drawer = key_in_file(os.fspath(path), _FRAMING)
+        header, drawn_by = key_in_file(os.fspath(path), _FRAMING)
         if header.startswith(_FILE_FORMAT):
             item = header[len(_FILE_FORMAT) + _DIGEST_BYTES :]  # The source's key comes first.
             key = item[:_DIGEST_BYTES], item[_DIGEST_BYTES:]
-            return OldEntry(key, drawer.decode(), functools.partial(_runs_in, path, header))
+            return OldEntry(key, drawn_by.decode(), functools.partial(_runs_in, path, header))
     return None
 
 
