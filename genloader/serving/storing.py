@@ -185,6 +185,8 @@ class _Writer:
     def _name_of(self, code: Any, place: str) -> list[str]:
         name = getattr(code, "__qualname__", None) or code.__name__
         module = sys.modules.get(pickle.whichmodule(code, name) if "<" not in name else "")  # type: ignore[attr-defined]
+        if isinstance(code, np.ufunc) and getattr(np, name, None) is code:
+            module = np  # Before NumPy 2.2, such a function does not know its public module.
         if module is None or _defined_in(module, name) is not code:
             raise TypeError(
                 f"{place} is {brief(name)}, which cannot be saved, as it has no name to be imported by. Define it with "
