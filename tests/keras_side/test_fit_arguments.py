@@ -1,6 +1,5 @@
 """A fit's arguments are obeyed or refused, in `model.fit` as in `gl.fit`."""
 
-import inspect
 import warnings
 
 import keras
@@ -8,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from models import StepCounter
+from packaging.version import Version
 
 import genloader as gl
 from genloader.sources import Arrays, FromGenerator
@@ -136,8 +136,10 @@ def test_keras_warns_of_a_loader_in_order_as_it_does_of_other_datasets(make):
         loader()
         return tf.data.Dataset.from_tensors((np.ones((2, 1)), np.ones(2)))
 
-    has_the_warning = "will be ignored" in inspect.getsource(keras.src.trainers.data_adapters)
-    assert is_said_to_be_unshuffled(make) == is_said_to_be_unshuffled(plain) == has_the_warning
+    if not is_said_to_be_unshuffled(plain):
+        assert Version(keras.__version__) < Version("3.16"), "Keras has changed its warning."
+        pytest.skip("This version of Keras has no such warning for datasets.")
+    assert is_said_to_be_unshuffled(make)
 
 
 def test_the_loaders_own_shuffle_holds(fit):

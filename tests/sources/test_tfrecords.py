@@ -15,7 +15,7 @@ def feature(values):
     if isinstance(values, np.ndarray):
         values = [tf.io.serialize_tensor(values).numpy()]
     kind = {bytes: "bytes_list", float: "float_list", int: "int64_list"}[type(values[0]) if values else int]
-    return {kind: {"value": values}}
+    return tf.train.Feature(**{kind: {"value": values}})
 
 
 @pytest.fixture
