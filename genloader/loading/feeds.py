@@ -175,7 +175,7 @@ class Feeds:
 
     def _state(self, digest: Digest | None = None) -> tuple:
         """All that the workers' copy was made from."""
-        return digest or Digest(self._user_objects()), Surroundings.now().settings(), np.geterr()
+        return digest or Digest(self._user_objects()), Surroundings.settings_now(), np.geterr()
 
     def _user_objects(self) -> tuple:
         return self.source, self._batch_steps, self.plan.options.sampler

@@ -35,16 +35,18 @@ class Surroundings(NamedTuple):
 
     @classmethod
     def now(cls) -> "Surroundings":
+        folder, variables, _ = cls.settings_now()
+        loggers = {**logging.root.manager.loggerDict, "": logging.root}
+        levels = {name: one.level for name, one in loggers.items() if isinstance(one, logging.Logger) and one.level}
+        return cls(folder, variables, list(sys.path), list(sys.argv), {"": logging.NOTSET} | levels)
+
+    @staticmethod
+    def settings_now() -> tuple[str, dict[str, str], int]:
+        """The part that calls for new workers when it changes. The rest changes with any import."""
         folder = ""
         with contextlib.suppress(OSError):  # It may have been deleted.
             folder = os.getcwd()
-        loggers = {**logging.root.manager.loggerDict, "": logging.root}
-        levels = {name: one.level for name, one in loggers.items() if isinstance(one, logging.Logger) and one.level}
-        return cls(folder, dict(os.environ), list(sys.path), list(sys.argv), {"": logging.NOTSET} | levels)
-
-    def settings(self) -> tuple:
-        """The part that calls for new workers when it changes. The rest changes with any import."""
-        return self.folder, self.variables, self.log_levels[""]
+        return folder, dict(os.environ), logging.root.level
 
     def enter(self) -> None:
         """In a worker's own process, which was started with the variables."""
