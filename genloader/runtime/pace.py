@@ -41,8 +41,8 @@ class Pace:
         self.budget = self.memory_limit // (2 * lanes)  # the rest is for batches on their way to the consumer
         self.max_bytes = min(self.budget // (2 * (workers + plan.width)), max(32 << 20, batch_bytes))
         wanted_rows = max(self._batch_size, min(2048, max(256, 32 * self._batch_size)))
-        if self._is_plain:  # Small rows go in larger numbers, or a message would cost more than they do.
-            wanted_rows = max(wanted_rows, min(8192, 256 * self._batch_size, (2 << 20) // max(1, self._row_bytes)))
+        if self._is_plain:  # Rows of a known size go in larger numbers, as a message costs as much as 1,000 cheap ones.
+            wanted_rows = max(wanted_rows, min(8192, 256 * self._batch_size))
         self.tile = plan.tile or 1
         self._max_rows = max(self.tile, min(wanted_rows, self.max_bytes // max(1, self._row_bytes)))
         # Items that are made on demand, such as a dataset's elements, may be larger than samples.
@@ -63,13 +63,13 @@ class Pace:
         for stage, seconds in reply.seconds.items():
             self.stage_seconds[stage] = self.stage_seconds.get(stage, 0) + seconds
 
-    def observe(self, reply: Reply) -> None:
+    def observe(self, reply: Reply, rows: int) -> None:
         """Learns from a run's first reply how much time, memory and how many rows an item takes."""
         items = len(reply.counts)
         self._longest_run = max(self._longest_run, items)
         self._seconds_per_item = max(1e-7, sum(reply.seconds.values()) / items)
         self._bytes_per_item = reply.nbytes / items
-        self.rows_per_item = self._max_rows if reply.is_open and items == 1 else sum(reply.counts) / items
+        self.rows_per_item = self._max_rows if reply.is_open and items == 1 else rows / items
 
     def weight(self, items: list) -> int:
         """The bytes that it takes to hold these items, or 0 if the source holds them anyway."""

@@ -54,7 +54,7 @@ class _Run(_Work):
 
     error: Exception | None = None
     reply: Reply | None = None
-    starts: list[int] = field(default_factory=list)  # each item's first row, and then the end
+    starts: Sequence[int] = ()  # each item's first row, and then the end
     singles: list[int] = field(default_factory=list)  # the places of the items that must be opened, and then the end
     last: OpenItem | None = None  # if the worker left it open
     place: int = 0  # of the first item not yet taken
@@ -268,11 +268,11 @@ class Reader:
         self._entries = self._entries or Entries(self._plan, run.cycle)
         try:
             for keys, items in self._entries.between(run.position, run.position + length):
-                run.keys += keys
                 if run.items:
+                    run.keys += keys
                     run.items += items
                 else:  # A built-in gives all at once, and may give a sequence that makes them only on demand.
-                    run.items = items
+                    run.keys, run.items = keys, items
                 run.nbytes += self._pace.weight(items)
                 is_due = perf_counter() > deadline or run.nbytes > self._pace.max_bytes
                 if is_due and not len(run.items) % self._pace.tile:
@@ -351,13 +351,14 @@ class Reader:
 
     def _fill(self, run: _Run, reply: Reply) -> None:
         """Gives a run its reply. Items that the worker did not begin become a new run."""
-        self._pace.observe(reply)
         length = len(reply.counts)
+        is_one_each = reply.counts.count(1) == length  # Adding up the counts would take longer than cheap samples do.
+        run.reply, run.starts = reply, range(length + 1) if is_one_each else [0, *itertools.accumulate(reply.counts)]
+        self._pace.observe(reply, rows=run.starts[-1])
         if length < len(run.items):
             self._split(run, length)
-        run.reply, run.starts = reply, [0, *itertools.accumulate(reply.counts)]
         singles = {*reply.failures, *reply.losses, length - reply.is_open, length}
-        if max(reply.counts) >= self._plan.turn:
+        if (1 if is_one_each else max(reply.counts)) >= self._plan.turn:
             singles.update(place for place, count in enumerate(reply.counts) if count >= self._plan.turn)
         run.singles = sorted(singles)
         if reply.is_open:

@@ -49,7 +49,7 @@ class Arrays(Source):
     def sample_many(self, items: Sequence[int], rngs: Sequence[np.random.Generator]) -> Any:
         if not {int}.issuperset(map(type, items)):  # A subclass may have other items, such as slices.
             return NotImplemented
-        rows = np.array(items)
+        rows = np.fromiter(items, np.int64, len(items))
         return _mapped(lambda array: _taken(array, rows), self._arrays)
 
     def _data_of_rows(self) -> Any:

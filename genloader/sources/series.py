@@ -96,7 +96,7 @@ class TimeSeries(Source):
         return tuple(part[0] for part in block) if self.horizon else block[0]
 
     def sample_many(self, items: Sequence[int], rngs: Sequence[np.random.Generator]) -> Any:
-        return self._windows(np.array(items))
+        return self._windows(np.fromiter(items, np.int64, len(items)))
 
     def _windows(self, starts: np.ndarray) -> Any:
         data, (columns, targets) = self._data, self._picks

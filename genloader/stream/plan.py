@@ -367,7 +367,8 @@ class Entries:
         keys = chosen.tolist() if isinstance(chosen, np.ndarray) else list(chosen)
         indices = keys if self._plan.order.is_complete else (chosen % REPEAT).tolist()
         if type(items) in (range, list) and keys:
-            yield keys, indices[:] if items == range(len(items)) else list(map(items.__getitem__, indices))
+            # Where the items are the keys, one list serves for both, and so is pickled only once.
+            yield keys, indices if items == range(len(items)) else list(map(items.__getitem__, indices))
         elif hasattr(type(items), "__getitems__") and is_ours(type(items)) and keys:
             yield keys, items.__getitems__(indices)
         else:
