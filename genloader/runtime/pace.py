@@ -18,6 +18,7 @@ from genloader.stream.plan import Plan
 from genloader.user_code import is_ours
 
 _RUN_SECONDS = 0.06  # long enough that a message costs nothing beside it
+_LAST_RUN_SECONDS = 0.008  # Runs shrink to this at the end of a cycle, so that the workers finish it together.
 _WHOLE_BATCH_SECONDS = 0.2  # up to here a run is stretched to a whole batch, which then needs no copy
 
 # Tuples, as a union would be built anew for every item.
@@ -51,7 +52,8 @@ class Pace:
         self.rows_per_item = float(plan.traits.per_item or self._max_rows)
         self._seconds_per_item, self._bytes_per_item, self._longest_run = _RUN_SECONDS, 0.0, 1
         # A short epoch is still shared among the workers, as no more than the next one is read ahead.
-        batches_each = math.ceil((plan.size or sys.maxsize) / (max(1, workers) * self._batch_size))
+        self._size, self._workers = plan.size or sys.maxsize, max(1, workers)
+        batches_each = math.ceil(self._size / (self._workers * self._batch_size))
         self._most_items = min(MOST_ITEMS // 2, batches_each * self._batch_size)
         self.stage_seconds = {} if stage_seconds is None else stage_seconds
         self.lanes: dict[Plan, Pace] = {
@@ -77,7 +79,8 @@ class Pace:
 
     def run_length(self, position: int) -> int:
         """How many items to ask for, from `position` on."""
-        return max(1, self._wanted_length(position) // self.tile) * self.tile
+        share_of_rest = max((self._size - position) / self._workers, _LAST_RUN_SECONDS / self._seconds_per_item)
+        return max(1, min(self._wanted_length(position), math.ceil(share_of_rest)) // self.tile) * self.tile
 
     def _wanted_length(self, position: int) -> int:
         """Enough items for `_RUN_SECONDS` of work. If it costs little, the run ends where a batch does."""
