@@ -35,7 +35,7 @@ def samples_per_second(batches):
 for name, job in JOBS.items():
     with gl.Batches(Filled(*job), 32, workers=2) as shared, gl.Batches(Filled(*job), 32, workers=2) as piped:
         samples_per_second(shared)  # starts the workers
-        with mock.patch("genloader.backends.shared_memory.shared_memory", side_effect=OSError):
+        with mock.patch("genloader.backends.shared_memory.new_shared_memory", side_effect=OSError):
             samples_per_second(piped)
         rounds = [(samples_per_second(shared), samples_per_second(piped)) for _ in range(ROUNDS)]
     fast, slow = map(statistics.median, zip(*rounds))
