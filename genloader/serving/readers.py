@@ -18,7 +18,7 @@ from genloader.errors import brief
 from genloader.pipeline.source import Source, samples_of, traits_of
 from genloader.serving.recipe import NoDraws, Reader, Values, copied, is_label
 from genloader.sources.columns import shaped
-from genloader.sources.files import MemoryFile
+from genloader.sources.files import GZIP_START, MemoryFile
 from genloader.sources.folders.audio import decode_audio, read_audio
 from genloader.sources.folders.images import decode_image, read_image
 from genloader.sources.folders.signals import SignalFormat
@@ -33,7 +33,6 @@ from genloader.spec.signature import Slot
 from genloader.user_code import is_ours
 
 _GIVEN_BYTES = "The input's bytes"
-_GZIP_START = b"\x1f\x8b"
 
 
 class FileReader(Reader):
@@ -119,7 +118,7 @@ class VolumeReader(FileReader):
         return [self.format.read(path)]
 
     def _suffix_of(self, data: bytes) -> str:
-        return ".nii.gz" if data.startswith(_GZIP_START) else ".nii"
+        return ".nii.gz" if data.startswith(GZIP_START) else ".nii"
 
 
 @dataclasses.dataclass

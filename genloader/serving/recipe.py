@@ -212,9 +212,9 @@ class Runner:
         (buffer := RowBuffer(step.input, 1)).add(filled)
         block = step.actor.apply_many(before.put_together(buffer.rows().block(), absent), Rngs.of(rng, 1))
         block, absent = after.taken_apart(block)
-        for number, slot in enumerate(Slot.all(step.layout.signature)) if absent else ():
-            if number in absent:
-                block = slot.put(block, np.asarray(blank(slot.field))[np.newaxis])
+        for number in absent:
+            slot = Slot.all(step.layout.signature)[number]
+            block = slot.put(block, np.asarray(blank(slot.field))[np.newaxis])
         (row,) = Rows.of(step.layout, block, 1)
         return after.put_together(row, absent)
 

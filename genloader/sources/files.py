@@ -40,6 +40,8 @@ class Unreadable(OSError):
 # These mean that a file could not be reached. A reader must not report them as damage to its contents.
 ACCESS_ERRORS = ConnectionError, FileNotFoundError, PermissionError, FileChanged, Unreadable, MemoryError
 
+GZIP_START = b"\x1f\x8b"  # Every gzipped file begins with these bytes.
+
 _DECOMPRESSION_ERRORS = EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
 
 

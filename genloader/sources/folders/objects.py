@@ -11,7 +11,7 @@ import numpy as np
 from genloader.errors import brief
 from genloader.sources.files import bad_file
 from genloader.sources.folders.pairs import name_some
-from genloader.sources.labels import given_class_names
+from genloader.sources.labels import composed, given_class_names
 from genloader.spec.field import Field
 
 BOXES_FIELD = Field((None, 4), "float32", -1, meta={"kind": "boxes", "box_format": "xyxy"})
@@ -37,7 +37,7 @@ def object_arrays(boxes: Any, labels: Sequence[int]) -> dict[str, np.ndarray]:
 
 def plain_name(name: str) -> str:
     """A name without the differences that nobody can see: in its spaces, and in how its accents are encoded."""
-    return " ".join(unicodedata.normalize("NFC", name).split())
+    return " ".join(composed(name).split())
 
 
 def choose_classes(stated: list[str], class_names: Sequence[str | int] | None) -> tuple[list[str], list[int | None]]:

@@ -2,13 +2,13 @@
 
 import itertools
 import re
-import unicodedata
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from genloader.errors import brief
 from genloader.sources.files import bad_file
 from genloader.sources.folders.folder import Entries, entries_of, files_in, first_unread, stem_of
+from genloader.sources.labels import composed
 
 _MOST_NAMED = 10  # of the files that have no partner
 _WORD_START = re.compile(r"(?<=.)[-_. ]|(?<=\d)[^\W\d]")
@@ -58,8 +58,7 @@ def by_name(root: Path, paths: list[Path], with_folders: bool) -> dict[str, Path
     found: dict[str, Path] = {}
     for path in paths:
         name = (path.parent.relative_to(root) / stem_of(path)).as_posix() if with_folders else stem_of(path)
-        # macOS writes an accent as a character of its own.
-        if (twin := found.setdefault(unicodedata.normalize("NFC", name), path)) != path:
+        if (twin := found.setdefault(composed(name), path)) != path:
             raise ValueError(f"{brief(twin)} and {brief(path)} have one stem, so neither can be paired. Remove one.")
     return found
 

@@ -185,7 +185,7 @@ def _check_size(path: Path, frames: int, height: int, width: int) -> None:
 
 
 def _is_mp4(path: Path) -> bool:
-    """Or a QuickTime file, which is laid out alike."""
+    """Whether it is an MP4 file or a QuickTime file, which is laid out alike."""
     with open(path, "rb") as file:
         return file.read(8)[4:] == b"ftyp"
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -29,7 +28,7 @@ from genloader.sources.folders.objects import (
     turned_box,
 )
 from genloader.sources.folders.pairs import by_name, data_files, name_some
-from genloader.sources.labels import doubt_about_classes, given_class_names, whole_number
+from genloader.sources.labels import composed, doubt_about_classes, given_class_names, whole_number
 
 _CORNERS = "xmin", "ymin", "xmax", "ymax"
 _OBJECTS = ".//object"  # at any depth, so that none is lost if a tool gathers them in a tag of its own
@@ -122,7 +121,7 @@ def _items_of_split(root: Path, split: str) -> list[AnnotatedItem]:
     image_root = _subfolder(root, "jpegimages", "images")
     by_path = {item.path: item for item in items.values()}  # A line may have the image's subfolder too.
     items |= {name: by_path[path] for name, path in by_name(image_root, list(by_path), True).items()}
-    lines = unicodedata.normalize("NFC", annotation_text(listing)).replace("\\", "/").splitlines()
+    lines = composed(annotation_text(listing)).replace("\\", "/").splitlines()
     if not (names := [line.strip() for line in lines if line.strip()]):
         raise bad_file(listing, "it lists no images")
     if unknown := [Path(name) for name in names if name not in items]:

@@ -1,7 +1,6 @@
 """Images with the boxes of their objects, in YOLO's layout."""
 
 import math
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,7 @@ from genloader.sources.folders.objects import (
     refuse_strays,
 )
 from genloader.sources.folders.pairs import data_files
-from genloader.sources.labels import whole_number
+from genloader.sources.labels import composed, whole_number
 
 _NOT_SPLITS = "path", "names", "nc", "download", "kpt_shape", "kpt_names", "flip_idx", "channels", "roboflow"
 _NOT_LABELS = "classes.txt", "labels.txt"  # Labelling tools list the classes in these.
@@ -214,4 +213,4 @@ def _label_paths(image: Path) -> list[Path]:
 
 def _key(path: Path) -> tuple[Path, str]:
     """What tells files of labels apart, whatever the letter case of the extension and the encoding of accents."""
-    return path.parent, unicodedata.normalize("NFC", path.stem)
+    return path.parent, composed(path.stem)

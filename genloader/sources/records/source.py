@@ -50,7 +50,7 @@ class RecordSource(StoredFiles):
         lengths = build_missing([Index(folder, piece, recipe) for piece in pieces], self._scan, self._bytes_needed)
         if not any(lengths):
             cause = "the file is empty" if pieces[0].size == 0 else "the file has no records"
-            raise bad_file(pieces[0].path, cause + (", and so are the others" if len(pieces) > 1 else ""))
+            raise bad_file(pieces[0].path, cause + (", and no other file has a record" if len(pieces) > 1 else ""))
         columns = _Columns(copy.copy(self))
         for piece, length, end in zip(pieces, lengths, itertools.accumulate(lengths)):
             if length:

@@ -20,6 +20,7 @@ from genloader.sources.adapters.guessed_signature import FEW_SAMPLES
 from genloader.sources.columns import Columns, shaped
 from genloader.sources.files import (
     ACCESS_ERRORS,
+    GZIP_START,
     LocatedBytes,
     Location,
     MemoryFile,
@@ -42,7 +43,6 @@ MAX_HEADER_BYTES = 2**20
 
 _SKIPPED_BYTES = 2**20  # read at a time, to pass over a member in a stream
 _END_MARK = bytes(tarfile.BLOCKSIZE)
-_GZIP_START = b"\x1f\x8b"
 
 # Hidden files, and what lies under a name such as __meta__ or __MACOSX, belong to no sample.
 _NAME = re.compile(r"(?!__(?:[^/]*__|MACOSX)(?:/|$))((?:.*/)?[^./]+)\.([^/]+)", re.DOTALL)
@@ -230,7 +230,7 @@ class TarShards(RecordSource):
 
 def _compression_of(piece: Piece, file: io.BufferedReader) -> str | None:
     """Shards are often gzipped under a plain name, as the programs that read them do not mind."""
-    return compression_of(piece.path) or (".gz" if file.peek(2).startswith(_GZIP_START) else None)
+    return compression_of(piece.path) or (".gz" if file.peek(2).startswith(GZIP_START) else None)
 
 
 def _member(piece: Piece, group: Group, choices: list[str]) -> tuple[str, Any]:

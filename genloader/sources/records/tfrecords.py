@@ -16,7 +16,7 @@ from genloader.errors import SignatureError, brief
 from genloader.pipeline.failures import Failed
 from genloader.sources.adapters.foreign_samples import declared
 from genloader.sources.adapters.guessed_signature import FEW_SAMPLES, missing_signature
-from genloader.sources.files import LocatedBytes, Location, bad_file, compression_of, decompressed
+from genloader.sources.files import GZIP_START, LocatedBytes, Location, bad_file, compression_of, decompressed
 from genloader.sources.records.blocks import BadRecord, cast_exactly, in_runs, objects, sift_rows
 from genloader.sources.records.index import Found, Spans, Unpacked
 from genloader.sources.records.items import Record
@@ -28,7 +28,6 @@ MAX_RECORD_BYTES = 2**31 - 1  # protobuf's own limit
 
 _HEADER, _CHECKSUM_BYTES = struct.Struct("<QI"), 4
 _MOST_BLOCK_ROWS = 1024
-_GZIP_START = b"\x1f\x8b"
 _KINDS = {1: "bytes_list", 2: "float_list", 3: "int64_list"}  # by their numbers in a Feature
 _TENSOR_TYPES = {
     **{1: "float32", 2: "float64", 3: "int32", 4: "uint8", 5: "int16", 6: "int8", 8: "complex64", 9: "int64"},
@@ -96,7 +95,7 @@ class TFRecords(RecordSource):
             return compression
         with self._open(file, _HEADER.size) as opened:
             start = opened.read(_HEADER.size)
-        return ".gz" if start.startswith(_GZIP_START) and _length_in(start) is None else None
+        return ".gz" if start.startswith(GZIP_START) and _length_in(start) is None else None
 
     def _framed(self, file: Piece, reads_data: bool = True) -> Iterator[tuple[int, bytes]]:
         """The size and the bytes of each record, with its checksum. Without `reads_data`, the bytes are left out."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from genloader.errors import brief
 from genloader.sources.columns import shaped
+from genloader.sources.folders.objects import LARGEST_COORDINATE
 from genloader.sources.tables.cells import is_missing
 from genloader.sources.tables.manifest_columns import FILE_KINDS, Column, Kind
 from genloader.sources.tables.manifest_table import Cells
@@ -22,7 +23,6 @@ _NUMBERED_CORNERS = ("x1", "y1", "x2", "y2"), ("x0", "y0", "x1", "y1")  # These 
 _CORNERS = (*_NAMED_CORNERS, *_NUMBERED_CORNERS)
 _FORMATS = {(0, 1, 2, 3): "xyxy", (1, 0, 3, 2): "yxyx"}  # by the order of the corners
 _LARGEST_SHARE = 1.01  # Corners that are all below this are shares of the image, and not pixels.
-_LARGEST_COORDINATE = 2.0**31
 
 
 def default_box_parts(kinds: Mapping[str, Kind], cells: Cells) -> tuple | None:
@@ -134,7 +134,7 @@ class Boxes:
             else:
                 values[column.key] = column.read(item._values[column.key], item._line)
         for line, box in zip(item._object_lines, np.transpose([values[key] for key in self._keys])):
-            if not ((box[:2] <= box[2:]).all() and (np.abs(box) < _LARGEST_COORDINATE).all()):
+            if not ((box[:2] <= box[2:]).all() and (np.abs(box) < LARGEST_COORDINATE).all()):
                 cause = f"{brief(self._keys)} are {box.tolist()}, which are not a box's first and last corner"
                 raise bad_table(self._image.path, cause, line)
         return values
