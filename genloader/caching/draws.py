@@ -60,6 +60,7 @@ class ItemRng(Rng):
     def _with_own_draws(self) -> Iterator[None]:
         seeder = self._seeder
         with _SWAPPING if seeder.owns_globals else contextlib.nullcontext():
+            seeder.follow_imports()  # An earlier item may have imported a library, and these draws are kept for good.
             outer = seeder.save_all()
             try:
                 seeder.seed(self._word)

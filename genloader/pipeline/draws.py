@@ -96,9 +96,9 @@ class Rng(np.random.Generator):
 
     def _move_to(self, index_and_epoch: tuple[int, int]) -> "Rng":
         """Starts another item's draws, for a tenth of the cost of a new generator."""
-        self._place = index_and_epoch
+        self._place = index, epoch = index_and_epoch
         words = self._words
-        words["key"], words["counter"] = self._key, (0, 0, *index_and_epoch)
+        words["key"], words["counter"] = self._key, (0, 0, index, epoch)
         self._spawner.bits.state = self._start  # type: ignore[assignment]
         return self
 

@@ -37,6 +37,9 @@ class Seeder:
         distinct = {id(generator): generator for generator in generators}.values()
         self._held = [(generator, first_draw(generator)) for generator in distinct]
 
+    def follow_imports(self) -> None:
+        """Learns which libraries there are to seed. Looking for them at each item would slow cheap items down."""
+
     def seed(self, word: int) -> None:
         """Begins an item's draws."""
         for generator, own in self._held:
@@ -80,6 +83,13 @@ class GlobalSeeder(Seeder):
 
     owns_globals = True
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.follow_imports()
+
+    def follow_imports(self) -> None:
+        self._libraries, self._opencv = _loaded(), _OPENCV.loaded()
+
     def seed(self, word: int) -> None:
         np.random.seed(word)
         random.seed(word)
@@ -87,8 +97,8 @@ class GlobalSeeder(Seeder):
 
     def after_sample(self, word: int, samples: int) -> None:
         """An item may be suspended after any sample, and OpenCV's state cannot be saved. So each sample gets a seed."""
-        if "cv2" in sys.modules:
-            seed_opencv(word + STRIDE * samples & 0xFFFFFFFF)
+        if self._opencv:
+            _seed_opencv(self._opencv, word + STRIDE * samples & 0xFFFFFFFF)
 
     def save(self) -> dict[str, Any]:
         return {"numpy": np.random.get_state(legacy=False), "random": random.getstate(), **self._save_others()}
@@ -106,13 +116,15 @@ class GlobalSeeder(Seeder):
     def watch(self) -> Callable[[], bool]:
         """OpenCV's state cannot be read, so it goes back to its latest seed, and is then known by its next draw."""
         seed, has_drawn = _opencv_seed, super().watch()
-        seed_opencv(seed)
+        if not (cv2 := _OPENCV.loaded()):
+            return has_drawn
+        _seed_opencv(cv2, seed)
         next_draw = draw_from_opencv()
-        seed_opencv(seed)
+        _seed_opencv(cv2, seed)
 
         def has_any_drawn() -> bool:
-            has_opencv_drawn = bool(next_draw) and draw_from_opencv() != next_draw
-            seed_opencv(seed)
+            has_opencv_drawn = draw_from_opencv() != next_draw
+            _seed_opencv(cv2, seed)
             return has_opencv_drawn or has_drawn()
 
         return has_any_drawn
@@ -121,14 +133,10 @@ class GlobalSeeder(Seeder):
         return GlobalSeeder.save(self)  # A subclass may leave out the generators that it has yet to seed.
 
     def _seed_others(self, word: int) -> None:
-        """It runs for every item, so it does little where none of them is in use."""
         if self._held:
             super().seed(word)
-        if "torch" in sys.modules or "numba._helperlib" in sys.modules:
-            for library, module in _loaded():
-                library.seed(module, word)
-        elif "cv2" in sys.modules:
-            seed_opencv(word)
+        for library, module in self._libraries:
+            library.seed(module, word)
 
     def _save_others(self) -> dict[str, Any]:
         return super().save() | {library.module: library.save(module) for library, module in _loaded()}
@@ -184,11 +192,10 @@ def _set_state(generator: Any, state: Any) -> None:
 _opencv_seed = 0  # the latest
 
 
-def seed_opencv(word: int) -> None:
+def _seed_opencv(cv2: Any, word: int) -> None:
     global _opencv_seed
     _opencv_seed = word
-    if set_seed := getattr(sys.modules.get("cv2"), "setRNGSeed", None):
-        set_seed(word >> 1)
+    cv2.setRNGSeed(word >> 1)
 
 
 def draw_from_opencv() -> int:
@@ -205,6 +212,10 @@ class _Library(NamedTuple):
     save: Callable[[Any], Any]
     restore: Callable[[Any, Any], Any]
 
+    def loaded(self) -> Any:
+        """The module, or None if it has not been imported."""
+        return module if hasattr(module := sys.modules.get(self.module), self.attribute) else None
+
 
 def _numba_states(helpers: Any) -> tuple[int, int]:
     return helpers.rnd_get_np_state_ptr(), helpers.rnd_get_py_state_ptr()
@@ -219,15 +230,10 @@ def _restore_numba(helpers: Any, states: list[bytes]) -> None:
         ctypes.memmove(address, state, len(state))
 
 
+# OpenCV's state cannot be read, so it goes back to its latest seed.
+_OPENCV = _Library("cv2", "setRNGSeed", seed=_seed_opencv, save=lambda cv2: _opencv_seed, restore=_seed_opencv)
 _LIBRARIES = (
-    # OpenCV's state cannot be read, so it goes back to its latest seed.
-    _Library(
-        "cv2",
-        "setRNGSeed",
-        seed=lambda cv2, word: seed_opencv(word),
-        save=lambda cv2: _opencv_seed,
-        restore=lambda cv2, word: seed_opencv(word),
-    ),
+    _OPENCV,
     _Library(
         "torch",
         "default_generator",
@@ -246,4 +252,4 @@ _LIBRARIES = (
 
 
 def _loaded() -> list[tuple[_Library, Any]]:
-    return [(one, module) for one in _LIBRARIES if hasattr(module := sys.modules.get(one.module), one.attribute)]
+    return [(library, module) for library in _LIBRARIES if (module := library.loaded())]

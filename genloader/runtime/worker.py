@@ -42,6 +42,7 @@ class Worker:
                     return Reply(fatal=failure)
                 while True:
                     libraries = loaded_libraries()
+                    self._seeder.follow_imports()
                     reply = self._answer(request, allocate)
                     # The item that imported a library may have drawn from its generator before that was seeded.
                     if not self._seeder.owns_globals or loaded_libraries() == libraries:

@@ -2,6 +2,7 @@
 
 import random
 import re
+import sys
 import time
 
 import cv2
@@ -97,6 +98,29 @@ def test_an_unseeded_generator_shows_when_an_entry_is_first_read(tmp_path):
 def test_taking_rng_or_reading_a_state_is_no_draw(tmp_path):
     source = Draws("none").pipe(gl.Map(lambda x, rng: x * bool(np.random.get_state())))
     assert len(next(iter(gl.Batches(cache(source, tmp_path).pipe(AFTER), workers=1)))) == 6
+
+
+class ImportsLate(gl.Source):
+    signature = gl.Field((), "float64")
+
+    def __init__(self, order):
+        self.order = order
+
+    def items(self):
+        return self.order
+
+    def generate(self, item, rng):
+        if item == 30:
+            __import__("cv2")
+        yield sys.modules["cv2"].randu(np.zeros(1), 0, 1).item() if item > 30 else 0.0
+
+
+def test_frozen_draws_are_seeded_in_the_request_that_imports_their_library(tmp_path):
+    def drawn(order, folder):
+        source = cache(ImportsLate(order), tmp_path / folder, freeze=True)
+        return dict(zip(order, gl.Batches(source, batch_size=None, workers=1)))
+
+    assert drawn([*range(60)], "a") == drawn([30, *range(59, 30, -1), *range(30)], "b")
 
 
 def test_torch_draws_by_the_item_alone_and_leaves_later_steps_theirs(tmp_path):
