@@ -69,13 +69,13 @@ class Failure:
             source = place.partition(", item")[0]  # which its own cast has named already
             error.args = (f"{place}: {str(error).removeprefix(f'{source}: ')}",)
         elif isinstance(error, Exception) and not _means_the_end(error):
-            _note(error, f"Raised in {place}.")
+            add_note(error, f"Raised in {place}.")
         else:  # raised as it is, this would end the user's loop or program without a word
             error = _stand_in(place, reason, _traceback(error))
         return cls(error, reason, place)  # type: ignore[arg-type]
 
     def note(self, text: str) -> None:
-        _note(self.error, text)
+        add_note(self.error, text)
 
     def __reduce__(self) -> tuple:
         return _unpacked, (_packed(self.error), _traceback(self.error), self.reason, self.place, self.is_fatal)
@@ -85,8 +85,8 @@ def _means_the_end(error: Exception) -> bool:
     return isinstance(error, StopIteration) or f"{type(error).__module__}.{type(error).__name__}" == _TENSORFLOWS_END
 
 
-def _note(error: BaseException, text: str) -> None:
-    # A note, as Keras drops `__cause__`. Not add_note(), which a frozen dataclass refuses.
+def add_note(error: BaseException, text: str) -> None:
+    """A note, as Keras drops `__cause__`. A frozen dataclass would refuse the exception's own `add_note`."""
     vars(error).setdefault("__notes__", []).append(text)
 
 
@@ -98,7 +98,7 @@ def _traceback(error: BaseException) -> str:
 
 def _stand_in(place: str, reason: str, trace: str) -> WorkerError:
     error = WorkerError(f"{place} raised {reason}")
-    _note(error, trace)
+    add_note(error, trace)
     return error
 
 
@@ -137,5 +137,5 @@ def _unpacked(packed: Pickled | None, trace: str, reason: str, place: str, is_fa
     if error is None:
         return Failure(_stand_in(place, reason, trace), reason, place, is_fatal)
     if trace:
-        _note(error, trace)
+        add_note(error, trace)
     return Failure(error, reason, place, is_fatal)

@@ -54,6 +54,9 @@ class FunctionTransform(Transform):
             after = [field if "kind" in field.meta else _with_meta(field, unmarked_by=step) for field in after]
         return Slot.fill(declared, after)
 
+    def _gl_exposed(self, signature: Signature) -> list[Slot]:
+        return Slot.all(signature)
+
     def _call(self, sample: Any, rng: np.random.Generator) -> Any:
         arguments = sample if type(sample) is tuple else (sample,)
         return self.fn(*arguments, rng=rng) if self._takes_rng else self.fn(*arguments)
@@ -171,6 +174,9 @@ class Map(FunctionTransform):
             return Map.apply_many(self, sample, Rngs.of(rng, len(rows)))
         (buffer := RowBuffer(before, 1)).add(sample)
         return next(iter(Rows.of(after, Map.apply_many(self, buffer.rows().block(), Rngs.of(rng, 1)), 1)))
+
+    def _gl_exposed(self, signature: Signature) -> list[Slot]:
+        return [self._slot] if self._slot and type(self) is Map else Slot.all(signature)
 
     def _found_slot(self) -> Slot:
         if not self._slot:

@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from genloader.errors import SignatureError, brief
+from genloader.pipeline import own_arrays
 from genloader.pipeline.draws import Rng, Rngs
 from genloader.pipeline.failures import without_failed
 from genloader.pipeline.functions import Filter, FlatMap, FunctionTransform, Map, is_vectorized
@@ -163,6 +164,15 @@ class TransformStep(Step):
         self.at_most_one = self.fan_out == 1 or isinstance(transform, Filter)
         self._bind(shallow_copy(transform, _learns))
 
+    def single(self) -> Callable[[Any, Any], Any]:
+        assert self.input
+        call = super().single()
+        return own_arrays.applying(call, self.input.signature, self._exposed) if self._exposed else call
+
+    def generated(self, value: Any, rng: np.random.Generator) -> Iterable[Any]:
+        call = super().generated
+        return own_arrays.generated(call, self._exposed, value, rng) if self._exposed else call(value, rng)
+
     def on_batch(self, batch: Any, size: int, rng: np.random.Generator) -> Any:
         """As a batch transform. The rows of a batch share one generator."""
         if self.forms == "block":
@@ -191,6 +201,10 @@ class TransformStep(Step):
         self.actor, self._digest = actor, Digest(self.transform)
         is_plain_function = type(actor) in (Map, FlatMap, Filter) and self.forms == "single"
         self.draws = not is_plain_function or getattr(actor, "_takes_rng", True)
+        assert self.input
+        # The arrays that the user's code gets in a single sample. A block is always a copy.
+        exposed = actor._gl_exposed(self.input.signature) if self.forms != "block" else []
+        self._exposed = [slot for slot in exposed if slot.field.shape]
 
     def _forms_of(self, transform: Transform) -> Forms:
         kind = type(transform)

@@ -7,14 +7,15 @@ import numpy as np
 
 from genloader.pipeline.by_hand import make_usable_by_hand, tried_by_hand
 from genloader.pipeline.reprs import described_call
-from genloader.spec.signature import Signature
+from genloader.spec.signature import Signature, Slot
+from genloader.user_code import is_ours
 
 
 class Transform:
     """A step of a pipe. Write `apply` for one sample to one, or `generate` for one to many.
 
     A sample arrives cast to the signature of the step before: as NumPy arrays and scalars, and `str` or `bytes`.
-    Its arrays may be views of the source's own, so make new ones instead of changing them in place.
+    The step may change those arrays in place, which affects no other sample.
 
     `apply_many(samples, rngs)` may replace `apply`, or stand beside it if both give the same samples. It gets and
     returns a block: the sample's structure with a leading axis, in which a field with a free axis is a list of arrays.
@@ -61,6 +62,10 @@ class Transform:
 
     def setup(self) -> None:
         """Runs once in each worker, before the first sample."""
+
+    def _gl_exposed(self, signature: Signature) -> list[Slot]:
+        """The fields that the user's code gets, and so may change in place. A built-in changes none."""
+        return [] if is_ours(type(self)) else Slot.all(signature)
 
 
 class Check(Transform):

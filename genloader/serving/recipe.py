@@ -199,7 +199,7 @@ class Runner:
             elif step.forms == "block":
                 yield layout.conform(self._as_block_of_one(step, sample, rng))
             else:
-                yield layout.conform(step.actor.apply(sample, rng))
+                yield layout.conform(step.single()(sample, rng))
 
     def rng_for(self, step: TransformStep) -> np.random.Generator:
         return self._rngs[step]

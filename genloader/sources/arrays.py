@@ -43,7 +43,7 @@ class Arrays(Source):
         return range(self._rows)
 
     def sample(self, item: int, rng: np.random.Generator) -> Any:
-        # Rows are copied, as a step that works in place would otherwise change the data for later epochs.
+        # Rows are copied, as a wrapper that works in place would otherwise change the data for later epochs.
         return _mapped(lambda array: np.array(row) if isinstance(row := array[item], np.ndarray) else row, self._arrays)
 
     def sample_many(self, items: Sequence[int], rngs: Sequence[np.random.Generator]) -> Any:

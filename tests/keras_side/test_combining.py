@@ -39,6 +39,11 @@ def test_stitching_a_model_that_changes_nothing_gives_each_image_back(overlap, o
         np.testing.assert_allclose(whole, image / np.float32(255), atol=1e-6, strict=True)
 
 
+def test_a_step_that_works_in_place_changes_overlapping_tiles_once():
+    source = Arrays(np.zeros((1, 1, 6), "float32")).pipe(T.Tiles((1, 4), (0, 2)), gl.Map(lambda x: np.add(x, 1, out=x)))
+    assert [whole.tolist() for _, whole in combined(source, "stitch")] == [[[1] * 6]]
+
+
 def test_every_output_for_a_volume_is_stitched():
     voxels, field = (
         RNG.random((5, 7, 9, 1), "float32"),

@@ -85,6 +85,16 @@ def test_signals_give_a_row_for_each_window(given):
     check(S.SignalFolder("data").pipe(T.Window(4)), given(paths))
 
 
+def centred(window):
+    window -= window.mean()
+    return window
+
+
+def test_a_step_may_change_overlapping_windows_in_place():
+    series = RNG.random((2, 9), "float32")
+    check(S.Arrays(series, np.arange(2)).pipe(T.Window(4, 1), gl.Map(centred, field=0)), list(series))
+
+
 def masked():
     for path in photos(".png"):
         (mask := Path("masks", *path.parts[1:])).parent.mkdir(parents=True, exist_ok=True)

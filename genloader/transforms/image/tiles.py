@@ -11,6 +11,7 @@ from genloader.arguments import is_whole, number, whole
 from genloader.errors import SignatureError
 from genloader.pipeline.transform import Transform
 from genloader.spec.field import Field
+from genloader.spec.signature import Slot
 from genloader.transforms.attributes import Checked, Key, Sides, optional, sides
 from genloader.transforms.fields import Operand
 from genloader.transforms.image.crops import Cropping, Cut
@@ -130,3 +131,6 @@ class KeepingPlace(Transform):
     def apply(self, sample: Any, rng: np.random.Generator) -> Any:
         tile, place = sample
         return self.step.apply(tile, rng), place
+
+    def _gl_exposed(self, signature: Any) -> list[Slot]:
+        return Slot.all(signature)  # Neighbouring tiles overlap, and the step may be the user's.
