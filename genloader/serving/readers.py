@@ -158,7 +158,6 @@ class ItemReader(Reader):
 
     def read(self, given: Any, layout: Layout, needed: Sequence[int]) -> Iterator[Values]:
         for sample in samples_of(self.source, given, self._rng):
-            # The source may fill the same arrays again for its next sample.
             yield dict(enumerate(map(copied, layout.flatten(sample))))
 
     def fields_read(self, layout: Layout) -> int:
@@ -287,7 +286,7 @@ class RowReader(Reader):
             return _class_of(value, field)
         if isinstance(value, float) and value.is_integer() and "int" in field.dtype:
             return int(value)  # pandas makes floats of integers beside gaps.
-        return copied(value)
+        return value
 
 
 def _is_series(value: Any) -> bool:

@@ -41,7 +41,7 @@ class StandIn:
 
     def made(self, field: Field, first: Any) -> Any:
         if self.value is not None:
-            return copied(self.value)
+            return self.value
         follows = [*self.axes, *[None] * len(field.shape)]
         shape = [size or (0 if axis is None else first.shape[axis]) for size, axis in zip(field.shape, follows)]
         return blank(field, shape)
@@ -248,5 +248,5 @@ def is_label(part: Signature) -> bool:
 
 
 def copied(value: Any) -> Any:
-    """A step may change an array in place."""
+    """The user's code may fill the same array again for its next sample."""
     return value.copy() if isinstance(value, np.ndarray) else value

@@ -129,17 +129,13 @@ def _no_other_draws(name: str, actor: Any) -> Iterator[None]:
 def _refuse_random_steps(recipe: Recipe, examples: list[Values]) -> None:
     """Raises if a step draws from any generator for these samples."""
     runner = Runner(local_copy(recipe).value)
-
-    def samples() -> list:
-        return [runner.completed({number: copied(value) for number, value in one.items()}, {}) for one in examples]
-
-    so_far = samples()
+    so_far = samples = [runner.completed(one, {}) for one in examples]
     for step in runner.steps:
         with _no_other_draws(step.name, step.actor):
             so_far = list(runner.through(step, so_far))
     if runner.batch_steps:
         with _no_other_draws("A batch step", runner.batch_steps):
-            runner.whole_batch(samples())
+            runner.whole_batch(samples)
 
 
 class Result(NamedTuple):
@@ -151,7 +147,7 @@ class Result(NamedTuple):
 
 def result_of(runner: Runner, values: Values, stand_ins: StandIns) -> Result:
     """The result for one sample, from which the fields in `stand_ins` are left out."""
-    given = {number: copied(value) for number, value in values.items() if number not in stand_ins}
+    given = {number: value for number, value in values.items() if number not in stand_ins}
     batch, signature = runner.whole_batch([runner.completed(given, stand_ins)]), runner.final_signature
     return Result(_contents(inputs_in(batch, signature), runner.signature), _contents(batch, signature))
 

@@ -95,6 +95,12 @@ def test_a_step_may_change_overlapping_windows_in_place():
     check(S.Arrays(series, np.arange(2)).pipe(T.Window(4, 1), gl.Map(centred, field=0)), list(series))
 
 
+def test_a_step_that_works_in_place_leaves_the_callers_arrays_alone():
+    rows = np.float32([[1, 3], [2, 8]])
+    check(S.Arrays(rows.copy(), np.arange(2)).pipe(gl.Map(centred, field=0)), list(rows))
+    assert rows.tolist() == [[1, 3], [2, 8]]
+
+
 def masked():
     for path in photos(".png"):
         (mask := Path("masks", *path.parts[1:])).parent.mkdir(parents=True, exist_ok=True)
