@@ -20,6 +20,7 @@ from genloader.user_code import is_ours
 _RUN_SECONDS = 0.06  # long enough that a message costs nothing beside it
 _LAST_RUN_SECONDS = 0.008  # Runs shrink to this at the end of a cycle, so that the workers finish it together.
 _WHOLE_BATCH_SECONDS = 0.2  # up to here a run is stretched to a whole batch, which then needs no copy
+_LARGE_BATCH_BYTES = 4 << 20  # To join such a batch from two runs costs more than shrinking the runs gains.
 
 # Tuples, as a union would be built anew for every item.
 _TEXTS, _ARRAYS = (str, bytes, bytearray), (np.ndarray, np.generic)
@@ -37,6 +38,7 @@ class Pace:
         self._is_plain = all(map(is_plain, fields))
         self._row_bytes = sum(map(plain_bytes, fields))
         batch_bytes = self._batch_size * self._row_bytes
+        self._shrinks_by = self._batch_size if batch_bytes >= _LARGE_BATCH_BYTES else 1  # items
         self.memory_limit = plan.options.memory_limit or max(1 << 30, workers << 27, 8 * batch_bytes)
         rows.check_fits(min(self._batch_size, _samples_in_a_batch(plan)) * self._row_bytes, self.memory_limit)
         self.budget = self.memory_limit // (2 * lanes)  # the rest is for batches on their way to the consumer
@@ -80,7 +82,8 @@ class Pace:
     def run_length(self, position: int) -> int:
         """How many items to ask for, from `position` on."""
         share_of_rest = max((self._size - position) / self._workers, _LAST_RUN_SECONDS / self._seconds_per_item)
-        return max(1, min(self._wanted_length(position), math.ceil(share_of_rest)) // self.tile) * self.tile
+        end_of_share = math.ceil((position + share_of_rest) / self._shrinks_by) * self._shrinks_by
+        return max(1, min(self._wanted_length(position), end_of_share - position) // self.tile) * self.tile
 
     def _wanted_length(self, position: int) -> int:
         """Enough items for `_RUN_SECONDS` of work. If it costs little, the run ends where a batch does."""
