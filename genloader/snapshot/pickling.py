@@ -101,7 +101,9 @@ class _Pickler(cloudpickle.Pickler):
         self._waiting: list[list[user_code.Global]] = []  # for each class that has yet to be filled
         self.sent: set[type] = set()
         # cloudpickle's table is a ChainMap, and missing in that is much of the cost of pickling a small object.
-        self.dispatch_table = dict(cloudpickle.Pickler.dispatch_table)
+        self.dispatch_table: dict[type, Callable] = {}
+        for table in reversed(cloudpickle.Pickler.dispatch_table.maps):  # dict() would look each key up in the chain.
+            self.dispatch_table |= table
         keep = functools.partial(_keep_apart_if_large, self._buffers) if has_buffers else None
         super().__init__(self._file, 5, buffer_callback=keep)
 
