@@ -152,6 +152,7 @@ class Runner:
         recipe.reader.setup()
         for step in self._rngs:
             step.actor.setup()
+        self._applies = {step: step.single() for step in self.steps}  # only now, as `setup()` may replace a method
 
     def batch_of_inputs(self, inputs: Iterable[Any]) -> Any:
         recipe = self._recipe
@@ -199,7 +200,7 @@ class Runner:
             elif step.forms == "block":
                 yield layout.conform(self._as_block_of_one(step, sample, rng))
             else:
-                yield layout.conform(step.single()(sample, rng))
+                yield layout.conform(self._applies[step](sample, rng))
 
     def rng_for(self, step: TransformStep) -> np.random.Generator:
         return self._rngs[step]
