@@ -86,7 +86,7 @@ def _means_the_end(error: Exception) -> bool:
 
 
 def add_note(error: BaseException, text: str) -> None:
-    """A note, as Keras drops `__cause__`. A frozen dataclass would refuse the exception's own `add_note`."""
+    """Notes survive Keras, which drops `__cause__`. Python's own `add_note` fails on a frozen dataclass."""
     vars(error).setdefault("__notes__", []).append(text)
 
 

@@ -26,7 +26,7 @@ _TOO_LATE = (
 
 
 def applying(apply: Method, signature: Signature, slots: Sequence[Slot]) -> Method:
-    """A function like `apply`, which cannot change the given sample's arrays in these slots."""
+    """Wraps `apply` so that it cannot change the caller's arrays in these slots."""
     is_flat = type(signature) in (tuple, dict) and all(len(slot.path) == 1 for slot in slots)
     is_small = all(None not in slot.field.shape and nominal_bytes(slot.field) <= COPIED_BYTES for slot in slots)
     if not (is_flat and is_small):
@@ -45,7 +45,7 @@ def applying(apply: Method, signature: Signature, slots: Sequence[Slot]) -> Meth
 
 
 def generated(generate: Method, slots: Sequence[Slot], sample: Any, rng: np.random.Generator) -> Iterable[Any]:
-    """What `generate` yields for the sample, whose arrays in these slots it cannot change."""
+    """Calls `generate` so that it cannot change the caller's arrays in these slots."""
     offered, has_views = _protected(sample, slots, COPIED_BYTES)
     if not has_views:
         return generate(offered, rng)
@@ -79,13 +79,19 @@ def _applied(apply: Method, slots: Sequence[Slot], sample: Any, rng: np.random.G
 
 
 def _again_on_copies(method: Method, slots: Sequence[Slot], sample: Any, rng: np.random.Generator, drawn: Any) -> Any:
-    """Follows any error, as each library refuses a read-only array in its own way. Another error just comes again."""
+    """Calls the method again after it has failed on a read-only view, with copies and the same draws from `rng`.
+
+    Any error leads here, as each library refuses such a view in its own way. One with another cause is raised again.
+    """
     rng.bit_generator.state = drawn
     return method(_protected(sample, slots, math.inf)[0], rng)
 
 
 def _protected(sample: Any, slots: Sequence[Slot], copied_bytes: float) -> tuple[Any, bool]:
-    """The sample with copies of its arrays up to that size and read-only views of others, and whether it has a view."""
+    """Replaces each array with a copy or, if it is larger than `copied_bytes`, with a read-only view.
+
+    Returns the new sample, and whether it holds such a view.
+    """
     has_views = False
     for slot in slots:
         if type(array := slot.get(sample)) is not np.ndarray:  # A preprocessor has no value for a label.

@@ -64,7 +64,7 @@ class Transform:
         """Runs once in each worker, before the first sample."""
 
     def _gl_exposed(self, signature: Signature) -> list[Slot]:
-        """The fields that the user's code gets, and so may change in place. A built-in changes none."""
+        """The fields that the user's code gets, and so may change in place. Most built-ins run no such code."""
         return [] if is_ours(type(self)) else Slot.all(signature)
 
 

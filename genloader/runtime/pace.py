@@ -38,7 +38,8 @@ class Pace:
         self._is_plain = all(map(is_plain, fields))
         self._row_bytes = sum(map(plain_bytes, fields))
         batch_bytes = self._batch_size * self._row_bytes
-        self._shrinks_by = self._batch_size if batch_bytes >= _LARGE_BATCH_BYTES else 1  # items
+        # A run that has shrunk still ends at a multiple of this many items.
+        self._shrinks_by = self._batch_size if batch_bytes >= _LARGE_BATCH_BYTES else 1
         self.memory_limit = plan.options.memory_limit or max(1 << 30, workers << 27, 8 * batch_bytes)
         rows.check_fits(min(self._batch_size, _samples_in_a_batch(plan)) * self._row_bytes, self.memory_limit)
         self.budget = self.memory_limit // (2 * lanes)  # the rest is for batches on their way to the consumer

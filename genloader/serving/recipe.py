@@ -249,5 +249,5 @@ def is_label(part: Signature) -> bool:
 
 
 def copied(value: Any) -> Any:
-    """The user's code may fill the same array again for its next sample."""
+    """Copies an array, as the user's code may fill the same one again for its next sample."""
     return value.copy() if isinstance(value, np.ndarray) else value

@@ -39,7 +39,7 @@ def fitted(signature: Any, value: Any, convert: Callable[[Any], Any]) -> Any:
 def as_numpy(value: Any) -> Any:
     """The value with its tensors and images as NumPy arrays.
 
-    The arrays are copies, as the dataset may keep or reuse its own, and a step may work in place.
+    The arrays are copies, as the dataset may keep or reuse its own, and a wrapper may work in place.
     """
     if type(value) in _PLAIN or isinstance(value, np.generic):
         return value
